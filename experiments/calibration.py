@@ -1,0 +1,149 @@
+"""Measure the sweet-spot and speedup tests on simulated curves whose truth is known.
+
+python -m experiments.calibration [--repetitions 2000] [SCENARIO ...]
+"""
+
+import argparse
+import math
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memlab.analysis.survival import Flags, Floats
+from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
+
+NEVER = 1e7  # a median far beyond any budget
+FLAT = [15_000.0] * 10
+FALLING = np.geomspace(36_000, 14_000, 10).tolist()
+RISING = FALLING[::-1]
+FLAT_THEN_RISING = [*FLAT[:7], 20_000, 27_000, 36_000]
+LAST_SLOW = [*FLAT[:9], 36_000]  # the hardest curve without a valley
+# So, Lee and No (arXiv 2605.14659): depth 6, length 5, level 0.98, read from their figures.
+PUBLISHED_VAL = [20_175, 17_840, 14_000, 15_180, 16_325, 24_200, 36_475]  # 2k to 100k
+PUBLISHED_TRAIN = [10_960, 14_240, 11_460, 12_800, 13_540, 12_180, 13_540, 15_525, 24_160, 36_500]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    medians: Sequence[float]
+    budget: float | tuple[float, float] = math.inf  # a pair is a range, drawn from for each run
+    noise: float | Sequence[float] = 0.15  # deviation of log time
+    seeds: int | Sequence[int] = 5
+    shared: float = 0.0  # the share of variance that a seed carries to every size
+    interval: int = 100  # between evaluations
+    tail_dof: float | None = None  # Student's t noise instead of normal
+
+
+@dataclass(frozen=True)
+class Rates:
+    interior: float
+    no_slowdown: float
+    covered: float
+    earlier: float
+    no_speedup: float
+
+
+def _noisy_start(factor: float) -> list[float]:
+    return [0.15 * factor] * 2 + [0.15] * 8
+
+
+SCENARIOS = {
+    "flat": Scenario(FLAT),
+    "falling": Scenario(FALLING),
+    "rising": Scenario(RISING),
+    "flat then rising": Scenario(FLAT_THEN_RISING),
+    "last slow": Scenario(LAST_SLOW),
+    "flat, budget 15k": Scenario(FLAT, 15_000),
+    "falling, budget 25k": Scenario(FALLING, 25_000),
+    "rising, budget 25k": Scenario(RISING, 25_000),
+    "flat then rising, budget 25k": Scenario(FLAT_THEN_RISING, 25_000),
+    "last slow, budget 15k": Scenario(LAST_SLOW, 15_000),
+    "last slow, budget 17k": Scenario(LAST_SLOW, 17_000),
+    "last slow, budgets 10k to 30k": Scenario(LAST_SLOW, (10_000, 30_000)),
+    "three never cross, then flat": Scenario([NEVER] * 3 + FLAT[:7], 50_000),
+    "last slow, 2 seeds": Scenario(LAST_SLOW, seeds=2),
+    "last slow, 2 to 10 seeds": Scenario(LAST_SLOW, seeds=[2, 2, 3, 3, 5, 5, 10, 10, 10, 3]),
+    "last slow, evaluated every 5k": Scenario(LAST_SLOW, interval=5_000),
+    "last slower by 1.26": Scenario([36_000] * 8 + [15_000, 18_900]),
+    "published": Scenario([NEVER] * 3 + PUBLISHED_VAL, 50_000),
+    "published, budget 30k": Scenario([NEVER] * 3 + PUBLISHED_VAL, 30_000),
+    "published, 2k and up": Scenario(PUBLISHED_VAL),
+    "published, 2k and up, budget 30k": Scenario(PUBLISHED_VAL, 30_000),
+    "published train": Scenario(PUBLISHED_TRAIN, 50_000),
+    "flat, noise x2 at start": Scenario(FLAT, noise=_noisy_start(2)),
+    "flat then rising, noise x2 at start": Scenario(FLAT_THEN_RISING, noise=_noisy_start(2)),
+    "flat then rising, noise x3 at start": Scenario(FLAT_THEN_RISING, noise=_noisy_start(3)),
+    "last slow, noise x3 at start, budget 20k": Scenario(LAST_SLOW, 20_000, noise=_noisy_start(3)),
+    "falling then flat, noise x3 at end": Scenario(LAST_SLOW[::-1], noise=_noisy_start(3)[::-1]),
+    "three never cross, then flat, noise x3 at start": Scenario(
+        [NEVER] * 3 + FLAT[:7], 50_000, noise=[0.15] * 3 + _noisy_start(3)[:7]
+    ),
+    "published, 2k and up, noise x2 at start": Scenario(PUBLISHED_VAL, noise=_noisy_start(2)[:7]),
+    "last slow, seed effect 50%": Scenario(LAST_SLOW, shared=0.5),
+    "last slow, seed effect 90%": Scenario(LAST_SLOW, shared=0.9),
+    "published, 2k and up, seed effect 50%": Scenario(PUBLISHED_VAL, shared=0.5),
+    "last slow, heavy tails": Scenario(LAST_SLOW, tail_dof=3),
+}
+
+
+def simulate(
+    scenario: Scenario, rng: np.random.Generator
+) -> tuple[NDArray[np.int64], Floats, Flags]:
+    """One study's sizes, updates and censored."""
+    count = len(scenario.medians)
+    seeds = np.broadcast_to(scenario.seeds, count)
+    group = np.repeat(np.arange(count), seeds)
+    seed = np.concatenate([np.arange(n) for n in seeds])
+    dof = scenario.tail_dof
+    own = rng.standard_t(dof, group.size) if dof else rng.standard_normal(group.size)
+    common = rng.standard_normal(seeds.max())[seed]
+    error = math.sqrt(1 - scenario.shared) * own + math.sqrt(scenario.shared) * common
+    noise = np.broadcast_to(scenario.noise, count)[group]
+    times = np.asarray(scenario.medians)[group] * np.exp(noise * error)
+    times = np.ceil(times / scenario.interval) * scenario.interval
+    budget = np.asarray(scenario.budget)
+    if budget.ndim:
+        budget = rng.uniform(budget[0], budget[1], group.size).round(-2)
+    return 1000 * (group + 1), np.minimum(times, budget), times > budget
+
+
+def measure(name: str, repetitions: int) -> Rates:
+    """How often each verdict is given, and how often the interval holds the true slowdown."""
+    scenario = SCENARIOS[name]
+    rng = np.random.default_rng(zlib.crc32(name.encode()))
+    truth = scenario.medians[-1] / min(scenario.medians)
+    outcomes = []
+    for _ in range(repetitions):
+        runs = simulate(scenario, rng)
+        spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
+        outcomes.append(
+            (
+                spot.verdict == "interior",
+                spot.verdict == "none",
+                spot.slowdown_low <= truth <= spot.slowdown_high,
+                speedup.verdict == "earlier",
+                speedup.verdict == "none",
+            )
+        )
+    return Rates(*np.mean(outcomes, axis=0).tolist())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repetitions", type=int, default=2000)
+    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), help="default: all")
+    args = parser.parse_args()
+    if unknown := set(args.scenarios) - set(SCENARIOS):
+        parser.error(f"unknown scenarios {sorted(unknown)}; choose from {list(SCENARIOS)}")
+    print("| Truth | `interior` | `none` | Covered | `earlier` | `none` (speedup) |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    for name in args.scenarios:
+        rates = vars(measure(name, args.repetitions)).values()
+        print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

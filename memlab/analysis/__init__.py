@@ -1,0 +1,1 @@
+"""Statistics over the result tables; no torch."""

@@ -1,0 +1,63 @@
+"""Kaplan-Meier summaries of crossing times.
+
+`updates` is a run's crossing time or, where `censored`, the last update at which it was observed.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import stats
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+# The curve is a running product, so an exact half can come out as 0.5000000000000001.
+_ROUNDING = 1e-10
+
+
+def median(updates: ArrayLike, censored: ArrayLike) -> float:
+    """The first time at which the survival curve is at or below one half; NaN if there is none.
+
+    Where the curve rests at exactly one half this is the start of that stretch, not its midpoint,
+    so a median is always a time at which some run crossed.
+    """
+    times, survival = _kaplan_meier(updates, censored)
+    reached = times[survival <= 0.5 + _ROUNDING]
+    return float(reached[0]) if reached.size else math.nan
+
+
+def restricted_mean(updates: ArrayLike, censored: ArrayLike, horizon: float) -> float:
+    """The mean of min(crossing time, horizon): the area under the survival curve.
+
+    NaN if observation ends before the horizon with a run yet to cross, as the curve is unknown
+    from there on.
+    """
+    if not 0 <= horizon < math.inf:
+        raise ValueError(f"horizon must be finite and not negative, got {horizon}")
+    times, survival = _kaplan_meier(updates, censored)
+    if not times.size or (times[-1] < horizon and survival[-1] > 0):
+        return math.nan
+    widths = np.diff(np.minimum(times, horizon), prepend=0, append=horizon)
+    return float(widths @ np.append(1, survival))
+
+
+def checked_runs(updates: ArrayLike, censored: ArrayLike) -> tuple[Floats, Flags]:
+    """Both columns as arrays, refusing anything that would turn into a wrong number."""
+    times, flags = np.asarray(updates, dtype=float), np.asarray(censored)
+    if times.ndim != 1 or times.shape != flags.shape:
+        raise ValueError("updates and censored must have one entry per run")
+    if not np.all(np.isfinite(times) & (times >= 0)):
+        raise ValueError("updates must be finite and not negative, for censored runs too")
+    # A plain cast would read NaN and the string "False" as True.
+    if not set(flags.tolist()) <= {False, True}:
+        raise ValueError("censored must be true or false for every run")
+    return times, flags.astype(bool)
+
+
+def _kaplan_meier(updates: ArrayLike, censored: ArrayLike) -> tuple[Floats, Floats]:
+    times, flags = checked_runs(updates, censored)
+    if not times.size:
+        return times, times
+    curve = stats.ecdf(stats.CensoredData.right_censored(times, flags)).sf
+    return curve.quantiles, curve.probabilities

@@ -1,0 +1,144 @@
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pytest
+from numpy.typing import NDArray
+
+from experiments.calibration import FLAT, SCENARIOS, Scenario, simulate
+from memlab.analysis.survival import Flags, Floats
+from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+NEVER = [math.inf] * 5
+
+
+def around(median: float) -> list[float]:
+    return [median + median * percent // 100 for percent in (-10, -3, 0, 4, 11)]
+
+
+def study(
+    *times: Sequence[float], budget: float = 50_000
+) -> tuple[NDArray[np.int64], Floats, Flags]:
+    """The crossing times at sizes 1, 2, ..."""
+    sizes = np.repeat(np.arange(1, len(times) + 1), [len(runs) for runs in times])
+    updates = np.concatenate(times)
+    return sizes, np.minimum(updates, budget), updates > budget
+
+
+def test_valley() -> None:
+    spot = find_sweet_spot(*study(NEVER, around(20_000), around(10_000), around(30_000)))
+    assert (spot.critical_size, spot.sweet_spot, spot.verdict) == (2, 3, "interior")
+    assert 2.5 < spot.slowdown_low < spot.slowdown == 3 < spot.slowdown_high < 3.5
+
+
+def test_falling_curve() -> None:
+    runs = study(around(30_000), around(20_000), around(10_000))
+    spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
+    assert (spot.sweet_spot, spot.slowdown, spot.verdict) == (3, 1, "none")
+    assert (speedup.from_size, speedup.to_size, speedup.ratio) == (1, 3, 3)
+    assert speedup.verdict == "earlier"
+
+
+def test_rising_curve() -> None:
+    runs = study(around(10_000), around(20_000), around(30_000))
+    assert find_sweet_spot(*runs).verdict == "undecided"
+    assert find_speedup(*runs).verdict == "none"
+
+
+def test_a_hump_is_not_a_valley() -> None:
+    runs = study(around(10_000), around(30_000), around(30_000), around(10_000))
+    assert find_sweet_spot(*runs).verdict != "interior"
+
+
+def test_censored_largest_size_gives_only_a_lower_limit() -> None:
+    spot = find_sweet_spot(*study(around(20_000), around(10_000), NEVER))
+    assert math.isnan(spot.slowdown)
+    assert 4 < spot.slowdown_low <= 5
+    assert (spot.slowdown_high, spot.verdict) == (math.inf, "interior")
+
+
+def test_lower_limit_never_passes_the_budget() -> None:
+    spot = find_sweet_spot(*study(around(10_000) * 200, NEVER * 200))
+    assert spot.slowdown_low == 5
+
+
+@pytest.mark.parametrize("middle", [around(10_000), around(45_000), [10_000] * 5])
+@pytest.mark.parametrize("side", [1, 4])
+def test_one_crossing_size_between_censored_ones(middle: list[float], side: int) -> None:
+    spot = find_sweet_spot(*study(*[NEVER] * side, middle, *[NEVER] * side))
+    assert (spot.sweet_spot, spot.verdict) == (side + 1, "interior")
+
+
+def test_runs_censored_early_are_no_evidence() -> None:
+    sizes, updates, censored = study(NEVER, around(10_000), NEVER)
+    updates[censored] = 100
+    spot = find_sweet_spot(sizes, updates, censored)
+    assert (spot.slowdown_low, spot.slowdown_high, spot.verdict) == (1, math.inf, "undecided")
+    assert find_speedup(sizes, updates, censored).verdict == "undecided"
+
+
+@pytest.mark.parametrize("runs", [study(NEVER, NEVER, NEVER), ([], [], [])])
+def test_nothing_crossed(runs: tuple[Floats, Floats, Flags]) -> None:
+    spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
+    assert spot.critical_size is spot.sweet_spot is speedup.from_size is speedup.to_size is None
+    assert np.isnan([spot.slowdown, spot.slowdown_low, spot.p_value, speedup.ratio]).all()
+    assert spot.verdict == speedup.verdict == "undecided"
+
+
+def test_one_seed_gives_estimates_and_no_verdict() -> None:
+    runs = study([2000], [1000], [3000])
+    spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
+    assert (spot.sweet_spot, spot.slowdown, speedup.ratio) == (2, 3, 2)
+    assert (spot.slowdown_low, spot.slowdown_high) == (1, math.inf)
+    assert spot.verdict == speedup.verdict == "undecided"
+
+
+def test_one_or_two_sizes() -> None:
+    assert find_sweet_spot(*study(around(10_000))).verdict == "undecided"
+    assert find_speedup(*study(around(10_000))).verdict == "undecided"
+    spot = find_sweet_spot(*study(around(10_000), around(20_000)))
+    assert spot.slowdown_low < 2 < spot.slowdown_high
+    assert math.isnan(spot.p_value)
+
+
+def test_ties_are_not_certainty() -> None:
+    spot = find_sweet_spot(*study([1100] * 5, [1000] * 5, [1100] * 5))
+    assert spot.p_value > 1 / math.comb(15, 5)  # the least that a permutation test could give
+    assert spot.slowdown_low < 1.05 and spot.slowdown_high > 1.15
+    assert find_sweet_spot(*study([1100] * 2, [1000] * 2, [1100] * 2)).verdict != "interior"
+    assert find_sweet_spot(*study(*[[1000] * 5] * 3)).slowdown_high > 1.05
+
+
+def test_many_runs_settle_a_flat_curve() -> None:
+    runs = simulate(Scenario(FLAT, budget=16_000, seeds=2000), np.random.default_rng(0))
+    assert find_sweet_spot(*runs).verdict == find_speedup(*runs).verdict == "none"
+
+
+def test_row_order_does_not_matter() -> None:
+    rng = np.random.default_rng(0)
+    runs = simulate(SCENARIOS["last slow, budgets 10k to 30k"], rng)
+    order = rng.permutation(runs[0].size)
+    for find in (find_sweet_spot, find_speedup):
+        assert repr(find(*runs)) == repr(find(*(column[order] for column in runs)))
+
+
+def test_awkward_studies_give_consistent_results() -> None:
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        seeds = rng.integers(1, 6, rng.integers(1, 7))
+        sizes = np.repeat(np.arange(1, seeds.size + 1), seeds)
+        times = np.round(rng.lognormal(7, rng.choice([0, 0.15, 2]), sizes.size), -2)
+        budgets = rng.choice([0, 1100, 50_000, 50_000], sizes.size)
+        runs = sizes, np.minimum(times, budgets), times > budgets
+        spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
+        if not math.isnan(spot.slowdown):
+            assert 1 <= spot.slowdown_low <= spot.slowdown <= spot.slowdown_high
+        assert all(math.isnan(p) or 0 < p <= 1 for p in (spot.p_value, speedup.p_value))
+
+
+@pytest.mark.parametrize("sizes", [[1], [1, 2.5], [1, math.nan]])
+def test_bad_sizes_are_refused(sizes: list[float]) -> None:
+    with pytest.raises(ValueError, match="sizes"):
+        find_sweet_spot(sizes, [100, 200], [False, False])
