@@ -76,6 +76,7 @@ SCENARIOS = {
     "flat, noise x2 at start": Scenario(FLAT, noise=_noisy_start(2)),
     "flat then rising, noise x2 at start": Scenario(FLAT_THEN_RISING, noise=_noisy_start(2)),
     "flat then rising, noise x3 at start": Scenario(FLAT_THEN_RISING, noise=_noisy_start(3)),
+    "last slow, noise x3 at start": Scenario(LAST_SLOW, noise=_noisy_start(3)),
     "last slow, noise x3 at start, budget 20k": Scenario(LAST_SLOW, 20_000, noise=_noisy_start(3)),
     "falling then flat, noise x3 at end": Scenario(LAST_SLOW[::-1], noise=_noisy_start(3)[::-1]),
     "three never cross, then flat, noise x3 at start": Scenario(
