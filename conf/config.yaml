@@ -1,0 +1,30 @@
+defaults:
+  - _self_
+  - model: mlp
+  - task: random_mapping
+  - protocol: memorization
+  - study: threshold
+  - logger: wandb
+  - override hydra/launcher: joblib
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+seed: 0                  # one, or a list to train together
+size: null               # a crossing study's training-set size: one, or a list
+
+# How the work is done. None of these is part of a trial's name.
+out: null                # null: results/<sweep>, or results/default
+workers: null            # local processes; null: one per GPU, or else per core
+device: auto             # auto, cpu or cuda
+stack_width: null        # trials trained at once; null: chosen from the cache or free memory
+kernels: true            # use the C++ kernels on a CPU, if there is a compiler
+compile: false           # capture the update with torch.compile (and CUDA graphs)
+save_weights: false
+checkpoint_seconds: 60
+
+hydra:
+  mode: MULTIRUN
+  output_subdir: null
+  sweep:
+    dir: ${out}
+    subdir: .

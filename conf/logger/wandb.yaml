@@ -1,0 +1,3 @@
+mode: offline   # online needs `wandb login` first
+project: memlab
+entity: null

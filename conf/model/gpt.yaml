@@ -1,0 +1,7 @@
+_target_: memlab.models.specs.GPTSpec
+depth: 2            # sets each dimension below that is null
+num_layers: null    # depth
+hidden_size: null   # 64 x depth
+num_heads: null     # depth
+d_ff: null          # 4 x hidden_size
+dropout: 0.0

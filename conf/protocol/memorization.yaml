@@ -1,0 +1,20 @@
+# Krishnan, Guo and Hundiwala's recipe: Hugging Face Trainer's defaults, with early stopping.
+_target_: memlab.training.protocol.Protocol
+lr: null              # null: 1e-2 for the MLP, 5e-4 for a transformer
+schedule: linear      # linear, cosine or constant
+final_lr_ratio: 0.0
+warmup_updates: 0
+beta1: 0.9
+beta2: 0.999
+eps: 1.0e-8
+weight_decay: 0.01    # never on biases and norms
+clip: 1.0             # gradient norm; null: none
+batch_size: 32
+last_batch: short     # short: an epoch ends on a small batch; full: it runs into the next epoch
+micro_batch: null     # examples per pass, to save memory; null: the whole batch
+max_epochs: 500       # the budget: one of max_epochs and max_updates
+max_updates: null
+eval_every: null      # updates; null: every epoch
+plateau_patience: 3   # evaluations; null: no plateau rule
+plateau_delta: 1.0e-4
+precision: fp32       # or bf16

@@ -1,0 +1,8 @@
+# @package _global_
+# Table 3: MLPs of 90,000 parameters, depth 0 to 5.
+defaults:
+  - mlp_10k
+  - _self_
+
+model:
+  budget: 90k

@@ -1,0 +1,18 @@
+# @package _global_
+# Table 4: transformers of about 34,000 parameters, by depth and heads.
+defaults:
+  - override /model: transformer
+
+seed: [0, 1, 2, 3, 4]
+model:
+  hidden_size: 32
+  d_ff: ${preset.d_ff_by_layers.${model.num_layers}}
+
+preset:
+  d_ff_by_layers: {"1": 380, "2": 128, "3": 40}
+
+hydra:
+  sweeper:
+    params:
+      model.num_layers: 1,2,3
+      model.num_heads: 1,2,4,8

@@ -1,0 +1,18 @@
+# @package _global_
+# Table 5: transformers of about 134,000 parameters, by depth and heads.
+defaults:
+  - override /model: transformer
+
+seed: [0, 1, 2, 3, 4]
+model:
+  hidden_size: 64
+  d_ff: ${preset.d_ff_by_layers.${model.num_layers}}
+
+preset:
+  d_ff_by_layers: {"1": 768, "2": 256, "3": 83}
+
+hydra:
+  sweeper:
+    params:
+      model.num_layers: 1,2,3
+      model.num_heads: 1,2,4,8,16,32

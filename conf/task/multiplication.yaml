@@ -1,0 +1,5 @@
+_target_: memlab.tasks.arithmetic.Multiplication
+digits: 3
+held_out: 1000    # validation examples, the same for every seed and size
+split: input      # or target, to hold out whole targets
+suffix_bits: 0    # random bits appended to each target

@@ -1,0 +1,4 @@
+_target_: memlab.tasks.random_mapping.RandomMapping
+length: 10
+vocabulary: 10
+suffix_bits: 0

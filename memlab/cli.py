@@ -1,0 +1,97 @@
+"""The command line. It imports little, so that help and bad settings are answered at once."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from memlab import __version__
+from memlab.errors import MemlabError, SettingError
+from memlab.presets import descriptions
+
+COMMANDS = ("run", "plan", "examples", "report")
+DESCRIPTION = """\
+Measure how much a small network memorizes, and at what dataset size it generalizes soonest.
+
+commands:
+  memlab +sweep=NAME [key=value ...]   train what is missing, then write tables and figures
+  memlab plan [key=value ...]          list the jobs, what is done, and the time left
+  memlab examples task=NAME size=N     print a task's data as CSV
+  memlab report DIR... [out=DIR]       rebuild tables and figures, or merge folders into out
+
+examples:
+  memlab +sweep=mlp_10k model.num_layers=1 seed=[0,1]
+  memlab model=mlp model.budget=30k model.num_layers=2
+  memlab -m +sweep=nw_cpu seed=0,1,2 size=2k,5k
+"""
+
+
+def parser() -> argparse.ArgumentParser:
+    presets = "\n".join(f"  {name:20}{about}" for name, about in descriptions().items())
+    made = argparse.ArgumentParser(
+        prog="memlab",
+        usage="memlab [command] [key=value ...] [options]",
+        description=DESCRIPTION,
+        epilog=f"presets, for +sweep=NAME:\n{presets}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    made.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    made.add_argument(
+        "-m", "--multirun", action="store_true", help="accepted; key=a,b always sweeps"
+    )
+    made.add_argument("-cd", "--config-dir", metavar="DIR", help="add your own config files")
+    made.add_argument("-c", "--cfg", choices=["job"], help="print each job's settings and stop")
+    made.add_argument("--version", action="version", version=f"memlab {__version__}")
+    return made
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_intermixed_args(argv)
+    logging.basicConfig(format="memlab: %(message)s", handlers=[_ToStderr()])
+    try:
+        _dispatch(arguments)
+    except MemlabError as error:
+        print(f"memlab: {error}", file=sys.stderr)
+        return error.status
+    except BrokenPipeError:  # as in `memlab examples | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(f"memlab: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("memlab: stopped; the same command carries on from here", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _dispatch(arguments: argparse.Namespace) -> None:
+    from memlab import commands
+    from memlab.settings import suggestion
+    from memlab.sweep.compose import compose, expand
+
+    words, command = list(arguments.words), "run"
+    if words and "=" not in words[0] and not words[0].startswith("~"):
+        command = words.pop(0)
+    if command in descriptions():
+        raise SettingError(f"{command}: to run this preset, write +sweep={command}")
+    if command not in COMMANDS:
+        raise SettingError(f"{command}: no such command{suggestion(command, list(COMMANDS))}")
+
+    if command == "report":
+        commands.report(words)
+    elif command == "examples":
+        commands.examples(expand(words, arguments.config_dir).rows)
+    elif arguments.cfg:
+        commands.show_settings(compose(words, arguments.config_dir))
+    elif command == "plan":
+        commands.plan(compose(words, arguments.config_dir))
+    else:
+        commands.run_sweep(compose(words, arguments.config_dir))
+
+
+class _ToStderr(logging.Handler):
+    """Looks stderr up each time, because the live progress display replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)

@@ -1,0 +1,23 @@
+"""Errors that are the user's to fix. The command line prints them as one line."""
+
+
+class MemlabError(Exception):
+    status = 1  # the command's exit status
+
+
+class SettingError(MemlabError, ValueError):
+    """A setting is wrong; the message starts with its name."""
+
+    status = 2
+
+
+class StoreError(MemlabError):
+    """A results folder cannot be read or written."""
+
+
+class SweepError(MemlabError):
+    """Some jobs did not finish. What did finish is stored, and the tables cover it."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status

@@ -1,0 +1,179 @@
+"""One job: a checked configuration, and the seeds and sizes to run it at."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from hydra.utils import get_class
+
+from memlab.errors import SettingError
+from memlab.models.specs import MAX_PARAMETERS, ModelSpec
+from memlab.results.manifest import Manifest
+from memlab.results.store import Store
+from memlab.results.trial import Trial, TrialSpec, digest
+from memlab.settings import Between, Component, Size, build, convert
+from memlab.studies.base import Study, Trace
+from memlab.studies.threshold import ThresholdStudy
+from memlab.tasks.base import Task
+from memlab.training.protocol import Protocol
+
+C = TypeVar("C", bound=Component)
+GROUPS = ("model", "task", "protocol", "study")
+Seeds = tuple[Annotated[int, Between(0, 2**32 - 1)], ...]
+Sizes = tuple[Size, ...] | None
+DEFAULT_MAX_SIZE = 2**20
+MAX_TOKENS = 2_000_000_000  # in one training set
+MAX_LENGTH = 4096  # input and target together
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logger:
+    mode: Literal["offline", "online", "disabled"]
+    project: str = "memlab"
+    entity: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How a job is carried out. None of this is part of a trial's name."""
+
+    out: str
+    workers: Annotated[int, Between(1, 1024)] | None
+    device: Literal["auto", "cpu", "cuda"]
+    stack_width: Annotated[int, Between(1, 4096)] | None
+    kernels: bool
+    compile: bool
+    save_weights: bool
+    checkpoint_seconds: Annotated[float, Between(0, 1e9)]
+
+
+@dataclass(frozen=True)
+class Job:
+    model: ModelSpec
+    task: Task
+    protocol: Protocol
+    study: Study
+    seeds: tuple[int, ...]
+    sizes: tuple[int, ...] | None
+    options: Options
+    logger: Logger
+    choices: dict[str, str]  # the file chosen in each config group
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        settings: dict[str, Any] = {}
+        for group in GROUPS:
+            settings[group] = self.choices[group]
+            for key, value in dataclasses.asdict(getattr(self, group)).items():
+                settings[f"{group}.{key}"] = list(value) if isinstance(value, tuple) else value
+        del settings["protocol.micro_batch"]  # it changes memory and nothing else
+        recipe = {group: getattr(self, group).identity() for group in GROUPS[:3]}
+        recipe["stop"] = self.study.stop_rule()
+        # The depth-0 MLP is one model, but a point on every budget's line.
+        configuration = digest([recipe, self.study.identity(), settings.get("model.budget")], 10)
+        return Manifest(
+            configuration, settings, recipe, self.task.bits_per_example(),
+            self.choices.get("sweep"), list(self.seeds), list(self.sizes) if self.sizes else None,
+        )  # fmt: skip
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(Path(self.options.out), repair=True)
+
+    def find(self, spec: TrialSpec) -> Trial | None:
+        """A stored trial, unless its weights are wanted and were not kept."""
+        store = self.store
+        return store.find_with_weights(spec) if self.options.save_weights else store.find(spec)
+
+    def traces(self) -> list[Trace]:
+        return [self.manifest.trace(run, self.find) for run in self.manifest.runs]
+
+    def protocol_for(self, spec: TrialSpec) -> Protocol:
+        return dataclasses.replace(self.protocol, max_epochs=spec.max_epochs)
+
+    @cached_property
+    def flops_per_example(self) -> int:
+        """Forward and backward, by the usual six operations per weight and position."""
+        shape = self.task.shape
+        return 6 * self.model.count_parameters(shape) * self.model.passes_per_example(shape)
+
+
+def make_component(kind: type[C], group: str, config: dict[str, Any], **defaults: Any) -> C:
+    """The class named by the group's `_target_`; `defaults` stand in for null values."""
+    if not isinstance(config.get(group), dict):
+        raise SettingError(f"{group}: choose one, as in {group}=NAME")
+    values = dict(config[group])
+    target = values.pop("_target_", None)
+    try:
+        cls = get_class(target)
+    except (ImportError, ValueError, TypeError) as error:
+        raise SettingError(f"{group}._target_={target}: no such class") from error
+    if not issubclass(cls, kind):
+        raise SettingError(f"{group}._target_={target}: must be a kind of {kind.__name__}")
+    values |= {key: value for key, value in defaults.items() if values.get(key, 0) is None}
+    return build(cls, values, f"{group}.")
+
+
+def make_task(config: dict[str, Any], sizes: Sizes) -> Task:
+    task = make_component(Task, "task", config)
+    length = task.shape.input_length + task.shape.target_length
+    if length > MAX_LENGTH:
+        raise SettingError(f"task.length: an example has {length:,} tokens; the limit is 4,096")
+    if sizes:
+        _check_size(task, max(sizes), "size")
+    return task
+
+
+def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
+    """Checks everything that can be checked without training."""
+    seeds, sizes = convert(config["seed"], Seeds, "seed"), convert(config["size"], Sizes, "size")
+    task = make_task(config, sizes)
+    model = make_component(ModelSpec, "model", config).resolve(task.shape)
+    if (parameters := model.count_parameters(task.shape)) > MAX_PARAMETERS:
+        raise SettingError(
+            f"model.hidden_size: the model would have {parameters:,} parameters; "
+            f"the limit is {MAX_PARAMETERS:,}"
+        )
+    protocol = make_component(Protocol, "protocol", config, lr=model.usual_lr)
+    largest = task.supply(1 if sizes else min(DEFAULT_MAX_SIZE, _size_limit(task)))
+    study = make_component(Study, "study", config, max_size=largest)
+    _check_study(study, task, protocol, sizes)
+
+    taken = {*GROUPS, "seed", "size", "logger", "preset"}
+    options = build(Options, {key: value for key, value in config.items() if key not in taken})
+    logger = build(Logger, config.get("logger", {}), "logger.")
+    return Job(model, task, protocol, study, seeds, sizes, options, logger, choices)
+
+
+def _check_study(study: Study, task: Task, protocol: Protocol, sizes: Sizes) -> None:
+    if not isinstance(study, ThresholdStudy):
+        if not sizes:
+            raise SettingError("size: a crossing study needs one, as in size=5k or size=[1k,5k]")
+        if protocol.plateau_patience:
+            raise SettingError(
+                "protocol.plateau_patience: must be null in a crossing study, "
+                "because a plateau may come before a crossing"
+            )
+        return
+    if sizes:
+        raise SettingError(
+            "size: a threshold search picks its own sizes; "
+            "set study.first_size and study.max_size, or use study=crossing"
+        )
+    _check_size(task, study.max_size, "study.max_size")
+    if study.rerun_epochs and study.rerun_epochs <= (protocol.max_epochs or study.rerun_epochs):
+        raise SettingError(
+            f"study.rerun_epochs={study.rerun_epochs}: needs a smaller protocol.max_epochs"
+        )
+
+
+def _size_limit(task: Task) -> int:
+    return MAX_TOKENS // (task.shape.input_length + task.shape.target_length)
+
+
+def _check_size(task: Task, size: int, key: str) -> None:
+    if size > (largest := _size_limit(task)):
+        raise SettingError(f"{key}={size}: the limit for examples this long is {largest:,}")
+    task.check_size(size, key)

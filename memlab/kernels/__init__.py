@@ -1,0 +1,160 @@
+"""Optional compiled CPU kernels, wrapped for autograd. Without a C++ compiler, PyTorch runs."""
+
+import ctypes
+import functools
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+SOURCE = Path(__file__).with_name("kernels.cpp")
+FLAGS = ["-std=c++17", "-O2", "-march=native", "-fno-math-errno", "-fno-strict-aliasing"]
+ARGUMENT_COUNTS = {"matmul": 15, "dropout": 4, "attention": 8, "adamw": 9}
+
+_active: Any = None
+
+
+class Mask(ctypes.Structure):
+    _fields_ = (
+        ("low", ctypes.c_uint32),
+        ("high", ctypes.c_uint32),
+        ("first", ctypes.c_uint32),
+        ("cutoff", ctypes.c_int32),
+        ("scale", ctypes.c_float),
+    )
+
+
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    """Built afresh in each process: it takes a second, and a cache could meet another CPU."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        built = str(Path(folder, "kernels.so"))
+        command = [os.environ.get("CXX", "c++"), *FLAGS, "-shared", "-fPIC", "-o", built, SOURCE]
+        try:
+            subprocess.run(command, check=True, capture_output=True, start_new_session=True)
+            loaded = ctypes.CDLL(built)
+        except (OSError, subprocess.CalledProcessError):
+            return None
+    for name, count in ARGUMENT_COUNTS.items():
+        getattr(loaded, name).argtypes = [ctypes.c_void_p] * count  # 64-bit integers and pointers
+    return loaded
+
+
+@contextmanager
+def enabled(wanted: bool = True) -> Iterator[None]:
+    """Inside, memlab's layers use the kernels on float32 CPU tensors."""
+    global _active
+    before, _active = _active, library() if wanted else None
+    try:
+        yield
+    finally:
+        _active = before
+
+
+def usable(x: Tensor) -> bool:
+    return _active is not None and x.is_cpu and x.dtype == torch.float32
+
+
+def bmm(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    """`torch.bmm`; each matrix of `out` must be contiguous."""
+    if not usable(a):
+        return torch.bmm(a, b) if out is None else out.copy_(torch.bmm(a, b))
+    if out is None:
+        out = a.new_empty(len(a), a.shape[1], b.shape[2])
+    _active.matmul(
+        *a.shape, b.shape[2], a.data_ptr(), *a.stride(), b.data_ptr(), *b.stride(),
+        None, out.data_ptr(), out.stride(0),
+    )  # fmt: skip
+    return out
+
+
+def adamw(state: list[Tensor], rates: Tensor, decayed: int, settings: Tensor) -> None:
+    """`state` is the weights, gradient and two moments, each [trials, parameters]."""
+    pointers = (tensor.data_ptr() for tensor in (*state, rates, settings))
+    _active.adamw(len(rates), state[0].shape[1], decayed, *pointers)
+
+
+class Linear(torch.autograd.Function):
+    """Strides are passed by hand because a view costs as much as a small product."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        x = x.contiguous()
+        outputs, inputs = weight.shape
+        y = x.new_empty(*x.shape[:-1], outputs)
+        _active.matmul(
+            1, x.numel() // inputs, inputs, outputs, x.data_ptr(), 0, inputs, 1,
+            weight.data_ptr(), 0, 1, inputs, bias.data_ptr(), y.data_ptr(), 0,
+        )  # fmt: skip
+        ctx.save_for_backward(x, weight)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        x, weight = ctx.saved_tensors
+        dy, dx, dweight = dy.contiguous(), torch.empty_like(x), torch.empty_like(weight)
+        outputs, inputs = weight.shape
+        rows = x.numel() // inputs
+        _active.matmul(
+            1, rows, outputs, inputs, dy.data_ptr(), 0, outputs, 1,
+            weight.data_ptr(), 0, inputs, 1, None, dx.data_ptr(), 0,
+        )  # fmt: skip
+        _active.matmul(
+            1, outputs, rows, inputs, dy.data_ptr(), 0, 1, outputs,
+            x.data_ptr(), 0, inputs, 1, None, dweight.data_ptr(), 0,
+        )  # fmt: skip
+        return dx, dweight, dy.view(rows, outputs).sum(0)
+
+
+def _masked(x: Tensor, mask: Mask) -> Tensor:
+    x = x.contiguous()
+    out = torch.empty_like(x)
+    _active.dropout(x.numel(), x.data_ptr(), out.data_ptr(), ctypes.addressof(mask))
+    return out
+
+
+class Dropout(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, mask: Mask) -> Tensor:
+        ctx.mask = mask
+        return _masked(x, mask)
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
+        return _masked(dy, ctx.mask), None
+
+
+def _attention(tensors: list[Tensor], heads: int, causal: bool, mask: Mask | None) -> None:
+    examples, length, width = tensors[0].shape
+    pointers = (ctypes.c_void_p * len(tensors))(*(tensor.data_ptr() for tensor in tensors))
+    backward = len(tensors) > 4
+    _active.attention(
+        examples, length, heads, width // heads, causal, backward, pointers,
+        mask and ctypes.addressof(mask),
+    )  # fmt: skip
+
+
+class Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, heads: int, causal: bool, mask: Mask | None
+    ) -> Tensor:
+        q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
+        out = torch.empty_like(q)
+        ctx.settings = heads, causal, mask
+        ctx.save_for_backward(q, k, v)
+        _attention([q, k, v, out], *ctx.settings)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        inputs = ctx.saved_tensors
+        gradients = [torch.empty_like(tensor) for tensor in inputs]
+        _attention([*inputs, dout.contiguous(), *gradients], *ctx.settings)
+        return *gradients, None, None, None

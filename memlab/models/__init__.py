@@ -1,0 +1,1 @@
+"""Models are plain modules: `model(inputs, targets, dropout)` gives [batch, target, vocabulary]."""

@@ -1,0 +1,89 @@
+"""The layers that the models share. Each is defined in PyTorch and may hand over to a kernel."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from memlab import kernels
+
+
+class Dropout:
+    """The dropout of one forward pass: each mask is a hash of (key, call number, element).
+
+    It has no generator state, so a trial draws the same masks in any stack, on any device, after
+    a restart, and when its batch is split. `key` is two int32 values, or None to switch dropout
+    off; `first_example` is where this part of the batch starts.
+    """
+
+    def __init__(self, key: Tensor | None = None, first_example: int = 0) -> None:
+        self.key = key
+        self.first_example = first_example
+        self.calls = 0
+
+    def is_on(self, rate: float) -> bool:
+        return self.key is not None and rate > 0
+
+    def __call__(self, x: Tensor, rate: float) -> Tensor:
+        """Like `F.dropout`. The first axis of `x` is the batch."""
+        if self.key is None or rate == 0:
+            return x
+        per_example = x.numel() // x.shape[0]
+        if kernels.usable(x):
+            return kernels.Dropout.apply(x, self.kernel_mask(rate, per_example))
+        salt, first, cutoff = self._next_call(rate, per_example)
+        element = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
+        z = ((element + first) ^ self.key[0]) * 0x2C1B3C6D
+        z = (_fold(z) + (self.key[1] + salt)) * 0x297A2D39
+        z = _fold(z) * 0x2C1B3C6D
+        return x * (z >= cutoff) * (1 / (1 - rate))
+
+    def kernel_mask(self, rate: float, per_example: int) -> kernels.Mask | None:
+        if self.key is None or rate == 0:
+            return None
+        low, high = self.key.tolist()
+        salt, first, cutoff = self._next_call(rate, per_example)
+        return kernels.Mask(low, high + salt, first, cutoff, 1 / (1 - rate))
+
+    def _next_call(self, rate: float, per_example: int) -> tuple[int, int, int]:
+        self.calls += 1
+        salt = self.calls * 0x3C6EF372 % 2**31
+        return salt, self.first_example * per_example % 2**31, int(rate * 2**32) - 2**31
+
+
+def _fold(z: Tensor) -> Tensor:
+    return z ^ ((z >> 15) & 0x1FFFF)  # the mask makes a signed shift logical
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if kernels.usable(x):
+            return kernels.Linear.apply(x, self.weight, self.bias)
+        return F.linear(x, self.weight, self.bias)
+
+
+class Attention(nn.Module):
+    """Multi-head attention from `x` to a `source` of the same length."""
+
+    def __init__(self, width: int, heads: int, causal: bool, dropout_rate: float) -> None:
+        super().__init__()
+        self.heads, self.causal, self.dropout_rate = heads, causal, dropout_rate
+        self.query, self.key, self.value, self.out = (Linear(width, width) for _ in range(4))
+
+    def forward(self, x: Tensor, source: Tensor, dropout: Dropout) -> Tensor:
+        q, k, v = self.query(x), self.key(source), self.value(source)
+        length = x.shape[1]
+        if kernels.usable(q):
+            mask = dropout.kernel_mask(self.dropout_rate, self.heads * length * length)
+            return self.out(kernels.Attention.apply(q, k, v, self.heads, self.causal, mask))
+
+        q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (q, k, v))
+        if dropout.is_on(self.dropout_rate):
+            scores = q @ k.mT / math.sqrt(q.shape[-1])
+            if self.causal:
+                scores = scores + scores.new_full((length, length), -math.inf).triu(1)
+            mixed = dropout(scores.softmax(-1), self.dropout_rate) @ v
+        else:  # fused attention would draw its dropout from the global generator
+            mixed = F.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        return self.out(mixed.transpose(1, 2).flatten(2))

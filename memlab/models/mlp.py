@@ -1,0 +1,26 @@
+"""The first paper's MLP: a flattened one-hot input, read out as one logit vector per position."""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from memlab.models.layers import Dropout, Linear
+from memlab.tasks.base import Shape
+
+
+class MLP(nn.Module):
+    def __init__(self, shape: Shape, hidden_size: int, num_layers: int) -> None:
+        super().__init__()
+        self.shape = shape
+        inputs, outputs = (n * shape.vocabulary for n in (shape.input_length, shape.target_length))
+        sizes = [inputs, *[hidden_size] * num_layers, outputs]
+        self.layers = nn.ModuleList(Linear(a, b) for a, b in pairwise(sizes))
+
+    def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
+        empty = inputs.new_zeros(*inputs.shape, self.shape.vocabulary, dtype=torch.float32)
+        x = empty.scatter(2, inputs[..., None], 1.0).flatten(1)  # F.one_hot reads the device
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = layer(x).relu()
+        return last(x).unflatten(1, (-1, self.shape.vocabulary))

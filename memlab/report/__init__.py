@@ -1,0 +1,1 @@
+"""What people see: terminal tables, figures and W&B runs. No torch."""

@@ -1,0 +1,1 @@
+"""The results folder: trials, the manifests that ask for them, and tables of both."""

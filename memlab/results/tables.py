@@ -1,0 +1,103 @@
+"""The rows that follow directly from trials. Statistics over them are in `memlab.analysis`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from memlab.results.manifest import Manifest
+from memlab.results.trial import Trial
+from memlab.studies import threshold
+from memlab.studies.base import Trace
+from memlab.studies.crossing import SPLITS, CrossingStudy, crossings
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """Every run asked of one configuration, by any job in a folder."""
+
+    manifest: Manifest
+    traces: list[Trace]
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for trace in self.traces for trial in trace.trials]
+
+
+def trial_rows(configuration: Configuration) -> Iterator[Row]:
+    for trial in configuration.trials:
+        yield {
+            **_key(trial),
+            "outcome": trial.outcome,
+            "updates": trial.last("updates"),
+            "epochs": trial.last("epochs"),
+            "loss": trial.last("loss"),
+            "exact_match": trial.last("train"),
+            "val": trial.last("val"),
+            "seen_target_share": trial.seen_target_share,
+            "seconds": trial.seconds,
+            "budget": trial.budget,
+            "parameters": trial.parameters,
+            "trial": trial.spec.name,
+            "protocol.max_epochs": trial.spec.max_epochs,  # a rerun's is not its job's
+        }
+
+
+def unfinished_rows(configuration: Configuration) -> Iterator[Row]:
+    for trace in configuration.traces:
+        if trace.missing:
+            yield {"seed": trace.missing.seed, "size": trace.missing.size}
+
+
+def threshold_rows(configuration: Configuration) -> Iterator[Row]:
+    bits = configuration.manifest.bits_per_example
+    for trace in configuration.traces:
+        result = {} if trace.missing else threshold.summarize(trace.trials)
+        parameters = trace.trials[0].parameters if trace.trials else None
+        stored = result["threshold"] * bits / parameters if result and bits and parameters else None
+        yield {
+            "seed": trace.run.seed,
+            **dict.fromkeys(("threshold", "first_failure", "lower_bound", "budget_limited")),
+            **result,
+            "parameters": parameters,
+            "bits_per_parameter": stored,
+            "probes": len(trace.trials),
+            "finished": not trace.missing,
+        }
+
+
+def crossing_rows(configuration: Configuration) -> Iterator[Row]:
+    study = configuration.manifest.study
+    assert isinstance(study, CrossingStudy)
+    for trial in configuration.trials:
+        for row in crossings(trial.curve, study.levels):
+            yield _key(trial) | row
+
+
+def cell_rows(configuration: Configuration) -> Iterator[Row]:
+    """Accuracy per answer position at the last evaluation; the trial's file has every one."""
+    for trial in configuration.trials:
+        split = "val" if "val" in trial.curve else "train"
+        for position, accuracy in enumerate(trial.last("cells")):
+            yield _key(trial) | {"split": split, "position": position, "accuracy": accuracy}
+
+
+def curve_table(trials: Sequence[Trial]) -> pd.DataFrame:
+    measures = [m for m in ("updates", "epochs", "loss", *SPLITS) if m in trials[0].curve]
+    columns = {
+        "seed": [t.spec.seed for t in trials for _ in t.curve["updates"]],
+        "size": [t.spec.size for t in trials for _ in t.curve["updates"]],
+    }
+    table = pd.DataFrame(columns | {m: [v for t in trials for v in t.curve[m]] for m in measures})
+    if "val" not in table:
+        table["val"] = float("nan")
+    if "suffix" in table:
+        table["gap"] = (table["train"] - table["suffix"]).round(12)
+    return table.astype({"loss": float})
+
+
+def _key(trial: Trial) -> Row:
+    return {"seed": trial.spec.seed, "size": trial.spec.size}

@@ -1,0 +1,1 @@
+"""Studies: pure logic in `threshold` and `crossing`, driven by Lightning `callbacks`."""

@@ -1,0 +1,1 @@
+"""From overrides to jobs, and from jobs to worker processes, through Hydra."""

@@ -1,0 +1,230 @@
+"""Turns overrides into checked jobs.
+
+This stands in for Hydra's sweeper, which composes every job anew (0.2 s each), launches finished
+jobs too, and lets `++key` or `+sweep=a,b` silently change the grid.
+"""
+
+import copy
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.object_type import ObjectType
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.core.utils import JobRuntime, setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
+
+from memlab.errors import SettingError
+from memlab.job import Job, make_job
+from memlab.presets import CONF
+from memlab.settings import suggestion
+
+MAX_JOBS = 10_000
+MAX_RUNS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Row:
+    """One point of the grid, composed but not yet checked."""
+
+    config: dict[str, Any]
+    choices: dict[str, str]
+    overrides: list[str]
+    label: str  # the values that differ between rows
+
+
+@dataclass(frozen=True)
+class Grid:
+    rows: list[Row]
+    master: DictConfig  # what Hydra's launcher is set up from
+    loader: ConfigLoaderImpl
+
+
+@dataclass(frozen=True)
+class Sweep(Grid):
+    jobs: list[Job]  # one per row
+
+
+def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep:
+    grid = expand(words, config_dir)
+    unique: dict[str, tuple[Row, Job]] = {}
+    runs = 0
+    for row in grid.rows:
+        job = make_job(row.config, row.choices)
+        if (runs := runs + len(job.seeds) * len(job.sizes or [0])) > MAX_RUNS:
+            raise SettingError(f"seed: a sweep may have at most {MAX_RUNS:,} seeds times sizes")
+        unique.setdefault(job.manifest.name, (row, job))
+    rows, jobs = (list(column) for column in zip(*unique.values(), strict=True))
+    for key in ("out", "workers", "device"):
+        if len({getattr(job.options, key) for job in jobs}) > 1:
+            raise SettingError(f"{key}: all jobs of a sweep must share one value")
+    return Sweep(rows, grid.master, grid.loader, jobs)
+
+
+def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
+    if isinstance(words, str):
+        raise SettingError(f"overrides: give a list, as in {words.split()}")
+    loader = _loader(config_dir)
+    parser = OverridesParser.create(loader)
+    given = {override.key_or_group: override for override in (_parse(parser, w) for w in words)}
+    presets = [word for word in words if word.lstrip("+").startswith("sweep=")]
+    if len(set(presets)) > 1 or ("sweep" in given and given["sweep"].is_sweep_override()):
+        raise SettingError("+sweep: give one preset at a time; several may share one out=DIR")
+    fixed = {
+        key: given.pop(key) for key in list(given) if key == "sweep" or key.startswith("hydra")
+    }
+    for key, override in fixed.items():
+        if override.is_sweep_override() or key.startswith("hydra/sweeper"):
+            raise SettingError(
+                f"{key}: Hydra's own settings cannot be swept, nor its sweeper changed"
+            )
+    base = [_hydra_word(loader, override) for override in fixed.values()]
+    master = _load(loader, base)
+    name = master.hydra.runtime.choices.get("sweep")
+
+    # Keyed by name, so that any spelling of a key replaces the preset's axis.
+    preset_axes = (master.hydra.sweeper.params or {}).items()
+    axes = {o.key_or_group: o for o in (_parse(parser, f"{k}={v}") for k, v in preset_axes)} | given
+    if "out" not in axes:
+        axes["out"] = _parse(parser, f"out={master.out or Path('results', name or 'default')}")
+    values = {key: _values(override) for key, override in axes.items()}
+    if math.prod(map(len, values.values())) > MAX_JOBS:
+        longest = max(values, key=lambda key: len(values[key]))
+        raise SettingError(f"{longest}: a sweep may have at most {MAX_JOBS:,} jobs")
+
+    groups = [key for key in values if loader.get_group_options(key)]
+    parsed = {
+        (key, text): parser.parse_overrides([f"{key}={text}"])[0].value()
+        for key in values
+        for text in values[key]
+    }
+    composed: dict[tuple[str, ...], tuple[DictConfig, dict[str, str]]] = {}
+    rows = []
+    for combination in itertools.product(*values.values()):
+        point = dict(zip(values, combination, strict=True))
+        chosen = tuple(f"{key}={_option(loader, key, point[key])}" for key in groups)
+        if chosen not in composed:
+            whole = _load(loader, [*base, *chosen]) if chosen else master
+            choices = {k: v for k, v in whole.hydra.runtime.choices.items() if "hydra" not in k}
+            task_keys = [key for key in whole if key != "hydra"]
+            composed[chosen] = OmegaConf.masked_copy(whole, list(map(str, task_keys))), choices
+        settings = {key: text for key, text in point.items() if key not in groups}
+        config = _resolve(composed[chosen][0], {k: parsed[k, text] for k, text in settings.items()})
+        overrides = [f"+sweep={name}"] * bool(name) + list(chosen)
+        overrides += [f"++{key}={text}" for key, text in settings.items()]
+        label = " ".join(f"{key}={text}" for key, text in point.items() if len(values[key]) > 1)
+        rows.append(Row(config, composed[chosen][1], overrides, label))
+    master.out = rows[0].config["out"]
+    return Grid(rows, master, loader)
+
+
+def _loader(config_dir: str | Path | None) -> ConfigLoaderImpl:
+    setup_globals()
+    version.setbase("1.3")
+    JobRuntime().set("name", "memlab")
+    search_path = create_config_search_path(str(CONF))
+    if config_dir is not None and (folder := Path(config_dir).expanduser().resolve()) != CONF:
+        if not folder.is_dir():
+            raise SettingError(f"--config-dir {config_dir}: no such folder")
+        for built_in in CONF.rglob("*.yaml"):
+            if (hidden := folder / built_in.relative_to(CONF)).exists():
+                raise SettingError(f"--config-dir: {hidden} has a built-in file's name; rename it")
+        search_path.append("command-line", f"file://{folder}")
+    return ConfigLoaderImpl(search_path)
+
+
+def _parse(parser: OverridesParser, word: str) -> Override:
+    key, equals, text = word.partition("=")
+    if key.startswith("~"):
+        raise SettingError(f"{word}: a setting cannot be deleted; set it to null")
+    if not equals:
+        raise SettingError(f"{word}: expected key=value, with no spaces outside quotes")
+    if key.lstrip("+") == "out":  # a path is text, whatever Hydra's grammar makes of it
+        path = re.sub(r"""^(['"])(.*)\1$""", r"\2", text)
+        if not path:
+            raise SettingError("out: give a folder")
+        word = f"out={QuotedString(str(Path(path).expanduser()), Quote.single).with_quotes()}"
+    try:
+        return parser.parse_overrides([word])[0]
+    except HydraException as error:
+        raise SettingError(f"{word}: cannot be read ({str(error).splitlines()[0]})") from error
+
+
+def _values(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [override.get_value_element_as_str()]
+    if not override.is_discrete_sweep():
+        raise SettingError(f"{override.input_line}: give a list of values or a range()")
+    values = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+    if not values:
+        raise SettingError(f"{override.input_line}: has no values")
+    return values
+
+
+def _hydra_word(loader: ConfigLoaderImpl, override: Override) -> str:
+    key, text = override.key_or_group, override.get_value_element_as_str()
+    if key == "sweep":
+        return f"+sweep={_option(loader, key, text)}"
+    if key == "hydra/launcher" and "slurm" in text:
+        if "submitit_slurm" not in loader.get_group_options(key):
+            raise SettingError(f"{key}={text}: needs hydra-submitit-launcher, the `slurm` extra")
+    if key in ("hydra.sweep.dir", "hydra.run.dir", "hydra.job.chdir"):
+        raise SettingError(f"{key}: use out=DIR to choose where results go")
+    return str(override.input_line)
+
+
+def _option(loader: ConfigLoaderImpl, group: str, name: str) -> str:
+    options = loader.get_group_options(group, ObjectType.CONFIG)
+    if (name := name.strip("'\"").removesuffix(".yaml")) not in options:
+        raise SettingError(f"{group}={name}: no such {group}{suggestion(name, options)}")
+    return name
+
+
+def _load(loader: ConfigLoaderImpl, words: list[str]) -> DictConfig:
+    with _one_line(" ".join(words)):
+        return loader.load_configuration("config", words, RunMode.RUN)
+
+
+def _resolve(composed: DictConfig, settings: dict[str, Any]) -> dict[str, Any]:
+    config = copy.deepcopy(composed)
+    for key, value in settings.items():
+        if (top := key.split(".")[0]) not in config:
+            raise SettingError(f"{key}: no such setting{suggestion(top, _all_keys(config))}")
+        with _one_line(key):
+            OmegaConf.update(config, key, value, force_add=True)  # `build` refuses unknown keys
+    try:
+        resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except InterpolationResolutionError as error:
+        reason = str(error).splitlines()[0]
+        raise SettingError(f"{error.full_key}: has no value here, so set it ({reason})") from error
+    except OmegaConfBaseException as error:
+        raise SettingError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+    return resolved
+
+
+def _all_keys(config: DictConfig) -> list[str]:
+    tree: Any = OmegaConf.to_container(config)
+    groups = {group: node for group, node in tree.items() if isinstance(node, dict)}
+    return [*tree, "sweep", *(f"{g}.{k}" for g in groups for k in groups[g] if k != "_target_")]
+
+
+@contextmanager
+def _one_line(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+        reason = " ".join(str(error).split("\n\n")[0].split())
+        raise SettingError(f"{subject}: {reason}") from error

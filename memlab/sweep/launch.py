@@ -1,0 +1,154 @@
+"""Sends the unfinished jobs to Hydra's launcher, and accounts for each of them afterwards."""
+
+import os
+import signal
+from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
+from typing import Any
+
+import joblib
+from hydra._internal.callbacks import Callbacks
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.types import HydraContext
+
+from memlab.errors import SettingError, SweepError
+from memlab.sweep import signals
+from memlab.sweep.board import Board, Status
+from memlab.sweep.compose import Sweep
+from memlab.sweep.progress import Progress
+from memlab.sweep.worker import Worker
+
+CARRY_ON = "the same command carries on from here"
+KILLED = "a worker was killed while this job ran; if memory ran out, lower workers or stack_width"
+
+
+def on_cluster(sweep: Sweep) -> bool:
+    return "submitit" in sweep.master.hydra.launcher._target_
+
+
+def count_workers(sweep: Sweep, gpus: int) -> int:
+    n_jobs = sweep.master.hydra.launcher.get("n_jobs", 1)
+    return sweep.jobs[0].options.workers or (n_jobs if n_jobs > 0 else gpus or joblib.cpu_count())
+
+
+def check_machine(sweep: Sweep, pending: Sequence[int]) -> int:
+    """The number of local workers. It warns now if the work is too much for this machine."""
+    if sweep.jobs[0].logger.mode == "online":
+        from memlab.report.tracking import check_login
+
+        check_login()
+    if on_cluster(sweep):
+        return 0
+    from memlab.sweep.plan import warn_if_paper_scale
+    from memlab.training.device import gpu_count
+
+    gpus = gpu_count(sweep.jobs[0].options.device)
+    workers = min(count_workers(sweep, gpus), len(pending))
+    if not gpus:
+        warn_if_paper_scale(sweep, workers)
+    return workers
+
+
+def launch(sweep: Sweep, pending: Sequence[int], workers: int) -> SweepError | None:
+    """Runs the jobs numbered `pending`. It returns what went wrong, so tables can come first."""
+    board = Board.open(sweep.jobs[0].store.folder)
+    labels = [sweep.rows[n].label or sweep.jobs[n].choices["model"] for n in pending]
+    runs = [len(sweep.jobs[n].manifest.runs) for n in pending]
+    received: list[int] = []
+
+    def stop(number: int) -> None:
+        board.stop()
+        received.append(number)
+        # Queued cluster jobs will find the board closed, so there is nothing to wait for.
+        if len(received) > 1 or on_cluster(sweep):
+            raise KeyboardInterrupt
+
+    try:
+        for place, n in enumerate(pending):
+            row = sweep.rows[n]
+            board.post_job(
+                place, {"config": row.config, "choices": row.choices, "label": labels[place]}
+            )
+        overrides = [sweep.rows[n].overrides for n in pending]
+        with (
+            signals.handling(signals.STOP_SIGNALS, stop),
+            Progress(board, labels, runs) as progress,
+        ):
+            statuses = _run_all(sweep, board, overrides, workers)
+            progress.show(statuses)
+    except KeyboardInterrupt:
+        statuses = {}
+    except SweepError as error:
+        return error  # the board stays open, so the cluster's other jobs go on
+    except BaseException:
+        board.close()
+        raise
+    stopped = board.stopped
+    board.close()
+
+    failures = [f"\n  {labels[n]}: {s.note}" for n, s in statuses.items() if s.state == "failed"]
+    if stopped:
+        number = received[0] if received else signal.SIGTERM
+        return SweepError(f"stopped; {CARRY_ON}" + "".join(failures), 128 + number)
+    if failures:
+        return SweepError(f"{len(failures)} of {len(pending)} jobs failed:" + "".join(failures))
+    return None
+
+
+def _run_all(
+    sweep: Sweep, board: Board, overrides: list[list[str]], workers: int
+) -> dict[int, Status]:
+    callbacks = Callbacks(sweep.master)
+    launcher: Any = Plugins.instance().instantiate_launcher(
+        hydra_context=HydraContext(sweep.loader, callbacks),
+        task_function=Worker(board, os.getpid(), on_cluster(sweep)),
+        config=sweep.master,
+    )
+    if hasattr(launcher, "joblib"):
+        launcher.joblib |= {
+            "n_jobs": workers,
+            "batch_size": 1,
+            "initializer": signals.start_local_worker,
+            "initargs": (board, os.getpid()),
+        }
+    callbacks.on_multirun_start(config=sweep.master, config_name="config")
+    statuses: dict[int, Status] = {}
+    while (first := len(statuses)) < len(overrides) and not board.stopped:
+        try:
+            returns = launcher.launch(overrides[first:], initial_job_idx=first)
+            statuses |= {first + n: _status(result) for n, result in enumerate(returns)}
+        except BrokenExecutor:
+            statuses |= _after_a_kill(board, range(first, len(overrides)))
+        except RuntimeError as error:
+            if not on_cluster(sweep):
+                raise
+            reason = " ".join(str(error).split())[:400]
+            if not any(board.status(n) for n in range(len(overrides))) and "srun" in reason:
+                raise SettingError(f"hydra/launcher: {reason}") from error
+            raise SweepError(
+                f"the cluster refused or lost a job; any others go on: {reason}"
+            ) from error
+    callbacks.on_multirun_end(config=sweep.master, config_name="config")
+    return statuses
+
+
+def _status(result: JobReturn) -> Status:
+    if result.status == JobStatus.COMPLETED:
+        return result.return_value
+    return Status("failed", note=str(result._return_value))
+
+
+def _after_a_kill(board: Board, launched: range) -> dict[int, Status]:
+    """joblib ends every worker when one dies. Jobs that had not begun are launched again."""
+    posted = {n: board.status(n) for n in launched}
+    last_begun = max((n for n, status in posted.items() if status), default=launched[0])
+    ended = Status("stopped") if board.stopped else Status("failed", note=KILLED)
+    statuses = {
+        n: status if status and status.state != "running" else ended
+        for n, status in posted.items()
+        if n <= last_begun
+    }
+    for n, status in statuses.items():
+        board.post_status(n, status)
+    return statuses

@@ -1,0 +1,181 @@
+"""What a sweep would do, what is done, and about how long the rest would take."""
+
+import dataclasses
+import json
+import logging
+import time
+from collections.abc import Sequence
+
+import torch
+
+from memlab import published
+from memlab.job import Job
+from memlab.results.store import Store
+from memlab.results.trial import TrialSpec
+from memlab.studies.base import Trace
+from memlab.studies.threshold import ThresholdStudy, verdicts
+from memlab.sweep.compose import Sweep
+
+log = logging.getLogger("memlab")
+MEASURED_SECONDS = 0.1
+MEASURED_FLOPS = 2e10  # a heavier update is timed on part of its batch
+MEASURED_JOBS = 24  # further ones are scaled from these by their operation counts
+GUESSED_BITS_PER_PARAMETER = 1.0
+GUESSED_SHARE_OF_BUDGET = 0.5  # that an average probe uses
+
+
+def print_plan(sweep: Sweep) -> None:
+    from memlab.report.console import print_table
+    from memlab.sweep.launch import count_workers
+    from memlab.training.device import gpu_count
+
+    gpus = gpu_count(sweep.jobs[0].options.device)
+    timer = Timer(torch.device("cuda:0" if gpus else "cpu"))
+    store = Store(sweep.jobs[0].store.folder)
+    rows, times = [], []
+    for row, job in zip(sweep.rows, sweep.jobs, strict=True):
+        find = store.find_with_weights if job.options.save_weights else store.find
+        traces = [job.manifest.trace(run, find) for run in job.manifest.runs]
+        examples = sum(_examples_left(job, trace) for trace in traces if trace.missing)
+        times.append(examples and examples * timer.seconds_per_example(job))
+        with torch.device("meta"):
+            parameters = sum(p.numel() for p in job.model.build(job.task.shape).parameters())
+        model = job.manifest.recipe["model"]
+        rows.append(
+            [
+                row.label or job.choices["model"],
+                " x ".join(str(model[key]) for key in published.DIMENSIONS if key in model),
+                f"{parameters:,}",
+                f"{sum(not trace.missing for trace in traces)}/{len(traces)}",
+                sum(len(trace.trials) for trace in traces),
+                duration(times[-1]) if times[-1] else "done",
+            ]
+        )
+    shape = " x ".join(
+        k for k in published.DIMENSIONS if k in sweep.jobs[0].manifest.recipe["model"]
+    )
+    headings = ["job", shape, "parameters", "runs done", "trials stored", "time left"]
+    print_table(f"{len(rows)} job(s), with results in {store.folder}", headings, rows)
+    if not any(times):
+        print("\nEverything is done.")
+        return
+    workers = min(count_workers(sweep, gpus), sum(map(bool, times)))
+    basis = (
+        "if no trial crosses before its budget ends"
+        if sweep.jobs[0].sizes
+        else "from guessed thresholds, so it may be off several times over"
+    )
+    left = duration(max(sum(times) / workers, *times))
+    print(f"\nAbout {left} left on {workers} {timer.device.type} worker(s), {basis}.")
+    if not gpus and (small := _small_preset(sweep)):
+        print(f"This preset is meant for a GPU; +sweep={small} suits a CPU.")
+
+
+def warn_if_paper_scale(sweep: Sweep, workers: int) -> None:
+    """From operation counts, because even one update at this scale takes a CPU seconds."""
+    if not (small := _small_preset(sweep)):
+        return
+    flops = sum(
+        _examples_left(job, trace) * job.flops_per_example
+        for job in sweep.jobs
+        for trace in job.traces()
+        if trace.missing
+    )
+    rate = matrix_product_rate(sweep.jobs[0].protocol.precision)
+    log.warning(
+        "this preset is meant for a GPU: here its whole budget would take at least %s. "
+        "+sweep=%s suits a CPU. Stopping with Ctrl-C loses nothing.",
+        duration(flops / rate / workers), small,
+    )  # fmt: skip
+
+
+def matrix_product_rate(precision: str) -> float:
+    """Operations a second on one core."""
+    a = torch.ones(384, 384, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
+    threads, times = torch.get_num_threads(), []
+    torch.set_num_threads(1)
+    while sum(times) < MEASURED_SECONDS or len(times) < 2:
+        start = time.perf_counter()
+        a @ a
+        times.append(time.perf_counter() - start)
+    torch.set_num_threads(threads)
+    return 2 * len(a) ** 3 / min(times)
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{max(seconds, 1):.0f} s"
+
+
+class Timer:
+    """Times a few real updates of each model."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.seconds_per_flop: dict[str, float] = {}
+
+    def seconds_per_example(self, job: Job) -> float:
+        key, known = json.dumps(job.manifest.recipe), self.seconds_per_flop
+        if key not in known and len(known) < MEASURED_JOBS:
+            known[key] = self._measure(job) / job.flops_per_example
+        return job.flops_per_example * known.get(key, sum(known.values()) / len(known))
+
+    def _measure(self, job: Job) -> float:
+        from memlab.training.data import StackData
+        from memlab.training.device import arithmetic, stack_width
+        from memlab.training.stack import Stack
+
+        batch = job.protocol.batch_size
+        if self.device.type == "cpu":
+            batch = max(1, min(batch, int(MEASURED_FLOPS / job.flops_per_example)))
+        protocol = dataclasses.replace(job.protocol, batch_size=batch, last_batch="full")
+        options = dataclasses.replace(job.options, compile=False)
+        job = dataclasses.replace(job, protocol=protocol, options=options)
+        width = stack_width(job, self.device) if batch * job.flops_per_example < 1e9 else 1
+        with arithmetic(job, self.device):
+            stack = Stack(job, StackData(job, self.device), width)
+            for seed in range(width):
+                slot = stack.admit(TrialSpec(job.manifest.recipe, job.task.supply(batch), seed))
+            update, times = stack.data.segment()[0], []
+            while sum(times[1:]) < MEASURED_SECONDS:  # the first one warms up
+                start = time.perf_counter()
+                stack.update(update)
+                stack.score(slot, slot.tokens[:1])  # waits for the device
+                times.append(time.perf_counter() - start)
+        return min(times) / (width * batch)
+
+
+def _small_preset(sweep: Sweep) -> str | None:
+    return sweep.rows[0].config.get("preset", {}).get("small")
+
+
+def _examples_left(job: Job, trace: Trace) -> float:
+    """Examples still to train on; an evaluated one counts as a third."""
+    assert trace.missing
+    study, protocol = job.study, job.protocol
+
+    def examples(size: int, evaluated: int) -> float:
+        updates = protocol.budget(size)
+        trained = protocol.epochs(size, updates) * size
+        return trained + evaluated * -(-updates // protocol.interval(size)) / 3
+
+    if isinstance(study, ThresholdStudy):
+        sizes = _guessed_probes(job, study, trace)
+        return GUESSED_SHARE_OF_BUDGET * sum(examples(size, size) for size in sizes)
+    sample = min(trace.missing.size, job.manifest.settings["study.train_sample"])
+    return examples(trace.missing.size, sample + job.manifest.settings.get("task.held_out", 0))
+
+
+def _guessed_probes(job: Job, study: ThresholdStudy, trace: Trace) -> Sequence[int]:
+    """The rest of a search whose answer is the published one, or else a bit per parameter."""
+    shape = job.task.shape
+    bits = job.task.bits_per_example() or shape.target_length
+    stored = GUESSED_BITS_PER_PARAMETER * job.model.count_parameters(shape)
+    guess = published.threshold(job.manifest.recipe).get("mean", stored / bits)
+    fitted, sizes = verdicts(trace.trials), []
+    while (size := study.next_size(fitted)) is not None:
+        fitted[size] = size <= guess
+        sizes.append(size)
+    return sizes or [trace.trials[-1].spec.size]  # only a rerun is left

@@ -1,0 +1,42 @@
+"""Signals only ask for a stop, so that training ends between updates and can be checkpointed."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from memlab.sweep.board import Board
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+ORPHAN_GRACE_SECONDS = 30
+
+busy = threading.Lock()  # held while this process has a job to checkpoint
+
+
+@contextmanager
+def handling(numbers: Sequence[int], handler: Callable[[int], None]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        numbers = ()
+    before = {n: signal.signal(n, lambda number, _: handler(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+def start_local_worker(board: Board, parent: int) -> None:
+    """A signal to any worker stops the sweep, and no worker outlives the command."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: board.stop())
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        board.close()
+        busy.acquire(timeout=ORPHAN_GRACE_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,142 @@
+"""The function that Hydra's launcher calls for each job, here or on another machine."""
+
+import itertools
+import logging
+import os
+import signal
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from memlab.errors import MemlabError
+from memlab.job import Job, make_job
+from memlab.report.tracking import Tracker
+from memlab.results.store import write_atomically
+from memlab.sweep import signals
+from memlab.sweep.board import Board, Status
+
+if TYPE_CHECKING:
+    from memlab.studies.callbacks import StudyCallback
+
+log = logging.getLogger("memlab")
+HEARTBEAT_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Worker:
+    board: Board
+    parent: int
+    on_cluster: bool
+
+    def __call__(self, _: DictConfig) -> Status:
+        """Runs the job as it was checked, even if its config files have been edited since."""
+        if self.board.stopped:
+            return Status("stopped")
+        attempt = Attempt(self.board, HydraConfig.get().job.num)
+        with signals.busy, ExitStack() as stack:
+            if self.on_cluster or os.getpid() != self.parent:
+                log.addHandler(attempt)
+                stack.callback(log.removeHandler, attempt)
+            return attempt.run(self.on_cluster)
+
+
+class Attempt(logging.Handler):
+    """One job in one process. As a log handler it passes warnings on to the command."""
+
+    def __init__(self, board: Board, number: int) -> None:
+        super().__init__()
+        self.board, self.number, self.status = board, number, Status()
+        self.posted_at = 0.0
+        self.signals: list[int] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.status.warnings.append(record.getMessage())
+
+    def run(self, on_cluster: bool) -> Status:
+        self.board.post_status(self.number, self.status)
+        posted = self.board.job(self.number)
+        job = make_job(posted["config"], posted["choices"])
+        tracker = Tracker(job)
+        try:
+            tracker.start(posted["label"])
+            finished = self._train(job, tracker, on_cluster)
+            self.status.state = "finished" if finished else "stopped"
+        except (Exception, SystemExit) as error:  # joblib would end the sweep, with status 0
+            if self.signals:  # the scheduler's handler is requeueing this job
+                raise
+            self.status.state, self.status.note = "failed", _explain(job, error)
+        finally:
+            tracker.finish(self.status.state == "finished")
+        self.board.post_status(self.number, self.status)
+        return self.status
+
+    def _train(self, job: Job, tracker: Tracker, on_cluster: bool) -> bool:
+        import torch
+
+        from memlab.training.device import gpu_count
+        from memlab.training.fit import fit
+
+        gpus = gpu_count(job.options.device)
+        if not on_cluster:
+            with claim_gpu(self.board, gpus) as gpu:
+                device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
+                return fit(job, device, tracker, self._heartbeat)
+
+        # Checkpoint first, then let submitit have the signal: it requeues the job on SIGUSR2, and
+        # ignores SIGTERM so that SLURM still finds a job to pre-empt.
+        while not self.board.stopped:
+            with signals.handling((signal.SIGTERM, signal.SIGUSR2), self.signals.append):
+                if fit(job, torch.device("cuda:0" if gpus else "cpu"), tracker, self._heartbeat):
+                    return True
+            for number in self.signals:
+                signal.raise_signal(number)
+            self.signals.clear()
+        return False
+
+    def _heartbeat(self, study: "StudyCallback") -> bool:
+        if time.monotonic() - self.posted_at < HEARTBEAT_SECONDS:
+            return True
+        self.posted_at = time.monotonic()
+        self.status.runs = study.finished_runs
+        if study.job.sizes:
+            self.status.runs += sum(slot.updates / slot.budget for slot in study.slots)
+            self.status.note = f"update {max((s.updates for s in study.slots), default=0):,}"
+        else:
+            self.status.note = "N = " + " ".join(str(slot.spec.size) for slot in study.slots[:8])
+        self.board.post_status(self.number, self.status)
+        return not (self.signals or self.board.stopped)
+
+
+@contextmanager
+def claim_gpu(board: Board, gpus: int) -> Iterator[int | None]:
+    """The first free seat; seats beyond the number of GPUs share them in turn."""
+    if not gpus:
+        yield None
+        return
+    for seat in itertools.count():
+        try:
+            lock = FileLock(board.folder / f"seat-{seat}.lock").acquire(blocking=False)
+        except Timeout:
+            continue
+        with lock:
+            yield seat % gpus
+        return
+
+
+def _explain(job: Job, error: BaseException) -> str:
+    if isinstance(error, MemlabError | OSError):
+        return str(error)
+    summary = f"{type(error).__name__}: {error}".splitlines()[0]
+    path = job.store.folder / "failures" / f"{job.manifest.name}.txt"
+    try:
+        write_atomically(path, traceback.format_exc().encode())
+    except MemlabError:
+        return summary
+    return f"{summary} (traceback in {path})"

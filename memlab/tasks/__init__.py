@@ -1,0 +1,1 @@
+"""Tasks turn a seed into token arrays. NumPy only."""

@@ -1,0 +1,80 @@
+"""Where a job runs, how wide its stack is, and the arithmetic that it runs under."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+
+import torch
+
+from memlab import __version__, kernels
+from memlab.errors import SettingError
+from memlab.job import Job
+
+CPU_WIDTH = 8  # a wider stack leaves the cache and is slower
+CPU_BYTES = 2**29
+FILLS_A_GPU = 1_000_000  # parameters; such a model gains more from fused attention than stacking
+
+
+def gpu_count(device: str) -> int:
+    count = 0 if device == "cpu" else torch.cuda.device_count()
+    if device == "cuda" and not count:
+        raise SettingError("device=cuda: PyTorch sees no CUDA device")
+    return count
+
+
+def stack_width(job: Job, device: torch.device) -> int:
+    shape = job.task.shape
+    parameters = job.model.count_parameters(shape)
+    if job.options.stack_width:
+        width = job.options.stack_width
+    elif device.type == "cpu":
+        width = min(CPU_WIDTH, CPU_BYTES // (16 * parameters))
+    elif parameters >= FILLS_A_GPU:
+        width = 1
+    else:
+        width = torch.cuda.mem_get_info(device)[0] // 2 // bytes_per_trial(job)
+    return max(1, min(width, len(job.manifest.runs)))
+
+
+def bytes_per_trial(job: Job) -> int:
+    """A generous guess; running out of memory narrows the stack anyway."""
+    shape, protocol = job.task.shape, job.protocol
+    parameters = job.model.count_parameters(shape)
+    # A layer keeps far fewer activations per position than it has weights.
+    passes = (protocol.micro_batch or protocol.batch_size) * job.model.passes_per_example(shape)
+    data = 2 * max(job.sizes or [0]) * (shape.input_length + shape.target_length)
+    return 32 * parameters + passes * parameters // 2 + data
+
+
+def uses_kernels(job: Job, device: torch.device) -> bool:
+    plain = job.protocol.precision == "fp32" and not job.options.compile
+    return job.options.kernels and device.type == "cpu" and plain and bool(kernels.library())
+
+
+@contextmanager
+def arithmetic(job: Job, device: torch.device) -> Iterator[None]:
+    """One thread, so that sums are added in one order whatever the number of workers."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # a dead unit's moments decay into slow denormal numbers
+    try:
+        with kernels.enabled(uses_kernels(job, device)):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+def versions(job: Job, device: torch.device) -> dict[str, str]:
+    cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    path = (
+        "compiled" if job.options.compile else "kernels" if uses_kernels(job, device) else "eager"
+    )
+    return {
+        "memlab": __version__,
+        "python": platform.python_version(),
+        **{package: version(package) for package in ("torch", "lightning", "numpy")},
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
+        "code_path": path,
+    }

@@ -1,0 +1,107 @@
+"""Runs one job's missing trials under a Lightning Trainer."""
+
+import gc
+import logging
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from lightning import Callback, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+
+from memlab.errors import MemlabError
+from memlab.job import Job
+from memlab.report.tracking import Tracker
+from memlab.studies.callbacks import CrossingRecorder, StudyCallback, ThresholdSearch
+from memlab.training.checkpoint import save_checkpoint
+from memlab.training.data import StackData
+from memlab.training.device import arithmetic, stack_width, versions
+from memlab.training.stack import Stack
+
+CALLBACKS = {"threshold": ThresholdSearch, "crossing": CrossingRecorder}
+log = logging.getLogger("memlab")
+
+# Called after every segment; it returns whether to go on.
+Heartbeat = Callable[[StudyCallback], bool]
+
+
+class Supervisor(Callback):
+    """Checkpoints by time, and stops when the heartbeat says so."""
+
+    def __init__(self, study: StudyCallback, heartbeat: Heartbeat) -> None:
+        self.study, self.heartbeat = study, heartbeat
+        self.saved_at = time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if time.monotonic() - self.saved_at >= self.study.job.options.checkpoint_seconds:
+            self.save()
+        if not self.heartbeat(self.study):
+            trainer.should_stop = True
+
+    def save(self) -> None:
+        for slot in self.study.slots:
+            if slot.updates:
+                save_checkpoint(self.study.stack, slot)
+        self.saved_at = time.monotonic()
+
+
+def fit(job: Job, device: torch.device, tracker: Tracker, heartbeat: Heartbeat) -> bool:
+    """Whether the job finished. If it was stopped, its live trials are checkpointed."""
+    width = stack_width(job, device)
+    while True:
+        try:
+            with arithmetic(job, device):
+                return _fit_stack(job, device, width, tracker, heartbeat)
+        except (RuntimeError, MemoryError) as error:
+            if not _out_of_memory(error):
+                raise
+            if width == 1:
+                raise MemlabError(
+                    f"out of memory on {device} with one trial at a time: set protocol.micro_batch "
+                    f"below {job.protocol.micro_batch or job.protocol.batch_size}, or lower "
+                    "workers, the size or the model's width"
+                ) from error
+        width //= 2
+        log.warning("out of memory on %s: carrying on with stack_width=%d", device, width)
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def _out_of_memory(error: Exception) -> bool:
+    on_cpu = "can't allocate memory" in str(error)  # a plain RuntimeError
+    return on_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
+
+
+def _fit_stack(
+    job: Job, device: torch.device, width: int, tracker: Tracker, heartbeat: Heartbeat
+) -> bool:
+    data = StackData(job, device)
+    stack = Stack(job, data, width)
+    study = CALLBACKS[job.study.name](stack, tracker, versions(job, device))
+    supervisor = Supervisor(study, heartbeat)
+    study.fill()
+    for name in ("lightning.pytorch", "lightning.fabric"):  # banners and tips
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="lightning")
+        trainer = Trainer(
+            accelerator=device.type,
+            devices=[device.index or 0] if device.type == "cuda" else 1,
+            plugins=[LightningEnvironment()],  # a job is one process, even under SLURM
+            callbacks=[study, supervisor],
+            max_epochs=1,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+        )
+        try:
+            if data.slots:
+                trainer.fit(stack, datamodule=data)
+        except SIGTERMException:  # raised between steps, and would exit with status 0
+            pass
+    supervisor.save()
+    return not data.slots

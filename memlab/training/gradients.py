@@ -1,0 +1,148 @@
+"""Three ways to get the same gradients for a stack. Each is tested against the plain model."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from memlab import kernels
+from memlab.job import Job
+from memlab.models.layers import Dropout
+from memlab.training.data import Batch
+from memlab.training.optimizer import Layout
+
+
+class Gradients:
+    """`models[i]` is a plain module whose parameters are views of `weights[i]`."""
+
+    def __init__(
+        self, job: Job, layout: Layout, weights: Tensor, models: Sequence[nn.Module]
+    ) -> None:
+        self.layout, self.weights, self.models = layout, weights, models
+        self.shape = job.task.shape
+        self.micro_batch = job.protocol.micro_batch or job.protocol.batch_size
+        self.bf16 = job.protocol.precision == "bf16"
+
+    def __call__(self, batch: Batch) -> Tensor:
+        """A row of gradients for each live trial, valid until the next call."""
+        raise NotImplementedError
+
+    def loss(
+        self, model: Callable[..., Tensor], tokens: Tensor, shares: Tensor, dropout: Dropout
+    ) -> Tensor:
+        inputs, targets = tokens[:, : self.shape.input_length], tokens[:, self.shape.input_length :]
+        with self._precision():
+            logits = model(inputs, targets, dropout)
+        losses = F.cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="none")
+        return (losses.view_as(targets) * shares[:, None]).sum()
+
+    def _precision(self) -> AbstractContextManager[object]:
+        if not self.bf16:
+            return nullcontext()
+        return torch.autocast("cuda" if self.weights.is_cuda else "cpu", torch.bfloat16)
+
+
+class OneByOne(Gradients):
+    """For the CPU, where one trial's activations already fill the cache and padding is waste."""
+
+    def __init__(
+        self, job: Job, layout: Layout, weights: Tensor, models: Sequence[nn.Module]
+    ) -> None:
+        super().__init__(job, layout, weights, models)
+        self.gradient = torch.zeros_like(weights)
+        self.parameters = [[model.get_parameter(n) for n in layout.shapes] for model in models]
+        self.outputs = [list(layout.views(row).values()) for row in self.gradient]
+
+    def __call__(self, batch: Batch) -> Tensor:
+        for row, count in enumerate(batch.counts):
+            for first in range(0, count, self.micro_batch):
+                part = slice(first, min(first + self.micro_batch, count))
+                tokens, shares = batch.tokens[row, part], batch.shares[row, part]
+                loss = self.loss(self.models[row], tokens, shares, Dropout(batch.keys[row], first))
+                gradients = torch.autograd.grad(loss, self.parameters[row])
+                store = torch._foreach_add_ if first else torch._foreach_copy_
+                store(self.outputs[row], gradients)
+        return self.gradient
+
+
+class Vectorized(Gradients):
+    """For a GPU: all trials in each kernel. It has no side effects, so it compiles whole."""
+
+    def __call__(self, batch: Batch) -> Tensor:
+        weights, longest = self.weights[: len(batch.counts)], max(batch.counts)
+        total = None
+        for first in range(0, longest, self.micro_batch):
+            part = slice(first, min(first + self.micro_batch, longest))
+            gradient = torch.func.grad(self._total_loss)(
+                weights, batch.tokens[:, part], batch.shares[:, part], batch.keys, first
+            )
+            total = gradient if total is None else total + gradient
+        assert total is not None
+        return total
+
+    def _total_loss(
+        self, weights: Tensor, tokens: Tensor, shares: Tensor, keys: Tensor, first: int
+    ) -> Tensor:
+        def one_trial(row: Tensor, tokens: Tensor, shares: Tensor, key: Tensor) -> Tensor:
+            def model(*arguments: object) -> Tensor:
+                return torch.func.functional_call(self.models[0], self.layout.views(row), arguments)
+
+            return self.loss(model, tokens, shares, Dropout(key, first))
+
+        if len(self.weights) == 1:
+            return one_trial(weights[0], tokens[0], shares[0], keys[0])
+        with sdpa_kernel(SDPBackend.MATH):  # fused attention lacks sound rules for vmap
+            return torch.vmap(one_trial)(weights, tokens, shares, keys).sum()
+
+
+class StackedMLP(Gradients):
+    """The MLP's backward pass by hand: its update is too small to pay for autograd.
+
+    Activations are [trial, feature, example], and the batch is always padded to its full size.
+    """
+
+    def __init__(
+        self, job: Job, layout: Layout, weights: Tensor, models: Sequence[nn.Module]
+    ) -> None:
+        super().__init__(job, layout, weights, models)
+        self.gradient = torch.zeros_like(weights)
+        self.live = 0
+
+    def __call__(self, batch: Batch) -> Tensor:
+        live, examples, _ = batch.tokens.shape
+        if live != self.live:
+            self._take_views(live)
+        tokens = batch.tokens.mT.unsqueeze(2)
+        length, vocabulary = self.shape.input_length, self.shape.vocabulary
+        one_hot = self.weights.new_zeros(live, tokens.shape[1], vocabulary, examples)
+        one_hot.scatter_(2, tokens, 1.0)
+
+        activations = [one_hot[:, :length].flatten(1, 2)]
+        for weight, bias in self.layers[:-1]:
+            activations.append(kernels.bmm(weight, activations[-1]).add_(bias).relu_())
+        weight, bias = self.layers[-1]
+        logits = kernels.bmm(weight, activations[-1]).add_(bias)
+
+        error = logits.view(live, -1, vocabulary, examples).softmax(2).sub_(one_hot[:, length:])
+        delta = error.view_as(logits).mul_(batch.shares[:, None])
+        for depth in reversed(range(len(self.layers))):
+            weight_gradient, bias_gradient = self.outputs[depth]
+            kernels.bmm(delta, activations[depth].mT, out=weight_gradient)
+            torch.sum(delta, 2, keepdim=True, out=bias_gradient)
+            if depth:
+                delta = kernels.bmm(self.layers[depth][0].mT, delta)
+                delta.mul_(activations[depth].sign_())
+        return self.gradient
+
+    def _take_views(self, live: int) -> None:
+        def pairs(rows: Tensor) -> list[tuple[Tensor, Tensor]]:
+            views = self.layout.views(rows[:live])
+            return [
+                (views[f"layers.{i}.weight"], views[f"layers.{i}.bias"][..., None])
+                for i in range(len(views) // 2)
+            ]
+
+        self.live, self.layers, self.outputs = live, pairs(self.weights), pairs(self.gradient)

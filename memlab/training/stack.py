@@ -1,0 +1,141 @@
+"""The LightningModule that trains many same-shaped trials as one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from memlab.job import Job
+from memlab.models.layers import Dropout
+from memlab.models.specs import MLPSpec
+from memlab.randomness import stream
+from memlab.results.trial import TrialSpec
+from memlab.training.data import Batch, Slot, StackData
+from memlab.training.gradients import Gradients, OneByOne, StackedMLP, Vectorized
+from memlab.training.optimizer import Layout, StackedAdamW
+
+EVALUATED_AT_ONCE = {"cpu": 512, "cuda": 65_536}  # passes through the weights
+
+
+@dataclass(frozen=True)
+class Score:
+    loss: float
+    right: NDArray[np.bool_]  # [example, target token]
+
+
+def initial_model(job: Job, seed: int) -> nn.Module:
+    """Built on the CPU, so that a seed gives the same weights on every device."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(stream(seed, "weights").integers(2**63)))
+        return job.model.build(job.task.shape)
+
+
+def choose_gradients(job: Job, device: torch.device) -> type[Gradients]:
+    if device.type != "cpu" or job.options.compile:
+        return Vectorized
+    whole_batches = job.protocol.micro_batch is None
+    if isinstance(job.model, MLPSpec) and job.protocol.precision == "fp32" and whole_batches:
+        return StackedMLP
+    return OneByOne
+
+
+class Stack(LightningModule):
+    """Live trials fill the first rows of one weight matrix; a finished one gives up its row."""
+
+    def __init__(self, job: Job, data: StackData, width: int) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.job, self.data, self.width = job, data, width
+        self.models = [initial_model(job, 0).to(data.device) for _ in range(width)]
+        self.layout = Layout(self.models[0])
+        self.weights = torch.zeros(width, self.layout.length, device=data.device)
+        for model, row in zip(self.models, self.weights, strict=True):
+            for name, view in self.layout.views(row).items():
+                model.get_parameter(name).data = view
+        gradients = choose_gradients(job, data.device)
+        self.gradients = gradients(job, self.layout, self.weights, self.models)
+        self.adamw = StackedAdamW(job.protocol, self.layout, self.weights)
+        self.compiled_update = None
+        if job.options.compile:
+            self._compile_update()
+
+    @property
+    def state(self) -> dict[str, Tensor]:
+        return {"weights": self.weights, "mean": self.adamw.mean, "square": self.adamw.square}
+
+    def admit(self, spec: TrialSpec) -> Slot:
+        row, slot = len(self.data.slots), self.data.make_slot(spec)
+        for tensor in self.state.values():
+            tensor[row] = 0
+        for name, parameter in initial_model(self.job, spec.seed).named_parameters():
+            self.models[row].get_parameter(name).data.copy_(parameter.data)
+        self.data.slots.append(slot)
+        return slot
+
+    def retire(self, slot: Slot) -> None:
+        slots = self.data.slots
+        row, last = slots.index(slot), len(slots) - 1
+        for tensor in self.state.values():
+            tensor[row] = tensor[last]
+        slots[row] = slots[last]
+        slots.pop()
+
+    def model_of(self, slot: Slot) -> nn.Module:
+        return self.models[self.data.slots.index(slot)]
+
+    def update(self, batch: Batch) -> None:
+        self.adamw.step(self.gradients(batch), batch.rates)
+
+    def training_step(self, segment: list[Batch], index: int) -> None:
+        for batch in segment:
+            if self.compiled_update:
+                self.compiled_update(self._padded(batch))
+            else:
+                self.update(batch)
+        for slot in self.data.slots:
+            slot.updates += len(segment)
+
+    @torch.inference_mode()
+    def score(self, slot: Slot, tokens: Tensor) -> Score:
+        """One teacher-forced pass, in float32 and without dropout: the only read of the device.
+
+        If every token is right given the true ones before it, greedy decoding writes them all too.
+        """
+        model, shape = self.model_of(slot), self.data.shape
+        passes = EVALUATED_AT_ONCE["cuda" if tokens.is_cuda else "cpu"]
+        chunk = max(1, passes // self.job.model.passes_per_example(shape))
+        parts = []
+        for part in tokens.split(min(chunk, self.job.protocol.micro_batch or chunk)):
+            inputs, targets = part.long().tensor_split([shape.input_length], dim=1)
+            # The vocabulary goes first because reductions over a short last axis are slow.
+            log_odds = model(inputs, targets, Dropout()).flatten(0, 1).T.log_softmax(0)
+            index = targets.reshape(1, -1)
+            true = log_odds.gather(0, index)
+            best_other = log_odds.scatter_(0, index, -torch.inf).amax(0, keepdim=True)
+            parts.append(torch.cat([true, best_other]))
+        true_token, rival = torch.cat(parts, dim=1).cpu().numpy()
+        right = (true_token > rival).reshape(len(tokens), -1)
+        return Score(-float(true_token.mean(dtype=np.float64)), right)
+
+    def configure_optimizers(self) -> None:
+        return None  # Lightning's optimizers cannot give each row its own step count
+
+    def _compile_update(self) -> None:
+        torch.compiler.reset()  # a worker's earlier jobs would count toward the recompile limit
+        for tensor in self.state.values():
+            torch._dynamo.mark_static_address(tensor)  # CUDA graphs may then update it in place
+        mode = "reduce-overhead" if self.weights.is_cuda else None
+        self.compiled_update = torch.compile(self.update, fullgraph=True, dynamic=False, mode=mode)
+
+    def _padded(self, batch: Batch) -> Batch:
+        """Every row and example, with idle ones weighted zero, so that one graph serves the job."""
+        idle = self.width - len(batch.counts)
+        tokens, shares, keys, rates = (
+            F.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, idle))
+            for tensor in (batch.tokens, batch.shares, batch.keys, batch.rates)
+        )
+        return Batch(tokens, shares, keys, rates, [self.job.protocol.batch_size] * self.width)
