@@ -1,5 +1,5 @@
 defaults:
-  - override /protocol: sweet_spot
+  - override /protocol@_global_.protocol: sweet_spot
 
 _target_: memlab.studies.crossing.CrossingStudy
 levels: [0.1, 0.2, 0.3, 0.5, 0.9, 0.98]

@@ -23,4 +23,4 @@ study:
 hydra:
   sweeper:
     params:
-      size: 1k,2k,5k,20k,60k
+      size: 1k,2k,5k,10k,20k,60k

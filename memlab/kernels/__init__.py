@@ -13,9 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from memlab.tasks.base import Shape
+
 SOURCE = Path(__file__).with_name("kernels.cpp")
 FLAGS = ["-std=c++17", "-O2", "-march=native", "-fno-math-errno", "-fno-strict-aliasing"]
-ARGUMENT_COUNTS = {"matmul": 15, "dropout": 4, "attention": 8, "adamw": 9}
+ARGUMENT_COUNTS = {"matmul": 11, "mlp_gradients": 12, "dropout": 4, "attention": 8, "adamw": 9}
 
 _active: Any = None
 
@@ -61,23 +63,18 @@ def usable(x: Tensor) -> bool:
     return _active is not None and x.is_cpu and x.dtype == torch.float32
 
 
-def bmm(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-    """`torch.bmm`; each matrix of `out` must be contiguous."""
-    if not usable(a):
-        return torch.bmm(a, b) if out is None else out.copy_(torch.bmm(a, b))
-    if out is None:
-        out = a.new_empty(len(a), a.shape[1], b.shape[2])
-    _active.matmul(
-        *a.shape, b.shape[2], a.data_ptr(), *a.stride(), b.data_ptr(), *b.stride(),
-        None, out.data_ptr(), out.stride(0),
-    )  # fmt: skip
-    return out
+def mlp_gradients(
+    shape: Shape, layers: Tensor, weights: Tensor, out: Tensor, tokens: Tensor, shares: Tensor
+) -> None:
+    sizes = shape.input_length, shape.target_length, shape.vocabulary, layers.shape[0]
+    pointers = (tensor.data_ptr() for tensor in (weights, out, tokens, shares))
+    _active.mlp_gradients(*shares.shape, *sizes, layers.data_ptr(), weights.shape[1], *pointers)
 
 
 def adamw(state: list[Tensor], rates: Tensor, decayed: int, settings: Tensor) -> None:
     """`state` is the weights, gradient and two moments, each [trials, parameters]."""
     pointers = (tensor.data_ptr() for tensor in (*state, rates, settings))
-    _active.adamw(len(rates), state[0].shape[1], decayed, *pointers)
+    _active.adamw(rates.shape[0], state[0].shape[1], decayed, *pointers)
 
 
 class Linear(torch.autograd.Function):
@@ -89,8 +86,8 @@ class Linear(torch.autograd.Function):
         outputs, inputs = weight.shape
         y = x.new_empty(*x.shape[:-1], outputs)
         _active.matmul(
-            1, x.numel() // inputs, inputs, outputs, x.data_ptr(), 0, inputs, 1,
-            weight.data_ptr(), 0, 1, inputs, bias.data_ptr(), y.data_ptr(), 0,
+            x.numel() // inputs, inputs, outputs, x.data_ptr(), inputs, 1,
+            weight.data_ptr(), 1, inputs, bias.data_ptr(), y.data_ptr(),
         )  # fmt: skip
         ctx.save_for_backward(x, weight)
         return y
@@ -102,12 +99,12 @@ class Linear(torch.autograd.Function):
         outputs, inputs = weight.shape
         rows = x.numel() // inputs
         _active.matmul(
-            1, rows, outputs, inputs, dy.data_ptr(), 0, outputs, 1,
-            weight.data_ptr(), 0, inputs, 1, None, dx.data_ptr(), 0,
+            rows, outputs, inputs, dy.data_ptr(), outputs, 1,
+            weight.data_ptr(), inputs, 1, None, dx.data_ptr(),
         )  # fmt: skip
         _active.matmul(
-            1, outputs, rows, inputs, dy.data_ptr(), 0, 1, outputs,
-            x.data_ptr(), 0, inputs, 1, None, dweight.data_ptr(), 0,
+            outputs, rows, inputs, dy.data_ptr(), 1, outputs,
+            x.data_ptr(), inputs, 1, None, dweight.data_ptr(),
         )  # fmt: skip
         return dx, dweight, dy.view(rows, outputs).sum(0)
 

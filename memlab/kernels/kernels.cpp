@@ -12,7 +12,7 @@ constexpr int LANES = 8, TILE_ROWS = 6;
 #else
 constexpr int LANES = 4, TILE_ROWS = 6;
 #endif
-constexpr int TILE_COLUMNS = 2 * LANES, PANEL_DEPTH = 192;  // a panel stays in the L1 cache
+constexpr int PANEL_DEPTH = 128, BLOCK_ROWS = 768;  // sized for the L1 and L2 caches
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
 typedef int Ints __attribute__((vector_size(4 * LANES)));
@@ -28,53 +28,159 @@ static inline Floats load(const float* from) {
   return x;
 }
 
+// The first `count` lanes only, for the edge of a matrix.
+#if defined(__AVX512F__)
+static inline unsigned short first_lanes(Index count) { return (1u << least(count, LANES)) - 1; }
+static inline Floats load(const float* from, Index count) {
+  return __builtin_ia32_loadups512_mask(from, Floats{}, first_lanes(count));
+}
+static inline void store(float* to, Floats x, Index count) {
+  __builtin_ia32_storeups512_mask(to, x, first_lanes(count));
+}
+#else
+static inline Floats load(const float* from, Index count) {
+  if (count >= LANES) return load(from);
+  Floats x = {};
+  FOR(lane, count) x[lane] = from[lane];
+  return x;
+}
+static inline void store(float* to, Floats x, Index count) {
+  if (count >= LANES) return store(to, x);
+  FOR(lane, count) to[lane] = x[lane];
+}
+#endif
+
+static inline float sum_lanes(Floats x) {
+  typedef float Four __attribute__((vector_size(16)));
+  Four parts[LANES / 4], total = {};
+  __builtin_memcpy(parts, &x, sizeof x);
+  UNROLLED FOR(i, LANES / 4) total += parts[i];
+  return (total[0] + total[1]) + (total[2] + total[3]);
+}
+
+// exp(x) for x <= 0, to single precision: 2^n times a Taylor series in the remainder.
+static inline Floats exp_negative(Floats x) {
+  x = x < -80.f ? Floats{} - 80.f : x;
+  Ints n = __builtin_convertvector(x * 1.44269504f - 0.5f, Ints);
+  Floats whole = __builtin_convertvector(n, Floats);
+  Floats r = x - whole * 0.693359375f + whole * 2.12194440e-4f, series = Floats{} + 1.f;
+  UNROLLED for (int term = 7; term > 0; --term) series = 1.f + series * (r * (1.f / term));
+  return series * (Floats)((n + 127) << 23);
+}
+
 // ---- Matrix product ----
 
-// c = a b + bias, or c += a b after the first panel, for one packed panel of b.
-static void multiply_panel(Index rows, Index columns, Index depth, const float* a, Index a_row,
-                           Index a_column, const Floats (*panel)[2], const float* bias, float* c,
-                           Index c_row) {
+// Up to VECTORS * LANES columns of c, from as many of b, which are first packed into the L1 cache.
+template <int VECTORS>
+static void multiply_panel(Index rows, Index depth, Index columns, const float* a, Index a_row,
+                           Index a_column, const float* b, Index b_row, Index b_column,
+                           const float* start, Index start_row, float* c, Index c_row) {
+  Floats panel[PANEL_DEPTH][VECTORS];
+  if (b_column == 1) {
+    FOR(k, depth) FOR(v, VECTORS) panel[k][v] = load(b + k * b_row + v * LANES, columns - v * LANES);
+  } else {
+    FOR(k, depth) panel[k][VECTORS - 1] = Floats{};
+    FOR(j, columns) UNROLLED FOR(k, depth) ((float*)panel[k])[j] = b[k * b_row + j * b_column];
+  }
   for (Index top = 0; top < rows; top += TILE_ROWS) {
     const float* row[TILE_ROWS];
-    Floats sum[TILE_ROWS][2] = {};
-    UNROLLED FOR(r, TILE_ROWS) row[r] = a + least(top + r, rows - 1) * a_row;
-    FOR(k, depth) UNROLLED FOR(r, TILE_ROWS) {
-      sum[r][0] += row[r][k * a_column] * panel[k][0];
-      sum[r][1] += row[r][k * a_column] * panel[k][1];
+    Floats sum[TILE_ROWS][VECTORS];
+    UNROLLED FOR(r, TILE_ROWS) {
+      const Index i = least(top + r, rows - 1);
+      row[r] = a + i * a_row;
+      UNROLLED FOR(v, VECTORS)
+        sum[r][v] = start ? load(start + i * start_row + v * LANES, columns - v * LANES) : Floats{};
     }
-    UNROLLED FOR(r, TILE_ROWS) if (top + r < rows) {
-      float* out = c + (top + r) * c_row;
-      const float* start = bias ? bias : out;
-      if (columns == TILE_COLUMNS) {
-        UNROLLED FOR(v, 2) store(out + v * LANES, sum[r][v] + load(start + v * LANES));
-      } else {
-        Floats edge[2] = {sum[r][0], sum[r][1]};
-        FOR(j, columns) out[j] = ((float*)edge)[j] + start[j];
-      }
-    }
+    FOR(k, depth) UNROLLED FOR(r, TILE_ROWS) UNROLLED FOR(v, VECTORS)
+      sum[r][v] += row[r][k * a_column] * panel[k][v];
+    UNROLLED FOR(r, TILE_ROWS) if (top + r < rows) UNROLLED FOR(v, VECTORS)
+      store(c + (top + r) * c_row + v * LANES, sum[r][v], columns - v * LANES);
   }
 }
 
-// For each of `count` products, c = a b + bias. Only c's rows need be contiguous.
-extern "C" void matmul(Index count, Index rows, Index depth, Index columns, const float* a,
-                       Index a_next, Index a_row, Index a_column, const float* b, Index b_next,
-                       Index b_row, Index b_column, const float* bias, float* c, Index c_next) {
-  Floats panel[PANEL_DEPTH][2];
-  FOR(n, count) for (Index k0 = 0; k0 < depth; k0 += PANEL_DEPTH)
-  for (Index left = 0; left < columns; left += TILE_COLUMNS) {
-    Index width = least(TILE_COLUMNS, columns - left), height = least(PANEL_DEPTH, depth - k0);
-    const float* corner = b + n * b_next + k0 * b_row + left * b_column;
-    if (width == TILE_COLUMNS && b_column == 1) {
-      FOR(k, height) FOR(v, 2) panel[k][v] = load(corner + k * b_row + v * LANES);
-    } else {
-      FOR(k, height) FOR(v, 2) panel[k][v] = Floats{};
-      FOR(j, width) FOR(k, height) ((float*)panel[k])[j] = corner[k * b_row + j * b_column];
+// c = a b, plus `bias` on every row if there is one. Only c need be contiguous.
+extern "C" void matmul(Index rows, Index depth, Index columns, const float* a, Index a_row,
+                       Index a_column, const float* b, Index b_row, Index b_column,
+                       const float* bias, float* c) {
+  for (Index top = 0; top < rows; top += BLOCK_ROWS)
+    for (Index k = 0; k < depth; k += PANEL_DEPTH)
+      for (Index left = 0; left < columns; left += 2 * LANES) {
+        const Index width = least(2 * LANES, columns - left);
+        float* corner = c + top * columns + left;
+        const float* start = k ? corner : bias ? bias + left : nullptr;
+        (width > LANES ? multiply_panel<2> : multiply_panel<1>)(
+            least(BLOCK_ROWS, rows - top), least(PANEL_DEPTH, depth - k), width,
+            a + top * a_row + k * a_column, a_row, a_column, b + k * b_row + left * b_column, b_row,
+            b_column, start, k ? columns : 0, corner, columns);
+      }
+}
+
+// ---- The MLP's whole gradient: its update is too small to pay for autograd ----
+
+// For each trial. `layers` holds each layer's inputs, outputs, and the offsets of its weight and
+// bias in a trial's row. Activations are [feature, example], so that vectors run over examples.
+extern "C" void mlp_gradients(Index trials, Index examples, Index input_length, Index target_length,
+                              Index vocabulary, Index depth, const Index (*layers)[4],
+                              Index row_length, const float* weights, float* gradient,
+                              const Index* tokens, const float* shares) {
+  const Index length = input_length + target_length;
+  Index features = layers[0][0];
+  FOR(l, depth) features += layers[l][1];
+  Floats* scratch = new Floats[2 * features * (examples / LANES + 1)];
+
+  FOR(trial, trials) {
+    const float *w = weights + trial * row_length, *share = shares + trial * examples;
+    const Index* token = tokens + trial * examples * length;
+    float* g = gradient + trial * row_length;
+    Index count = 0;
+    while (count < examples && share[count] > 0) ++count;
+    const Index vectors = (count + LANES - 1) / LANES, batch = vectors * LANES;
+    Floats *x = scratch, *delta = scratch + 2 * features * vectors;
+
+    FOR(i, layers[0][0] * vectors) x[i] = Floats{};
+    FOR(e, count) FOR(t, input_length)
+      ((float*)x)[(t * vocabulary + token[e * length + t]) * batch + e] = 1;
+    FOR(l, depth) {
+      const auto [inputs, outputs, weight, bias] = layers[l];
+      Floats* y = x + inputs * vectors;
+      matmul(outputs, inputs, batch, w + weight, inputs, 1, (float*)x, batch, 1, nullptr, (float*)y);
+      FOR(o, outputs) FOR(v, vectors) {
+        const Floats sum = y[o * vectors + v] + w[bias + o];
+        y[o * vectors + v] = l == depth - 1 ? sum : sum < 0 ? Floats{} : sum;
+      }
+      x = y;
     }
-    float start[TILE_COLUMNS] = {};
-    if (bias) FOR(j, width) start[j] = bias[left + j];
-    multiply_panel(rows, width, height, a + n * a_next + k0 * a_column, a_row, a_column, panel,
-                   k0 ? nullptr : start, c + n * c_next + left, columns);
+
+    // The logits' gradient: softmax minus one-hot, weighted by each example's share.
+    delta -= target_length * vocabulary * vectors;
+    FOR(t, target_length) FOR(v, vectors) {
+      const Index first = t * vocabulary * vectors + v;
+      Floats top = x[first], total = {};
+      FOR(c, vocabulary) top = x[first + c * vectors] > top ? x[first + c * vectors] : top;
+      FOR(c, vocabulary) total += delta[first + c * vectors] = exp_negative(x[first + c * vectors] - top);
+      const Floats scale = load(share + v * LANES, count - v * LANES) / total;
+      FOR(c, vocabulary) delta[first + c * vectors] *= scale;
+    }
+    FOR(e, count) FOR(t, target_length)
+      ((float*)delta)[(t * vocabulary + token[e * length + input_length + t]) * batch + e] -= share[e];
+
+    for (Index l = depth - 1; l >= 0; --l) {
+      const auto [inputs, outputs, weight, bias] = layers[l];
+      x -= inputs * vectors;
+      const float* dy = (float*)delta;
+      matmul(outputs, count, inputs, dy, batch, 1, (float*)x, 1, batch, nullptr, g + weight);
+      FOR(o, outputs) {
+        Floats total = {};
+        FOR(v, vectors) total += delta[o * vectors + v];
+        g[bias + o] = sum_lanes(total);
+      }
+      if (l == 0) break;
+      delta -= inputs * vectors;
+      matmul(inputs, outputs, batch, w + weight, 1, inputs, dy, batch, 1, nullptr, (float*)delta);
+      FOR(i, inputs * vectors) delta[i] = x[i] > 0 ? delta[i] : Floats{};
+    }
   }
+  delete[] scratch;
 }
 
 // ---- Dropout ----
@@ -102,24 +208,11 @@ static BitLanes lane_numbers() {
 extern "C" void dropout(Index count, const float* x, float* out, const Mask* settings) {
   const Mask mask = *settings;
   BitLanes element = lane_numbers();
-  Index i = 0;
-  for (; i + LANES <= count; i += LANES, element += LANES)
-    store(out + i, load(x + i) * mask.at(element));
-  Floats last = mask.at(element);
-  FOR(lane, count - i) out[i + lane] = x[i + lane] * last[lane];
+  for (Index i = 0; i < count; i += LANES, element += LANES)
+    store(out + i, load(x + i, count - i) * mask.at(element), count - i);
 }
 
 // ---- Attention ----
-
-// exp(x) for x <= 0, to single precision: 2^n times a Taylor series in the remainder.
-static inline Floats exp_negative(Floats x) {
-  x = x < -80.f ? Floats{} - 80.f : x;
-  Ints n = __builtin_convertvector(x * 1.44269504f - 0.5f, Ints);
-  Floats whole = __builtin_convertvector(n, Floats);
-  Floats r = x - whole * 0.693359375f + whole * 2.12194440e-4f, series = Floats{} + 1.f;
-  UNROLLED for (int term = 7; term > 0; --term) series = 1.f + series * (r * (1.f / term));
-  return series * (Floats)((n + 127) << 23);
-}
 
 static inline Floats dot(const Floats* a, const Floats* b, Index size) {
   Floats even = {}, odd = {};  // two chains hide the latency of an addition
@@ -200,7 +293,7 @@ extern "C" void adamw(Index rows, Index count, Index decayed, float* weights, co
       Floats sum = {};
       for (Index i = block; i < least(end, block + 1024); i += LANES)
         sum += load(gradient + i) * load(gradient + i);
-      FOR(lane, LANES) total += sum[lane];
+      total += sum_lanes(sum);
     }
     const float ratio = clip / (__builtin_sqrt(total) + 1e-6), shrink = ratio > 1 ? 1 : ratio;
     Ints position = (Ints)lane_numbers();

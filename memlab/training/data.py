@@ -56,6 +56,8 @@ class StackData(LightningDataModule):
         self.job, self.device = job, device
         self.shape = job.task.shape
         self.slots: list[Slot] = []
+        self._prepared: list[Batch] = []
+        self._prepared_for: list[Slot] = []
 
     @cached_property
     def held_out(self) -> Examples | None:
@@ -78,8 +80,16 @@ class StackData(LightningDataModule):
 
     def segment(self) -> list[Batch]:
         """The updates until some trial is due for evaluation."""
+        # Batches are prepared in bulk, and stay good while the same trials are in the same rows.
+        if not self._prepared or self._prepared_for != self.slots:
+            self._prepared, self._prepared_for = self._prepare(), list(self.slots)
+        length = min(slot.next_evaluation - slot.updates for slot in self.slots)
+        segment, self._prepared = self._prepared[:length], self._prepared[length:]
+        return segment
+
+    def _prepare(self) -> list[Batch]:
         slots, protocol = self.slots, self.job.protocol
-        length = min(self._longest_segment(), *(s.next_evaluation - s.updates for s in slots))
+        length = min(self._longest_segment(), *(slot.budget - slot.updates for slot in slots))
         order = np.stack(
             [protocol.batches(s.spec.seed, s.spec.size, s.updates, length) for s in slots]
         )
@@ -107,7 +117,7 @@ class StackData(LightningDataModule):
         flops = SEGMENT_FLOPS["cuda" if self.device.type == "cuda" else "cpu"]
         by_time = flops / (examples * self.job.flops_per_example)
         by_memory = SEGMENT_TOKENS / (examples * self.slots[0].tokens.shape[1])
-        return max(1, int(min(by_time, by_memory, 256)))
+        return max(1, int(min(by_time, by_memory, 100)))
 
     def _send(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device)

@@ -98,51 +98,24 @@ class Vectorized(Gradients):
             return torch.vmap(one_trial)(weights, tokens, shares, keys).sum()
 
 
-class StackedMLP(Gradients):
-    """The MLP's backward pass by hand: its update is too small to pay for autograd.
-
-    Activations are [trial, feature, example], and the batch is always padded to its full size.
-    """
+class MLPKernel(Gradients):
+    """For the MLP on a CPU: the whole stack's forward and backward passes in one C++ call."""
 
     def __init__(
         self, job: Job, layout: Layout, weights: Tensor, models: Sequence[nn.Module]
     ) -> None:
         super().__init__(job, layout, weights, models)
         self.gradient = torch.zeros_like(weights)
-        self.live = 0
+        views = list(layout.views(weights[0]).values())
+        matrices, biases = views[: len(views) // 2], views[len(views) // 2 :]
+        self.layers = torch.tensor(
+            [
+                [*matrix.T.shape, matrix.storage_offset(), bias.storage_offset()]
+                for matrix, bias in zip(matrices, biases, strict=True)
+            ]
+        )
 
     def __call__(self, batch: Batch) -> Tensor:
-        live, examples, _ = batch.tokens.shape
-        if live != self.live:
-            self._take_views(live)
-        tokens = batch.tokens.mT.unsqueeze(2)
-        length, vocabulary = self.shape.input_length, self.shape.vocabulary
-        one_hot = self.weights.new_zeros(live, tokens.shape[1], vocabulary, examples)
-        one_hot.scatter_(2, tokens, 1.0)
-
-        activations = [one_hot[:, :length].flatten(1, 2)]
-        for weight, bias in self.layers[:-1]:
-            activations.append(kernels.bmm(weight, activations[-1]).add_(bias).relu_())
-        weight, bias = self.layers[-1]
-        logits = kernels.bmm(weight, activations[-1]).add_(bias)
-
-        error = logits.view(live, -1, vocabulary, examples).softmax(2).sub_(one_hot[:, length:])
-        delta = error.view_as(logits).mul_(batch.shares[:, None])
-        for depth in reversed(range(len(self.layers))):
-            weight_gradient, bias_gradient = self.outputs[depth]
-            kernels.bmm(delta, activations[depth].mT, out=weight_gradient)
-            torch.sum(delta, 2, keepdim=True, out=bias_gradient)
-            if depth:
-                delta = kernels.bmm(self.layers[depth][0].mT, delta)
-                delta.mul_(activations[depth].sign_())
+        tokens, shares = batch.tokens.contiguous(), batch.shares.contiguous()
+        kernels.mlp_gradients(self.shape, self.layers, self.weights, self.gradient, tokens, shares)
         return self.gradient
-
-    def _take_views(self, live: int) -> None:
-        def pairs(rows: Tensor) -> list[tuple[Tensor, Tensor]]:
-            views = self.layout.views(rows[:live])
-            return [
-                (views[f"layers.{i}.weight"], views[f"layers.{i}.bias"][..., None])
-                for i in range(len(views) // 2)
-            ]
-
-        self.live, self.layers, self.outputs = live, pairs(self.weights), pairs(self.gradient)

@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from memlab import kernels
 from memlab.job import Job
 from memlab.models.layers import Dropout
 from memlab.models.specs import MLPSpec
 from memlab.randomness import stream
 from memlab.results.trial import TrialSpec
 from memlab.training.data import Batch, Slot, StackData
-from memlab.training.gradients import Gradients, OneByOne, StackedMLP, Vectorized
+from memlab.training.gradients import Gradients, MLPKernel, OneByOne, Vectorized
 from memlab.training.optimizer import Layout, StackedAdamW
 
 EVALUATED_AT_ONCE = {"cpu": 512, "cuda": 65_536}  # passes through the weights
@@ -34,12 +35,11 @@ def initial_model(job: Job, seed: int) -> nn.Module:
         return job.model.build(job.task.shape)
 
 
-def choose_gradients(job: Job, device: torch.device) -> type[Gradients]:
-    if device.type != "cpu" or job.options.compile:
+def choose_gradients(job: Job, weights: Tensor) -> type[Gradients]:
+    if not weights.is_cpu or job.options.compile:
         return Vectorized
-    whole_batches = job.protocol.micro_batch is None
-    if isinstance(job.model, MLPSpec) and job.protocol.precision == "fp32" and whole_batches:
-        return StackedMLP
+    if isinstance(job.model, MLPSpec) and kernels.usable(weights) and not job.protocol.micro_batch:
+        return MLPKernel
     return OneByOne
 
 
@@ -56,7 +56,7 @@ class Stack(LightningModule):
         for model, row in zip(self.models, self.weights, strict=True):
             for name, view in self.layout.views(row).items():
                 model.get_parameter(name).data = view
-        gradients = choose_gradients(job, data.device)
+        gradients = choose_gradients(job, self.weights)
         self.gradients = gradients(job, self.layout, self.weights, self.models)
         self.adamw = StackedAdamW(job.protocol, self.layout, self.weights)
         self.compiled_update = None

@@ -1,0 +1,74 @@
+"""Short ways to build jobs and stacks, and to run the real command."""
+
+import functools
+import subprocess
+import sys
+
+import torch
+
+from memlab.report.tracking import Tracker
+from memlab.results.trial import TrialSpec
+from memlab.sweep.compose import compose
+from memlab.training.data import StackData
+from memlab.training.fit import fit
+from memlab.training.stack import Stack
+
+CPU = torch.device("cpu")
+MLP = "model=mlp model.hidden_size=24 model.num_layers=2"
+TRANSFORMER = "model=transformer model.hidden_size=16 model.d_ff=37 model.num_layers=2"
+GPT = "model=gpt model.hidden_size=16 model.num_heads=2"
+# A search and a crossing study that each train in about a second.
+SEARCH = (
+    "model.hidden_size=8 task.length=3 task.vocabulary=4 protocol.max_epochs=60 protocol.lr=0.1"
+)
+CROSSING = (
+    f"{GPT} model.num_layers=1 study=crossing task=needleman_wunsch task.length=2 task.held_out=40 "
+    "protocol.batch_size=16 protocol.max_updates=45 protocol.eval_every=10 protocol.lr=2e-2 "
+    "protocol.warmup_updates=5"
+)
+
+
+@functools.cache
+def job_for(overrides, out="unused"):
+    (job,) = compose([*overrides.split(), "logger=none", f"out={out}"]).jobs
+    return job
+
+
+def stack_for(job, trials, device=CPU):
+    """`trials` holds (size, seed) pairs."""
+    stack = Stack(job, StackData(job, device), len(trials))
+    for size, seed in trials:
+        stack.admit(TrialSpec(job.manifest.recipe, size, seed))
+    return stack
+
+
+def advance(stack, updates):
+    """Trains for `updates` with no evaluation, and returns the batches."""
+    batches = []
+    for slot in stack.data.slots:
+        slot.next_evaluation = slot.updates + updates
+    while len(batches) < updates:
+        segment = stack.data.segment()
+        stack.training_step(segment, 0)
+        batches += segment
+    return batches
+
+
+def train(overrides, out, heartbeat=lambda study: True, device=CPU):
+    """Fits one job in this process, and returns its finished trials."""
+    job = job_for(overrides, out)
+    job.store.save_manifest(job.manifest)
+    fit(job, device, Tracker(job), heartbeat)
+    return [trial for trace in job.traces() for trial in trace.trials]
+
+
+def curves(trials):
+    return {(trial.spec.size, trial.spec.seed): trial.curve for trial in trials}
+
+
+def command(*words):
+    return [sys.executable, "-m", "memlab", *map(str, words)]
+
+
+def run_command(*words, **options):
+    return subprocess.run(command(*words), capture_output=True, text=True, timeout=300, **options)
