@@ -3,11 +3,13 @@
 import functools
 import subprocess
 import sys
+import time
 
+import pandas as pd
 import torch
 
 from memlab.report.tracking import Tracker
-from memlab.results.trial import TrialSpec
+from memlab.results.trial import Trial, TrialSpec
 from memlab.sweep.compose import compose
 from memlab.training.data import StackData
 from memlab.training.fit import fit
@@ -72,3 +74,42 @@ def command(*words):
 
 def run_command(*words, **options):
     return subprocess.run(command(*words), capture_output=True, text=True, timeout=300, **options)
+
+
+def tables(out):
+    """A folder's CSV files, without their timings."""
+    read = {path.stem: pd.read_csv(path) for path in sorted(out.glob("*.csv"))}
+    return {name: t.drop(columns="seconds", errors="ignore").to_csv() for name, t in read.items()}
+
+
+def invent(overrides, out, curve_for, skip=lambda spec: False):
+    """Stores made-up trials for a sweep. `curve_for(spec)` gives an outcome and a curve."""
+    for job in compose([*overrides.split(), f"out={out}"]).jobs:
+        job.store.save_manifest(job.manifest)
+
+        def make(spec, job=job):
+            if skip(spec):
+                return None
+            budget = job.protocol_for(spec).budget(spec.size)
+            trial = Trial(spec, *curve_for(spec), budget, 1000, None, 1.0, {})
+            job.store.save_trial(trial)
+            return trial
+
+        for run in job.manifest.runs:
+            job.manifest.trace(run, make)
+
+
+def crossing_at(update, last, step=100):
+    """A curve of one evaluation per `step`, on which train and val jump to 1 at `update`."""
+    updates = list(range(step, min(update, last) + 1, step))
+    level = [float(u >= update) for u in updates]
+    curve = {"updates": updates, "epochs": [u / 10 for u in updates], "loss": [1.0] * len(level)}
+    curve |= {"train": level, "val": level, "cells": [[value] for value in level]}
+    return "crossed" if update <= last else "budget", curve
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)

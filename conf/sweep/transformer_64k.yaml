@@ -6,7 +6,7 @@ defaults:
 seed: [0, 1, 2, 3, 4]
 model:
   hidden_size: 64
-  d_ff: ${preset.d_ff_by_layers.${model.num_layers}}
+  d_ff: ${oc.select:preset.d_ff_by_layers.${model.num_layers},unpublished_for_this_depth}
 
 preset:
   d_ff_by_layers: {"1": 768, "2": 256, "3": 83}

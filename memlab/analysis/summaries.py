@@ -43,11 +43,14 @@ def crossing_summary(
 
     for key, group in runs.groupby(["size", "split", "level"]):
         times, censored = group["updates"].to_numpy(), group["censored"].to_numpy()
+        median = survival.median(times, censored)
+        at_median = group["epochs"].to_numpy()[(times == median) & ~censored]
         yield {
             **dict(zip(("size", "split", "level"), key, strict=True)),
             "runs": len(group),
             "crossed": int((~censored).sum()),
-            "median": survival.median(times, censored),
+            "median": median,
+            "median_epochs": at_median[0] if len(at_median) else None,
             "restricted_mean": survival.restricted_mean(times, censored, group["budget"].max()),
             "published_mean": published.get(key),
             "unfinished": unfinished.get(key[0], 0),

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from memlab.tasks.base import Shape
 
-SOURCE = Path(__file__).with_name("kernels.cpp")
+SOURCE = str(Path(__file__).with_name("kernels.cpp"))
 FLAGS = ["-std=c++17", "-O2", "-march=native", "-fno-math-errno", "-fno-strict-aliasing"]
-ARGUMENT_COUNTS = {"matmul": 11, "mlp_gradients": 12, "dropout": 4, "attention": 8, "adamw": 9}
+ARGUMENT_COUNTS = {"matmul": 11, "mlp_gradients": 12, "dropout": 5, "attention": 8, "adamw": 9}
 
 _active: Any = None
 
@@ -109,22 +109,24 @@ class Linear(torch.autograd.Function):
         return dx, dweight, dy.view(rows, outputs).sum(0)
 
 
-def _masked(x: Tensor, mask: Mask) -> Tensor:
-    x = x.contiguous()
-    out = torch.empty_like(x)
-    _active.dropout(x.numel(), x.data_ptr(), out.data_ptr(), ctypes.addressof(mask))
+def _masked(x: Tensor, gate: Tensor | None, mask: Mask) -> Tensor:
+    out, gate_at = torch.empty_like(x), None if gate is None else gate.data_ptr()
+    _active.dropout(x.numel(), x.data_ptr(), gate_at, out.data_ptr(), ctypes.addressof(mask))
     return out
 
 
 class Dropout(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, mask: Mask) -> Tensor:
+    def forward(ctx: Any, x: Tensor, mask: Mask, relu: bool) -> Tensor:
+        x = x.contiguous()
+        out = _masked(x, x if relu else None, mask)
         ctx.mask = mask
-        return _masked(x, mask)
+        ctx.save_for_backward(out if relu else None)
+        return out
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
-        return _masked(dy, ctx.mask), None
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None]:
+        return _masked(dy.contiguous(), ctx.saved_tensors[0], ctx.mask), None, None
 
 
 def _attention(tensors: list[Tensor], heads: int, causal: bool, mask: Mask | None) -> None:

@@ -195,6 +195,7 @@ struct Mask {
     BitLanes z = ((element + first) ^ low) * 0x2C1B3C6Du;
     z = ((z ^ (z >> 15)) + high) * 0x297A2D39u;
     z = (z ^ (z >> 15)) * 0x2C1B3C6Du;
+    z = (z ^ (z >> 15)) * 0x297A2D39u;
     return (Ints)z >= cutoff ? Floats{} + scale : Floats{};
   }
 };
@@ -205,11 +206,16 @@ static BitLanes lane_numbers() {
   return numbers;
 }
 
-extern "C" void dropout(Index count, const float* x, float* out, const Mask* settings) {
+// With a `gate`, the result is also 0 wherever the gate is not positive: ReLU in the same pass.
+extern "C" void dropout(Index count, const float* x, const float* gate, float* out,
+                        const Mask* settings) {
   const Mask mask = *settings;
   BitLanes element = lane_numbers();
-  for (Index i = 0; i < count; i += LANES, element += LANES)
-    store(out + i, load(x + i, count - i) * mask.at(element), count - i);
+  for (Index i = 0; i < count; i += LANES, element += LANES) {
+    Floats kept = load(x + i, count - i) * mask.at(element);
+    if (gate) kept = load(gate + i, count - i) <= 0 ? Floats{} : kept;
+    store(out + i, kept, count - i);
+  }
 }
 
 // ---- Attention ----

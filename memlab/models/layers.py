@@ -25,18 +25,19 @@ class Dropout:
     def is_on(self, rate: float) -> bool:
         return self.key is not None and rate > 0
 
-    def __call__(self, x: Tensor, rate: float) -> Tensor:
-        """Like `F.dropout`. The first axis of `x` is the batch."""
+    def __call__(self, x: Tensor, rate: float, relu: bool = False) -> Tensor:
+        """Like `F.dropout`, after a ReLU if asked. The first axis of `x` is the batch."""
+        per_example = x.numel() // x.shape[0]
+        if self.is_on(rate) and kernels.usable(x):
+            return kernels.Dropout.apply(x, self.kernel_mask(rate, per_example), relu)
+        x = x.relu() if relu else x
         if self.key is None or rate == 0:
             return x
-        per_example = x.numel() // x.shape[0]
-        if kernels.usable(x):
-            return kernels.Dropout.apply(x, self.kernel_mask(rate, per_example))
         salt, first, cutoff = self._next_call(rate, per_example)
         element = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
         z = ((element + first) ^ self.key[0]) * 0x2C1B3C6D
         z = (_fold(z) + (self.key[1] + salt)) * 0x297A2D39
-        z = _fold(z) * 0x2C1B3C6D
+        z = _fold(_fold(z) * 0x2C1B3C6D) * 0x297A2D39
         return x * (z >= cutoff) * (1 / (1 - rate))
 
     def kernel_mask(self, rate: float, per_example: int) -> kernels.Mask | None:

@@ -37,7 +37,7 @@ class DecoderLayer(nn.Module):
     def forward(self, x: Tensor, memory: Tensor, dropout: Dropout) -> Tensor:
         x = self.norm1(x + dropout(self.self_attention(x, x, dropout), self.rate))
         x = self.norm2(x + dropout(self.cross_attention(x, memory, dropout), self.rate))
-        hidden = dropout(self.up(x).relu(), self.rate)
+        hidden = dropout(self.up(x), self.rate, relu=True)
         return self.norm3(x + dropout(self.down(hidden), self.rate))
 
 

@@ -44,6 +44,7 @@ class Tracker:
             self.log_curve(trial.spec, trial.curve)
             for row in crossings(trial.curve, study.levels):
                 key = f"size_{trace.run.size}/seed_{trace.run.seed}/{row['split']}_{row['level']}"
+                key = key.replace(".", "_")  # W&B reads a dot as nesting
                 # A censored run has no crossing time, so it gets another key.
                 kind = "censored_at" if row["censored"] else "crossed_at"
                 self._summarize({f"{key}/{kind}": row["updates"]})

@@ -1,5 +1,6 @@
 """What a job set out to do, as plain data: enough to find its trials without running its code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,7 +36,8 @@ class Manifest:
 
     @property
     def runs(self) -> list[Run]:
-        return [Run(seed, size) for size in self.sizes or [None] for seed in self.seeds]
+        sizes: Sequence[int | None] = self.sizes or [None]
+        return [Run(seed, size) for size in sizes for seed in self.seeds]
 
     def trace(self, run: Run, find: Finder) -> Trace:
         return self.study.trace(self.recipe, run, find)

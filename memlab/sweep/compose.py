@@ -18,6 +18,7 @@ import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.object_type import ObjectType
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -25,7 +26,7 @@ from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException
 
 from memlab.errors import SettingError
 from memlab.job import Job, make_job
@@ -142,7 +143,7 @@ def _loader(config_dir: str | Path | None) -> ConfigLoaderImpl:
         for built_in in CONF.rglob("*.yaml"):
             if (hidden := folder / built_in.relative_to(CONF)).exists():
                 raise SettingError(f"--config-dir: {hidden} has a built-in file's name; rename it")
-        search_path.append("command-line", f"file://{folder}")
+        search_path.prepend("command-line", f"file://{folder}", SearchPathQuery("schema"))
     return ConfigLoaderImpl(search_path)
 
 
@@ -178,9 +179,10 @@ def _hydra_word(loader: ConfigLoaderImpl, override: Override) -> str:
     key, text = override.key_or_group, override.get_value_element_as_str()
     if key == "sweep":
         return f"+sweep={_option(loader, key, text)}"
-    if key == "hydra/launcher" and "slurm" in text:
-        if "submitit_slurm" not in loader.get_group_options(key):
+    if key == "hydra/launcher":
+        if "slurm" in text and "submitit_slurm" not in loader.get_group_options(key):
             raise SettingError(f"{key}={text}: needs hydra-submitit-launcher, the `slurm` extra")
+        _option(loader, key, text)
     if key in ("hydra.sweep.dir", "hydra.run.dir", "hydra.job.chdir"):
         raise SettingError(f"{key}: use out=DIR to choose where results go")
     return str(override.input_line)
@@ -207,9 +209,6 @@ def _resolve(composed: DictConfig, settings: dict[str, Any]) -> dict[str, Any]:
             OmegaConf.update(config, key, value, force_add=True)  # `build` refuses unknown keys
     try:
         resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    except InterpolationResolutionError as error:
-        reason = str(error).splitlines()[0]
-        raise SettingError(f"{error.full_key}: has no value here, so set it ({reason})") from error
     except OmegaConfBaseException as error:
         raise SettingError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
     return resolved

@@ -89,17 +89,20 @@ def warn_if_paper_scale(sweep: Sweep, workers: int) -> None:
     )  # fmt: skip
 
 
-def matrix_product_rate(precision: str) -> float:
-    """Operations a second on one core."""
-    a = torch.ones(384, 384, dtype=torch.bfloat16 if precision == "bf16" else torch.float32)
-    threads, times = torch.get_num_threads(), []
+def matrix_product_rate(precision: str, device: torch.device | None = None) -> float:
+    """Operations a second that PyTorch reaches on one core, or on a GPU."""
+    side = 8192 if device and device.type == "cuda" else 384
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    a = torch.ones(side, side, dtype=dtype, device=device)
+    threads = torch.get_num_threads()
     torch.set_num_threads(1)
+    times: list[float] = []
     while sum(times) < MEASURED_SECONDS or len(times) < 2:
         start = time.perf_counter()
-        a @ a
+        (a @ a)[0, 0].item()
         times.append(time.perf_counter() - start)
     torch.set_num_threads(threads)
-    return 2 * len(a) ** 3 / min(times)
+    return 2 * side**3 / min(times)
 
 
 def duration(seconds: float) -> str:
@@ -138,7 +141,8 @@ class Timer:
             stack = Stack(job, StackData(job, self.device), width)
             for seed in range(width):
                 slot = stack.admit(TrialSpec(job.manifest.recipe, job.task.supply(batch), seed))
-            update, times = stack.data.segment()[0], []
+            update = stack.data.segment()[0]
+            times: list[float] = []
             while sum(times[1:]) < MEASURED_SECONDS:  # the first one warms up
                 start = time.perf_counter()
                 stack.update(update)

@@ -68,7 +68,7 @@ class Protocol(Component):
         """Updates between evaluations."""
         return self.eval_every or self.batches_per_epoch(size)
 
-    def learning_rates(self, updates: NDArray[np.int64], budget: NDArray[np.int64]) -> NDArray:
+    def learning_rates(self, updates: NDArray, budget: NDArray) -> NDArray:
         """For updates counted from 0. The final rate is reached just after the last one."""
         warmup = self.warmup_updates
         done = (updates - warmup) / np.maximum(budget - warmup, 1)

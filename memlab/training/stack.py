@@ -1,5 +1,6 @@
 """The LightningModule that trains many same-shaped trials as one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +60,7 @@ class Stack(LightningModule):
         gradients = choose_gradients(job, self.weights)
         self.gradients = gradients(job, self.layout, self.weights, self.models)
         self.adamw = StackedAdamW(job.protocol, self.layout, self.weights)
-        self.compiled_update = None
+        self.compiled_update: Callable[[Batch], None] | None = None
         if job.options.compile:
             self._compile_update()
 

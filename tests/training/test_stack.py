@@ -11,7 +11,17 @@ from memlab.training.device import arithmetic
 from memlab.training.gradients import MLPKernel, Vectorized
 from memlab.training.stack import initial_model
 from tests.support import (
-    CPU, CROSSING, GPT, MLP, SEARCH, TRANSFORMER, advance, curves, job_for, stack_for, train,
+    CPU,
+    CROSSING,
+    GPT,
+    MLP,
+    SEARCH,
+    TRANSFORMER,
+    advance,
+    curves,
+    job_for,
+    stack_for,
+    train,
 )  # fmt: skip
 
 MODELS = {"mlp": MLP, "transformer": TRANSFORMER, "gpt": f"{GPT} model.dropout=0.1"}

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+export WANDB_ERROR_REPORTING := false
+
+.PHONY: run test test-slow bench gpu-check
+
+run: .venv/has-core
+	$(BIN)/python -m memlab +sweep=mlp_10k
+
+test: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n 2
+
+test-slow: .venv/has-test .venv/has-bench
+	$(BIN)/pytest -q -m slow --durations=5
+
+bench: .venv/has-bench
+	$(BIN)/python -m experiments.benchmark
+
+gpu-check: .venv/has-test
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'PyTorch sees no CUDA device'"
+	$(BIN)/pytest -q -m cuda
+	$(BIN)/python -m experiments.benchmark gpu
+
+# `make experiment-nw_cpu` runs a preset and keeps its small tables in experiments/nw_cpu/.
+experiment-%: .venv/has-core
+	$(BIN)/python -m memlab +sweep=$*
+	$(BIN)/python -m experiments.keep results/$*
+
+.venv/has-core: pyproject.toml constraints.txt
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(INSTALL) .
+	touch $@
+
+.venv/has-test .venv/has-bench: .venv/has-%: .venv/has-core
+	$(INSTALL) '.[$*]'
+	touch $@

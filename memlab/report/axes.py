@@ -1,0 +1,48 @@
+"""Panels and axes shared by the figures."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+
+MAX_PANELS = 16
+
+
+def panels(
+    titles: Sequence[str], x: str, y: str, share_y: bool = True
+) -> tuple[Figure, list[Axes]]:
+    """At most `MAX_PANELS` of them, with room for a legend on the right."""
+    shown = titles[:MAX_PANELS]
+    columns = len(shown) if len(shown) <= 4 else 3 if len(shown) <= 9 else 4
+    rows = math.ceil(len(shown) / columns)
+    width, height = (5.0, 3.9) if len(shown) == 1 else (3.5, 3.1)
+    figure = Figure(figsize=(width * columns + 2, height * rows + 0.3), layout="constrained")
+    axes: list[Axes] = []
+    for number, title in enumerate(shown):
+        shared = axes[0] if axes and share_y else None
+        axes.append(figure.add_subplot(rows, columns, number + 1, sharey=shared))
+        axes[-1].set(title=textwrap.fill(title, 44), xlabel=x, ylabel="" if number % columns else y)
+    if len(titles) > len(shown):
+        figure.suptitle(f"The first {len(shown)} of {len(titles)} panels; the tables have them all")
+    return figure, axes
+
+
+def compact(value: float, _: object = None) -> str:
+    for suffix, unit in (("M", 1e6), ("k", 1e3)):
+        if abs(value) >= unit:
+            return f"{value / unit:g}{suffix}"
+    return f"{value:g}"
+
+
+def plain_ticks(axis: Axis) -> None:
+    """For a log axis: round numbers written out, as many as its range has room for."""
+    low, high = axis.get_view_interval()
+    span = high / max(low, 1e-3)
+    steps = (1.0,) if span > 500 else (1, 2, 5) if span > 6 else (1, 1.5, 2, 3, 4, 5, 7)
+    axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=20))
+    axis.set_major_formatter(compact)
+    axis.set_minor_formatter(ticker.NullFormatter())

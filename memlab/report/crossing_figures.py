@@ -1,0 +1,141 @@
+"""The second paper's figures. Each configuration, such as a depth or a task, gets a panel."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from memlab.report.axes import MAX_PANELS, compact, panels, plain_ticks
+from memlab.report.labels import labels
+from memlab.results.folder import Results
+
+LINES = {"val": "-", "train": "--"}
+COLOURS = dict(
+    zip(("val", "train", "suffix", "gap"), sns.color_palette("colorblind"), strict=False)
+)
+NAMES = {"val": "validation", "train": "train", "suffix": "suffix (train)", "gap": "gap G"}
+SIZE = "Training examples N"
+GREY = "0.35"
+
+
+def crossing_figures(results: Results) -> Iterator[tuple[str, Figure]]:
+    if "crossings" not in results.measured:
+        return
+    runs, summary, curves = (
+        results.measured[n] for n in ("crossings", "crossing_summary", "curves")
+    )
+    titles = labels(results.settings.loc[summary["configuration"].unique()])
+    yield "crossings", _levels(titles, runs, summary, "updates", "median")
+    yield "crossings_in_epochs", _levels(titles, runs, summary, "epochs", "median_epochs")
+    yield "crossings_by_seed", _seeds(titles, runs, summary)
+    if "suffix" in curves:
+        probed = curves.dropna(subset="suffix")
+        yield "suffix", _trajectories(titles, probed, ["train", "val", "suffix"])
+        yield "gap", _trajectories(titles, probed, ["val", "gap"])
+
+
+def _levels(
+    titles: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame, unit: str, median: str
+) -> Figure:
+    figure, all_axes = panels(list(titles), SIZE, f"Median {unit} to reach the level", False)
+    levels = sorted(set(summary["level"]))
+    colours = dict(zip(levels, sns.color_palette("viridis_r", len(levels) + 1)[1:], strict=True))
+    for axes, key in zip(all_axes, titles.index, strict=False):
+        own = summary[(summary["configuration"] == key) & summary["split"].isin(list(LINES))]
+        for (split, level), line in own.groupby(["split", "level"]):
+            marker = "o" if split == "val" else "."
+            axes.plot(line["size"], line[median], marker + LINES[split], color=colours[level], ms=4)
+        censored = runs[(runs["configuration"] == key) & runs["censored"]]
+        _mark_censored(axes, censored[censored["split"].isin(list(LINES))], unit)
+        _log_log(axes)
+    key_lines: list[Any] = [
+        Line2D([], [], color=c, label=f"level {v:g}") for v, c in colours.items()
+    ]
+    key_lines += [Line2D([], [], color=GREY, ls=ls, label=NAMES[s]) for s, ls in LINES.items()]
+    key_lines.append(_triangle("censored runs"))
+    figure.legend(handles=key_lines, loc="outside right upper")
+    return figure
+
+
+def _seeds(titles: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame) -> Figure:
+    """The highest level alone, with every seed."""
+    highest = summary.groupby("configuration")["level"].max()
+    named = [", ".join(filter(None, [text, f"level {highest[k]:g}"])) for k, text in titles.items()]
+    figure, all_axes = panels(named, SIZE, "Updates to reach the level", False)
+    for axes, key in zip(all_axes, titles.index, strict=False):
+        for split, style in LINES.items():
+            seeds, line = (
+                t[
+                    (t["configuration"] == key)
+                    & (t["split"] == split)
+                    & (t["level"] == highest[key])
+                ]
+                for t in (runs, summary)
+            )
+            colour, crossed = COLOURS[split], seeds[~seeds["censored"]]
+            band = crossed.groupby("size")["updates"].agg(["min", "max"]).reindex(line["size"])
+            axes.fill_between(band.index, band["min"], band["max"], color=colour, alpha=0.15, lw=0)
+            axes.plot(crossed["size"], crossed["updates"], ".", color=colour, alpha=0.5)
+            axes.plot(line["size"], line["median"], style, color=colour)
+            axes.plot(line["size"], line["published_mean"], "x:", color=colour)
+            _mark_censored(axes, seeds[seeds["censored"]], "updates", colour, split == "val")
+        _log_log(axes)
+    key_lines: list[Any] = [
+        Line2D([], [], color=COLOURS[s], ls=ls, label=f"{NAMES[s]} median")
+        for s, ls in LINES.items()
+    ]
+    key_lines += [
+        Line2D([], [], color=GREY, marker=".", ls="", label="one seed"),
+        Patch(color=GREY, alpha=0.15, label="range of crossed seeds"),
+        _triangle("censored (count)"),
+    ]
+    if summary["published_mean"].notna().any():
+        key_lines.append(Line2D([], [], color=GREY, marker="x", ls=":", label="published mean"))
+    figure.legend(handles=key_lines, loc="outside right upper")
+    return figure
+
+
+def _trajectories(titles: pd.Series, curves: pd.DataFrame, measures: list[str]) -> Figure:
+    """A line per seed: a mean would jump each time a seed stopped early."""
+    groups = list(curves.groupby(["configuration", "size"], sort=False))
+    several = curves["configuration"].nunique() > 1
+    named = [f"N = {compact(size)}" + f", {titles[key]}" * several for (key, size), _ in groups]
+    figure, all_axes = panels(named, "Updates", "Exact match")
+    for axes, (_, group) in zip(all_axes, groups[:MAX_PANELS], strict=True):
+        table = group.pivot(index="updates", columns="seed", values=measures).astype(float)
+        for measure in measures:
+            axes.plot(table.index, table[measure], color=COLOURS[measure], alpha=0.6, lw=1)
+        axes.xaxis.set_major_formatter(compact)
+    key_lines = [Line2D([], [], color=COLOURS[m], label=NAMES[m]) for m in measures]
+    figure.legend(handles=key_lines, loc="outside right upper", title="A line per seed")
+    return figure
+
+
+def _mark_censored(
+    axes: Axes, runs: pd.DataFrame, unit: str, colour: Any = GREY, above: bool | None = None
+) -> None:
+    """At the last update observed. With `above`, each mark also says how many runs it holds."""
+    marks = runs.groupby(["size", unit], as_index=False).agg(runs=("seed", "nunique"))
+    axes.plot(marks["size"], marks[unit], "^", color=colour, mfc="none", ms=7)
+    if above is not None:
+        for size, when, count in marks.itertuples(index=False):
+            offset = (5, 2) if above else (-10, 2)
+            axes.annotate(
+                str(count), (size, when), offset, textcoords="offset points", color=colour
+            )
+
+
+def _triangle(label: str) -> Line2D:
+    return Line2D([], [], color=GREY, marker="^", mfc="none", ls="", ms=7, label=label)
+
+
+def _log_log(axes: Axes) -> None:
+    axes.set(xscale="log", yscale="log")
+    axes.margins(0.08)
+    plain_ticks(axes.xaxis)
+    plain_ticks(axes.yaxis)

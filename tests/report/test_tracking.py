@@ -1,0 +1,136 @@
+"""Real offline W&B runs, read back from their files."""
+
+import json
+import struct
+
+import pytest
+import wandb
+from wandb.proto.wandb_internal_pb2 import Record
+
+import memlab
+from memlab.cli import main
+from memlab.errors import SweepError
+from memlab.report import figures
+from memlab.training.stack import Stack
+from tests.support import CROSSING, SEARCH
+
+BLOCK = 32 * 1024
+
+
+@pytest.fixture(autouse=True)
+def fresh_service(monkeypatch):
+    monkeypatch.setattr(figures, "write_figures", lambda *_: None)
+    yield
+    wandb.teardown()
+
+
+def records(path):
+    """The file is a LevelDB log: records are cut into fragments that never cross a block."""
+    data, at, pending = path.read_bytes(), 7, b""
+    while at + 7 <= len(data):
+        if (left := BLOCK - at % BLOCK) < 7:
+            at += left
+            continue
+        _, length, kind = struct.unpack_from("<IHB", data, at)
+        pending += data[at + 7 : at + 7 + length]
+        at += 7 + length
+        if kind in (1, 4):  # a whole record, or its last fragment
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def values(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def read_runs(out):
+    wandb.teardown()  # flushes the files
+    runs = []
+    for path in out.glob("wandb/offline-run-*/*.wandb"):
+        run = {"history": [], "summary": {}, "axes": {}}
+        for record in records(path):
+            kind = record.WhichOneof("record_type")
+            if kind == "run":
+                run |= {"group": record.run.run_group, "config": values(record.run.config.update)}
+            elif kind == "history":
+                run["history"].append(values(record.history.item))
+            elif kind == "summary":
+                run["summary"] |= values(record.summary.update)
+            elif kind == "metric":
+                run["axes"][record.metric.glob_name] = record.metric.step_metric
+            elif kind == "exit":
+                run["exit_code"] = record.exit.exit_code
+        runs.append(run)
+    return runs
+
+
+def series(run, key):
+    return [row[key] for row in run["history"] if key in row]
+
+
+def test_each_job_is_a_run_with_its_config_probes_and_thresholds(tmp_path):
+    overrides = "+sweep=mlp_10k model.num_layers=1,2 seed=[0,1] study.max_size=4 workers=1"
+    results = memlab.run([*overrides.split(), f"out={tmp_path}"])
+    runs = sorted(read_runs(tmp_path), key=lambda run: run["config"]["model.num_layers"])
+    assert [run["config"]["model.hidden_size"] for run in runs] == [49, 41]
+    for run in runs:
+        mine = f"configuration == '{run['config']['configuration']}'"
+        probes, thresholds = (
+            results.trials.query(f"{mine} and seed == 1"),
+            results.thresholds.query(mine),
+        )
+        assert (run["group"], run["exit_code"]) == ("mlp_10k", 0)
+        assert series(run, "seed_1/size") == probes["size"].tolist()
+        assert series(run, "seed_1/outcome") == probes["outcome"].tolist()
+        assert run["summary"]["seed_1/threshold"] == thresholds["threshold"].iloc[1]
+        assert run["summary"]["threshold_mean"] == thresholds["threshold"].mean()
+
+
+def test_curves_and_crossings_are_logged_against_updates(tmp_path):
+    overrides = f"{CROSSING} size=[20,150] study.levels=[0.02,1] out={tmp_path}"
+    results = memlab.run(overrides.split())
+    (run,) = read_runs(tmp_path)
+    curve = results.curves.query("size == 150")
+    assert run["axes"]["size_150/seed_0/*"] == "size_150/seed_0/updates"
+    assert series(run, "size_150/seed_0/updates") == curve["updates"].tolist()
+    assert series(run, "size_150/seed_0/val") == curve["val"].tolist()
+    assert set(results.crossings["censored"]) == {True, False}
+    for row in results.crossings.itertuples():
+        key = f"size_{row.size}/seed_0/{row.split}_{row.level}".replace(".", "_")
+        assert (
+            run["summary"][f"{key}/{'censored_at' if row.censored else 'crossed_at'}"]
+            == row.updates
+        )
+
+
+def test_a_failing_job_is_marked_and_listed_and_the_others_finish(tmp_path, monkeypatch, capsys):
+    admit = Stack.admit
+
+    def admit_badly(self, spec):
+        return {1: lambda: 1 / 0, 2: exit}.get(spec.seed, lambda: admit(self, spec))()
+
+    monkeypatch.setattr(Stack, "admit", admit_badly)
+    with pytest.raises(
+        SweepError, match=r"(?s)2 of 4 jobs failed.*seed=1: ZeroDiv.*seed=2: SystemExit"
+    ):
+        memlab.run(f"{SEARCH} seed=0,1,2,3 workers=1 out={tmp_path}".split())
+    assert "seed=1 failed: ZeroDivisionError" in capsys.readouterr().err
+    assert memlab.load(tmp_path).thresholds["finished"].tolist() == [True, False, False, True]
+    codes = {run["config"]["seed"][0]: run["exit_code"] for run in read_runs(tmp_path)}
+    assert codes == {0: 0, 1: 1, 2: 1, 3: 0}
+
+
+@pytest.mark.parametrize("broken", [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "finish")])
+def test_a_wandb_failure_costs_no_result(broken, tmp_path, monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(*broken, lambda *_, **__: 1 / 0)
+        results = memlab.run(f"{SEARCH} out={tmp_path}".split())
+    assert results.thresholds["finished"].all() and "W&B failed" in caplog.text
+
+
+def test_online_with_no_login_is_refused_before_training(tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    monkeypatch.setenv("NETRC", str(tmp_path / "no-netrc"))
+    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+    assert main(["logger.mode=online", f"out={tmp_path / 'out'}"]) == 2
+    assert "wandb login" in capsys.readouterr().err and not (tmp_path / "out").exists()

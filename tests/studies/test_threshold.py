@@ -1,0 +1,130 @@
+import dataclasses
+import math
+import random
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memlab.results.trial import Trial
+from memlab.studies.base import Run
+from memlab.studies.threshold import on_plateau, summarize
+from tests.support import job_for
+
+
+def search(outcome, **settings):
+    job = job_for("")
+
+    def find(spec):
+        return Trial(spec, outcome(spec), {}, 1, 1, None, 0, {})
+
+    study = dataclasses.replace(job.study, **settings)
+    trials = study.trace(job.manifest.recipe, Run(0, None), find).trials
+    return [trial.spec.size for trial in trials], summarize(trials)
+
+
+def up_to(truth):
+    return lambda spec: "fitted" if spec.size <= truth else "plateau"
+
+
+def test_it_doubles_then_bisects():
+    sizes, result = search(up_to(11))
+    assert sizes == [1, 2, 4, 8, 16, 12, 10, 11]
+    assert result == {
+        "threshold": 11,
+        "first_failure": 12,
+        "lower_bound": False,
+        "budget_limited": False,
+    }
+
+
+@given(
+    truth=st.integers(0, 5000), first=st.integers(1, 300), extra=st.integers(0, 6000),
+    resolution=st.integers(1, 40),
+)  # fmt: skip
+def test_a_monotone_truth_is_bracketed_to_the_resolution(truth, first, extra, resolution):
+    largest = first + extra
+    sizes, result = search(up_to(truth), first_size=first, max_size=largest, resolution=resolution)
+    assert sizes[0] == first and max(sizes) <= largest and len(sizes) <= 2 * math.log2(largest) + 2
+    if truth >= largest:
+        assert (result["threshold"], result["first_failure"], result["lower_bound"]) == (
+            largest,
+            None,
+            True,
+        )
+    else:
+        assert (
+            result["threshold"]
+            <= truth
+            < result["first_failure"]
+            <= result["threshold"] + resolution
+        )
+
+
+@given(seed=st.integers(), chance=st.floats(0, 1), first=st.integers(1, 50))
+def test_any_truth_ends_on_a_fitted_size_beside_a_failed_one(seed, chance, first):
+    def fits(size):
+        return random.Random(f"{seed} {size}").random() < chance
+
+    sizes, result = search(
+        lambda s: "fitted" if fits(s.size) else "diverged", first_size=first, max_size=999
+    )
+    assert len(set(sizes)) == len(sizes)
+    assert result["threshold"] == max(filter(fits, sizes), default=0)
+    if not result["lower_bound"]:
+        assert result["first_failure"] == result["threshold"] + 1 and not fits(
+            result["first_failure"]
+        )
+
+
+def test_a_capped_probe_is_flagged_unless_its_rerun_settles_it():
+    def outcome(spec):
+        if spec.size > 6:
+            return "plateau"
+        return "fitted" if spec.size <= 4 or spec.max_epochs == 2000 else "budget"
+
+    _, capped = search(outcome)
+    sizes, rerun = search(outcome, rerun_epochs=2000)
+    assert (capped["threshold"], capped["budget_limited"]) == (4, True)
+    assert (rerun["threshold"], rerun["budget_limited"]) == (6, False)
+    assert sizes == [1, 2, 4, 8, 6, 6, 7]
+    assert search(outcome, rerun_epochs=1000)[1]["budget_limited"]
+
+
+@pytest.mark.parametrize(
+    ("losses", "train", "expected"),
+    [
+        ([1.0, 1.0, 1.0], 0.9, None),
+        ([1.0, 1.1, 1.05, 1.01], 0.9, "plateau"),
+        ([1.0, 0.99992, 0.99984, 0.99976], 0.9, "plateau"),  # the best moves on tiny gains
+        ([1.0, 1.1, 0.9, 1.0, 1.0], 0.9, None),
+        ([1.0, 1.0, 1.0, 1.0], 1.0, "fitted"),
+        ([6.0, 5.0, 4.0, 3.0, 2.0, 1.0], 0.9, "budget"),
+        ([1.0, None], 0.0, "diverged"),
+    ],
+)
+def test_the_verdict_after_an_epoch(losses, train, expected):
+    job, curve = job_for(""), {"loss": losses, "train": [train], "updates": [len(losses)]}
+    assert job.study.outcome(curve, job.protocol, budget=6) == expected
+
+
+def test_fit_accuracy_sets_what_counts_as_fitted():
+    job, curve = job_for("study.fit_accuracy=0.9"), {"loss": [1], "train": [9 / 10], "updates": [1]}
+    assert job.study.outcome(curve, job.protocol, budget=6) == "fitted"
+
+
+@pytest.mark.slow
+def test_the_plateau_rule_is_hugging_faces():
+    transformers = pytest.importorskip("transformers")
+    rng = random.Random(0)
+    for _ in range(300):
+        theirs = transformers.EarlyStoppingCallback(3, 1e-4)
+        state, losses = SimpleNamespace(best_metric=None), [1.0]
+        while theirs.early_stopping_patience_counter < 3:
+            losses.append(losses[-1] + rng.gauss(-1.5e-4, 2e-4))
+            theirs.check_metric_value(
+                SimpleNamespace(greater_is_better=False), state, None, losses[-1]
+            )
+            state.best_metric = min(losses[1:])
+            assert on_plateau(losses[1:], 3, 1e-4) == (theirs.early_stopping_patience_counter >= 3)

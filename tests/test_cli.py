@@ -1,0 +1,121 @@
+"""The commands, as a user runs them."""
+
+import csv
+import io
+import os
+import subprocess
+import sys
+
+import pytest
+
+from memlab.cli import main
+from memlab.sweep.board import Board
+from memlab.sweep.compose import compose
+from memlab.sweep.launch import check_machine
+from memlab.sweep.worker import claim_gpu
+from tests.support import CROSSING, SEARCH, run_command, tables, train
+
+
+def imported_by(*words):
+    """Which of the slow libraries a command loads."""
+    script = (
+        "import sys, contextlib, memlab.cli\n"
+        "with contextlib.suppress(SystemExit): memlab.cli.main(sys.argv[1:])\n"
+        "print(*{'torch', 'lightning', 'wandb', 'matplotlib', 'pandas'} & set(sys.modules))"
+    )
+    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.splitlines()[-1].split())
+
+
+def test_a_multirun_on_two_workers_equals_the_list_form_and_a_rerun_trains_nothing(tmp_path):
+    home, folder = tmp_path / "home", tmp_path / "work"
+    home.mkdir(), folder.mkdir()
+    out = folder / "mes résultats"
+    swept = [*CROSSING.split(), "seed=0,1", "-m", "size=20,1e2", "workers=2", f"out={out.name}"]
+    # SLURM_NTASKS alone crashes a default Lightning Trainer.
+    environment = os.environ | {
+        "HOME": str(home),
+        "MPLCONFIGDIR": str(tmp_path),
+        "SLURM_NTASKS": "2",
+    }
+    done = run_command(*swept, cwd=folder, env=environment)
+    assert done.returncode == 0, done.stderr
+    first, *progress = done.stderr.splitlines()
+    assert first.startswith("Training 4 job") and all(line.startswith("[") for line in progress)
+    assert "Median updates to exact match 0.98" in done.stdout
+    assert list(folder.iterdir()) == [out] and not [p for p in home.rglob("*") if p.is_file()]
+    assert len(list(out.glob("wandb/offline-run-*"))) == 4
+
+    listed = tmp_path / "listed"
+    assert (
+        main([*CROSSING.split(), "seed=[0,1]", "size=[20,100]", "logger=none", f"out={listed}"])
+        == 0
+    )
+    assert tables(listed) == tables(out)
+    assert imported_by(*swept, f"out={out}") == {"pandas"}
+
+
+def test_help_and_bad_settings_load_nothing_slow():
+    assert (
+        imported_by("--help") == imported_by("+sweep=transformer_64k", "model.num_heads=5") == set()
+    )
+    assert "transformer_64k" in run_command("--help").stdout
+
+
+def test_plan_shows_true_counts_what_is_done_and_the_time_left(tmp_path, capsys):
+    assert (
+        main(["plan", "+sweep=transformer_64k", "model.num_heads=1", f"out={tmp_path / 'no'}"]) == 0
+    )
+    printed = capsys.readouterr().out
+    assert "134,090" in printed and "left on" in printed and not (tmp_path / "no").exists()
+    train(f"{SEARCH} seed=0", tmp_path)
+    main(["plan", *SEARCH.split(), "seed=[0,1]", f"out={tmp_path}"])
+    assert " 1/2 " in capsys.readouterr().out
+    main(["plan", *SEARCH.split(), f"out={tmp_path}"])
+    assert "Everything is done" in capsys.readouterr().out
+
+
+def test_examples_prints_the_data_as_csv(capsys):
+    assert main(["examples", "task=needleman_wunsch", "size=5"]) == 0
+    rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    assert [row["split"] for row in rows] == ["train"] * 5 + ["val"] * 1000
+    assert rows[0]["target"].startswith("0 -5 -10 ") and len(rows[0]["input"]) == 11
+    main(["examples", "task=addition", "size=1", "task.suffix_bits=4", "task.held_out=1"])
+    row = next(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    total, *bits = row["target"].split()
+    assert int(total) == sum(map(int, row["input"].split())) and len(bits) == 4
+
+
+def test_a_paper_scale_preset_on_a_cpu_names_the_small_one(tmp_path, caplog):
+    check_machine(compose(["+sweep=addition", "device=cpu", f"out={tmp_path}"]), [0])
+    assert "would take at least" in caplog.text and "+sweep=addition_cpu" in caplog.text
+
+
+def test_an_unwritable_out_is_one_line(tmp_path, capsys):
+    (tmp_path / "file").write_text("mine")
+    assert main([f"out={tmp_path / 'file' / 'out'}"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "out: cannot write" in line and (tmp_path / "file").read_text() == "mine"
+
+
+def test_workers_take_one_gpu_each_and_give_it_back(tmp_path):
+    board = Board.open(tmp_path)
+    with claim_gpu(board, 2) as first:
+        with claim_gpu(board, 2) as second, claim_gpu(board, 2) as third:
+            assert (first, second, third) == (0, 1, 0)
+        with claim_gpu(board, 2) as next_job:
+            assert next_job == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "preset", ["nw_l5", "nw_l4", "nw_depth", "nw_suffix", "multiplication", "addition"]
+)
+def test_each_paper_scale_preset_trains_at_its_true_shape(preset, tmp_path):
+    # fp32, because a CPU without bf16 instructions takes minutes over these.
+    few = "size=500 seed=0 protocol.max_updates=2 task.held_out=8 study.train_sample=8"
+    depth = 3 if preset in ("nw_l4", "nw_depth") else 6
+    (trial,) = train(f"+sweep={preset} {few} model.depth={depth} protocol.precision=fp32", tmp_path)
+    assert trial.last("updates") == 2 and trial.last("loss") < 5
+    assert trial.parameters > 12 * depth * (64 * depth) ** 2

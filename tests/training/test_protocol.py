@@ -1,0 +1,27 @@
+import dataclasses
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import job_for
+
+
+@given(
+    size=st.integers(1, 100), batch=st.integers(1, 40), last=st.sampled_from(["short", "full"]),
+    cut=st.integers(0, 1000),
+)  # fmt: skip
+def test_each_epoch_holds_each_example_once_wherever_it_is_resumed(size, batch, last, cut):
+    protocol = dataclasses.replace(
+        job_for("").protocol, batch_size=batch, last_batch=last, max_epochs=3
+    )
+    budget = protocol.budget(size)
+    batches = protocol.batches(0, size, 0, budget)
+    seen = batches[batches >= 0]
+    assert protocol.epochs(size, budget) == len(seen) / size
+    assert 3 * size <= len(seen) < 3 * size + (batch if last == "full" else 1)
+    epochs = seen[: 3 * size].reshape(3, size)
+    assert (np.sort(epochs) == np.arange(size)).all()
+    assert size < 10 or not np.array_equal(epochs[0], epochs[1])
+    cut %= budget
+    assert np.array_equal(protocol.batches(0, size, cut, budget - cut), batches[cut:])
