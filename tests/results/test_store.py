@@ -25,11 +25,11 @@ def name(overrides):
 
 def test_trial_names_are_pinned():
     """A change here makes every user retrain. Give a new setting an `added_later` default."""
-    assert name("model.hidden_size=49") == "@N1@"
-    assert name("model=transformer model.d_ff=768 seed=3") == "@N2@"
-    assert name(NW) == "@N3@"
-    assert name(f"{NW} task=addition") == "@N4@"
-    assert job_for(NW).manifest.configuration == "@N5@"
+    assert name("model.hidden_size=49") == "d4d8f649a2a6f332abef"
+    assert name("model=transformer model.d_ff=768 seed=3") == "ecc5d1ec2f71ce589f45"
+    assert name(NW) == "596f723cd9e7066d6a7b"
+    assert name(f"{NW} task=addition") == "488a202f95769b109646"
+    assert job_for(NW).manifest.configuration == "4a9eda7305"
 
 
 def test_a_setting_added_later_keeps_names_while_it_has_the_old_value():
