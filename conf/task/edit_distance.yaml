@@ -1,0 +1,8 @@
+_target_: memlab.tasks.edit_distance.EditDistance
+length: 5
+alphabet: ACGT
+encoding: cell    # a token per cell, or char for decimal characters
+order: row        # the cells are written by row, column or antidiagonal
+held_out: 1000    # validation examples, the same for every seed and size
+split: input      # or target, to hold out whole targets
+suffix_bits: 0    # random bits appended to each target

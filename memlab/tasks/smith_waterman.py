@@ -1,0 +1,25 @@
+"""Local alignment: each cell is the best score of an alignment that ends there."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memlab.settings import Between
+from memlab.tasks.needleman_wunsch import NeedlemanWunsch
+from memlab.tasks.table import Values
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmithWaterman(NeedlemanWunsch):
+    name = "smith_waterman"
+
+    # Narrower than for global alignment: the zero borders assume that a gap never pays.
+    gap: Annotated[int, Between(-100, 0)]
+
+    def border(self, letters: int) -> int:
+        return 0
+
+    def recur(self, diagonal: Values, up: Values, left: Values, same: NDArray[np.bool_]) -> Values:
+        return np.maximum(super().recur(diagonal, up, left, same), 0)

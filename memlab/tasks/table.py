@@ -1,0 +1,119 @@
+"""Two strings in, their whole dynamic-programming table out."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memlab.errors import SettingError
+from memlab.settings import Between, added_later
+from memlab.tasks.base import Shape
+from memlab.tasks.rule import RuleTask, blanks_last
+from memlab.tasks.sampling import Tokens
+
+Values = NDArray[np.int16]
+CHARACTERS = "0123456789-,_"  # the comma ends a cell and the underscore pads
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableTask(RuleTask):
+    """Cell (i, j) is about the first i letters of one string and the first j of the other."""
+
+    length: Annotated[int, Between(1, 48)]
+    alphabet: str
+    encoding: Literal["cell", "char"]
+    order: Literal["row", "column", "antidiagonal"] = added_later("row")
+
+    def __post_init__(self) -> None:
+        letters = self.alphabet
+        if not (2 <= len(set(letters)) == len(letters) and letters.isalnum()):
+            raise SettingError(
+                f"task.alphabet={letters}: give two or more different letters, such as ACGT"
+            )
+
+    @abstractmethod
+    def border(self, letters: int) -> int:
+        """The value for that many letters against none."""
+
+    @abstractmethod
+    def recur(self, diagonal: Values, up: Values, left: Values, same: NDArray[np.bool_]) -> Values:
+        """One cell of every example. It must be monotone in its neighbours, for `_bounds`."""
+
+    @property
+    def base(self) -> int:
+        return len(self.alphabet)
+
+    @cached_property
+    def answer_shape(self) -> Shape:
+        low, high = self._bounds
+        if self.encoding == "cell":
+            return Shape(2 * self.length, len(low), self.base + len(self._scores))
+        longest = sum(max(len(str(a)), len(str(b))) + 1 for a, b in zip(low, high, strict=True))
+        return Shape(2 * self.length, longest, self.base + len(CHARACTERS))
+
+    def solve(self, rows: Tokens) -> Tokens:
+        cells = self._target_values(rows).take(self._written, 1) - np.int16(self._scores.start)
+        if self.encoding == "cell":
+            return cells + np.int16(self.base)
+        spelled = self._spellings[cells].reshape(len(rows), -1)
+        return blanks_last(spelled, self._token("_"))[:, : self.answer_shape.target_length]
+
+    def cells(self, answers: Tokens) -> NDArray[np.int64]:
+        if self.encoding == "cell":
+            return np.broadcast_to(self._written, answers.shape)
+        ends = answers == self._token(",")
+        # Padding counts toward the last cell, which is the same in every order.
+        return self._written[np.minimum(ends.cumsum(1) - ends, len(self._written) - 1)]
+
+    def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
+        letters = "".join(self.alphabet[token] for token in tokens)
+        if self.encoding == "cell":
+            scores = [str(self._scores[token - self.base]) for token in answer]
+        else:
+            scores = "".join(CHARACTERS[token - self.base] for token in answer).split(",")[:-1]
+        return f"{letters[: self.length]} {letters[self.length :]}", " ".join(scores)
+
+    def _target_values(self, rows: Tokens) -> Tokens:
+        """Always row-major, so that the target split does not depend on the order."""
+        first, second = np.split(np.ascontiguousarray(rows.T), 2)
+        return self._tables(first[:, None] == second[None, :])
+
+    def _tables(self, same_letter: NDArray[np.bool_]) -> Values:
+        """From [i, j, example] to a row-major table per example."""
+        side = self.length + 1
+        table = np.empty((side, side, same_letter.shape[2]), np.int16)
+        table[0, :] = table[:, 0] = [[self.border(letters)] for letters in range(side)]
+        for i, j in np.ndindex(self.length, self.length):
+            neighbours = table[i, j], table[i, j + 1], table[i + 1, j]
+            table[i + 1, j + 1] = self.recur(*neighbours, same_letter[i, j])
+        return np.ascontiguousarray(table.reshape(side * side, -1).T)
+
+    @cached_property
+    def _written(self) -> NDArray[np.int64]:
+        """The cells' row-major positions, in the order in which the model writes them."""
+        i, j = np.indices((self.length + 1, self.length + 1)).reshape(2, -1)
+        line = {"row": i, "column": j, "antidiagonal": i + j}[self.order]
+        return np.argsort(line, kind="stable")
+
+    @cached_property
+    def _bounds(self) -> tuple[list[int], list[int]]:
+        """Each cell is monotone in the pair scores, so all or no letters matching bound it."""
+        extremes = self._tables(np.broadcast_to([False, True], (self.length, self.length, 2)))
+        return extremes.min(0).tolist(), extremes.max(0).tolist()
+
+    @cached_property
+    def _scores(self) -> range:
+        low, high = self._bounds
+        return range(min(low), max(high) + 1)
+
+    @cached_property
+    def _spellings(self) -> Tokens:
+        words = [f"{score}," for score in self._scores]
+        width = max(map(len, words))
+        return np.array([[self._token(c) for c in w.ljust(width, "_")] for w in words], np.int16)
+
+    def _token(self, character: str) -> int:
+        return self.base + CHARACTERS.index(character)
