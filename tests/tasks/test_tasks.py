@@ -10,6 +10,8 @@ from scipy import stats
 
 from memlab.errors import SettingError
 from memlab.tasks.arithmetic import BLANK, Addition, Multiplication
+from memlab.tasks.edit_distance import EditDistance
+from memlab.tasks.modular import Modular
 from memlab.tasks.needleman_wunsch import NeedlemanWunsch
 from memlab.tasks.random_mapping import RandomMapping
 
@@ -34,6 +36,8 @@ TASKS = {
     "cells": alignment(length=3, suffix_bits=4),
     "characters": alignment(length=3, encoding="char"),
     "by target": alignment(length=4, split="target"),
+    "edits": EditDistance(length=3, alphabet="ACGT", encoding="char", order="column", **RULE),
+    "modular": Modular(modulus=97, operation="subtract", **RULE | {"suffix_bits": 2}),
     "addition": Addition(digits=10, **RULE),
     "multiplication": Multiplication(digits=2, **RULE),
 }
