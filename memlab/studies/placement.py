@@ -1,13 +1,12 @@
 """Where a capacity study puts its next trial.
 
 Stored trials are found again by replaying this rule, so any change to it strands them. For the same
-reason it uses integers only: logarithms are in ticks, 256 to a doubling.
+reason it works in integers: logarithms are in ticks, 256 to a doubling.
 """
 
 import functools
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +15,12 @@ Integers = NDArray[np.int64]
 
 _DOUBLING = 256
 _ONE = 1 << 24  # certainty, in fixed point
-_FAR = 6 * _DOUBLING  # how far from the best split N50 may lie, and where the curves level off
+_LEVELS = 1 << 14  # of chance, in the table of entropies
+_FAR = 6 * _DOUBLING  # from N50, where the curves level off
 _SLOPES = np.array([128, 72, 40, 23, 13, 7, 4, 2])  # 1 / the logistic scale in ln N
 _LAPSE = 50  # one trial in this many fails at any size
-# Guesses at N50, as ticks from the best split: dense near it and sparse far away.
+_LOCATING = 12  # trials placed with no preference among the slopes
+# Guesses at N50, as ticks from the size that best splits the outcomes: dense near it, sparse afar.
 _STEPS = sorted({9**k // 8**k for k in range(63)})
 _EDGES = np.array([-step for step in reversed(_STEPS)] + _STEPS)
 _OFFSETS = (_EDGES[:-1] + _EDGES[1:]) // 2
@@ -30,13 +31,14 @@ def next_size(history: Sequence[tuple[int, bool]], first_size: int, max_size: in
     """The size to try after `history`, which holds (size, fitted) in the order run.
 
     Doubles or halves until both outcomes are seen. Then takes the size whose outcome is expected
-    to cut the posterior variance of ln N50 most.
+    to tell most about N50, the slope being unknown. Of equals it takes the smallest.
     """
-    sizes = [int(size) for size, _ in history]
+    # A NumPy integer would overflow in `_ticks`.
+    sizes, max_size = [int(size) for size, _ in history], int(max_size)
     if min(first_size, max_size, *sizes) < 1:
         raise ValueError("sizes must be at least 1")
     if not history:
-        return min(first_size, max_size)
+        return min(int(first_size), max_size)
     fitted = np.array([success for _, success in history], dtype=bool)
     least, most = min(max(min(sizes) // 2, 1), max_size), min(2 * max(sizes), max_size)
     if fitted.all():
@@ -44,13 +46,12 @@ def next_size(history: Sequence[tuple[int, bool]], first_size: int, max_size: in
     if not fitted.any():
         return least
 
-    guesses, weights = _posterior(np.array([_ticks(size) for size in sizes]), fitted)
+    guesses, weights = _posterior(_logs(sizes), fitted)
     mass = weights.sum(axis=1).cumsum()
     median = int(guesses[np.searchsorted(2 * mass, mass[-1])])
     near = {_size(max(median + sign * move, 0)) for move in _MOVES for sign in (-1, 1)}
     candidates = sorted({min(max(size, least), most) for size in near})
-    gains = _gains(np.array([_ticks(size) for size in candidates]), guesses, weights)
-    return candidates[gains.index(max(gains))]
+    return candidates[_information(_logs(candidates), guesses, weights).argmax()]
 
 
 def _posterior(ticks: Integers, fitted: NDArray[np.bool_]) -> tuple[Integers, Integers]:
@@ -58,22 +59,23 @@ def _posterior(ticks: Integers, fitted: NDArray[np.bool_]) -> tuple[Integers, In
     order = np.lexsort((~fitted, ticks))
     split = ticks[order][np.where(fitted[order], 1, -1).cumsum().argmax()]
     guesses = split + _OFFSETS
-    prior, _, surprise = _tables()
-    cost = prior + surprise[fitted.astype(int)[:, None], _rows(ticks, guesses)].sum(axis=0)
-    return guesses, _decay().take(cost - cost.min(), mode="clip")
+    _, surprise = _curves()
+    cost = surprise[fitted.astype(int)[:, None], _rows(ticks, guesses)].sum(axis=0)
+    cost -= _logs(np.diff(_EDGES).tolist())[:, None]
+    if ticks.size >= _LOCATING:
+        # Wide curves that are not yet ruled out set the width of the interval, so favour them.
+        cost += _logs(_SLOPES.tolist()) // 2
+    weights = _decay().take(cost - cost.min(), mode="clip")
+    possible = weights.any(axis=1)
+    return guesses[possible], weights[possible]
 
 
-def _gains(ticks: Integers, guesses: Integers, weights: Integers) -> list[Fraction]:
-    """For each trial, the variance over its outcomes of the posterior mean, up to a factor."""
-    _, chance, _ = _tables()
-    fitting = (chance[_rows(ticks, guesses)] * weights).sum(axis=2) // _ONE
-    total, moment = int(weights.sum()), int(weights.sum(axis=1) @ guesses)
-    return [
-        Fraction((part_moment * total - part * moment) ** 2, part * (total - part) + 1)
-        for part, part_moment in zip(
-            fitting.sum(axis=1).tolist(), (fitting @ guesses).tolist(), strict=True
-        )
-    ]
+def _information(ticks: Integers, guesses: Integers, weights: Integers) -> Integers:
+    """For each trial, the mutual information of its outcome and N50, up to a factor."""
+    chance, _ = _curves()
+    fitting = np.einsum("tgs,gs->tg", chance[_rows(ticks, guesses)], weights) // (_ONE // _LEVELS)
+    mass, entropy = weights.sum(axis=1), _entropy()
+    return mass.sum() * entropy[fitting.sum(axis=1) // mass.sum()] - entropy[fitting // mass] @ mass
 
 
 def _rows(ticks: Integers, guesses: Integers) -> Integers:
@@ -81,19 +83,21 @@ def _rows(ticks: Integers, guesses: Integers) -> Integers:
 
 
 @functools.cache
-def _tables() -> tuple[Integers, Integers, Integers]:
-    """The prior's cost, the chance of fitting, and the cost of a failure and of a success.
-
-    A cost is a negative logarithm. The last two tables are by distance above N50 and by slope.
-    """
-    widths = np.array([_ticks(width) for width in np.diff(_EDGES).tolist()])
-    prior = np.array([_ticks(slope) for slope in _SLOPES.tolist()]) // 2 - widths[:, None]
+def _curves() -> tuple[Integers, Integers]:
+    """By distance above N50 and slope: the chance of fitting, and each outcome's surprise."""
     logit = np.arange(-_FAR, _FAR + 1, dtype=np.int64)[:, None] * _SLOPES
     odds = _decay()[np.minimum(abs(logit), 12 * _DOUBLING)]
     chance = np.where(logit > 0, odds, _ONE) * _ONE // (_ONE + odds)
     chance -= chance // _LAPSE
-    surprise = np.searchsorted(-_decay(), -np.stack([_ONE - chance, chance]))
-    return prior, chance, surprise
+    return chance, np.searchsorted(-_decay(), -np.stack([_ONE - chance, chance]))
+
+
+@functools.cache
+def _entropy() -> Integers:
+    """The entropy of each level of chance. No entry is near enough a half to round differently."""
+    chance = np.arange(1, _LEVELS) / _LEVELS
+    nats = -chance * np.log(chance) - (1 - chance) * np.log(1 - chance)
+    return np.pad(np.rint(nats * 2**16).astype(np.int64), 1)
 
 
 @functools.cache
@@ -101,6 +105,10 @@ def _decay() -> Integers:
     """`_ONE` halved every 256 entries, down to 0."""
     first = np.array([_size(_ticks(_ONE) - tick) for tick in range(_DOUBLING)], dtype=np.int64)
     return np.concatenate([first >> halvings for halvings in range(26)])
+
+
+def _logs(sizes: Sequence[int]) -> Integers:
+    return np.array([_ticks(size) for size in sizes], dtype=np.int64)
 
 
 @functools.cache
