@@ -36,6 +36,21 @@ def with_budgets(crossings: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     return runs.assign(updates=runs["updates"].mask(runs["censored"], runs["budget"]))
 
 
+def crossing_tables(
+    runs: pd.DataFrame,
+    unfinished: Mapping[int, int] | None = None,
+    published: Mapping[tuple, float] | None = None,
+) -> dict[str, pd.DataFrame]:
+    """The statistics over crossings, by table name. `budget` is each run's horizon."""
+    unfinished = unfinished or {}
+    waiting = sum(unfinished.values())
+    return {
+        "crossing_summary": pd.DataFrame(crossing_summary(runs, unfinished, published or {})),
+        "sweet_spot": pd.DataFrame(size_tests(runs, "val", waiting)),
+        "train_speedup": pd.DataFrame(size_tests(runs, "train", waiting)),
+    }
+
+
 def crossing_summary(
     runs: pd.DataFrame, unfinished: Mapping[int, int], published: Mapping[tuple, float]
 ) -> Iterator[Row]:

@@ -31,7 +31,8 @@ def crossing_figures(results: Results) -> Iterator[tuple[str, Figure]]:
     )
     titles = labels(results.settings.loc[summary["configuration"].unique()])
     yield "crossings", _levels(titles, runs, summary, "updates", "median")
-    yield "crossings_in_epochs", _levels(titles, runs, summary, "epochs", "median_epochs")
+    if runs["epochs"].notna().any():  # another trainer's log has none
+        yield "crossings_in_epochs", _levels(titles, runs, summary, "epochs", "median_epochs")
     yield "crossings_by_seed", _seeds(titles, runs, summary)
     if "suffix" in curves:
         probed = curves.dropna(subset="suffix")
@@ -56,7 +57,7 @@ def _levels(
     key_lines: list[Any] = [
         Line2D([], [], color=c, label=f"level {v:g}") for v, c in colours.items()
     ]
-    key_lines += [Line2D([], [], color=GREY, ls=ls, label=NAMES[s]) for s, ls in LINES.items()]
+    key_lines += [Line2D([], [], color=GREY, ls=ls, label=NAMES[s]) for s, ls in _lines(summary)]
     key_lines.append(_triangle("censored runs"))
     figure.legend(handles=key_lines, loc="outside right upper")
     return figure
@@ -68,7 +69,7 @@ def _seeds(titles: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame) -> Figu
     named = [", ".join(filter(None, [text, f"level {highest[k]:g}"])) for k, text in titles.items()]
     figure, all_axes = panels(named, SIZE, "Updates to reach the level", False)
     for axes, key in zip(all_axes, titles.index, strict=False):
-        for split, style in LINES.items():
+        for split, style in _lines(summary):
             seeds, line = (
                 t[
                     (t["configuration"] == key)
@@ -87,7 +88,7 @@ def _seeds(titles: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame) -> Figu
         _log_log(axes)
     key_lines: list[Any] = [
         Line2D([], [], color=COLOURS[s], ls=ls, label=f"{NAMES[s]} median")
-        for s, ls in LINES.items()
+        for s, ls in _lines(summary)
     ]
     key_lines += [
         Line2D([], [], color=GREY, marker=".", ls="", label="one seed"),
@@ -116,10 +117,15 @@ def _trajectories(titles: pd.Series, curves: pd.DataFrame, measures: list[str]) 
     return figure
 
 
+def _lines(summary: pd.DataFrame) -> list[tuple[str, str]]:
+    return [(split, style) for split, style in LINES.items() if (summary["split"] == split).any()]
+
+
 def _mark_censored(
     axes: Axes, runs: pd.DataFrame, unit: str, colour: Any = GREY, above: bool | None = None
 ) -> None:
     """At the last update observed. With `above`, each mark also says how many runs it holds."""
+    runs = runs[runs[unit] > 0]  # a log axis has no place for a run that was never measured
     marks = runs.groupby(["size", unit], as_index=False).agg(runs=("seed", "nunique"))
     axes.plot(marks["size"], marks[unit], "^", color=colour, mfc="none", ms=7)
     if above is not None:

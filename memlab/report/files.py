@@ -1,6 +1,7 @@
 """Writes a folder's tables and figures."""
 
 import hashlib
+from collections.abc import Sequence
 
 import pandas as pd
 from filelock import FileLock
@@ -20,22 +21,28 @@ def write_report(store: Store, redraw: bool = False) -> Results:
         raise StoreError(f"out: cannot write in {folder}: {error.strerror}") from error
     with lock:
         results = read_results(store)
-        fingerprint = hashlib.sha256(__version__.encode())
-        for name in TABLES:
-            if name in results.measured:
-                content = as_csv(results, name).encode()
-                fingerprint.update(content)
-                write_atomically(folder / f"{name}.csv", content, durable=False)
-            else:
-                (folder / f"{name}.csv").unlink(missing_ok=True)
-
-        stamp, current = folder / "figures" / ".drawn-from", fingerprint.hexdigest().encode()
-        if redraw or not stamp.exists() or stamp.read_bytes() != current:
-            from memlab.report.figures import write_figures
-
-            write_figures(results, stamp.parent)
-            write_atomically(stamp, current, durable=False)
+        write_files(results, TABLES, redraw)
     return results
+
+
+def write_files(results: Results, names: Sequence[str], redraw: bool = False) -> None:
+    """Writes the named tables, or removes those without rows, and the figures if they changed."""
+    fingerprint = hashlib.sha256(__version__.encode())
+    for name in names:
+        path = results.folder / f"{name}.csv"
+        if name in results.measured:
+            content = as_csv(results, name).encode()
+            fingerprint.update(content)
+            write_atomically(path, content, durable=False)
+        else:
+            path.unlink(missing_ok=True)
+
+    stamp, current = results.folder / "figures" / ".drawn-from", fingerprint.hexdigest().encode()
+    if redraw or not stamp.exists() or stamp.read_bytes() != current:
+        from memlab.report.figures import write_figures
+
+        write_figures(results, stamp.parent)
+        write_atomically(stamp, current, durable=False)
 
 
 def as_csv(results: Results, name: str) -> str:
@@ -43,9 +50,16 @@ def as_csv(results: Results, name: str) -> str:
     table, settings = results.measured[name], results.settings_for(name)
     heading, *endings = _lines(settings.astype(object).map(_spreadsheet_safe, na_action="ignore"))
     ending = dict(zip(settings.index, endings, strict=True))
-    first, *rows = _lines(table)
+    first, *rows = _lines(with_safe_seeds(table))
     body = (f"{row},{ending[key]}\n" for row, key in zip(rows, table["configuration"], strict=True))
     return f"{first},{heading}\n" + "".join(body)
+
+
+def with_safe_seeds(table: pd.DataFrame) -> pd.DataFrame:
+    """A log's seeds may be names that its author chose."""
+    if "seed" not in table or pd.api.types.is_numeric_dtype(table["seed"]):
+        return table
+    return table.assign(seed=table["seed"].map(_spreadsheet_safe, na_action="ignore"))
 
 
 def _lines(table: pd.DataFrame) -> list[str]:
@@ -54,4 +68,5 @@ def _lines(table: pd.DataFrame) -> list[str]:
 
 def _spreadsheet_safe(value: object) -> str:
     """A leading apostrophe stops a spreadsheet from running a name as a formula."""
-    return f"'{value}" if isinstance(value, str) and value[:1] in "=+-@" else str(value)
+    formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@"))
+    return f"'{value}" if formula else str(value)
