@@ -15,12 +15,14 @@ from scipy import special
 from memlab.analysis.survival import Flags, Floats
 
 MIN_TRIALS = 6  # the fewest whose agreement has a chance below 2.5% at N50
-_QUANTILES = (0.025, 0.5, 0.975)
+_TAIL = 0.025
 _SPREADS = (0.003, 1.0)  # the prior's range
-_LEAN = 0.5  # the prior on ln spread is spread ** _LEAN, as few trials make a wide curve look sharp
+_WIDE = 0.3  # where the prior has doubled
 _LAPSES = {0.0: 0.4, 0.02: 0.4, 0.08: 0.2}  # chances of failing at any size, and their prior
 _REACH = math.log(64)  # how far beyond the sizes tried N50 may lie
 _OPEN = math.log(4)  # a limit this far beyond them comes from the prior, so it is left open
+_ALIKE = 0.5  # the prior deviation of ln spread between the two sides of a ratio
+_UNRELATED = 0.1  # the prior chance that their spreads have nothing in common
 
 
 @dataclass(frozen=True)
@@ -39,14 +41,13 @@ class Capacity:
 
 
 @dataclass(frozen=True)
-class _Marginal:
-    """A distribution that is uniform between consecutive edges."""
+class _Posterior:
+    locations: Floats  # the edges of the cells in ln N50
+    scales: Floats  # and in ln spread
+    mass: Floats  # by location and scale
 
-    edges: Floats
-    mass: Floats
-
-    def quantiles(self, shares: ArrayLike) -> Floats:
-        return np.interp(np.asarray(shares), np.append(0, self.mass.cumsum()), self.edges)
+    def location(self, share: float) -> float:
+        return _quantile(self.locations, self.mass.sum(axis=1), share)
 
 
 def estimate(sizes: ArrayLike, fitted: ArrayLike) -> Capacity:
@@ -57,19 +58,30 @@ def estimate(sizes: ArrayLike, fitted: ArrayLike) -> Capacity:
 def ratio(
     sizes_a: ArrayLike, fitted_a: ArrayLike, sizes_b: ArrayLike, fitted_b: ArrayLike
 ) -> tuple[float, float, float]:
-    """N50 of b over N50 of a, and its lower and upper 95% limits, from independent samples."""
-    (a, log_a), (b, log_b) = _estimate(sizes_a, fitted_a), _estimate(sizes_b, fitted_b)
+    """N50 of b over N50 of a, and its lower and upper 95% limits, from independent samples.
+
+    The two spreads are taken to be probably alike, as a dozen trials say little about their own.
+    """
+    (a, first), (b, second) = _estimate(sizes_a, fitted_a), _estimate(sizes_b, fitted_b)
     low, high = b.n50_low / a.n50_high, b.n50_high / a.n50_low if a.n50_low else math.inf
-    if log_a is None or log_b is None:
+    if first is None or second is None:
         return math.nan, low, high
-    shares = (np.arange(400) + 0.5) / 400
-    differences = log_b.quantiles(shares)[:, None] - log_a.quantiles(shares)
-    lower, _, upper = np.exp(np.quantile(differences, _QUANTILES)).tolist()
-    return b.n50 / a.n50, lower if low else 0.0, upper if high < math.inf else math.inf
+    apart = _middles(first.scales)[:, None] - _middles(second.scales)
+    alike = np.exp(-((apart / _ALIKE) ** 2) / 2) / (_ALIKE * math.sqrt(2 * math.pi))
+    prior = (1 - _UNRELATED) * alike + _UNRELATED / math.log(_SPREADS[1] / _SPREADS[0])
+    mass = (first.mass @ prior @ second.mass.T).ravel()
+    ratios = np.exp(_middles(second.locations) - _middles(first.locations)[:, None]).ravel()
+    lower, upper = np.quantile(ratios, [_TAIL, 1 - _TAIL], weights=mass, method="inverted_cdf")
+    middle = b.n50 / a.n50
+    return (
+        middle,
+        min(float(lower), middle) if low > 0 else 0.0,
+        max(float(upper), middle) if high < math.inf else math.inf,
+    )
 
 
-def _estimate(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Capacity, _Marginal | None]:
-    """The estimate and, unless N50 is NaN, the posterior of its logarithm."""
+def _estimate(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Capacity, _Posterior | None]:
+    """The estimate and, unless N50 is NaN, the posterior."""
     counts, flags = _checked(sizes, fitted)
     if counts.size < MIN_TRIALS:
         return Capacity(math.nan, 0.0, math.inf, math.nan), None
@@ -81,23 +93,26 @@ def _estimate(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Capacity, _Marginal 
 
     logs = np.log(counts)
     split = logs[np.where(flags, 1, -1).cumsum().argmax()]
-    location, scale = _posterior(logs, flags, split, np.log(_SPREADS))
-    # Many trials make the posterior narrower than the first grid, so look again more closely.
-    likely = np.flatnonzero(scale.mass > 1e-6)
-    span = scale.edges[[max(likely[0] - 1, 0), min(likely[-1] + 2, scale.mass.size)]]
-    location, scale = _posterior(logs, flags, float(location.quantiles(0.5)), span)
+    posterior = _posterior(logs, flags, split, np.log(_SPREADS))
+    # Many trials make the posterior narrower than the grid, so look again until it is resolved.
+    for _ in range(4):
+        likely = np.flatnonzero(posterior.mass.sum(axis=0) > 1e-6)
+        span = posterior.scales.take([likely[0] - 1, likely[-1] + 2], mode="clip")
+        posterior = _posterior(logs, flags, posterior.location(0.5), span)
+        if likely[-1] - likely[0] > 3:
+            break
 
-    lower, middle, upper = location.quantiles(_QUANTILES).tolist()
+    lower, middle, upper = map(posterior.location, (_TAIL, 0.5, 1 - _TAIL))
     low = min(math.exp(lower), float(counts[-1])) if lower > logs[0] - _OPEN else 0.0
     high = max(math.exp(upper), float(counts[0])) if upper < logs[-1] + _OPEN else math.inf
     if not logs[0] < middle < logs[-1]:
         return Capacity(math.nan, low, high, math.nan), None
-    spread = math.exp(scale.quantiles(0.5))
+    spread = math.exp(_quantile(posterior.scales, posterior.mass.sum(axis=0), 0.5))
     largest_fit, least_failure = float(counts[flags][-1]), float(counts[~flags][0])
     if largest_fit <= least_failure:
         # A step anywhere in the gap explains every trial.
         low, high, spread = min(low, largest_fit), max(high, least_failure), math.nan
-    return Capacity(math.exp(middle), low, high, spread), location
+    return Capacity(math.exp(middle), low, high, spread), posterior
 
 
 def _checked(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Floats, Flags]:
@@ -114,19 +129,16 @@ def _checked(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Floats, Flags]:
     return counts[order], flags[order]
 
 
-def _posterior(
-    logs: Floats, flags: Flags, centre: float, span: Floats
-) -> tuple[_Marginal, _Marginal]:
-    """The posteriors of ln N50, on a grid densest at `centre`, and of ln spread, within `span`."""
+def _posterior(logs: Floats, flags: Flags, centre: float, span: Floats) -> _Posterior:
+    """On a grid that is densest at ln N50 = `centre` and covers `span` in ln spread."""
     unit = 0.002
     ends = np.arcsinh((np.array([logs[0] - _REACH, logs[-1] + _REACH]) - centre) / unit)
     edges = centre + unit * np.sinh(np.linspace(ends[0], ends[1], 129))
-    scale_edges = np.linspace(span[0], span[1], 15)
-    locations = (edges[:-1] + edges[1:]) / 2
-    spreads = np.exp((scale_edges[:-1] + scale_edges[1:]) / 2)
+    scales = np.linspace(span[0], span[1], 15)
+    locations, spreads = _middles(edges), np.exp(_middles(scales))
 
     lapses = np.array(list(_LAPSES))[:, None, None]
-    log_mass = np.log(list(_LAPSES.values()))[:, None, None] + _LEAN * np.log(spreads)
+    log_mass = np.log(list(_LAPSES.values()))[:, None, None] + np.log(_prior(spreads))
     log_mass = log_mass + np.log(np.diff(edges))[:, None]
     for outcome in (False, True):
         # Trials in one cell of the grid count at their mean, which bounds the cost.
@@ -140,5 +152,17 @@ def _posterior(
         chance = (1 - lapses) / (1 + (1 - 2 * lapses) * odds)
         log_mass += np.einsum("t,tlms->lms", repeats, np.log(chance if outcome else 1 - chance))
     mass = np.exp(log_mass - log_mass.max()).sum(axis=0)
-    mass /= mass.sum()
-    return _Marginal(edges, mass.sum(axis=1)), _Marginal(scale_edges, mass.sum(axis=0))
+    return _Posterior(edges, scales, mass / mass.sum())
+
+
+def _prior(spreads: Floats) -> Floats:
+    """Flat in ln spread but for a rise at the wide end: few trials make wide curves look sharp."""
+    return 1 + spreads / _WIDE
+
+
+def _middles(edges: Floats) -> Floats:
+    return (edges[:-1] + edges[1:]) / 2
+
+
+def _quantile(edges: Floats, mass: Floats, share: float) -> float:
+    return float(np.interp(share, np.append(0, mass.cumsum()), edges))

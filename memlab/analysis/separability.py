@@ -1,0 +1,118 @@
+"""How much of a dataset the depth-0 model can fit, whatever the training recipe.
+
+Each target position has weights of its own, and fits when some weights put the right token's score
+above every other token's in every example. That is a system of linear inequalities.
+"""
+
+import bisect
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import optimize, sparse
+
+from memlab.analysis.survival import Floats
+
+Tokens = NDArray[np.int64]
+
+
+def linear_ceiling(inputs: ArrayLike, targets: ArrayLike, vocabulary: int) -> int:
+    """The longest prefix that one linear layer on one-hot inputs can fit; a tie is wrong.
+
+    Raises RuntimeError if the solver cannot decide.
+    """
+    tokens, labels = _checked(inputs, vocabulary), _checked(targets, vocabulary)
+    if len(tokens) != len(labels):
+        raise ValueError("inputs and targets must have one row per example")
+
+    def fits(position: int, exact: bool, size: int) -> bool:
+        margins = _margins(tokens[:size], labels[:size, position])
+        return not margins.shape[0] or _descends(margins) or (exact and _solves(margins))
+
+    # Descent finds weights far faster than the programme does, but cannot show that there are none.
+    # So it locates the tightest position, and as a rule one programme confirms the next size fails.
+    shown, least = [], len(tokens)
+    for position in range(labels.shape[1]):
+        quickly = functools.partial(fits, position, False)
+        if least == len(tokens) or not quickly(least):
+            least = _longest(quickly, 0, least)
+        shown.append(least)
+    ceiling = len(tokens)
+    for position in sorted(range(len(shown)), key=shown.__getitem__):
+        ceiling = _longest(functools.partial(fits, position, True), shown[position], ceiling)
+    return ceiling
+
+
+def _checked(array: ArrayLike, vocabulary: int) -> Tokens:
+    tokens = np.asarray(array)
+    if tokens.ndim != 2 or not np.issubdtype(tokens.dtype, np.integer):
+        raise ValueError("inputs and targets must be integer arrays of shape [examples, length]")
+    if np.any((tokens < 0) | (tokens >= vocabulary)):
+        raise ValueError(f"tokens must be from 0 to {vocabulary - 1}")
+    return tokens.astype(np.int64)
+
+
+def _longest(fits: Callable[[int], bool], low: int, limit: int) -> int:
+    """The largest size up to `limit` that fits, given that `low` does; searches up from there."""
+    step = 1
+    while low < limit:
+        size = min(low + step, limit)
+        if not fits(size):
+            return low + bisect.bisect(range(low + 1, size), False, key=lambda n: not fits(n))
+        low, step = size, 2 * step
+    return limit
+
+
+def _margins(tokens: Tokens, labels: Tokens) -> sparse.csr_array:
+    """The map from weights to the right token's lead, with a row per example and wrong token.
+
+    The bias can stand in for one input token at each position, one target's scores can be held at
+    0, and a target that never occurs can be scored below all others. None of these needs weights.
+    """
+    classes, right = np.unique(labels, return_inverse=True)
+    one_hot = [sparse.csr_array(column[:, None] == np.unique(column)[1:]) for column in tokens.T]
+    features = sparse.hstack([*one_hot, sparse.csr_array(np.ones((len(tokens), 1)))], format="csr")
+    example, wrong = np.nonzero(right[:, None] != np.arange(classes.size))
+    entries, width = features[example].tocoo(), features.shape[1]
+
+    def scores(target: Tokens) -> sparse.csr_array:
+        places = entries.row, target[entries.row] * width + entries.col
+        return sparse.csr_array((entries.data, places), shape=(example.size, classes.size * width))
+
+    return (scores(right[example]) - scores(wrong))[:, width:]
+
+
+def _separates(margins: sparse.csr_array, weights: Floats) -> bool:
+    """Both solvers aim for leads of 1, so half of that is far beyond rounding."""
+    return bool((margins @ weights).min() > 0.5)
+
+
+def _descends(margins: sparse.csr_array) -> bool:
+    """Whether descent on the squared hinge finds weights. False proves nothing."""
+    transposed = margins.T.tocsr()
+
+    def loss(weights: Floats) -> tuple[float, Floats]:
+        shortfall = np.maximum(1 - margins @ weights, 0)
+        return shortfall @ shortfall, -2 * (transposed @ shortfall)
+
+    start = np.zeros(margins.shape[1])
+    result = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 3000})
+    return _separates(margins, result.x)
+
+
+def _solves(margins: sparse.csr_array) -> bool:
+    """Whether weights exist, by the dual of: minimize the total shortfall of the leads from 1.
+
+    That total is 0 if they do and at least 1 if not, so any other result is the solver's fault.
+    """
+    rows, columns = margins.shape
+    result = optimize.linprog(
+        -np.ones(rows), A_eq=margins.T, b_eq=np.zeros(columns), bounds=(0, 1), method="highs-ipm"
+    )
+    if result.status == 0:
+        if _separates(margins, -result.eqlin.marginals):
+            return True
+        if -result.fun > 0.999:
+            return False
+    raise RuntimeError(f"the linear programme gave no clear answer: {result.message}")
