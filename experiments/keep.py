@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 TABLES = (
-    *("thresholds", "threshold_summary"),
+    *("thresholds", "threshold_summary", "capacity", "bits", "scaling"),
     *("crossings", "crossing_summary", "sweet_spot", "train_speedup", "gap"),
 )
 

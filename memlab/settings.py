@@ -9,7 +9,9 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
 
+from memlab import user_code
 from memlab.errors import SettingError
+from memlab.user_code import UserCode
 
 T = TypeVar("T")
 
@@ -52,7 +54,30 @@ class Component:
             if field.metadata.get("in_name", True)
             and getattr(self, field.name) != field.metadata.get("omitted_at", dataclasses.MISSING)
         }
+        values |= {key: v.identity() for key, v in values.items() if isinstance(v, UserCode)}
+        if source := user_code.imported_sources.get(type(self).__module__):
+            values["source"] = source
         return {"name": self.name, "revision": self.revision, **values}
+
+    def settings(self) -> dict[str, Any]:
+        """Every value, under the key that sets it."""
+        values: dict[str, Any] = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, UserCode):
+                prefix = value.key.partition(".")[2].removesuffix("_target_")
+                values |= _dotted({"_target_": value.target, **value.arguments}, prefix)
+            elif field.type != UserCode | None:
+                values[field.name] = list(value) if isinstance(value, tuple) else value
+        return values
+
+
+def _dotted(tree: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        name = f"{prefix}{key}"
+        flat |= _dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
 
 
 def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
@@ -90,6 +115,10 @@ def convert(value: Any, kind: Any, key: str) -> Any:
         if not items:
             raise SettingError(f"{key}=[]: give at least one value")
         return tuple(sorted({convert(item, arguments[0], key) for item in items}))
+    if kind is UserCode:
+        if isinstance(value, UserCode):
+            return value
+        return user_code.load(value if isinstance(value, dict) else {"_target_": value}, key)
     if kind is int:
         return count(value, key)
     if kind is float and type(value) in (int, float) and math.isfinite(value):

@@ -82,7 +82,7 @@ def tables(out):
     return {name: t.drop(columns="seconds", errors="ignore").to_csv() for name, t in read.items()}
 
 
-def invent(overrides, out, curve_for, skip=lambda spec: False):
+def invent(overrides, out, curve_for, skip=lambda spec: False, parameters=lambda spec: 1000):
     """Stores made-up trials for a sweep. `curve_for(spec)` gives an outcome and a curve."""
     for job in compose([*overrides.split(), f"out={out}"]).jobs:
         job.store.save_manifest(job.manifest)
@@ -91,7 +91,7 @@ def invent(overrides, out, curve_for, skip=lambda spec: False):
             if skip(spec):
                 return None
             budget = job.protocol_for(spec).budget(spec.size)
-            trial = Trial(spec, *curve_for(spec), budget, 1000, None, 1.0, {})
+            trial = Trial(spec, *curve_for(spec), budget, parameters(spec), None, 1.0, {})
             job.store.save_trial(trial)
             return trial
 

@@ -38,6 +38,9 @@ class ModelSpec(Component, ABC):
     def passes_per_example(self, shape: Shape) -> int:
         """How many times an example goes through the weights: its number of positions, or 1."""
 
+    def can_stack(self, shape: Shape) -> bool:
+        return True
+
 
 @dataclass(frozen=True, kw_only=True)
 class MLPSpec(ModelSpec):

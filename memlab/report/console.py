@@ -1,38 +1,13 @@
 """The summary printed after a sweep."""
 
-import math
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import pandas as pd
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
-from memlab.report.labels import labels, short, varying
+from memlab.report.labels import labels
+from memlab.report.limit_tables import print_limits
+from memlab.report.terminal import interval, number, print_table
 from memlab.results.folder import Results
-
-DIMENSIONS = ("model.hidden_size", "model.d_ff", "model.num_layers", "model.num_heads")
-
-
-def make_console() -> Console:
-    # Wide, because a number cut to fit the window is worse than a wrapped line.
-    return Console(markup=False, emoji=False, highlight=False, width=1000)
-
-
-def print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False)
-    for heading in headings:
-        table.add_column(heading, justify="right")
-    for row in rows:
-        table.add_row(*("" if pd.isna(cell) else str(cell) for cell in row))
-    console = make_console()
-    console.print(f"\n{title}", style="bold")
-    console.print(table)
-
-
-def number(value: Any, digits: int = 0) -> str:
-    return "-" if pd.isna(value) else f"{value:,.{digits}f}"
 
 
 def print_results(results: Results, configurations: Sequence[str] | None = None) -> None:
@@ -43,8 +18,7 @@ def print_results(results: Results, configurations: Sequence[str] | None = None)
         for name, table in results.measured.items()
     }
     shown = {name: table for name, table in shown.items() if len(table)}
-    if "threshold_summary" in shown:
-        _print_thresholds(shown["threshold_summary"], results.settings)
+    print_limits(shown, results.settings)
     if "crossing_summary" in shown:
         keys = shown["crossing_summary"]["configuration"].unique()
         for key, label in labels(results.settings.loc[keys]).items():
@@ -55,40 +29,6 @@ def print_results(results: Results, configurations: Sequence[str] | None = None)
     if "unfinished" in shown:
         print(f"\nProvisional: {len(shown['unfinished'])} run(s) are unfinished (unfinished.csv).")
     print(f"\nTables and figures: {results.folder}")
-
-
-def _print_thresholds(summary: pd.DataFrame, all_settings: pd.DataFrame) -> None:
-    settings = all_settings.loc[summary["configuration"]]
-    dimensions = [c for c in DIMENSIONS if c in settings and settings[c].notna().any()]
-    others = labels(settings, dimensions) if set(varying(settings)) - set(dimensions) else None
-    rows = []
-    for row in summary.to_dict("records"):
-        key, at_least = row["configuration"], ">=" if row["lower_bounds"] else ""
-        notes = [
-            "" if others is None else others[key],
-            f"{row['lower_bounds']} reached max_size: a lower bound" * bool(row["lower_bounds"]),
-            f"{row['budget_limited_seeds']} capped" * bool(row["budget_limited_seeds"]),
-            f"{row['unfinished']} unfinished" * bool(row["unfinished"]),
-        ]
-        published = " / ".join(f"{row[f'published_{k}']:g}" for k in ("mean", "median", "std"))
-        rows.append(
-            [
-                *(settings.at[key, column] for column in dimensions),
-                number(row["parameters"]),
-                row["seeds"],
-                at_least + number(row["mean"], 1),
-                at_least + number(row["median"], 1).removesuffix(".0"),
-                number(row["std"], 1),
-                "-" if math.isnan(row["published_mean"]) else published,
-                number(row["bits_per_parameter"], 3),
-                "; ".join(filter(None, notes)),
-            ]
-        )
-    names = [short(column).removeprefix("num_").removesuffix("_size") for column in dimensions]
-    headings = [*names, "params", "seeds", "mean", "median", "std", "published", "bits/param", ""]
-    print_table("Memorization thresholds (published: mean / median / std)", headings, rows)
-    if summary["budget_limited_seeds"].any():
-        print("capped: seeds in which a probe failed by using up its budget (study.rerun_epochs).")
 
 
 def _print_crossings(tables: dict[str, pd.DataFrame], label: str) -> None:
@@ -121,7 +61,7 @@ def _print_crossings(tables: dict[str, pd.DataFrame], label: str) -> None:
                 [
                     f"{r.level:g}", number(r.critical_size), number(r.sweet_spot),
                     number(r.slowdown, 2),
-                    f"{number(r.slowdown_low, 2)} to {number(r.slowdown_high, 2)}",
+                    interval(r.slowdown_low, r.slowdown_high, 2),
                     _p_value(r.p_value), r.verdict,
                 ]
                 for r in tables["sweet_spot"].itertuples()

@@ -7,6 +7,7 @@ from pathlib import Path
 import matplotlib as mpl
 import seaborn as sns
 
+from memlab.report.capacity_figures import capacity_figures
 from memlab.report.crossing_figures import crossing_figures
 from memlab.report.threshold_figures import threshold_figures
 from memlab.results.folder import Results
@@ -23,7 +24,8 @@ STYLE = {
 
 def write_figures(results: Results, folder: Path) -> None:
     with mpl.rc_context(STYLE):
-        for name, figure in itertools.chain(threshold_figures(results), crossing_figures(results)):
+        kinds = threshold_figures, capacity_figures, crossing_figures
+        for name, figure in itertools.chain(*(draw(results) for draw in kinds)):
             buffer = io.BytesIO()
             figure.savefig(buffer, format="png", dpi=150)
             write_atomically(folder / f"{name}.png", buffer.getvalue(), durable=False)

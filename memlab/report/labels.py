@@ -5,8 +5,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 # Dropped from a label first, where other settings already imply them.
-IMPLIED_FIRST = ("sweep", "protocol.lr", "model.d_ff", "model.hidden_size", "model.num_heads")
-KEPT_LONGEST = ("model.num_layers", "model.depth", "model.budget", "study", "model", "task")
+IMPLIED_FIRST = ("sweep", "protocol.lr", "model.d_ff", "model.hidden_size")
+KEPT_LONGEST = (
+    *("model.num_heads", "model.num_layers", "model.depth", "model.budget"),
+    *("study", "protocol", "model", "task"),
+)
 
 
 def varying(settings: pd.DataFrame) -> list[str]:

@@ -13,6 +13,7 @@ from memlab.job import Job
 from memlab.results.trial import Curve, TrialSpec
 from memlab.studies import threshold
 from memlab.studies.base import Trace
+from memlab.studies.capacity import CapacityStudy
 from memlab.studies.crossing import SPLITS, CrossingStudy, crossings
 
 log = logging.getLogger("memlab")
@@ -25,7 +26,7 @@ class Tracker:
     def __init__(self, job: Job, run: Any = None) -> None:
         self.job, self.run = job, run
         self.sent: dict[str, int] = {}  # points of each series, so that none is logged twice
-        self.thresholds: dict[int, int] = {}
+        self.finished: dict[int, Trace] = {}  # by seed
 
     def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
         if self.run and isinstance(self.job.study, CrossingStudy):
@@ -54,23 +55,30 @@ class Tracker:
         probes = {
             "probe": range(1, len(trials) + 1),
             "size": [trial.spec.size for trial in trials],
-            "fitted": [int(trial.outcome == "fitted") for trial in trials],
+            "fitted": [int(trial.fitted) for trial in trials],
             "outcome": [trial.outcome for trial in trials],
             "epochs": [trial.last("epochs") for trial in trials],
             "loss": [trial.last("loss") for trial in trials],
             "exact_match": [trial.last("train") for trial in trials],
         }
         self._log_series(f"seed_{seed}", "probe", probes)
-        if trace.missing is None:
-            result = threshold.summarize(trials)
-            self.thresholds[seed] = result["threshold"]
-            self._summarize({f"seed_{seed}/{name}": value for name, value in result.items()})
-            self._summarize({"parameters": trials[0].parameters})
-            if len(self.thresholds) == len(self.job.seeds):
-                values = list(self.thresholds.values())
-                self._summarize(
-                    {"threshold_mean": np.mean(values), "threshold_median": np.median(values)}
-                )
+        if trace.missing:
+            return
+        self.finished[seed] = trace
+        self._summarize({"parameters": trials[0].parameters, "lr": trials[0].spec.protocol["lr"]})
+        traces = self.finished.values() if len(self.finished) == len(self.job.seeds) else []
+        if isinstance(self.job.study, CapacityStudy):
+            if pooled := [trial for trace in traces for trial in trace.trials]:
+                from memlab.analysis.capacity import estimate
+
+                found = estimate([t.spec.size for t in pooled], [t.fitted for t in pooled])
+                self._summarize(vars(found))
+            return
+        self._summarize({f"seed_{seed}/{k}": v for k, v in threshold.summarize(trials).items()})
+        if values := [threshold.summarize(trace.trials)["threshold"] for trace in traces]:
+            self._summarize(
+                {"threshold_mean": np.mean(values), "threshold_median": np.median(values)}
+            )
 
     def _log_series(self, series: str, axis: str, columns: dict[str, Any]) -> None:
         with self.guarded():

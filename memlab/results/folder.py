@@ -9,21 +9,24 @@ from typing import Any
 import pandas as pd
 
 from memlab import published
-from memlab.analysis import summaries
+from memlab.analysis import bits, limits, summaries
 from memlab.errors import StoreError
 from memlab.results import tables
 from memlab.results.manifest import Manifest
 from memlab.results.store import Store
 from memlab.results.tables import Configuration
-from memlab.studies.crossing import CrossingStudy
+from memlab.studies.capacity import CapacityStudy
+from memlab.studies.threshold import ThresholdStudy
 
 TABLES = (
     *("trials", "unfinished", "thresholds", "threshold_summary", "curves", "crossings", "cells"),
     *("crossing_summary", "sweet_spot", "train_speedup", "gap"),
+    *("capacity", "bits", "scaling", "lr_search"),
 )
 # Counts that may be missing, which pandas would otherwise turn into floats.
 COUNTS = (
-    *("threshold", "first_failure", "parameters", "protocol.max_epochs"),
+    *("threshold", "first_failure", "threshold_doubled", "parameters"),
+    *("protocol.max_epochs", "protocol.max_updates"),
     *("critical_size", "sweet_spot", "from_size", "to_size"),
 )
 
@@ -81,6 +84,11 @@ def read_results(store: Store) -> Results:
     for column in settings:
         values = [str(v) if isinstance(v, list) else v for v in settings[column]]
         settings[column] = pd.array(values)
+    if "capacity" in measured:
+        laws = pd.DataFrame(
+            limits.scaling_rows(measured["capacity"], measured.get("bits"), settings)
+        )
+        measured |= {"scaling": _joined([laws])} if len(laws) else {}
     return Results(store.folder, settings, measured)
 
 
@@ -112,12 +120,18 @@ def _tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
     waiting = list(tables.unfinished_rows(configuration))
     yield "trials", trials
     yield "unfinished", pd.DataFrame(waiting)
+    yield "lr_search", pd.DataFrame(tables.rate_search_rows(configuration))
+    if len(trials) and (peak := bits.peak(trials[~trials["doubled"]])):
+        yield "bits", pd.DataFrame([peak])
 
-    if not isinstance(configuration.manifest.study, CrossingStudy):
-        thresholds = pd.DataFrame(tables.threshold_rows(configuration))
+    study = configuration.manifest.study
+    if isinstance(study, CapacityStudy):
+        yield "capacity", pd.DataFrame([limits.capacity_row(configuration)])
+    elif isinstance(study, ThresholdStudy):
+        thresholds = pd.DataFrame(limits.threshold_rows(configuration))
         summary = summaries.threshold_summary(thresholds, published.threshold(recipe))
         yield "thresholds", thresholds
-        yield "threshold_summary", pd.DataFrame([summary])
+        yield "threshold_summary", pd.DataFrame([summary | limits.threshold_causes(thresholds)])
     elif len(trials):
         curves = tables.curve_table(configuration.trials)
         crossings = pd.DataFrame(tables.crossing_rows(configuration))

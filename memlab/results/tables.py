@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from memlab.analysis.bits import bits_stored
 from memlab.results.manifest import Manifest
-from memlab.results.trial import Trial
-from memlab.studies import threshold
+from memlab.results.trial import PER_TRIAL, Trial
 from memlab.studies.base import Trace
 from memlab.studies.crossing import SPLITS, CrossingStudy, crossings
 
@@ -26,47 +26,38 @@ class Configuration:
     def trials(self) -> list[Trial]:
         return [trial for trace in self.traces for trial in trace.trials]
 
+    @property
+    def doubled(self) -> list[Trial]:
+        return [trial for trace in self.traces for trial in trace.doubled]
+
 
 def trial_rows(configuration: Configuration) -> Iterator[Row]:
-    for trial in configuration.trials:
-        yield {
-            **_key(trial),
-            "outcome": trial.outcome,
-            "updates": trial.last("updates"),
-            "epochs": trial.last("epochs"),
-            "loss": trial.last("loss"),
-            "exact_match": trial.last("train"),
-            "val": trial.last("val"),
-            "seen_target_share": trial.seen_target_share,
-            "seconds": trial.seconds,
-            "budget": trial.budget,
-            "parameters": trial.parameters,
-            "trial": trial.spec.name,
-            "protocol.max_epochs": trial.spec.max_epochs,  # a rerun's is not its job's
-        }
+    for doubled, trials in (False, configuration.trials), (True, configuration.doubled):
+        for trial in trials:
+            yield {
+                **_ending(trial),
+                "val": trial.last("val"),
+                "seen_target_share": trial.seen_target_share,
+                "bits_stored": bits_stored(configuration.manifest, trial),
+                "seconds": trial.seconds,
+                "budget": trial.budget,
+                "doubled": doubled,
+                "parameters": trial.parameters,
+                "trial": trial.spec.name,
+                **{f"protocol.{key}": trial.spec.protocol[key] for key in PER_TRIAL},
+            }
+
+
+def rate_search_rows(configuration: Configuration) -> Iterator[Row]:
+    for trial in configuration.traces[0].tuning:  # every run shares one search
+        own = {"seconds": trial.seconds, "protocol.lr": trial.spec.protocol["lr"]}
+        yield _ending(trial) | own
 
 
 def unfinished_rows(configuration: Configuration) -> Iterator[Row]:
     for trace in configuration.traces:
         if trace.missing:
             yield {"seed": trace.missing.seed, "size": trace.missing.size}
-
-
-def threshold_rows(configuration: Configuration) -> Iterator[Row]:
-    bits = configuration.manifest.bits_per_example
-    for trace in configuration.traces:
-        result = {} if trace.missing else threshold.summarize(trace.trials)
-        parameters = trace.trials[0].parameters if trace.trials else None
-        stored = result["threshold"] * bits / parameters if result and bits and parameters else None
-        yield {
-            "seed": trace.run.seed,
-            **dict.fromkeys(("threshold", "first_failure", "lower_bound", "budget_limited")),
-            **result,
-            "parameters": parameters,
-            "bits_per_parameter": stored,
-            "probes": len(trace.trials),
-            "finished": not trace.missing,
-        }
 
 
 def crossing_rows(configuration: Configuration) -> Iterator[Row]:
@@ -97,6 +88,11 @@ def curve_table(trials: Sequence[Trial]) -> pd.DataFrame:
     if "suffix" in table:
         table["gap"] = (table["train"] - table["suffix"]).round(12)
     return table.astype({"loss": float})
+
+
+def _ending(trial: Trial) -> Row:
+    measures = {name: trial.last(name) for name in ("updates", "epochs", "loss")}
+    return {**_key(trial), "outcome": trial.outcome, **measures, "exact_match": trial.last("train")}
 
 
 def _key(trial: Trial) -> Row:

@@ -10,10 +10,17 @@ from typing import Any
 # crossing study `val`, `suffix` and `cells`. A loss that is not finite is stored as None.
 Curve = dict[str, list[Any]]
 
+BUDGETS = ("max_epochs", "max_updates")
+PER_TRIAL = ("lr", *BUDGETS)  # the settings of a protocol that a study may vary within a job
+
 
 def digest(value: Any, length: int = 20) -> str:
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def with_protocol(recipe: dict[str, Any], **changes: Any) -> dict[str, Any]:
+    return {**recipe, "protocol": {**recipe["protocol"], **changes}}
 
 
 @dataclass(frozen=True)
@@ -30,12 +37,11 @@ class TrialSpec:
         return digest(self.as_dict())
 
     @property
-    def max_epochs(self) -> int | None:
-        return self.recipe["protocol"]["max_epochs"]
+    def protocol(self) -> dict[str, Any]:
+        return self.recipe["protocol"]
 
-    def with_max_epochs(self, epochs: int) -> "TrialSpec":
-        protocol = {**self.recipe["protocol"], "max_epochs": epochs}
-        return TrialSpec({**self.recipe, "protocol": protocol}, self.size, self.seed)
+    def with_protocol(self, **changes: Any) -> "TrialSpec":
+        return TrialSpec(with_protocol(self.recipe, **changes), self.size, self.seed)
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,10 @@ class Trial:
     seen_target_share: float | None  # held-out examples whose answer also occurs in training
     seconds: float
     versions: dict[str, str]
+
+    @property
+    def fitted(self) -> bool:
+        return self.outcome == "fitted"
 
     def last(self, measure: str) -> Any:
         return self.curve[measure][-1] if measure in self.curve else None

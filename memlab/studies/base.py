@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from memlab.results.trial import Curve, Trial, TrialSpec
@@ -27,6 +27,8 @@ class Trace:
     run: Run
     trials: list[Trial]
     missing: TrialSpec | None  # None once the run is finished
+    tuning: list[Trial] = field(default_factory=list)  # the search for a learning rate
+    doubled: list[Trial] = field(default_factory=list)  # the repeat with twice the budget
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,6 +25,7 @@ class StudyCallback(Callback):
         self.tracker, self.versions = tracker, versions
         self.waiting = deque(self.job.manifest.runs)
         self.running: dict[Slot, Run] = {}
+        self.sharing: list[Run] = []  # their next trial is live for another run
         self.finished_runs = 0
         self.clock = time.perf_counter()
 
@@ -40,6 +41,9 @@ class StudyCallback(Callback):
             self.tracker.log_trace(trace)
             if trace.missing is None:
                 self.finished_runs += 1
+                continue
+            if any(slot.spec.name == trace.missing.name for slot in self.slots):
+                self.sharing.append(run)
                 continue
             slot = self.stack.admit(trace.missing)
             restore_checkpoint(self.stack, slot)
@@ -70,24 +74,26 @@ class StudyCallback(Callback):
     def _finish(self, slot: Slot, outcome: str) -> None:
         if self.job.options.save_weights:
             save_weights(self.stack, slot)
+        trained = [p for p in self.stack.model_of(slot).parameters() if p.requires_grad]
         trial = Trial(
-            slot.spec, outcome, slot.curve, slot.budget, self.stack.layout.parameters,
+            slot.spec, outcome, slot.curve, slot.budget, sum(p.numel() for p in trained),
             slot.seen_target_share, round(slot.seconds, 4), self.versions,
         )  # fmt: skip
         self.job.store.save_trial(trial)
         self.stack.retire(slot)
-        self.waiting.appendleft(self.running.pop(slot))
+        self.waiting.extendleft([*reversed(self.sharing), self.running.pop(slot)])
+        self.sharing.clear()
 
 
 class ThresholdSearch(StudyCallback):
-    """Scores each probe on its whole training set."""
+    """Scores each probe of a threshold or capacity study on its whole training set."""
 
     def measure(self, slot: Slot) -> dict[str, Any]:
         score = self.stack.score(slot, slot.tokens)
         return {"loss": score.loss, "train": exact_match(score.right)}
 
 
-class CrossingRecorder(StudyCallback):
+class StackCrossingRecorder(StudyCallback):
     """Scores a fixed training sample, its suffixes, and the held-out set."""
 
     @cached_property

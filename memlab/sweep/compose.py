@@ -99,6 +99,9 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
     # Keyed by name, so that any spelling of a key replaces the preset's axis.
     preset_axes = (master.hydra.sweeper.params or {}).items()
     axes = {o.key_or_group: o for o in (_parse(parser, f"{k}={v}") for k, v in preset_axes)} | given
+    for group in ("model", "task"):
+        if f"{group}._target_" in axes and group not in axes:  # the default's keys are not its own
+            axes = {group: _parse(parser, f"{group}=custom")} | axes
     if "out" not in axes:
         axes["out"] = _parse(parser, f"out={master.out or Path('results', name or 'default')}")
     values = {key: _values(override) for key, override in axes.items()}

@@ -66,10 +66,8 @@ def launch(sweep: Sweep, pending: Sequence[int], workers: int) -> SweepError | N
 
     try:
         for place, n in enumerate(pending):
-            row = sweep.rows[n]
-            board.post_job(
-                place, {"config": row.config, "choices": row.choices, "label": labels[place]}
-            )
+            job = {"label": labels[place], "name": sweep.jobs[n].manifest.name}
+            board.post_job(place, vars(sweep.rows[n]) | job)
         overrides = [sweep.rows[n].overrides for n in pending]
         with (
             signals.handling(signals.STOP_SIGNALS, stop),
@@ -124,7 +122,7 @@ def _run_all(
             if not on_cluster(sweep):
                 raise
             reason = " ".join(str(error).split())[:400]
-            if not any(board.status(n) for n in range(len(overrides))) and "srun" in reason:
+            if 'Could not detect "srun"' in reason:  # SLURM is not installed here
                 raise SettingError(f"hydra/launcher: {reason}") from error
             raise SweepError(
                 f"the cluster refused or lost a job; any others go on: {reason}"

@@ -4,16 +4,14 @@ import dataclasses
 import json
 import logging
 import time
-from collections.abc import Sequence
 
 import torch
 
 from memlab import published
 from memlab.job import Job
 from memlab.results.store import Store
-from memlab.results.trial import TrialSpec
+from memlab.results.trial import Trial, TrialSpec
 from memlab.studies.base import Trace
-from memlab.studies.threshold import ThresholdStudy, verdicts
 from memlab.sweep.compose import Sweep
 
 log = logging.getLogger("memlab")
@@ -21,11 +19,11 @@ MEASURED_SECONDS = 0.1
 MEASURED_FLOPS = 2e10  # a heavier update is timed on part of its batch
 MEASURED_JOBS = 24  # further ones are scaled from these by their operation counts
 GUESSED_BITS_PER_PARAMETER = 1.0
-GUESSED_SHARE_OF_BUDGET = 0.5  # that an average probe uses
+GUESSED_SHARE_OF_BUDGET = 0.5  # that a probe uses, unless it fails with no plateau rule
 
 
 def print_plan(sweep: Sweep) -> None:
-    from memlab.report.console import print_table
+    from memlab.report.terminal import print_table
     from memlab.sweep.launch import count_workers
     from memlab.training.device import gpu_count
 
@@ -47,7 +45,7 @@ def print_plan(sweep: Sweep) -> None:
                 " x ".join(str(model[key]) for key in published.DIMENSIONS if key in model),
                 f"{parameters:,}",
                 f"{sum(not trace.missing for trace in traces)}/{len(traces)}",
-                sum(len(trace.trials) for trace in traces),
+                len({t.spec.name for trace in traces for t in trace.trials + trace.doubled}),
                 duration(times[-1]) if times[-1] else "done",
             ]
         )
@@ -127,8 +125,8 @@ class Timer:
 
     def _measure(self, job: Job) -> float:
         from memlab.training.data import StackData
-        from memlab.training.device import arithmetic, stack_width
-        from memlab.training.stack import Stack
+        from memlab.training.device import arithmetic
+        from memlab.training.fit import choose_stack
 
         batch = job.protocol.batch_size
         if self.device.type == "cpu":
@@ -136,11 +134,12 @@ class Timer:
         protocol = dataclasses.replace(job.protocol, batch_size=batch, last_batch="full")
         options = dataclasses.replace(job.options, compile=False)
         job = dataclasses.replace(job, protocol=protocol, options=options)
-        width = stack_width(job, self.device) if batch * job.flops_per_example < 1e9 else 1
+        kind, width = choose_stack(job, self.device)
+        width = width if batch * job.flops_per_example < 1e9 else 1
         with arithmetic(job, self.device):
-            stack = Stack(job, StackData(job, self.device), width)
+            stack = kind(job, StackData(job, self.device), width)
             for seed in range(width):
-                slot = stack.admit(TrialSpec(job.manifest.recipe, job.task.supply(batch), seed))
+                slot = stack.admit(job.any_spec(job.task.supply(batch), seed))
             update = stack.data.segment()[0]
             times: list[float] = []
             while sum(times[1:]) < MEASURED_SECONDS:  # the first one warms up
@@ -158,28 +157,38 @@ def _small_preset(sweep: Sweep) -> str | None:
 def _examples_left(job: Job, trace: Trace) -> float:
     """Examples still to train on; an evaluated one counts as a third."""
     assert trace.missing
-    study, protocol = job.study, job.protocol
 
-    def examples(size: int, evaluated: int) -> float:
-        updates = protocol.budget(size)
-        trained = protocol.epochs(size, updates) * size
-        return trained + evaluated * -(-updates // protocol.interval(size)) / 3
+    def examples(spec: TrialSpec, evaluated: int) -> float:
+        protocol = job.protocol_for(spec)
+        updates = protocol.budget(spec.size)
+        trained = protocol.epochs(spec.size, updates) * spec.size
+        return trained + evaluated * -(-updates // protocol.interval(spec.size)) / 3
 
-    if isinstance(study, ThresholdStudy):
-        sizes = _guessed_probes(job, study, trace)
-        return GUESSED_SHARE_OF_BUDGET * sum(examples(size, size) for size in sizes)
-    sample = min(trace.missing.size, job.manifest.settings["study.train_sample"])
-    return examples(trace.missing.size, sample + job.manifest.settings.get("task.held_out", 0))
+    if job.sizes:
+        sample = min(trace.missing.size, job.manifest.settings["study.train_sample"])
+        return examples(trace.missing, sample + job.manifest.settings.get("task.held_out", 0))
+    return sum(
+        examples(trial.spec, trial.spec.size)
+        * (GUESSED_SHARE_OF_BUDGET if trial.fitted or job.protocol.plateau_patience else 1)
+        for trial in _guessed_trials(job, trace)
+    )
 
 
-def _guessed_probes(job: Job, study: ThresholdStudy, trace: Trace) -> Sequence[int]:
-    """The rest of a search whose answer is the published one, or else a bit per parameter."""
-    shape = job.task.shape
-    bits = job.task.bits_per_example() or shape.target_length
-    stored = GUESSED_BITS_PER_PARAMETER * job.model.count_parameters(shape)
-    guess = published.threshold(job.manifest.recipe).get("mean", stored / bits)
-    fitted, sizes = verdicts(trace.trials), []
-    while (size := study.next_size(fitted)) is not None:
-        fitted[size] = size <= guess
-        sizes.append(size)
-    return sizes or [trace.trials[-1].spec.size]  # only a rerun is left
+def _guessed_trials(job: Job, trace: Trace) -> list[Trial]:
+    """The rest of a run whose answer is the published one, or else a bit per parameter."""
+    bits = job.task.bits_per_example() or job.shape.target_length
+    stored = GUESSED_BITS_PER_PARAMETER * job.model.count_parameters(job.shape)
+    paper = published.threshold(job.manifest.recipe) if job.protocol.plateau_patience else {}
+    limit = paper.get("mean", stored / bits)
+    known = {trial.spec.name: trial for trial in trace.tuning + trace.trials + trace.doubled}
+    guessed = []
+
+    def guess(spec: TrialSpec) -> Trial:
+        if spec.name in known:
+            return known[spec.name]
+        outcome = "fitted" if spec.size <= limit else "plateau"
+        guessed.append(Trial(spec, outcome, {"updates": [0], "loss": [0]}, 0, 0, None, 0, {}))
+        return guessed[-1]
+
+    job.manifest.trace(trace.run, guess)
+    return guessed

@@ -62,7 +62,13 @@ class Attempt(logging.Handler):
     def run(self, on_cluster: bool) -> Status:
         self.board.post_status(self.number, self.status)
         posted = self.board.job(self.number)
-        job = make_job(posted["config"], posted["choices"])
+        try:
+            job = make_job(posted["config"], posted["choices"])
+            if job.manifest.name != posted["name"]:
+                raise MemlabError("its source was edited after the sweep began; run it again")
+        except MemlabError as error:
+            self.board.post_status(self.number, failed := Status("failed", note=str(error)))
+            return failed
         tracker = Tracker(job)
         try:
             tracker.start(posted["label"])

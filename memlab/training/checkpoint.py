@@ -14,22 +14,20 @@ PROGRESS = ("updates", "next_evaluation", "seconds", "curve")
 
 
 def save_checkpoint(stack: Stack, slot: Slot) -> None:
-    row = stack.data.slots.index(slot)
-    tensors = {name: tensor[row].to("cpu", copy=True) for name, tensor in stack.state.items()}
-    progress = {name: getattr(slot, name) for name in PROGRESS}
-    _save(stack.job.store.checkpoint_path(slot.spec.name), {"format": FORMAT} | tensors | progress)
+    record = {"format": FORMAT, **stack.snapshot(slot)}
+    record |= {name: getattr(slot, name) for name in PROGRESS}
+    _save(stack.job.store.checkpoint_path(slot.spec.name), record)
 
 
 def restore_checkpoint(stack: Stack, slot: Slot) -> None:
     store = stack.job.store
     saved = store.read(
         store.checkpoint_path(slot.spec.name),
-        lambda record: {name: record[name] for name in (*stack.state, *PROGRESS)},
-        lambda content: torch.load(io.BytesIO(content), weights_only=True),
+        lambda record: {name: record[name] for name in (*stack.snapshot(slot), *PROGRESS)},
+        lambda content: torch.load(io.BytesIO(content), "cpu", weights_only=True),
     )
     if saved:
-        for name, tensor in stack.state.items():
-            tensor[stack.data.slots.index(slot)] = saved[name]
+        stack.restore(slot, saved)
         for name in PROGRESS:
             setattr(slot, name, saved[name])
 

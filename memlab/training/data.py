@@ -48,6 +48,7 @@ class Batch:
     keys: Tensor  # [trial, 2], for dropout
     rates: Tensor  # [trial, 3], for the optimizer
     counts: list[int]  # real examples, known without reading the device
+    numbers: list[int]  # the updates that each trial has had before this one
 
 
 class StackData(LightningDataModule):
@@ -97,7 +98,8 @@ class StackData(LightningDataModule):
         counts = real.sum(2)
         shares = (real / (counts[..., None] * self.shape.target_length)).astype(np.float32)
         updates = np.arange(length)[:, None] + [slot.updates for slot in slots]
-        lr = protocol.learning_rates(updates, np.array([slot.budget for slot in slots]))
+        peaks = [slot.spec.protocol["lr"] for slot in slots]
+        lr = protocol.learning_rates(updates, [slot.budget for slot in slots], peaks)
         words = scramble((updates + [slot.dropout_seed for slot in slots]).astype(np.uint64))
 
         picks = self._send(np.maximum(order, 0).reshape(len(slots), -1))
@@ -109,6 +111,7 @@ class StackData(LightningDataModule):
             self._send(words[..., None].view(np.int32)),
             self._send(update_rates(protocol, lr, updates)),
             counts.tolist(),
+            updates.tolist(),
         )
         return [Batch(*update) for update in zip(*columns, strict=True)]
 

@@ -15,13 +15,13 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from memlab.errors import MemlabError
 from memlab.job import Job
 from memlab.report.tracking import Tracker
-from memlab.studies.callbacks import CrossingRecorder, StudyCallback, ThresholdSearch
+from memlab.studies.callbacks import StackCrossingRecorder, StudyCallback, ThresholdSearch
 from memlab.training.checkpoint import save_checkpoint
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic, stack_width, versions
+from memlab.training.solo import SoloStack, needs_solo
 from memlab.training.stack import Stack
 
-CALLBACKS = {"threshold": ThresholdSearch, "crossing": CrossingRecorder}
 log = logging.getLogger("memlab")
 
 # Called after every segment; it returns whether to go on.
@@ -48,13 +48,18 @@ class Supervisor(Callback):
         self.saved_at = time.monotonic()
 
 
+def choose_stack(job: Job, device: torch.device) -> tuple[type[Stack], int]:
+    """The kind of stack and its width."""
+    return (SoloStack, 1) if needs_solo(job) else (Stack, stack_width(job, device))
+
+
 def fit(job: Job, device: torch.device, tracker: Tracker, heartbeat: Heartbeat) -> bool:
     """Whether the job finished. If it was stopped, its live trials are checkpointed."""
-    width = stack_width(job, device)
+    kind, width = choose_stack(job, device)
     while True:
         try:
             with arithmetic(job, device):
-                return _fit_stack(job, device, width, tracker, heartbeat)
+                return _fit_stack(kind(job, StackData(job, device), width), tracker, heartbeat)
         except (RuntimeError, MemoryError) as error:
             if not _out_of_memory(error):
                 raise
@@ -75,12 +80,10 @@ def _out_of_memory(error: Exception) -> bool:
     return on_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
 
 
-def _fit_stack(
-    job: Job, device: torch.device, width: int, tracker: Tracker, heartbeat: Heartbeat
-) -> bool:
-    data = StackData(job, device)
-    stack = Stack(job, data, width)
-    study = CALLBACKS[job.study.name](stack, tracker, versions(job, device))
+def _fit_stack(stack: Stack, tracker: Tracker, heartbeat: Heartbeat) -> bool:
+    job, data, device = stack.job, stack.data, stack.data.device
+    callback = StackCrossingRecorder if job.sizes else ThresholdSearch
+    study = callback(stack, tracker, versions(job, device))
     supervisor = Supervisor(study, heartbeat)
     study.fill()
     for name in ("lightning.pytorch", "lightning.fabric"):  # banners and tips

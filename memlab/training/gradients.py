@@ -1,7 +1,7 @@
 """Three ways to get the same gradients for a stack. Each is tested against the plain model."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -15,34 +15,32 @@ from memlab.training.data import Batch
 from memlab.training.optimizer import Layout
 
 
+def batch_loss(
+    job: Job, model: Callable[..., Tensor], tokens: Tensor, shares: Tensor, dropout: Dropout
+) -> Tensor:
+    split = job.shape.input_length
+    inputs, targets = tokens[:, :split], tokens[:, split:]
+    bf16 = job.protocol.precision == "bf16"
+    device = "cuda" if tokens.is_cuda else "cpu"
+    with torch.autocast(device, torch.bfloat16) if bf16 else nullcontext():
+        logits = model(inputs, targets, dropout)
+    losses = F.cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="none")
+    return (losses.view_as(targets) * shares[:, None]).sum()
+
+
 class Gradients:
     """`models[i]` is a plain module whose parameters are views of `weights[i]`."""
 
     def __init__(
         self, job: Job, layout: Layout, weights: Tensor, models: Sequence[nn.Module]
     ) -> None:
-        self.layout, self.weights, self.models = layout, weights, models
-        self.shape = job.task.shape
+        self.job, self.layout, self.weights, self.models = job, layout, weights, models
+        self.shape = job.shape
         self.micro_batch = job.protocol.micro_batch or job.protocol.batch_size
-        self.bf16 = job.protocol.precision == "bf16"
 
     def __call__(self, batch: Batch) -> Tensor:
         """A row of gradients for each live trial, valid until the next call."""
         raise NotImplementedError
-
-    def loss(
-        self, model: Callable[..., Tensor], tokens: Tensor, shares: Tensor, dropout: Dropout
-    ) -> Tensor:
-        inputs, targets = tokens[:, : self.shape.input_length], tokens[:, self.shape.input_length :]
-        with self._precision():
-            logits = model(inputs, targets, dropout)
-        losses = F.cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="none")
-        return (losses.view_as(targets) * shares[:, None]).sum()
-
-    def _precision(self) -> AbstractContextManager[object]:
-        if not self.bf16:
-            return nullcontext()
-        return torch.autocast("cuda" if self.weights.is_cuda else "cpu", torch.bfloat16)
 
 
 class OneByOne(Gradients):
@@ -61,7 +59,8 @@ class OneByOne(Gradients):
             for first in range(0, count, self.micro_batch):
                 part = slice(first, min(first + self.micro_batch, count))
                 tokens, shares = batch.tokens[row, part], batch.shares[row, part]
-                loss = self.loss(self.models[row], tokens, shares, Dropout(batch.keys[row], first))
+                dropout = Dropout(batch.keys[row], first)
+                loss = batch_loss(self.job, self.models[row], tokens, shares, dropout)
                 gradients = torch.autograd.grad(loss, self.parameters[row])
                 store = torch._foreach_add_ if first else torch._foreach_copy_
                 store(self.outputs[row], gradients)
@@ -90,7 +89,7 @@ class Vectorized(Gradients):
             def model(*arguments: object) -> Tensor:
                 return torch.func.functional_call(self.models[0], self.layout.views(row), arguments)
 
-            return self.loss(model, tokens, shares, Dropout(key, first))
+            return batch_loss(self.job, model, tokens, shares, Dropout(key, first))
 
         if len(self.weights) == 1:
             return one_trial(weights[0], tokens[0], shares[0], keys[0])

@@ -5,14 +5,16 @@ from functools import lru_cache
 from typing import Annotated, Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from memlab.errors import SettingError
 from memlab.randomness import stream
-from memlab.settings import Between, Component, label
+from memlab.settings import Between, Component, added_later, label
+from memlab.user_code import UserCode
 
 Updates = Annotated[int, Between(1, 1_000_000_000)]
 Batch = Annotated[int, Between(1, 1_000_000)]
+Rate = Annotated[float, Between(0, 1e30)]
 Beta = Annotated[float, Between(0, 0.999999)]
 
 
@@ -20,7 +22,7 @@ Beta = Annotated[float, Between(0, 0.999999)]
 class Protocol(Component):
     name = "protocol"
 
-    lr: Annotated[float, Between(0, 1e30)]
+    lr: Rate | None  # None until the search over `lr_search` has chosen it
     schedule: Literal["linear", "cosine", "constant"]
     final_lr_ratio: Annotated[float, Between(0, 1)]
     warmup_updates: Annotated[int, Between(0, 1_000_000_000)]
@@ -38,6 +40,9 @@ class Protocol(Component):
     plateau_delta: Annotated[float, Between(0, 1000)]
     precision: Literal["fp32", "bf16"]
     micro_batch: Batch | None = label()
+    lr_search: tuple[Rate, ...] | None = label()
+    double_budget: bool = label()
+    optimizer: UserCode | None = added_later(None)
 
     def __post_init__(self) -> None:
         if (self.max_epochs is None) == (self.max_updates is None):
@@ -45,6 +50,8 @@ class Protocol(Component):
                 f"protocol.max_epochs={self.max_epochs or 'null'} with protocol.max_updates="
                 f"{self.max_updates or 'null'}: set one of them and make the other null"
             )
+        if self.optimizer and "lr" in self.optimizer.arguments:
+            raise SettingError("protocol.optimizer.lr: set protocol.lr, which the schedule scales")
 
     def budget(self, size: int) -> int:
         """In updates."""
@@ -68,16 +75,17 @@ class Protocol(Component):
         """Updates between evaluations."""
         return self.eval_every or self.batches_per_epoch(size)
 
-    def learning_rates(self, updates: NDArray, budget: NDArray) -> NDArray:
+    def learning_rates(self, updates: NDArray, budget: ArrayLike, peak: ArrayLike) -> NDArray:
         """For updates counted from 0. The final rate is reached just after the last one."""
         warmup = self.warmup_updates
-        done = (updates - warmup) / np.maximum(budget - warmup, 1)
+        done = (updates - warmup) / np.maximum(np.subtract(budget, warmup), 1)
         if self.schedule == "cosine":
             height = (1 + np.cos(np.pi * done)) / 2
         else:
             height = 1 - done * (self.schedule == "linear")
         decayed = self.final_lr_ratio + (1 - self.final_lr_ratio) * height
-        return self.lr * np.where(updates < warmup, (updates + 1) / max(warmup, 1), decayed)
+        rising = (updates + 1) / max(warmup, 1)
+        return np.multiply(peak, np.where(updates < warmup, rising, decayed))
 
     def batches(self, seed: int, size: int, first: int, count: int) -> NDArray[np.int64]:
         """The examples of `count` updates, one row each; -1 pads a short batch.

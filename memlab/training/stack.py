@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -51,6 +52,11 @@ class Stack(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.job, self.data, self.width = job, data, width
+        self.compiled_update: Callable[[Batch], None] | None = None
+        self.allocate()
+
+    def allocate(self) -> None:
+        job, data, width = self.job, self.data, self.width
         self.models = [initial_model(job, 0).to(data.device) for _ in range(width)]
         self.layout = Layout(self.models[0])
         self.weights = torch.zeros(width, self.layout.length, device=data.device)
@@ -60,7 +66,6 @@ class Stack(LightningModule):
         gradients = choose_gradients(job, self.weights)
         self.gradients = gradients(job, self.layout, self.weights, self.models)
         self.adamw = StackedAdamW(job.protocol, self.layout, self.weights)
-        self.compiled_update: Callable[[Batch], None] | None = None
         if job.options.compile:
             self._compile_update()
 
@@ -84,6 +89,14 @@ class Stack(LightningModule):
             tensor[row] = tensor[last]
         slots[row] = slots[last]
         slots.pop()
+
+    def snapshot(self, slot: Slot) -> dict[str, Any]:
+        row = self.data.slots.index(slot)
+        return {name: tensor[row].to("cpu", copy=True) for name, tensor in self.state.items()}
+
+    def restore(self, slot: Slot, saved: dict[str, Any]) -> None:
+        for name, tensor in self.state.items():
+            tensor[self.data.slots.index(slot)] = saved[name]
 
     def model_of(self, slot: Slot) -> nn.Module:
         return self.models[self.data.slots.index(slot)]
@@ -139,4 +152,4 @@ class Stack(LightningModule):
             F.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, idle))
             for tensor in (batch.tokens, batch.shares, batch.keys, batch.rates)
         )
-        return Batch(tokens, shares, keys, rates, [self.job.protocol.batch_size] * self.width)
+        return Batch(tokens, shares, keys, rates, [self.job.protocol.batch_size] * self.width, [])

@@ -45,24 +45,14 @@ def test_a_setting_added_later_keeps_names_while_it_has_the_old_value():
 @pytest.mark.parametrize("base", ["model=transformer", NW])
 def test_every_setting_that_can_change_a_trial_changes_its_name(base):
     job = job_for(base)
-    harmless = {
-        "budget",
-        "depth",
-        "micro_batch",
-        "first_size",
-        "max_size",
-        "resolution",
-        "rerun_epochs",
-    }
+    harmless = {"budget", "depth", "micro_batch", "lr_search", "double_budget"}
+    harmless |= {"first_size", "max_size", "resolution", "rerun_epochs"}
     for group in GROUPS:
         component = getattr(job, group)
         for field in dataclasses.fields(component):
-            changed = dataclasses.replace(component)
-            object.__setattr__(
-                changed,
-                field.name,
-                (0.4,) if field.name == "levels" else None if getattr(component, field.name) else 7,
-            )
+            changed, value = dataclasses.replace(component), getattr(component, field.name)
+            new = (0.4,) if field.name == "levels" else 0 if value is True else 7
+            object.__setattr__(changed, field.name, new)
             other = dataclasses.replace(job, **{group: changed})
             assert (other.manifest.recipe == job.manifest.recipe) == (field.name in harmless), field
 

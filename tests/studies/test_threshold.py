@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from memlab.results.trial import Trial
 from memlab.studies.base import Run
-from memlab.studies.threshold import on_plateau, summarize
+from memlab.studies.fitting import on_plateau
+from memlab.studies.threshold import summarize
 from tests.support import job_for
 
 
@@ -82,7 +83,7 @@ def test_a_capped_probe_is_flagged_unless_its_rerun_settles_it():
     def outcome(spec):
         if spec.size > 6:
             return "plateau"
-        return "fitted" if spec.size <= 4 or spec.max_epochs == 2000 else "budget"
+        return "fitted" if spec.size <= 4 or spec.protocol["max_epochs"] == 2000 else "budget"
 
     _, capped = search(outcome)
     sizes, rerun = search(outcome, rerun_epochs=2000)

@@ -1,0 +1,9 @@
+"""A task of your own. From this folder:
+
+python -m memlab task._target_=my_task.rotate task.by=2 study=crossing size=[50,500] \
+    protocol.max_updates=300 protocol.lr=1e-2
+"""
+
+
+def rotate(tokens, by=1):
+    return tokens[by:] + tokens[:by]

@@ -1,0 +1,116 @@
+"""The user's own classes and functions, named by `_target_`, with a hash of their source."""
+
+import ast
+import hashlib
+import importlib
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from memlab.errors import MemlabError, SettingError
+
+VERSIONED = ("memlab", "torch")  # a trial records their versions; their source is not hashed
+imported_sources: dict[str, str] = {}  # the hash that each module had when it was last imported
+
+
+@dataclass(frozen=True)
+class UserCode:
+    key: str  # the setting that named it
+    target: str
+    arguments: dict[str, Any]
+    source: str | None
+    found: Any = field(compare=False)
+
+    def identity(self) -> dict[str, Any]:
+        return {"target": self.target, "arguments": self.arguments, "source": self.source}
+
+    @contextmanager
+    def blamed(self, doing: str) -> Iterator[None]:
+        with _blamed(self.key, self.target, doing):
+            yield
+
+
+def load(values: Mapping[str, Any], group: str) -> UserCode:
+    """`values` holds `_target_` and the arguments to call it with."""
+    key, arguments = f"{group}._target_", dict(values)
+    target = arguments.pop("_target_", None)
+    module, _, name = str(target or "").rpartition(".")
+    if not all(part.isidentifier() for part in (*module.split("."), name)):
+        raise SettingError(f"{key}={target or ''}: write FILE.NAME, as in my_file.Thing")
+    with _blamed(key, target, "importing it"):
+        versioned = module.split(".")[0] in VERSIONED
+        source = None if versioned else _import_afresh(module)
+        found = getattr(importlib.import_module(module), name)
+    return UserCode(key, target, arguments, source, found)
+
+
+def _import_afresh(module: str) -> str:
+    """Imports it again if it has been edited, so that the hash is that of the code that runs."""
+    if module == "__main__":
+        raise ValueError("workers cannot import a script or notebook; move it to its own file")
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    importlib.invalidate_caches()
+    sources = _local_sources(module, {})
+    if module not in sources:  # an installed package
+        return _hash([Path(str(importlib.import_module(module).__file__)).read_bytes()])
+    current = _hash([sources[name] for name in sorted(sources)])
+    if imported_sources.get(module) != current:
+        for name in sources:
+            sys.modules.pop(name, None)
+        before, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # bytecode can go stale
+        try:
+            importlib.import_module(module)
+        finally:
+            sys.dont_write_bytecode = before
+        imported_sources[module] = current
+    return current
+
+
+def _local_sources(module: str, found: dict[str, bytes]) -> dict[str, bytes]:
+    """The module's file and every file that it imports from the working directory."""
+    parts = module.split(".")
+    if module in found or parts[0] in ("", *VERSIONED):
+        return found
+    _local_sources(".".join(parts[:-1]), found)
+    for path in (Path(*parts, "__init__.py"), Path(*parts).with_suffix(".py")):
+        if path.is_file():
+            found[module] = path.read_bytes()
+            for name in _imports(ast.parse(found[module], path), path.parent.parts):
+                _local_sources(name, found)
+            break
+    return found
+
+
+def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = package[: len(package) + 1 - node.level] if node.level else ()
+            for alias in node.names:
+                yield ".".join(filter(None, [*above, node.module, alias.name]))
+
+
+def _hash(sources: list[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(sources).replace(b"\r\n", b"\n")).hexdigest()[:20]
+
+
+@contextmanager
+def _blamed(key: str, target: str, doing: str) -> Iterator[None]:
+    """Turns whatever the user's code raises into one line that says where."""
+    try:
+        yield
+    except MemlabError:
+        raise
+    except Exception as error:
+        file = target.rpartition(".")[0].rpartition(".")[2]
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename).stem == file]
+        where = f" ({file}.py, line {own[-1].lineno})" if own else ""
+        reason = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise SettingError(f"{key}={target}: {doing} failed{where}: {reason}") from error

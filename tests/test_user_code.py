@@ -1,0 +1,199 @@
+"""The user's own models, tasks and optimizers, from files in the working directory."""
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+import memlab
+from memlab import user_code
+from memlab.cli import main
+from memlab.errors import SettingError, SweepError
+from memlab.models.layers import Dropout
+from memlab.report import figures
+from memlab.sweep.compose import compose
+from memlab.training.data import StackData
+from memlab.training.fit import choose_stack
+from memlab.training.stack import initial_model
+from tests.support import CPU, CROSSING, MLP, advance, curves, job_for, train
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+NET = """\
+import torch
+from torch import nn
+from parts import middle
+
+class Net(nn.Module):
+    def __init__(self, shape, kind="plain", leak=False):
+        super().__init__()
+        self.embedding = nn.Embedding(shape.vocabulary, 8)
+        self.middle, self.leak = middle(kind, 8 * shape.input_length), leak
+        self.head = nn.Linear(8 * shape.input_length, shape.target_length * shape.vocabulary)
+        self.offset = torch.randn(1) if kind == "constant" else 0
+
+    def forward(self, inputs, targets, dropout):
+        x = self.middle(self.embedding(inputs).flatten(1) + self.offset)
+        x = x + self.embedding(targets[:, -1])[:, :1] * self.leak
+        return self.head(x).unflatten(1, (targets.shape[1], -1))
+
+class OneArgument(Net):
+    def forward(self, inputs): ...
+
+class Flat(Net):
+    def forward(self, *arguments):
+        return super().forward(*arguments).flatten(1)
+"""
+PARTS = """\
+from torch import nn
+
+def middle(kind, width):
+    return {"dropout": nn.Dropout(0.3), "norm": nn.BatchNorm1d(width)}.get(kind, nn.Tanh())
+"""
+RULES = """\
+import random
+
+def total(tokens): return sum(tokens)
+def ragged(tokens): return [t for t in tokens if t] or [0]
+def noisy(tokens): return [random.randrange(10)]
+
+class Shift:
+    def __init__(self, by): self.by = by
+    def __call__(self, tokens): return [(t + self.by) % 10 for t in tokens]
+"""
+OWN = CROSSING[CROSSING.index("study=") :] + " size=20 model._target_=net.Net"
+
+
+@pytest.fixture(autouse=True)
+def working_directory(tmp_path, monkeypatch):
+    for name, text in {"net": NET, "parts": PARTS, "rules": RULES}.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(user_code, "imported_sources", {})
+    monkeypatch.setattr(figures, "write_figures", lambda *_: None)
+
+
+@pytest.mark.parametrize("example", ["my_model.py", "my_task.py"])
+def test_each_example_runs_the_command_in_its_docstring(example, tmp_path):
+    text = (EXAMPLES / example).read_text().replace("\\\n", "")
+    words = shlex.split(re.search("python -m memlab (.*)", text)[1])
+    assert main([*words, "logger=none"]) == 0
+    trials = memlab.load(tmp_path / "results/default").trials
+    assert trials["exact_match"].iloc[-1] > 0.9
+    assert {"model.width", "task.by"} & set(trials) and not list(tmp_path.rglob("*.pyc"))
+
+
+@pytest.mark.parametrize("kind", ["plain", "dropout", "norm", "constant"])
+def test_a_trial_of_any_model_is_the_same_alone_resumed_and_after_another(kind, tmp_path):
+    overrides = f"{OWN} model.kind={kind}"
+    _, width = choose_stack(job_for(f"{overrides} seed=[0,1]"), CPU)
+    assert width == (2 if kind == "plain" else 1)
+    before = torch.get_rng_state()
+    together = curves(train(f"{overrides} seed=[0,1]", tmp_path / "together"))
+    assert torch.equal(before, torch.get_rng_state()) and together[20, 0] != together[20, 1]
+
+    torch.manual_seed(99)
+    assert not train(f"{overrides} seed=1", tmp_path / "alone", lambda study: False)
+    assert curves(train(f"{overrides} seed=1", tmp_path / "alone"))[20, 1] == together[20, 1]
+
+
+def test_editing_a_model_or_what_it_imports_makes_new_trials_with_the_new_code(tmp_path):
+    def run():
+        return memlab.run([*OWN.split(), "logger=none", "out=out"]).trials
+
+    assert len(run()) == len(run()) == 1
+    (tmp_path / "parts.py").write_text(PARTS.replace("Tanh", "ReLU"))
+    assert run()["loss"].nunique() == 2
+    (tmp_path / "net.py").write_text(NET.replace("8", "6"))
+    assert run()["configuration"].nunique() == 3
+
+
+def test_an_edit_during_a_sweep_fails_the_job_and_stores_nothing(tmp_path):
+    from memlab.commands import run_sweep
+
+    sweep = compose([*OWN.split(), "logger=none", "out=out"])
+    (tmp_path / "parts.py").write_text(PARTS.replace("Tanh", "ReLU"))
+    with pytest.raises(SweepError, match="edited after the sweep began"):
+        run_sweep(sweep)
+    assert not list(tmp_path.glob("out/trials/*"))
+
+
+def test_a_rule_gives_the_data(capsys):
+    main(["examples", "task._target_=rules.Shift", "task.by=3", "task.held_out=2", "size=3"])
+    main(["examples", "task._target_=rules.total", "task.answer_vocabulary=55", "task.held_out=1"])
+    rows = [line.split(",")[1:] for line in capsys.readouterr().out.splitlines()]
+    shifts, totals = ([[list(map(int, part.split())) for part in row] for row in some]
+                      for some in (rows[1:6], rows[7:]))  # fmt: skip
+    assert all(target == [(t + 3) % 10 for t in tokens] for tokens, target in shifts)
+    assert len(totals) == 11 and all(target == [sum(tokens)] for tokens, target in totals)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("model._target_=net.Net model.leak=true", "it sees the answer"),
+        ("model._target_=net.Net model.widht=3", "building it failed.*widht"),
+        ("model._target_=net.OneArgument", r"model\(inputs, targets, dropout\) failed"),
+        ("model._target_=net.Flat", "its logits have shape"),
+        ("model._target_=net.Missing", "no attribute 'Missing'"),
+        ("model._target_=nowhere.Net", "No module named 'nowhere'"),
+        ("model._target_=rules.total", "subclass of torch.nn.Module"),
+        ("model=custom", "write FILE.NAME"),
+        ("task._target_=rules.total", "below task.answer_vocabulary=10"),
+        ("task._target_=rules.ragged", "one length"),
+        ("task._target_=rules.noisy", "the same answer"),
+        ("task._target_=rules.Shift task.by=a", r"calling it failed \(rules.py, line 9\)"),
+        ("protocol.optimizer=torch.optim.SparseAdam", "taking a step failed"),
+        ("protocol.optimizer={_target_:torch.optim.SGD,lr:1}", "set protocol.lr"),
+        ("study._target_=rules.Shift", "one of memlab's own"),
+    ],
+)
+def test_a_mistake_is_refused_before_training(overrides, message):
+    with pytest.raises(SettingError, match=message):
+        compose(overrides.split())
+
+
+def test_a_stock_optimizer_takes_the_steps_that_it_takes_in_a_plain_loop():
+    chosen = "protocol.optimizer._target_=torch.optim.SGD protocol.optimizer.momentum=0.9"
+    job = job_for(f"{MLP} {chosen} protocol.max_epochs=10 protocol.lr=0.5 protocol.micro_batch=20")
+    kind, width = choose_stack(job, CPU)
+    stack = kind(job, StackData(job, CPU), width)
+    stack.admit(job.any_spec(40, 3))
+
+    model = initial_model(job, 3)
+    groups = [
+        {"params": [p for p in model.parameters() if p.ndim == n], "weight_decay": decay}
+        for n, decay in ((2, 0.01), (1, 0))
+    ]
+    optimizer = torch.optim.SGD(groups, lr=0.5, momentum=0.9)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, 20)
+    for batch in advance(stack, 20):
+        inputs, targets = batch.tokens[0, : batch.counts[0]].chunk(2, dim=1)
+        optimizer.zero_grad()
+        F.cross_entropy(model(inputs, targets, Dropout()).mT, targets).backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        schedule.step()
+    torch.testing.assert_close(stack.models[0].state_dict(), model.state_dict())
+    assert job.manifest.settings["protocol.optimizer.momentum"] == 0.9
+
+
+@pytest.mark.parametrize(
+    "name",
+    sorted(set(torch.optim.__all__) - {"Optimizer", "SparseAdam", "lr_scheduler", "swa_utils"}),
+)
+def test_every_torch_optimizer_trains_and_resumes(name, tmp_path):
+    overrides = (
+        f"{MLP} study=crossing size=8 protocol.max_updates=4 protocol.eval_every=2 "
+        f"protocol.batch_size=8 protocol.warmup_updates=0 protocol.optimizer=torch.optim.{name}"
+    )
+    (whole,) = train(overrides, tmp_path / "whole")
+    assert whole.curve["loss"][1] < whole.curve["loss"][0]
+    train(overrides, tmp_path, lambda study: False)
+    assert train(overrides, tmp_path)[0].curve == whole.curve
