@@ -4,10 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-TABLES = (
-    *("thresholds", "threshold_summary", "capacity", "bits", "scaling"),
-    *("crossings", "crossing_summary", "sweet_spot", "train_speedup", "gap"),
-)
+from memlab.report.tracking import SUMMARY_TABLES
 
 if __name__ == "__main__":
     source = Path(sys.argv[1])
@@ -15,6 +12,8 @@ if __name__ == "__main__":
         sys.exit(f"{source} has unfinished runs")
     target = Path(__file__).parent / source.name
     target.mkdir(exist_ok=True)
-    for path in [*(source / f"{name}.csv" for name in TABLES), *source.glob("figures/*.png")]:
-        if path.exists():
-            shutil.copy(path, target)
+    for name in [*(f"{table}.csv" for table in SUMMARY_TABLES), "summary.md"]:
+        if (source / name).exists():
+            shutil.copy(source / name, target)
+    for path in source.glob("figures/*.png"):
+        shutil.copy(path, target)

@@ -1,13 +1,15 @@
 """Measure how much a small network memorizes, and at what dataset size it generalizes soonest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from memlab.logs.recorder import CrossingRecorder
     from memlab.results.folder import Results
 
 __version__ = "0.1.0"
+__all__ = ["CrossingRecorder", "analyze", "load", "run"]
 
 
 def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> "Results":
@@ -23,3 +25,27 @@ def load(out: str | Path) -> "Results":
     from memlab.results.folder import open_folder, read_results
 
     return read_results(open_folder(out))
+
+
+def analyze(
+    files: str | Path | Iterable[str | Path],
+    out: str | Path | None = None,
+    levels: Sequence[float] | None = None,
+    columns: Mapping[str, str | None] | None = None,
+    **options: Any,
+) -> "Results":
+    """Does what `python -m memlab analyze` does. Without `out`, nothing is written or printed.
+
+    The options are `size`, `seed`, `place`, `percent`, `offset` and `horizon`.
+    """
+    from memlab.logs.analyze import analyze_logs
+
+    return analyze_logs(files, out, levels, columns or {}, options)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "CrossingRecorder":  # Lightning takes seconds to import
+        from memlab.logs.recorder import CrossingRecorder
+
+        return CrossingRecorder
+    raise AttributeError(f"module 'memlab' has no attribute {name!r}")

@@ -10,7 +10,7 @@ from memlab import __version__
 from memlab.errors import MemlabError, SettingError
 from memlab.presets import descriptions
 
-COMMANDS = ("run", "plan", "examples", "report")
+COMMANDS = ("run", "plan", "examples", "report", "analyze")
 DESCRIPTION = """\
 Measure how much a small network memorizes, and at what dataset size it generalizes soonest.
 
@@ -19,11 +19,13 @@ commands:
   memlab plan [key=value ...]          list the jobs, what is done, and the time left
   memlab examples task=NAME size=N     print a task's data as CSV
   memlab report DIR... [out=DIR]       rebuild tables and figures, or merge folders into out
+  memlab analyze CSV... out=DIR        crossings, verdict and figures from any trainer's logs
 
 examples:
   memlab +sweep=mlp_10k model.num_layers=1 seed=[0,1]
   memlab model=mlp model.budget=30k model.num_layers=2
   memlab -m +sweep=nw_cpu seed=0,1,2 size=2k,5k
+  memlab analyze log.csv out=results/log levels=[0.5,0.98] columns.val=val_acc
 """
 
 
@@ -80,6 +82,8 @@ def _dispatch(arguments: argparse.Namespace) -> None:
 
     if command == "report":
         commands.report(words)
+    elif command == "analyze":
+        commands.analyze(words)
     elif command == "examples":
         commands.examples(expand(words, arguments.config_dir).rows)
     elif arguments.cfg:

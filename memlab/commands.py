@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import memlab
 from memlab.errors import SettingError, StoreError
 from memlab.job import Seeds, Sizes, make_task
 from memlab.results.store import Store
@@ -58,6 +59,12 @@ def report(words: Sequence[str]) -> None:
         if source.folder.resolve() != store.folder.resolve():
             store.merge(source)
     _publish(store, redraw=True)
+
+
+def analyze(words: Sequence[str]) -> None:
+    from memlab.logs.options import from_words
+
+    memlab.analyze(**from_words(words))
 
 
 def _publish(store: Store, shown: Sequence[str] | None = None, redraw: bool = False) -> "Results":

@@ -17,7 +17,7 @@ from memlab.analysis.survival import Flags, Floats
 MIN_TRIALS = 6  # the fewest whose agreement has a chance below 2.5% at N50
 _TAIL = 0.025
 _SPREADS = (0.003, 1.0)  # the prior's range
-_WIDE = 0.3  # where the prior has doubled
+_WIDE = 0.2  # where the prior has doubled
 _LAPSES = {0.0: 0.4, 0.02: 0.4, 0.08: 0.2}  # chances of failing at any size, and their prior
 _REACH = math.log(64)  # how far beyond the sizes tried N50 may lie
 _OPEN = math.log(4)  # a limit this far beyond them comes from the prior, so it is left open

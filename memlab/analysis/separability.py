@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import optimize, sparse
+from scipy import linalg, optimize, sparse
 
 from memlab.analysis.survival import Floats
 
@@ -28,7 +28,13 @@ def linear_ceiling(inputs: ArrayLike, targets: ArrayLike, vocabulary: int) -> in
 
     def fits(position: int, exact: bool, size: int) -> bool:
         margins = _margins(tokens[:size], labels[:size, position])
-        return not margins.shape[0] or _descends(margins) or (exact and _solves(margins))
+        if not margins.shape[0]:
+            return True
+        leads = _descend(margins)
+        if _separated(leads) or not exact:
+            return _separated(leads)
+        # The rows that descent could not satisfy usually conflict already, and solve much faster.
+        return _solves(margins[leads <= 1]) and _solves(margins)
 
     # Descent finds weights far faster than the programme does, but cannot show that there are none.
     # So it locates the tightest position, and as a rule one programme confirms the next size fails.
@@ -83,13 +89,13 @@ def _margins(tokens: Tokens, labels: Tokens) -> sparse.csr_array:
     return (scores(right[example]) - scores(wrong))[:, width:]
 
 
-def _separates(margins: sparse.csr_array, weights: Floats) -> bool:
+def _separated(leads: Floats) -> bool:
     """Both solvers aim for leads of 1, so half of that is far beyond rounding."""
-    return bool((margins @ weights).min() > 0.5)
+    return bool(leads.min() > 0.5)
 
 
-def _descends(margins: sparse.csr_array) -> bool:
-    """Whether descent on the squared hinge finds weights. False proves nothing."""
+def _descend(margins: sparse.csr_array) -> Floats:
+    """The leads after minimizing their squared shortfall from 1. A failure proves nothing."""
     transposed = margins.T.tocsr()
 
     def loss(weights: Floats) -> tuple[float, Floats]:
@@ -97,8 +103,20 @@ def _descends(margins: sparse.csr_array) -> bool:
         return shortfall @ shortfall, -2 * (transposed @ shortfall)
 
     start = np.zeros(margins.shape[1])
-    result = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 3000})
-    return _separates(margins, result.x)
+    weights = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 300}).x
+    # Near the ceiling the problem is so ill-conditioned that only Newton's method finishes.
+    for _ in range(200):
+        leads = margins @ weights
+        value, gradient = loss(weights)
+        if _separated(leads) or abs(gradient).max() < 1e-8:
+            break
+        short = margins[leads < 1]
+        hessian = 2 * (short.T @ short).toarray() + 1e-9 * np.eye(weights.size)
+        step = linalg.cho_solve(linalg.cho_factor(hessian, check_finite=False), gradient)
+        weights = min((weights - step * 0.7**k for k in range(30)), key=lambda w: loss(w)[0])
+        if loss(weights)[0] >= value:
+            break
+    return margins @ weights
 
 
 def _solves(margins: sparse.csr_array) -> bool:
@@ -111,7 +129,7 @@ def _solves(margins: sparse.csr_array) -> bool:
         -np.ones(rows), A_eq=margins.T, b_eq=np.zeros(columns), bounds=(0, 1), method="highs-ipm"
     )
     if result.status == 0:
-        if _separates(margins, -result.eqlin.marginals):
+        if _separated(margins @ -result.eqlin.marginals):
             return True
         if -result.fun > 0.999:
             return False

@@ -1,10 +1,10 @@
-"""One W&B run per job. Results never pass through it, so its failures are only warnings."""
+"""One W&B run per job, and one for the sweep. Results never pass through it, so its failures are only warnings."""
 
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,14 @@ from memlab.studies.base import Trace
 from memlab.studies.capacity import CapacityStudy
 from memlab.studies.crossing import SPLITS, CrossingStudy, crossings
 
+if TYPE_CHECKING:
+    from memlab.results.folder import Results
+
 log = logging.getLogger("memlab")
+SUMMARY_TABLES = (
+    *("thresholds", "threshold_summary", "capacity", "bits", "scaling"),
+    *("crossings", "crossing_summary", "sweet_spot", "train_speedup", "gap"),
+)
 INIT_SECONDS = 20
 
 
@@ -66,6 +73,8 @@ class Tracker:
             return
         self.finished[seed] = trace
         self._summarize({"parameters": trials[0].parameters, "lr": trials[0].spec.protocol["lr"]})
+        model = self.job.manifest.recipe["model"]  # in the summary too, as the dashboard's axes
+        self._summarize({key: model[key] for key in ("num_layers", "num_heads") if key in model})
         traces = self.finished.values() if len(self.finished) == len(self.job.seeds) else []
         if isinstance(self.job.study, CapacityStudy):
             if pooled := [trial for trace in traces for trial in trace.trials]:
@@ -103,7 +112,31 @@ class Tracker:
             log.warning("W&B failed, so this job goes on without it: %s", error)
 
     def start(self, name: str) -> None:
-        logger, manifest = self.job.logger, self.job.manifest
+        manifest = self.job.manifest
+        config = {"seed": manifest.seeds, "size": manifest.sizes, "sweep": manifest.sweep}
+        config |= {_config_key(key): value for key, value in manifest.settings.items()}
+        self._open(name, self.job.study.name, config | {"configuration": manifest.configuration})
+
+    def log_summary(self, results: "Results") -> None:
+        """A run of its own for the whole folder: its summary tables and figures."""
+        self._open("summary", "summary", {"sweep": self.job.manifest.sweep})
+        if not self.run:
+            return
+        with self.guarded():
+            import wandb
+
+            logged: dict[str, Any] = {}
+            for name in filter(results.measured.__contains__, SUMMARY_TABLES):
+                table = getattr(results, name).replace([np.inf, -np.inf], np.nan).astype(object)
+                cells = table.where(table.notna(), None).to_numpy().tolist()
+                logged[f"tables/{name}"] = wandb.Table(list(table), cells, allow_mixed_types=True)
+            for path in sorted(results.folder.glob("figures/*.png")):
+                logged[f"figures/{path.stem}"] = wandb.Image(str(path))
+            self.run.log(logged)
+        self.finish(succeeded=True)
+
+    def _open(self, name: str, job_type: str, config: dict[str, Any]) -> None:
+        logger = self.job.logger
         if logger.mode == "disabled":
             return
         folder = self.job.store.folder.resolve()
@@ -121,16 +154,14 @@ class Tracker:
                 x_disable_stats=True,
                 x_disable_meta=True,
             )
-            config = {"seed": manifest.seeds, "size": manifest.sizes, "sweep": manifest.sweep}
-            config |= {_config_key(key): value for key, value in manifest.settings.items()}
             self.run = wandb.init(
                 project=logger.project,
                 entity=logger.entity,
                 mode=logger.mode,
-                group=manifest.sweep or folder.name,
-                job_type=self.job.study.name,
+                group=self.job.manifest.sweep or folder.name,
+                job_type=job_type,
                 name=name,
-                config=config | {"configuration": manifest.configuration},
+                config=config,
                 dir=str(folder),
                 reinit="create_new",
                 settings=settings,
@@ -147,7 +178,7 @@ def _config_key(key: str) -> str:
     return key if "." in key else f"{key}.name"
 
 
-def check_login() -> None:
+def check_login(setting: str) -> None:
     """Online with no key, W&B would prompt in a worker that nobody can answer."""
     from urllib.parse import urlsplit
 
@@ -157,6 +188,6 @@ def check_login() -> None:
     keys = ("WANDB_API_KEY", "WANDB_IDENTITY_TOKEN_FILE")
     if not any(map(os.environ.get, keys)) and not get_netrc_auth(server):
         raise SettingError(
-            f"logger.mode=online: no key for {urlsplit(server).hostname}; "
+            f"{setting}: no key for {urlsplit(server).hostname}; "
             "run `wandb login`, or set WANDB_API_KEY"
         )

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ class Results:
     folder: Path
     settings: pd.DataFrame  # a row per configuration, indexed by its hash
     measured: dict[str, pd.DataFrame]  # the tables that have rows, without the settings
+    configurations: dict[str, Configuration] = field(default_factory=dict)  # the trials themselves
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         if name not in TABLES:
@@ -89,7 +90,7 @@ def read_results(store: Store) -> Results:
             limits.scaling_rows(measured["capacity"], measured.get("bits"), settings)
         )
         measured |= {"scaling": _joined([laws])} if len(laws) else {}
-    return Results(store.folder, settings, measured)
+    return Results(store.folder, settings, measured, configurations)
 
 
 def read_configurations(store: Store) -> dict[str, Configuration]:
@@ -100,7 +101,9 @@ def read_configurations(store: Store) -> dict[str, Configuration]:
     for key, (first, *others) in jobs.items():
         runs = {run for manifest in (first, *others) for run in manifest.runs}
         ordered = sorted(runs, key=lambda run: (run.size, run.seed))
-        configurations[key] = Configuration(first, [first.trace(r, store.find) for r in ordered])
+        traces = [first.trace(run, store.find) for run in ordered]
+        commands = sorted({job.command for job in (first, *others) if job.command})
+        configurations[key] = Configuration(first, traces, commands)
     return configurations
 
 
@@ -137,13 +140,10 @@ def _tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
         crossings = pd.DataFrame(tables.crossing_rows(configuration))
         runs = summaries.with_budgets(crossings, trials)
         by_size = Counter(row["size"] for row in waiting)
-        per_size = summaries.crossing_summary(runs, by_size, published.crossings(recipe))
         yield "curves", curves
         yield "crossings", crossings
         yield "cells", pd.DataFrame(tables.cell_rows(configuration))
-        yield "crossing_summary", pd.DataFrame(per_size)
-        yield "sweet_spot", pd.DataFrame(summaries.size_tests(runs, "val", len(waiting)))
-        yield "train_speedup", pd.DataFrame(summaries.size_tests(runs, "train", len(waiting)))
+        yield from summaries.crossing_tables(runs, by_size, published.crossings(recipe)).items()
         if "gap" in curves:
             yield "gap", summaries.gap_summary(crossings, curves)
 

@@ -28,6 +28,7 @@ class Manifest:
     sweep: str | None
     seeds: list[int]
     sizes: list[int] | None
+    command: str | None = None
 
     @property
     def name(self) -> str:

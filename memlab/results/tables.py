@@ -21,6 +21,7 @@ class Configuration:
 
     manifest: Manifest
     traces: list[Trace]
+    commands: list[str]  # that first asked for those jobs
 
     @property
     def trials(self) -> list[Trial]:

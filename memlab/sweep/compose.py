@@ -8,6 +8,7 @@ import copy
 import itertools
 import math
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -57,6 +58,7 @@ class Grid:
 @dataclass(frozen=True)
 class Sweep(Grid):
     jobs: list[Job]  # one per row
+    command: str  # as typed, less what only says where and how to run
 
 
 def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep:
@@ -72,7 +74,10 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
     for key in ("out", "workers", "device"):
         if len({getattr(job.options, key) for job in jobs}) > 1:
             raise SettingError(f"{key}: all jobs of a sweep must share one value")
-    return Sweep(rows, grid.master, grid.loader, jobs)
+    incidental = re.compile(r"\+*(out=|workers=|hydra|logger)")
+    typed = [word for word in words if not incidental.match(word)]
+    typed += ["--config-dir", str(config_dir)] if config_dir else []
+    return Sweep(rows, grid.master, grid.loader, jobs, shlex.join(["python", "-m", "memlab", *typed]))
 
 
 def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
@@ -98,7 +103,8 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
 
     # Keyed by name, so that any spelling of a key replaces the preset's axis.
     preset_axes = (master.hydra.sweeper.params or {}).items()
-    axes = {o.key_or_group: o for o in (_parse(parser, f"{k}={v}") for k, v in preset_axes)} | given
+    swept = {o.key_or_group: o for o in (_parse(parser, f"{k}={v}") for k, v in preset_axes)}
+    axes = swept | given
     for group in ("model", "task"):
         if f"{group}._target_" in axes and group not in axes:  # the default's keys are not its own
             axes = {group: _parse(parser, f"{group}=custom")} | axes
@@ -125,6 +131,10 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
             choices = {k: v for k, v in whole.hydra.runtime.choices.items() if "hydra" not in k}
             task_keys = [key for key in whole if key != "hydra"]
             composed[chosen] = OmegaConf.masked_copy(whole, list(map(str, task_keys))), choices
+        for key in swept:  # a preset that sweeps models may sweep a key that only some have
+            group, _, setting = key.partition(".")
+            if setting and group in swept and setting not in composed[chosen][0][group]:
+                del point[key]
         settings = {key: text for key, text in point.items() if key not in groups}
         config = _resolve(composed[chosen][0], {k: parsed[k, text] for k, text in settings.items()})
         overrides = [f"+sweep={name}"] * bool(name) + list(chosen)

@@ -37,7 +37,7 @@ def check_machine(sweep: Sweep, pending: Sequence[int]) -> int:
     if sweep.jobs[0].logger.mode == "online":
         from memlab.report.tracking import check_login
 
-        check_login()
+        check_login("logger.mode=online")
     if on_cluster(sweep):
         return 0
     from memlab.sweep.plan import warn_if_paper_scale

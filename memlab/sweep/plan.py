@@ -23,7 +23,8 @@ GUESSED_SHARE_OF_BUDGET = 0.5  # that a probe uses, unless it fails with no plat
 
 
 def print_plan(sweep: Sweep) -> None:
-    from memlab.report.terminal import print_table
+    from memlab.report.console import print_display
+    from memlab.report.display import display
     from memlab.sweep.launch import count_workers
     from memlab.training.device import gpu_count
 
@@ -53,7 +54,7 @@ def print_plan(sweep: Sweep) -> None:
         k for k in published.DIMENSIONS if k in sweep.jobs[0].manifest.recipe["model"]
     )
     headings = ["job", shape, "parameters", "runs done", "trials stored", "time left"]
-    print_table(f"{len(rows)} job(s), with results in {store.folder}", headings, rows)
+    print_display(display(f"{len(rows)} job(s), with results in {store.folder}", headings, rows))
     if not any(times):
         print("\nEverything is done.")
         return

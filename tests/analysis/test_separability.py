@@ -15,7 +15,7 @@ XOR = [[0], [1], [1], [0]]
 @pytest.fixture(params=["with descent", "programmes only"])
 def either_route(request, monkeypatch):
     if request.param == "programmes only":
-        monkeypatch.setattr(separability, "_descends", lambda margins: False)
+        monkeypatch.setattr(separability, "_descend", lambda margins: np.zeros(margins.shape[0]))
 
 
 def reference(inputs, targets, vocabulary):

@@ -12,14 +12,15 @@ from memlab.cli import main
 from memlab.errors import SweepError
 from memlab.report import figures
 from memlab.training.stack import Stack
-from tests.support import CROSSING, SEARCH
+from tests.support import CROSSING, SEARCH, TRANSFORMER
 
 BLOCK = 32 * 1024
 
 
 @pytest.fixture(autouse=True)
-def fresh_service(monkeypatch):
-    monkeypatch.setattr(figures, "write_figures", lambda *_: None)
+def fresh_service(monkeypatch, request):
+    if "dashboard" not in request.node.name:
+        monkeypatch.setattr(figures, "write_figures", lambda *_: None)
     yield
     wandb.teardown()
 
@@ -43,7 +44,7 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
-def read_runs(out):
+def read_runs(out, summary=False):
     wandb.teardown()  # flushes the files
     runs = []
     for path in out.glob("wandb/offline-run-*/*.wandb"):
@@ -52,6 +53,7 @@ def read_runs(out):
             kind = record.WhichOneof("record_type")
             if kind == "run":
                 run |= {"group": record.run.run_group, "config": values(record.run.config.update)}
+                run["is_summary"] = record.run.job_type == "summary"
             elif kind == "history":
                 run["history"].append(values(record.history.item))
             elif kind == "summary":
@@ -61,7 +63,7 @@ def read_runs(out):
             elif kind == "exit":
                 run["exit_code"] = record.exit.exit_code
         runs.append(run)
-    return runs
+    return [run for run in runs if run["is_summary"] == summary]
 
 
 def series(run, key):
@@ -101,6 +103,28 @@ def test_curves_and_crossings_are_logged_against_updates(tmp_path):
             run["summary"][f"{key}/{'censored_at' if row.censored else 'crossed_at'}"]
             == row.updates
         )
+
+
+def test_every_key_that_the_dashboard_names_is_in_a_run(tmp_path):
+    search = f"{TRANSFORMER} study.max_size=2 protocol.max_epochs=3 seed=[0,1]"
+    for overrides in (search, f"{CROSSING} size=[20,150] task.suffix_bits=1"):
+        memlab.run([*overrides.split(), f"out={tmp_path}"])
+    summaries = read_runs(tmp_path, summary=True)
+    runs = read_runs(tmp_path) + summaries
+    assert [run["exit_code"] for run in summaries] == [0, 0]
+    history = {key.split(".")[0] for run in runs for row in run["history"] for key in row}
+    assert {"tables/threshold_summary", "tables/sweet_spot"} <= history
+
+    assert main(["dashboard", str(tmp_path)]) == 0
+    spec = json.loads((tmp_path / "dashboard.json").read_text())["section"]
+    assert runs[0]["group"] in json.dumps(spec["runSets"])
+    sections = {s["name"]: s["panels"] for s in spec["panelBankConfig"]["sections"]}
+    assert list(sections) == ["Summary", "Thresholds", "Probes", "Accuracy"]
+    known = history | {f"summary:{key}" for run in runs for key in run["summary"]}
+    for config in (panel["config"] for panels in sections.values() for panel in panels):
+        named = [config[axis] for axis in ("xAxis", "yAxis") if axis in config]
+        named += config.get("metrics", []) + config.get("mediaKeys", [])
+        assert named and set(named) <= known, config
 
 
 def test_a_failing_job_is_marked_and_listed_and_the_others_finish(tmp_path, monkeypatch, capsys):

@@ -1,35 +1,36 @@
-"""Thresholds, capacities and scaling laws as they are printed after a sweep."""
+"""The summary tables of thresholds, capacities and scaling laws."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from memlab.analysis.limits import WIDTHS
+from memlab.report.display import Display, display, interval, number
 from memlab.report.labels import labels, short, varying
-from memlab.report.terminal import interval, number, print_table
 from memlab.studies.diagnosis import CAUSES
 
 DIMENSIONS = ("model.hidden_size", "model.d_ff", "model.num_layers", "model.num_heads")
 EXPLANATIONS = {
-    "plateau": "the plateau rule stopped the probe that set the number",
-    "budget": "the probe that set the number used up its budget, and more might fit it",
-    "diverged": "the probe that set the number diverged",
-    "last_batch": "the probe that set the number ended each epoch on a very short batch",
+    "plateau": "the plateau rule stopped the first size that failed",
+    "budget": "the first size that failed used up its budget, and more might fit it",
+    "diverged": "the first size that failed diverged",
+    "last_batch": "the first size that failed ended each epoch on a very short batch",
 }
 Columns = dict[str, Sequence[Any]]
 
 
-def print_limits(tables: dict[str, pd.DataFrame], settings: pd.DataFrame) -> None:
+def limit_displays(tables: dict[str, pd.DataFrame], settings: pd.DataFrame) -> Iterator[Display]:
     if "threshold_summary" in tables:
-        _print_thresholds(tables["threshold_summary"], settings)
+        yield _thresholds(tables["threshold_summary"], settings)
     if "capacity" in tables:
-        _print_capacity(tables["capacity"], tables.get("bits"), settings)
+        yield _capacity(tables["capacity"], tables.get("bits"), settings)
     if "scaling" in tables:
-        _print_scaling(tables["scaling"], settings)
+        yield _scaling(tables["scaling"], settings)
 
 
-def _print_thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> None:
+def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Display:
     rows = list(summary.itertuples())
     at_least = [">=" * bool(row.lower_bounds) for row in rows]
     causes = summary[[f"set_by_{cause}" for cause in CAUSES]].set_axis(CAUSES, axis=1)
@@ -55,17 +56,17 @@ def _print_thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> None:
         f"{r.lower_bounds} reached max_size: a lower bound" * bool(r.lower_bounds) for r in rows
     ]
     title = "Memorization thresholds (published: mean / median / std)"
-    _print_models(title, summary, settings, columns, notes)
-    if found := [cause for cause in CAUSES if causes[cause].any()]:
-        print(
-            "\nWarning: where a cause is named, the number measures the recipe, not just the model."
-        )
-        print(*(f"  {cause}: {EXPLANATIONS[cause]}" for cause in found), sep="\n")
+    warnings = [
+        f"In {causes[cause].sum()} of {summary['seeds'].sum()} searches {EXPLANATIONS[cause]}."
+        for cause in CAUSES
+        if causes[cause].any()
+    ]
+    if warnings:
+        warnings.append("Those thresholds measure the recipe as well as the model.")
+    return display(title, *_by_model(summary, settings, columns, notes), warnings)
 
 
-def _print_capacity(
-    capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.DataFrame
-) -> None:
+def _capacity(capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.DataFrame) -> Display:
     rows = list(capacity.itertuples())
     peaks = {
         row.configuration: ">=" * bool(row.lower_bound) + number(row.peak_bits_per_parameter, 2)
@@ -87,17 +88,18 @@ def _print_capacity(
     }
     notes = ["the trials do not place N50" * bool(pd.isna(r.n50)) for r in rows]
     title = "Capacity: the size that is fitted half of the time"
-    _print_models(title, capacity, settings, columns, notes)
-    if warned := [r for r in rows if r.warning]:
-        names = labels(settings.loc[capacity["configuration"]])
-        print("\nWarning: these numbers measure the recipe, not just the model.")
-        for row in warned:
-            print(" ", ": ".join(filter(None, [names[row.configuration], row.warning])))
+    names = labels(settings.loc[capacity["configuration"]])
+    warnings = [
+        f"The recipe sets N50{names[r.configuration] and ' at ' + names[r.configuration]}: {r.warning}."
+        for r in rows
+        if r.warning
+    ]
+    return display(title, *_by_model(capacity, settings, columns, notes), warnings)
 
 
-def _print_models(
-    title: str, table: pd.DataFrame, all_settings: pd.DataFrame, results: Columns, notes: list[str]
-) -> None:
+def _by_model(
+    table: pd.DataFrame, all_settings: pd.DataFrame, results: Columns, notes: list[str]
+) -> tuple[list[str], list[Sequence[Any]]]:
     """A row per configuration, led by its shape. A column with nothing in it is left out."""
     settings = all_settings.loc[table["configuration"]]
     dimensions = [c for c in DIMENSIONS if c in settings and settings[c].notna().any()]
@@ -107,22 +109,27 @@ def _print_models(
     for column in dimensions:
         columns[short(column).removeprefix("num_").removesuffix("_size")] = settings[column]
     columns["params"] = [number(count) for count in table["parameters"]]
-    searched = settings.get("protocol.lr_search", pd.Series(index=settings.index)).notna()
-    if searched.any():
+    searches = settings.get("protocol.lr_search", pd.Series(index=settings.index))
+    if searches.notna().any():
         columns["lr"] = ["-" if pd.isna(lr) else f"{lr:g}" for lr in table["protocol.lr"]]
     columns |= results
+    ends = [[] if pd.isna(text) else json.loads(text) for text in searches]
+    edges = [
+        "lr is at an end of protocol.lr_search" * (lr in rates[:1] + rates[-1:])
+        for lr, rates in zip(table["protocol.lr"], ends, strict=True)
+    ]
     columns["notes"] = [
-        "; ".join(filter(None, [note, f"{waiting} unfinished" * bool(waiting)])) or "-"
-        for note, waiting in zip(notes, table["unfinished"], strict=True)
+        "; ".join(filter(None, [note, edge, f"{waiting} unfinished" * bool(waiting)])) or "-"
+        for note, edge, waiting in zip(notes, edges, table["unfinished"], strict=True)
     ]
     kept = {name: list(cells) for name, cells in columns.items() if set(map(str, cells)) != {"-"}}
-    print_table(title, list(kept), zip(*kept.values(), strict=True))
+    return list(kept), list(zip(*kept.values(), strict=True))
 
 
-def _print_scaling(scaling: pd.DataFrame, settings: pd.DataFrame) -> None:
+def _scaling(scaling: pd.DataFrame, settings: pd.DataFrame) -> Display:
     own = settings.loc[scaling["configuration"].unique()]
     names = labels(own.drop(columns=list(WIDTHS), errors="ignore"))
-    print_table(
+    return display(
         "Scaling: measure = coefficient x parameters ^ exponent",
         ["", "measure", "models", "coefficient", "exponent", "95% interval"],
         (

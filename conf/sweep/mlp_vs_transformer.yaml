@@ -1,0 +1,17 @@
+# @package _global_
+# Capacity at 6,000 parameters, by model, protocol, depth and heads.
+defaults:
+  - override /study: capacity
+
+model:
+  budget: 6k
+study:
+  trials: 16
+
+hydra:
+  sweeper:
+    params:
+      protocol: converged_short,memorization
+      model: narrow_transformer,mlp
+      model.num_layers: 2,1
+      model.num_heads: 4,1

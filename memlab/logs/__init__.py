@@ -1,0 +1,1 @@
+"""Crossings from any trainer: `analyze` reads logged curves, and `recorder` watches Lightning."""

@@ -1,0 +1,51 @@
+"""The `analyze` command: log files in, a crossing sweep's tables and figures out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from memlab.errors import SettingError
+from memlab.logs.curves import read_curves
+from memlab.logs.options import checked_columns, checked_levels, checked_options
+from memlab.logs.tables import HORIZON, NAMES, tabulate
+from memlab.report.console import print_results
+from memlab.report.files import write_files
+from memlab.results.folder import Results
+
+
+def analyze_logs(
+    files: str | Path | Iterable[str | Path],
+    out: str | Path | None,
+    levels: Sequence[float] | None,
+    columns: Mapping[str, str | None],
+    others: Mapping[str, Any],
+) -> Results:
+    options, levels = checked_options(others), checked_levels(levels)
+    paths = [Path(f).expanduser() for f in ([files] if isinstance(files, str | Path) else files)]
+    if not paths:
+        raise SettingError("analyze: give at least one file")
+
+    curves = read_curves(paths, checked_columns(columns), options)
+    results = tabulate(curves, levels, options.horizon, Path(out or ".").expanduser())
+    if out is not None:
+        _check_out(results.folder, paths)
+        write_files(results, NAMES)
+        print_results(results)
+        print(f"Restricted means run to update {results.settings[HORIZON].item():,} (horizon).")
+    return results
+
+
+def _check_out(out: Path, inputs: Sequence[Path]) -> None:
+    folder = out.resolve()
+    above = (p for p in folder.parents if (p / "jobs").is_dir() and (p / "trials").is_dir())
+    if sweep := folder if (folder / "jobs").is_dir() else next(above, None):
+        raise SettingError(f"out={out}: {sweep} is a sweep's results folder; choose another")
+    for table in filter(Path.exists, (folder / f"{name}.csv" for name in NAMES)):
+        if any(table.samefile(path) for path in inputs):
+            raise SettingError(f"out={out}: would overwrite the input {table}; choose another")
+        with table.open("rb") as file:
+            if HORIZON.encode() not in file.readline():
+                raise SettingError(
+                    f"out={out}: would overwrite {table}, which analyze did not write; "
+                    "choose another"
+                )

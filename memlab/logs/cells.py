@@ -1,0 +1,56 @@
+"""Numbers as people and spreadsheets write them. What could mean two things is refused."""
+
+import math
+import re
+from decimal import Decimal
+
+from memlab.logs.crossings import ROUNDING
+from memlab.settings import count
+
+MAX_COUNT = 10**15  # whole numbers stay exact as floats
+MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
+SHARE = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,3})?) ?(%?)")
+GROUPED = re.compile(r"([1-9]\d{0,2}([.,_ '\u2019])\d{3}(?:\2\d{3})*)((?!\2)[.,]0+)?")
+
+
+def read_share(text: str, percent: bool) -> float:
+    """With `percent`, every number is out of 100. No share has thousands, so a comma is decimal."""
+    if text.lower() in MISSING:
+        return math.nan
+    match = SHARE.fullmatch(text)
+    if not match:
+        raise ValueError("is not a number")
+    # In floats, 57.7 / 100 is not 0.577.
+    share = float(Decimal(match[1].replace(",", ".")) / (100 if percent or match[2] else 1))
+    if not 0 <= share <= 1 + ROUNDING:
+        hint = "; for accuracies out of 100, add percent=true" * (1 < share <= 100 and not percent)
+        raise ValueError(f"is not a share between 0 and 1{'' if match[2] else hint}")
+    return share
+
+
+def read_count(text: str, least: int, decimal: str | None = None) -> int:
+    """`decimal` is the mark that the file's accuracies use, if they agree on one."""
+    if not text:
+        raise ValueError("is empty; every row with an accuracy needs one")
+    if match := GROUPED.fullmatch(text):
+        digits, mark, fraction = match.groups()
+        text = digits.replace(mark, "")
+        if mark in ".," and digits.count(mark) == 1 and not fraction and decimal in (None, mark):
+            short = digits.replace(",", ".").rstrip("0").rstrip(".")
+            raise ValueError(f"could be {text} or {short}; write it without a separator")
+    elif re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}[kKM]", text):
+        raise ValueError("has a mark that could be decimal or thousands; write it in full")
+    try:
+        number = count(text.replace(",", "."), "")
+    except ValueError:
+        raise ValueError("is not a whole number, such as 5000, 5e3 or 5k") from None
+    if not least <= number <= MAX_COUNT:
+        raise ValueError(f"must be from {least} to {MAX_COUNT:.0e}")
+    return number
+
+
+def read_seed(text: str) -> str:
+    """Any name will do. A column with gaps is often exported as floats, so 3.0 is seed 3."""
+    if not text:
+        raise ValueError("is empty; every row with an accuracy needs one")
+    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", text)

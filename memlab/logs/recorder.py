@@ -1,0 +1,156 @@
+"""A callback that measures crossings in an ordinary Lightning project."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from memlab.logs.crossings import ROUNDING, logged_crossings
+from memlab.logs.errors import LogError
+from memlab.logs.options import checked_levels
+from memlab.report.files import with_safe_seeds
+from memlab.results.store import write_atomically
+
+log = logging.getLogger("memlab")
+
+
+class CrossingRecorder(Callback):
+    """Records the accuracy logged as `monitor`, and optionally as `train`, against updates.
+
+    With `stop_when_crossed`, the fit ends once each has reached every level. One recorder follows
+    one run, through any number of resumes.
+    """
+
+    def __init__(
+        self,
+        monitor: str,
+        train: str | None = None,
+        levels: Sequence[float] | None = None,
+        stop_when_crossed: bool = False,
+    ) -> None:
+        self.names = {"train": train, "val": monitor} if train else {"val": monitor}
+        self.levels = checked_levels(levels)
+        self.stop_when_crossed = stop_when_crossed
+        self.points: dict[str, dict[int, float]] = {split: {} for split in self.names}
+        self.updates = 0
+        self._latest: dict[str, Tensor] = {}
+        self._crossed: set[str] = set()
+        self._validations = 0
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """A row per update at which anything was measured."""
+        return pd.DataFrame(self.points).sort_index().rename_axis("updates").reset_index()
+
+    @property
+    def crossings(self) -> pd.DataFrame:
+        """A row per split and level. A censored row holds the last update observed."""
+        return pd.DataFrame(logged_crossings(self.points, self.levels)).drop(columns="epochs")
+
+    def save(self, path: str | Path, *, size: int | str, seed: int | str) -> None:
+        """Writes this run as a file for `analyze`, replacing any file of that name."""
+        rows = with_safe_seeds(self.curve.assign(size=size, seed=seed))
+        text = rows[["size", "seed", "updates", *self.names]].to_csv(index=False)
+        write_atomically(Path(path).expanduser(), text.encode())
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.global_step != self.updates:
+            raise LogError(
+                f"CrossingRecorder: the fit starts at update {trainer.global_step}, but the record "
+                f"ends at {self.updates}; use a new recorder for each run, from its first update"
+            )
+        self._stop_if_crossed(trainer)
+
+    # A module's hooks run after a callback's, so what they log is only seen at the next of these.
+    # Looking before each batch means that no update can come in between.
+    def on_train_batch_start(self, trainer: Trainer, *_: Any) -> None:
+        self._look(trainer)
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self._look(trainer)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._look(trainer)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._look(trainer):
+            self._validations += 1
+            if self._validations == 2 and (problem := self._missing(trainer)):
+                log.warning("%s", problem)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._look(trainer)
+        if problem := self._missing(trainer):
+            raise LogError(problem)
+        if not self.updates:
+            raise LogError(
+                "CrossingRecorder: Lightning counted no updates; step the optimizers that "
+                "self.optimizers() returns"
+            )
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._look(trainer):  # the state was taken before this look at the epoch's last metrics
+            checkpoint["callbacks"][self.state_key] = self.state_dict()
+
+    @property
+    def state_key(self) -> str:
+        return self._generate_state_key(**self.names)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Plain numbers only, so that a checkpoint loads with `weights_only`."""
+        return {"updates": self.updates, "points": {s: dict(p) for s, p in self.points.items()}}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.updates = state_dict["updates"]
+        self.points = {split: dict(points) for split, points in state_dict["points"].items()}
+        self._crossed = {s for s, p in self.points.items() if any(map(self._crosses, p.values()))}
+
+    def _look(self, trainer: Trainer) -> bool:
+        """Records what is newly logged. False outside a fit, or in its sanity check."""
+        if trainer.state.fn != "fit" or not (trainer.training or trainer.validating):
+            return False
+        self.updates, metrics, fresh = trainer.global_step, trainer.callback_metrics, False
+        for split, name in self.names.items():
+            # Logged both per step and per epoch, the plain name alternates between the two.
+            value = metrics.get(f"{name}_epoch" if f"{name}_step" in metrics else name)
+            # Old values stay in callback_metrics. A newly logged one, even if equal, is in new
+            # memory, since holding the last one keeps its address from being reused.
+            last = self._latest.get(split)
+            if value is None or (last is not None and last.data_ptr() == value.data_ptr()):
+                continue
+            self._latest[split], fresh = value, True
+            self._record(split, float(value))
+        if fresh:
+            self._stop_if_crossed(trainer)
+        return True
+
+    def _record(self, split: str, share: float) -> None:
+        if not 0 <= share <= 1 + ROUNDING:
+            raise LogError(
+                f"CrossingRecorder: {self.names[split]!r} is {share:g} at update {self.updates}, "
+                "and must be a share between 0 and 1, such as an accuracy"
+            )
+        # Accumulated batches share an update count. The first is kept, so no crossing is undone.
+        if self._crosses(self.points[split].setdefault(self.updates, share)):
+            self._crossed.add(split)
+
+    def _crosses(self, share: float) -> bool:
+        return share + ROUNDING >= max(self.levels)
+
+    def _stop_if_crossed(self, trainer: Trainer) -> None:
+        if self.stop_when_crossed:
+            # Every process has to agree, or the others would wait for one that has left.
+            crossed = trainer.strategy.reduce_boolean_decision(self._crossed == set(self.names))
+            trainer.should_stop = trainer.should_stop or crossed
+
+    def _missing(self, trainer: Trainer) -> str | None:
+        missing = [repr(name) for split, name in self.names.items() if not self.points[split]]
+        logged = ", ".join(map(repr, trainer.callback_metrics)) or "none"
+        problem = f"CrossingRecorder: nothing has been logged as {' or '.join(missing)}"
+        return f"{problem}; the logged metrics are {logged}" if missing else None

@@ -1,0 +1,95 @@
+"""report.html: one file that needs no network."""
+
+import base64
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from memlab import __version__
+from memlab.report.figures import CAPTIONS
+from memlab.report.labels import labels
+from memlab.report.summary import Summary
+from memlab.results.folder import Results
+from memlab.results.trial import Trial
+
+MAX_SEARCHES = 150
+MAX_POINTS = 30
+PLOT = {"left": 46, "right": 350, "top": 10, "bottom": 170}
+
+
+@dataclass(frozen=True)
+class Search:
+    seed: int
+    finished: bool
+    trials: list[Trial]
+    plot: dict[str, Any]
+
+
+def render(results: Results, summary: Summary) -> str:
+    pictures = {name: results.folder / "figures" / f"{name}.png" for name in CAPTIONS}
+    configurations = results.configurations.values()
+    trials = [trial for c in configurations for trial in c.trials + c.doubled]
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    settings = results.settings
+    return environment.get_template("page.html").render(
+        name=results.folder.resolve().name,
+        summary=summary,
+        figures=[
+            (CAPTIONS[name], base64.b64encode(path.read_bytes()).decode())
+            for name, path in pictures.items()
+            if path.exists()
+        ],
+        searches=list(_searches(results)),
+        all_searches=sum(len(c.traces) for c in configurations if not c.manifest.sizes),
+        frame=PLOT,
+        commands=sorted({command for c in configurations for command in c.commands}),
+        machines=Counter(tuple(trial.versions.items()) for trial in trials).most_common(),
+        minutes=sum(trial.seconds for trial in trials) / 60,
+        settings={key: column.dropna().unique() for key, column in settings.items()},
+        version=__version__,
+    )
+
+
+def _searches(results: Results) -> Iterator[tuple[str, list[Search]]]:
+    searched = {key: c for key, c in results.configurations.items() if not c.manifest.sizes}
+    names, room = labels(results.settings.loc[list(searched)]), MAX_SEARCHES
+    for key, configuration in searched.items():
+        traces = [trace for trace in configuration.traces if trace.trials][:room]
+        room -= len(traces)
+        if traces:
+            yield names[key], [Search(t.run.seed, not t.missing, t.trials, _plot(t.trials)) for t in traces]
+
+
+def _plot(trials: Sequence[Trial]) -> dict[str, Any]:
+    """Loss against updates on log axes, as coordinates for SVG."""
+    curves = []
+    for trial in trials:
+        points = np.array([trial.curve["updates"], trial.curve["loss"]], dtype=float).T
+        kept = np.unique(np.geomspace(1, len(points), MAX_POINTS).round().astype(int)) - 1
+        curves.append(np.log10(points[kept][np.isfinite(points[kept, 1])].clip(min=1e-6)))
+    everything = np.vstack(curves) if any(map(len, curves)) else np.zeros((1, 2))
+    low = np.floor(everything.min(0))
+    high = np.maximum(np.ceil(everything.max(0)), low + 1)
+    start, end = (np.array([PLOT[x], PLOT[y]]) for x, y in (("left", "bottom"), ("right", "top")))
+
+    def place(logs: Any) -> Any:
+        return (start + (logs - low) / (high - low) * (end - start)).round().astype(int)
+
+    def ticks(axis: int) -> list[tuple[int, str]]:
+        powers = range(int(low[axis]), int(high[axis]) + 1, math.ceil((high - low)[axis] / 5))
+        return [(place(np.full(2, power))[axis], f"{10.0**power:g}") for power in powers]
+
+    lines = [" ".join(f"{x},{y}" for x, y in place(curve)) for curve in curves]
+    return {"lines": lines, "x": ticks(0), "y": ticks(1)}

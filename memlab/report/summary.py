@@ -1,0 +1,137 @@
+"""What a folder's results come to: findings in sentences, warnings, and summary tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from memlab.analysis.limits import WIDTHS
+from memlab.report.crossing_displays import crossing_displays
+from memlab.report.display import Display, interval, number
+from memlab.report.labels import labels
+from memlab.report.limit_displays import limit_displays
+from memlab.results.folder import Results
+
+MAX_FINDINGS = 12
+LARGE = ("curves", "cells", "crossings")  # no summary reads these
+
+
+@dataclass(frozen=True)
+class Summary:
+    findings: list[str]
+    warnings: list[str]
+    displays: list[Display]
+
+
+def summarize(results: Results, configurations: Sequence[str] | None = None) -> Summary:
+    tables = {name: table for name, table in results.measured.items() if name not in LARGE}
+    if configurations is not None:
+        chosen = {name: t[t["configuration"].isin(configurations)] for name, t in tables.items()}
+        tables = {name: table for name, table in chosen.items() if len(table)}
+    settings = results.settings
+    displays = [*limit_displays(tables, settings), *crossing_displays(tables, settings)]
+    findings = [
+        sentence
+        for name, describe in DESCRIBERS.items()
+        if name in tables
+        for sentence in describe(tables[name], settings)
+    ]
+    if len(findings) > MAX_FINDINGS:
+        findings[MAX_FINDINGS:] = [f"The tables hold {len(findings) - MAX_FINDINGS} more results."]
+    warnings = [*_warnings(tables), *(text for shown in displays for text in shown.warnings)]
+    return Summary(findings or ["There is no result yet."], warnings, displays)
+
+
+def _warnings(tables: dict[str, pd.DataFrame]) -> Iterator[str]:
+    if "unfinished" in tables:
+        yield f"Provisional: {len(tables['unfinished'])} run(s) are unfinished (unfinished.csv)."
+    if "trials" in tables:
+        trials = tables["trials"]
+        if diverged := (trials["outcome"] == "diverged").sum():
+            yield f"{diverged} trial(s) diverged; they count as never fitting or crossing."
+        if (seen := trials["seen_target_share"].max()) > 0.5:
+            yield (
+                f"Up to {seen:.0%} of held-out targets also occur in training; "
+                "task.split=target holds out whole targets."
+            )
+
+
+def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
+    def describe(row: Any) -> str:
+        spread = "one seed"
+        if row.seeds > 1:
+            spread = f"standard deviation {number(row.std, 1)} over {row.seeds} seeds"
+        return f"{'at least ' * bool(row.lower_bounds)}{number(row.mean, 1)} examples ({spread})"
+
+    done = summary.dropna(subset="mean")
+    yield from _extremes("The mean memorization threshold", done, "mean", describe, settings)
+    if len(ratios := (done["mean"] / done["published_mean"]).dropna()):
+        extent = f" (the median of {len(ratios)} rows, from {interval(min(ratios), max(ratios), 2)})"
+        yield f"That is {ratios.median():.2f} times the published mean{extent * (len(ratios) > 1)}."
+
+
+def _capacity(capacity: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
+    def describe(row: Any) -> str:
+        return f"{row.n50:,.1f} examples (95% interval {interval(row.n50_low, row.n50_high, 1)})"
+
+    subject = "The size that is fitted half of the time"
+    yield from _extremes(subject, capacity.dropna(subset="n50"), "n50", describe, settings)
+
+
+def _extremes(
+    subject: str, table: pd.DataFrame, column: str, describe: Any, settings: pd.DataFrame
+) -> Iterator[str]:
+    if len(table) == 1:
+        yield f"{subject} is {describe(next(table.itertuples()))}."
+    elif len(table):
+        names = labels(settings.loc[table["configuration"]])
+        low, *_, high = table.sort_values(column).itertuples()
+        yield (
+            f"{subject} runs from {describe(low)} at {names[low.configuration]} "
+            f"to {describe(high)} at {names[high.configuration]}."
+        )
+
+
+def _scaling(scaling: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
+    laws = scaling[scaling["measure"] == "n50"].dropna(subset="exponent")
+    names = labels(settings.loc[laws["configuration"]].drop(columns=list(WIDTHS), errors="ignore"))
+    for law in laws.itertuples():
+        yield _about(
+            names[law.configuration],
+            f"N50 grows as parameters to the power {law.exponent:.2f} "
+            f"(95% interval {interval(law.exponent_low, law.exponent_high, 2)})",
+        )
+
+
+def _sweet_spots(table: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
+    highest = table.loc[table.groupby("configuration", sort=False)["level"].idxmax()]
+    names = labels(settings.loc[highest["configuration"]])
+    for row in highest.itertuples():
+        level = f"validation exact match {row.level:g}"
+        if pd.isna(row.sweet_spot):
+            yield _about(names[row.configuration], f"at no size does the median run reach {level}")
+            continue
+        verdict = {
+            "interior": "there is a sweet spot",
+            "none": "there is no sweet spot",
+            "undecided": "whether there is a sweet spot is undecided",
+        }[row.verdict]
+        slowdown = "does not reach it" if pd.isna(row.slowdown) else f"takes {row.slowdown:.2f} times as long"
+        yield _about(
+            names[row.configuration],
+            f"{verdict}: {level} comes soonest at N = {row.sweet_spot:,}, and the largest size "
+            f"{slowdown} (95% interval {interval(row.slowdown_low, row.slowdown_high, 2)})",
+        )
+
+
+def _about(label: str, clause: str) -> str:
+    return f"For {label}, {clause}." if label else f"{clause[0].upper()}{clause[1:]}."
+
+
+DESCRIBERS = {
+    "threshold_summary": _thresholds,
+    "capacity": _capacity,
+    "scaling": _scaling,
+    "sweet_spot": _sweet_spots,
+}

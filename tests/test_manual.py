@@ -1,0 +1,48 @@
+"""The notebooks, and the README's commands in a small form."""
+
+import re
+import shlex
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+from memlab.cli import main
+from memlab.sweep.compose import compose
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/**/*.md")]
+SMALL = "protocol.max_epochs=null protocol.max_updates=2 seed=0 workers=1 logger=none"
+COMMAND = re.compile(r"^(?:\.venv/bin/)?python -m memlab ([^#\n]*)", re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", ["threshold", "sweet_spot", "your_model"])
+def test_a_notebook_runs_to_its_figure(name, tmp_path):
+    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
+    nbclient.execute(notebook, cwd=tmp_path)
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert any("image/png" in data for data in shown) and any("text/html" in data for data in shown)
+
+
+@pytest.mark.slow
+def test_the_readmes_commands_run_in_order(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    commands = COMMAND.findall(PAGES[0].read_text())
+    assert len(commands) > 4
+    for words in map(shlex.split, commands):
+        if "=" in words[0] or words[0] == "-m":
+            crossing = compose([word for word in words if word != "-m"]).jobs[0].sizes
+            small = ["task.held_out=4", "study.train_sample=4"] if crossing else ["study.max_size=16"]
+            words += [*SMALL.split(), *small]
+        assert main(words) == 0, words
+
+
+def test_every_link_between_pages_leads_somewhere():
+    links = [
+        (page, target)
+        for page in PAGES
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    ]
+    assert links and not [link for link in links if not (link[0].parent / link[1]).exists()]
