@@ -70,9 +70,8 @@ def searches(title, overrides):
     print(f"  memlab      {total:8.1f} s, median search {each:7.1f} s, {share:.0%} of matrix rate")
     for name, by_seed in seconds.items():
         theirs, each = by_seed.total(), median(by_seed.values())
-        print(
-            f"  {name:11} {theirs:8.1f} s, median search {each:7.1f} s, {theirs / total:.2f} x memlab"
-        )
+        ratio = theirs / total
+        print(f"  {name:11} {theirs:8.1f} s, median search {each:7.1f} s, {ratio:.2f} x memlab")
 
 
 def updates(title, overrides, device, count, rounds, variants=("",)):

@@ -10,7 +10,7 @@ from memlab import __version__
 from memlab.errors import MemlabError, SettingError
 from memlab.presets import descriptions
 
-COMMANDS = ("run", "plan", "examples", "report", "analyze")
+COMMANDS = ("run", "plan", "examples", "report", "analyze", "dashboard")
 DESCRIPTION = """\
 Measure how much a small network memorizes, and at what dataset size it generalizes soonest.
 
@@ -20,6 +20,7 @@ commands:
   memlab examples task=NAME size=N     print a task's data as CSV
   memlab report DIR... [out=DIR]       rebuild tables and figures, or merge folders into out
   memlab analyze CSV... out=DIR        crossings, verdict and figures from any trainer's logs
+  memlab dashboard DIR                 build the W&B workspace for a results folder
 
 examples:
   memlab +sweep=mlp_10k model.num_layers=1 seed=[0,1]
@@ -84,6 +85,8 @@ def _dispatch(arguments: argparse.Namespace) -> None:
         commands.report(words)
     elif command == "analyze":
         commands.analyze(words)
+    elif command == "dashboard":
+        commands.dashboard(words)
     elif command == "examples":
         commands.examples(expand(words, arguments.config_dir).rows)
     elif arguments.cfg:

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,18 +31,21 @@ def run_sweep(sweep: Sweep) -> "Results":
 
         workers = check_machine(sweep, pending)
     for job in sweep.jobs:
-        store.save_manifest(job.manifest)
+        store.save_manifest(replace(job.manifest, command=sweep.command))
     configurations = [job.manifest.configuration for job in sweep.jobs]
-    problem = None
-    if pending:
-        from memlab.sweep.launch import launch
+    if not pending:
+        return _publish(store, configurations)
 
-        problem = launch(sweep, pending, workers)
-    if problem:
+    from memlab.report.tracking import Tracker
+    from memlab.sweep.launch import launch
+
+    if problem := launch(sweep, pending, workers):
         with suppress(StoreError):  # the sweep's own failure is the one to report
             _publish(store, configurations)
         raise problem
-    return _publish(store, configurations)
+    results = _publish(store, configurations)
+    Tracker(sweep.jobs[0]).log_summary(results)
+    return results
 
 
 def report(words: Sequence[str]) -> None:
@@ -65,6 +69,19 @@ def analyze(words: Sequence[str]) -> None:
     from memlab.logs.options import from_words
 
     memlab.analyze(**from_words(words))
+
+
+def dashboard(words: Sequence[str]) -> None:
+    from memlab.report.dashboard import publish
+
+    folders = [word for word in words if not word.startswith(("logger.entity=", "logger.project="))]
+    if len(folders) != 1:
+        raise SettingError(
+            "dashboard: give one results folder, and optionally logger.entity and logger.project"
+        )
+    given = dict(word.split("=", 1) for word in words if word not in folders)
+    results = memlab.load(folders[0].removeprefix("out="))
+    publish(results, given.get("logger.entity"), given.get("logger.project", "memlab"))
 
 
 def _publish(store: Store, shown: Sequence[str] | None = None, redraw: bool = False) -> "Results":

@@ -21,7 +21,9 @@ COMMAND = re.compile(r"^(?:\.venv/bin/)?python -m memlab ([^#\n]*)", re.MULTILIN
 def test_a_notebook_runs_to_its_figure(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
     nbclient.execute(notebook, cwd=tmp_path)
-    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
+    ]
     assert any("image/png" in data for data in shown) and any("text/html" in data for data in shown)
 
 
@@ -34,7 +36,9 @@ def test_the_readmes_commands_run_in_order(tmp_path, monkeypatch):
     for words in map(shlex.split, commands):
         if "=" in words[0] or words[0] == "-m":
             crossing = compose([word for word in words if word != "-m"]).jobs[0].sizes
-            small = ["task.held_out=4", "study.train_sample=4"] if crossing else ["study.max_size=16"]
+            small = (
+                ["task.held_out=4", "study.train_sample=4"] if crossing else ["study.max_size=16"]
+            )
             words += [*SMALL.split(), *small]
         assert main(words) == 0, words
 

@@ -103,7 +103,9 @@ def _descend(margins: sparse.csr_array) -> Floats:
         return shortfall @ shortfall, -2 * (transposed @ shortfall)
 
     start = np.zeros(margins.shape[1])
-    weights = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 300}).x
+    weights = optimize.minimize(
+        loss, start, jac=True, method="L-BFGS-B", options={"maxiter": 300}
+    ).x
     # Near the ceiling the problem is so ill-conditioned that only Newton's method finishes.
     for _ in range(200):
         leads = margins @ weights

@@ -34,6 +34,8 @@ def crossing_figures(results: Results) -> Iterator[tuple[str, Figure]]:
     if runs["epochs"].notna().any():  # another trainer's log has none
         yield "crossings_in_epochs", _levels(titles, runs, summary, "epochs", "median_epochs")
     yield "crossings_by_seed", _seeds(titles, runs, summary)
+    measured = [split for split in ("train", "val") if split in curves and curves[split].count()]
+    yield "learning_curves", _trajectories(titles, curves, measured, log=True)
     if "suffix" in curves:
         probed = curves.dropna(subset="suffix")
         yield "suffix", _trajectories(titles, probed, ["train", "val", "suffix"])
@@ -101,7 +103,9 @@ def _seeds(titles: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame) -> Figu
     return figure
 
 
-def _trajectories(titles: pd.Series, curves: pd.DataFrame, measures: list[str]) -> Figure:
+def _trajectories(
+    titles: pd.Series, curves: pd.DataFrame, measures: list[str], log: bool = False
+) -> Figure:
     """A line per seed: a mean would jump each time a seed stopped early."""
     groups = list(curves.groupby(["configuration", "size"], sort=False))
     several = curves["configuration"].nunique() > 1
@@ -111,6 +115,8 @@ def _trajectories(titles: pd.Series, curves: pd.DataFrame, measures: list[str]) 
         table = group.pivot(index="updates", columns="seed", values=measures).astype(float)
         for measure in measures:
             axes.plot(table.index, table[measure], color=COLOURS[measure], alpha=0.6, lw=1)
+        if log and table.index.max() > 0:
+            axes.set_xscale("log")
         axes.xaxis.set_major_formatter(compact)
     key_lines = [Line2D([], [], color=COLOURS[m], label=NAMES[m]) for m in measures]
     figure.legend(handles=key_lines, loc="outside right upper", title="A line per seed")

@@ -56,7 +56,9 @@ def build(results: Results, entity: str, project: str) -> Any:
             for (seed, size), run in results.measured["curves"].groupby(["seed", "size"])
         ]
 
-    groups = {c.manifest.sweep or results.folder.resolve().name for c in results.configurations.values()}
+    groups = {
+        c.manifest.sweep or results.folder.resolve().name for c in results.configurations.values()
+    }
     return workspaces.Workspace(
         entity=entity,
         project=project,

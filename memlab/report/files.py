@@ -1,4 +1,4 @@
-"""Writes a folder's tables and figures."""
+"""Writes a folder's tables, figures and page."""
 
 import hashlib
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ from filelock import FileLock
 
 from memlab import __version__
 from memlab.errors import StoreError
+from memlab.report import markup
+from memlab.report.summary import summarize
 from memlab.results.folder import TABLES, Results, read_results
 from memlab.results.store import Store, write_atomically
 
@@ -26,7 +28,7 @@ def write_report(store: Store, redraw: bool = False) -> Results:
 
 
 def write_files(results: Results, names: Sequence[str], redraw: bool = False) -> None:
-    """Writes the named tables, or removes those without rows, and the figures if they changed."""
+    """Writes the named tables, or removes those without rows, and the rest if they changed."""
     fingerprint = hashlib.sha256(__version__.encode())
     for name in names:
         path = results.folder / f"{name}.csv"
@@ -40,8 +42,16 @@ def write_files(results: Results, names: Sequence[str], redraw: bool = False) ->
     stamp, current = results.folder / "figures" / ".drawn-from", fingerprint.hexdigest().encode()
     if redraw or not stamp.exists() or stamp.read_bytes() != current:
         from memlab.report.figures import write_figures
+        from memlab.report.page import render
 
         write_figures(results, stamp.parent)
+        summary = summarize(results)
+        for name, text in {
+            "report.html": render(results, summary),
+            "summary.md": markup.markdown(summary),
+            "summary.tex": markup.latex(summary),
+        }.items():
+            write_atomically(results.folder / name, text.encode(), durable=False)
         write_atomically(stamp, current, durable=False)
 
 

@@ -69,7 +69,10 @@ def _searches(results: Results) -> Iterator[tuple[str, list[Search]]]:
         traces = [trace for trace in configuration.traces if trace.trials][:room]
         room -= len(traces)
         if traces:
-            yield names[key], [Search(t.run.seed, not t.missing, t.trials, _plot(t.trials)) for t in traces]
+            yield (
+                names[key],
+                [Search(t.run.seed, not t.missing, t.trials, _plot(t.trials)) for t in traces],
+            )
 
 
 def _plot(trials: Sequence[Trial]) -> dict[str, Any]:

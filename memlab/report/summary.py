@@ -67,7 +67,9 @@ def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
     done = summary.dropna(subset="mean")
     yield from _extremes("The mean memorization threshold", done, "mean", describe, settings)
     if len(ratios := (done["mean"] / done["published_mean"]).dropna()):
-        extent = f" (the median of {len(ratios)} rows, from {interval(min(ratios), max(ratios), 2)})"
+        extent = (
+            f" (the median of {len(ratios)} rows, from {interval(min(ratios), max(ratios), 2)})"
+        )
         yield f"That is {ratios.median():.2f} times the published mean{extent * (len(ratios) > 1)}."
 
 
@@ -117,7 +119,11 @@ def _sweet_spots(table: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
             "none": "there is no sweet spot",
             "undecided": "whether there is a sweet spot is undecided",
         }[row.verdict]
-        slowdown = "does not reach it" if pd.isna(row.slowdown) else f"takes {row.slowdown:.2f} times as long"
+        slowdown = (
+            "does not reach it"
+            if pd.isna(row.slowdown)
+            else f"takes {row.slowdown:.2f} times as long"
+        )
         yield _about(
             names[row.configuration],
             f"{verdict}: {level} comes soonest at N = {row.sweet_spot:,}, and the largest size "

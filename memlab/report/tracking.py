@@ -1,4 +1,4 @@
-"""One W&B run per job, and one for the sweep. Results never pass through it, so its failures are only warnings."""
+"""One W&B run per job, and one for the sweep. No result depends on it, so failures only warn."""
 
 import logging
 import os

@@ -77,7 +77,9 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
     incidental = re.compile(r"\+*(out=|workers=|hydra|logger)")
     typed = [word for word in words if not incidental.match(word)]
     typed += ["--config-dir", str(config_dir)] if config_dir else []
-    return Sweep(rows, grid.master, grid.loader, jobs, shlex.join(["python", "-m", "memlab", *typed]))
+    return Sweep(
+        rows, grid.master, grid.loader, jobs, shlex.join(["python", "-m", "memlab", *typed])
+    )
 
 
 def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
