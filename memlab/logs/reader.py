@@ -43,7 +43,7 @@ def read_log(path: Path, columns: Columns, options: Options) -> pd.DataFrame:
 
 
 def _find_columns(sheet: Sheet, columns: Columns, given: dict[str, str]) -> dict[str, pd.Series]:
-    found = {}
+    found: dict[str, pd.Series] = {}
     for role in ("val", "updates", "size", "seed", "train"):
         name = getattr(columns, role)
         column = sheet.column(name) if name else None

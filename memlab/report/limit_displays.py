@@ -89,10 +89,9 @@ def _capacity(capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.Da
     notes = ["the trials do not place N50" * bool(pd.isna(r.n50)) for r in rows]
     title = "Capacity: the size that is fitted half of the time"
     names = labels(settings.loc[capacity["configuration"]])
+    places = {key: name and f" at {name}" for key, name in names.items()}
     warnings = [
-        f"The recipe sets N50{names[r.configuration] and ' at ' + names[r.configuration]}: {r.warning}."
-        for r in rows
-        if r.warning
+        f"The recipe sets N50{places[r.configuration]}: {r.warning}." for r in rows if r.warning
     ]
     return display(title, *_by_model(capacity, settings, columns, notes), warnings)
 
@@ -113,10 +112,10 @@ def _by_model(
     if searches.notna().any():
         columns["lr"] = ["-" if pd.isna(lr) else f"{lr:g}" for lr in table["protocol.lr"]]
     columns |= results
-    ends = [[] if pd.isna(text) else json.loads(text) for text in searches]
+    grids: list[list[float]] = [[] if pd.isna(text) else json.loads(text) for text in searches]
     edges = [
         "lr is at an end of protocol.lr_search" * (lr in rates[:1] + rates[-1:])
-        for lr, rates in zip(table["protocol.lr"], ends, strict=True)
+        for lr, rates in zip(table["protocol.lr"], grids, strict=True)
     ]
     columns["notes"] = [
         "; ".join(filter(None, [note, edge, f"{waiting} unfinished" * bool(waiting)])) or "-"

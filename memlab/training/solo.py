@@ -114,7 +114,7 @@ def _optimizer(
         usual |= {"betas": (protocol.beta1, protocol.beta2), "eps": protocol.eps}
     if "weight_decay" in accepted:
         usual["weight_decay"] = protocol.weight_decay
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [p for p in parameters if p.ndim >= 2]},
             {"params": [p for p in parameters if p.ndim < 2], "weight_decay": 0.0},
         ]
