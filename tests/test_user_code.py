@@ -186,7 +186,9 @@ def test_a_stock_optimizer_takes_the_steps_that_it_takes_in_a_plain_loop():
 
 @pytest.mark.parametrize(
     "name",
-    sorted(set(torch.optim.__all__) - {"Optimizer", "SparseAdam", "lr_scheduler", "swa_utils"}),
+    sorted(
+        {name for name in torch.optim.__all__ if name[0].isupper()} - {"Optimizer", "SparseAdam"}
+    ),
 )
 def test_every_torch_optimizer_trains_and_resumes(name, tmp_path):
     overrides = (

@@ -81,7 +81,8 @@ def _capacity(capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.Da
         "gain at 2x budget": [
             "-"
             if pd.isna(r.doubling_low)
-            else f"{number(r.doubling, 2)} ({interval(r.doubling_low, r.doubling_high, 2)})"
+            else f"{'unknown' if pd.isna(r.doubling) else number(r.doubling, 2)} "
+            f"({interval(r.doubling_low, r.doubling_high, 2)})"
             for r in rows
         ],
         "set by": [r.set_by.replace(" ", ", ") or "-" for r in rows],

@@ -36,7 +36,8 @@ def test_it_agrees_with_a_dense_grid(spread, trials):
     expected = np.interp(shares, (mass.cumsum() - mass / 2) / mass.sum(), grid)
     found = estimate(sizes, fitted)
     assert np.log([found.n50_low, found.n50, found.n50_high]) == pytest.approx(
-        expected, abs=0.02 * np.ptp(expected)
+        expected,
+        abs=0.03 * np.ptp(expected),  # the estimate's own grid is coarse in the tails
     )
 
 

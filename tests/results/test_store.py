@@ -115,8 +115,9 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch)
 def test_a_folder_of_the_first_format_opens_whole(tmp_path):
     """Its CSV files were written with it. Later releases may add columns, never change these."""
     results = memlab.load(shutil.copytree(FORMAT_1, tmp_path / "copy"))
-    assert {"trials", "thresholds", "curves", "crossings"} == set(tables(FORMAT_1))
-    assert len(results.trials) == len(list(FORMAT_1.glob("trials/*.json")))
+    assert {"trials", "thresholds", "curves", "crossings", "lr_search"} == set(tables(FORMAT_1))
+    assert len(results.trials) + len(results.lr_search) == len(list(FORMAT_1.glob("trials/*")))
+    assert results.unfinished.empty  # each search is replayed to its end
     for path in FORMAT_1.glob("*.csv"):
         stored = pd.read_csv(path, dtype={"configuration": str})
         now = pd.read_csv(

@@ -141,7 +141,7 @@ def test_evaluating_more_often_does_not_change_training(tmp_path):
     assert rarely.curve["loss"] == [*often.curve["loss"][1::2], often.last("loss")]
 
 
-@pytest.mark.parametrize("encoding", ["cell", "char"])
+@pytest.mark.parametrize("encoding", ["cell", pytest.param("char", marks=pytest.mark.slow)])
 def test_teacher_forced_exact_match_equals_greedy_decoding(encoding):
     job = job_for(f"{CROSSING} size=60 task.encoding={encoding} protocol.max_updates=400")
     stack = stack_for(job, [(60, 0)])
