@@ -128,6 +128,8 @@ def make_component(kind: type[C], group: str, config: dict[str, Any], **defaults
         passed_on = {key: value for key, value in values.items() if key not in own}
         values = {key: value for key, value in values.items() if key in own}
         values["code"] = dataclasses.replace(code, arguments=passed_on)
+    elif code.source:  # it must not pass for the built-in class whose name it inherits
+        cls = type(cls.__name__, (cls,), {"name": "custom", "origin": code})
     values |= {key: value for key, value in defaults.items() if values.get(key, 0) is None}
     return build(cls, values, f"{group}.")
 

@@ -46,6 +46,7 @@ def added_later(old_behaviour: Any) -> Any:
 class Component:
     name: ClassVar[str]
     revision: ClassVar[int] = 1  # raise it when behaviour changes, so stale trials are not reused
+    origin: ClassVar[UserCode | None] = None  # set on a user's subclass
 
     def identity(self) -> dict[str, Any]:
         values = {
@@ -55,13 +56,13 @@ class Component:
             and getattr(self, field.name) != field.metadata.get("omitted_at", dataclasses.MISSING)
         }
         values |= {key: v.identity() for key, v in values.items() if isinstance(v, UserCode)}
-        if source := user_code.imported_sources.get(type(self).__module__):
-            values["source"] = source
+        if self.origin:
+            values |= {"target": self.origin.target, "source": self.origin.source}
         return {"name": self.name, "revision": self.revision, **values}
 
     def settings(self) -> dict[str, Any]:
         """Every value, under the key that sets it."""
-        values: dict[str, Any] = {}
+        values: dict[str, Any] = {"_target_": self.origin.target} if self.origin else {}
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if isinstance(value, UserCode):

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import importlib
+import importlib.util
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -43,12 +44,12 @@ def load(values: Mapping[str, Any], group: str) -> UserCode:
         raise SettingError(f"{key}={target or ''}: write FILE.NAME, as in my_file.Thing")
     with _blamed(key, target, "importing it"):
         versioned = module.split(".")[0] in VERSIONED
-        source = None if versioned else _import_afresh(module)
+        source = None if versioned else _import_afresh(module, name)
         found = getattr(importlib.import_module(module), name)
     return UserCode(key, target, arguments, source, found)
 
 
-def _import_afresh(module: str) -> str:
+def _import_afresh(module: str, name: str) -> str:
     """Imports it again if it has been edited, so that the hash is that of the code that runs."""
     if module == "__main__":
         raise ValueError("workers cannot import a script or notebook; move it to its own file")
@@ -56,12 +57,13 @@ def _import_afresh(module: str) -> str:
         sys.path.insert(0, here)
     importlib.invalidate_caches()
     sources = _local_sources(module, {})
-    if module not in sources:  # an installed package
-        return _hash([Path(str(importlib.import_module(module).__file__)).read_bytes()])
-    current = _hash([sources[name] for name in sorted(sources)])
+    if module not in sources:  # an installed package, which may only re-export the name
+        home = getattr(importlib.import_module(module), name).__module__
+        return _hash([Path(str(sys.modules[own].__file__)).read_bytes() for own in (module, home)])
+    current = _hash([sources[own] for own in sorted(sources)])
     if imported_sources.get(module) != current:
-        for name in sources:
-            sys.modules.pop(name, None)
+        for own in sources:
+            sys.modules.pop(own, None)
         before, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # bytecode can go stale
         try:
             importlib.import_module(module)
@@ -72,18 +74,28 @@ def _import_afresh(module: str) -> str:
 
 
 def _local_sources(module: str, found: dict[str, bytes]) -> dict[str, bytes]:
-    """The module's file and every file that it imports from the working directory."""
+    """The module's file and every file that it imports, other than installed packages."""
     parts = module.split(".")
-    if module in found or parts[0] in ("", *VERSIONED):
+    if module in found or parts[0] in ("", *VERSIONED) or not (root := _root(parts[0])):
         return found
     _local_sources(".".join(parts[:-1]), found)
     for path in (Path(*parts, "__init__.py"), Path(*parts).with_suffix(".py")):
-        if path.is_file():
-            found[module] = path.read_bytes()
+        if (root / path).is_file():
+            found[module] = (root / path).read_bytes()
             for name in _imports(ast.parse(found[module], path), path.parent.parts):
                 _local_sources(name, found)
             break
     return found
+
+
+def _root(package: str) -> Path | None:
+    """The folder that holds it: here, on PYTHONPATH or installed editable. None if installed."""
+    if Path(package, "__init__.py").is_file() or Path(f"{package}.py").is_file():
+        return Path()
+    if package in sys.stdlib_module_names or not (spec := importlib.util.find_spec(package)):
+        return None
+    place = Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
+    return None if {"site-packages", "dist-packages"} & set(place.parts) else place.parent
 
 
 def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:

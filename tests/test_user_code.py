@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional as F
 
 import memlab
-from memlab import user_code
+from memlab import published, user_code
 from memlab.cli import main
 from memlab.errors import SettingError, SweepError
 from memlab.models.layers import Dropout
@@ -112,6 +112,34 @@ def test_editing_a_model_or_what_it_imports_makes_new_trials_with_the_new_code(t
     assert run()["loss"].nunique() == 2
     (tmp_path / "net.py").write_text(NET.replace("8", "6"))
     assert run()["configuration"].nunique() == 3
+
+
+def configurations(overrides):
+    return [job.manifest for job in compose([*overrides.split(), "out=out"]).jobs]
+
+
+def test_subclasses_of_a_built_in_task_pass_neither_for_it_nor_for_each_other(tmp_path):
+    (tmp_path / "pkg").mkdir()
+    (tmp_path / "pkg/__init__.py").write_text("from .impl import A, B")
+    source = "from memlab.tasks.random_mapping import RandomMapping as R\n"
+    source += "class A(R): ...\nclass B(R): ..."
+    (tmp_path / "pkg/impl.py").write_text(source)
+    a, b = configurations("task=random_mapping task._target_=pkg.A,pkg.B")
+    assert a.recipe != b.recipe and a.settings["task._target_"] == "pkg.A"
+    assert not published.threshold(a.recipe) and published.threshold(job_for("").manifest.recipe)
+    (tmp_path / "pkg/impl.py").write_text(f"{source}  # edited")
+    assert configurations("task=random_mapping task._target_=pkg.A")[0].recipe != a.recipe
+
+
+def test_an_edit_to_a_package_elsewhere_on_the_path_is_seen_and_run(tmp_path):
+    (package := tmp_path / "elsewhere" / "far_away").mkdir(parents=True)
+    sys.path.append(str(package.parent))
+    (package / "__init__.py").write_text("from .impl import rule")
+    loaded = []
+    for answer in (1, 2):
+        (package / "impl.py").write_text(f"def rule(tokens): return {answer}")
+        loaded.append(user_code.load({"_target_": "far_away.rule"}, "task"))
+    assert loaded[0].source != loaded[1].source and [code.found([]) for code in loaded] == [1, 2]
 
 
 def test_an_edit_during_a_sweep_fails_the_job_and_stores_nothing(tmp_path):

@@ -1,6 +1,6 @@
 """The rows of a threshold or capacity study: each limit with what set it, and scaling laws."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -8,7 +8,7 @@ import pandas as pd
 
 from memlab.analysis.bits import entropy
 from memlab.results.tables import Configuration, Row
-from memlab.results.trial import Trial
+from memlab.results.trial import Trial, digest
 from memlab.studies import threshold
 from memlab.studies.diagnosis import CAUSES, diagnose
 
@@ -20,9 +20,8 @@ def threshold_rows(configuration: Configuration) -> Iterator[Row]:
     for trace in configuration.traces:
         result = {} if trace.missing else threshold.summarize(trace.trials)
         limit = result.get("threshold")
-        doubled = (
-            threshold.summarize(trace.doubled)["threshold"] if result and trace.doubled else None
-        )
+        repeat = threshold.summarize(trace.doubled) if result and trace.doubled else {}
+        doubled = repeat.get("threshold")
         # A rerun replaces the probe before it.
         probes = list({trial.spec.size: trial for trial in trace.trials}.values())
         deciding = [trial for trial in probes if trial.spec.size == result.get("first_failure")]
@@ -35,6 +34,7 @@ def threshold_rows(configuration: Configuration) -> Iterator[Row]:
             "probes": len(trace.trials),
             "finished": not trace.missing,
             "threshold_doubled": doubled,
+            "lower_bound_doubled": repeat.get("lower_bound", False),
             **diagnose(probes, deciding, gain),
             **_chosen_rate(configuration),
         }
@@ -45,6 +45,7 @@ def threshold_causes(thresholds: pd.DataFrame) -> Row:
     causes = [text.split() for text in thresholds["set_by"]]
     return {
         "mean_doubled": thresholds["threshold_doubled"].astype(float).mean(),
+        "lower_bounds_doubled": int(thresholds["lower_bound_doubled"].sum()),
         **{f"set_by_{cause}": sum(cause in found for found in causes) for cause in CAUSES},
         "protocol.lr": thresholds["protocol.lr"].iloc[0],
     }
@@ -74,15 +75,22 @@ def capacity_row(configuration: Configuration) -> Row:
 
 
 def scaling_rows(
-    capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.DataFrame
+    capacity: pd.DataFrame,
+    bits: pd.DataFrame | None,
+    settings: pd.DataFrame,
+    configurations: Mapping[str, Configuration],
 ) -> Iterator[Row]:
     """A power law for each family of three or more models that differ only in width."""
     from memlab.analysis.scaling import fit_power_law
 
     done = capacity[capacity["unfinished"] == 0].set_index("configuration")
     own = settings.loc[done.index]
-    for _, members in own.groupby(families(own), sort=False):
-        points = done.loc[members.index]
+    for _, members in own.groupby(families(own, configurations), sort=False):
+        points = done.loc[members.index].sort_values("trials", ascending=False, kind="stable")
+        # A model named once by its budget and once by its width has one set of trials.
+        points = points[
+            ~points.index.map(lambda c: digest(configurations[c].manifest.recipe, 20)).duplicated()
+        ]
         if points["parameters"].nunique() < 3:
             continue
         # What varies along the line is left blank, not taken from its first member.
@@ -98,16 +106,25 @@ def scaling_rows(
             yield {"measure": measure, "models": len(table), **asdict(law), **about}
 
 
-def families(settings: pd.DataFrame) -> pd.Series:
+def families(settings: pd.DataFrame, configurations: Mapping[str, Configuration]) -> pd.Series:
     """Equal for configurations on one line. A user's model may be widened by any of its numbers."""
 
     def family(row: pd.Series) -> str:
+        code = list(_code_versions(configurations[row.name].manifest.recipe))
         row = row.dropna().drop(["sweep", *WIDTHS], errors="ignore")
         if "model._target_" in row:
             row = row[[not (k.startswith("model.") and type(v) is int) for k, v in row.items()]]
-        return repr(row.to_dict())
+        return repr([row.to_dict(), code])
 
     return pd.Series([family(row) for _, row in settings.astype(object).iterrows()], settings.index)
+
+
+def _code_versions(recipe: Mapping[str, Any]) -> Iterator[Any]:
+    for key, value in recipe.items():
+        if key in ("revision", "source"):
+            yield value
+        elif isinstance(value, dict) and key != "arguments":
+            yield from _code_versions(value)
 
 
 def _outcomes(trials: Sequence[Trial]) -> tuple[list[int], list[bool]]:

@@ -37,7 +37,7 @@ def capacity_figures(results: Results) -> Iterator[tuple[str, Figure]]:
             _bits(capacity, trials[~trials["doubled"]].dropna(subset="bits_stored")),
         )
     if "scaling" in results.measured:
-        yield "scaling", _scaling(capacity, results.measured["scaling"], settings)
+        yield "scaling", _scaling(capacity, results, settings)
 
 
 def _trials(capacity: pd.DataFrame, trials: pd.DataFrame) -> Figure:
@@ -108,9 +108,9 @@ def _bits(capacity: pd.DataFrame, trials: pd.DataFrame) -> Figure:
     return figure
 
 
-def _scaling(capacity: pd.DataFrame, scaling: pd.DataFrame, settings: pd.DataFrame) -> Figure:
-    laws = scaling[scaling["measure"] == "n50"]
-    family = families(settings)
+def _scaling(capacity: pd.DataFrame, results: Results, settings: pd.DataFrame) -> Figure:
+    laws = results.measured["scaling"].query("measure == 'n50'")
+    family = families(settings, results.configurations)
     names = labels(settings.loc[laws["configuration"]].drop(columns=list(WIDTHS), errors="ignore"))
     figure, (axes,) = panels([""], "Parameters", "N50 (examples), 95% interval")
     colours = sns.color_palette("colorblind", len(laws))

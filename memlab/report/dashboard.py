@@ -29,7 +29,7 @@ def build(results: Results, entity: str, project: str) -> Any:
         thresholds = results.thresholds
         sections["Thresholds"] = [
             panels.ScatterPlot(
-                title=f"Mean threshold against {name}",
+                title=f"Each job's mean threshold against {name}",
                 x=panels.SummaryMetric(key),
                 y=panels.SummaryMetric("threshold_mean"),
             )

@@ -45,8 +45,12 @@ def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Display:
             else f"{r.published_mean:g} / {r.published_median:g} / {r.published_std:g}"
             for r in rows
         ],
-        "bits/param": [number(r.bits_per_parameter, 3) for r in rows],
-        "mean at 2x budget": [number(r.mean_doubled, 1) for r in rows],
+        "bits/param": [
+            a + number(r.bits_per_parameter, 3) for a, r in zip(at_least, rows, strict=True)
+        ],
+        "mean at 2x budget": [
+            ">=" * bool(r.lower_bounds_doubled) + number(r.mean_doubled, 1) for r in rows
+        ],
         "set by (seeds)": [
             ", ".join(f"{cause} {seeds}" for cause, seeds in counts.items() if seeds) or "-"
             for counts in causes.to_dict("records")
@@ -134,7 +138,8 @@ def _scaling(scaling: pd.DataFrame, settings: pd.DataFrame) -> Display:
         ["", "measure", "models", "coefficient", "exponent", "95% interval"],
         (
             [
-                names[r.configuration], r.measure, r.models, f"{r.coefficient:.3g}",
+                names[r.configuration], r.measure, r.models,
+                "-" if pd.isna(r.coefficient) else f"{r.coefficient:.3g}",
                 number(r.exponent, 2), interval(r.exponent_low, r.exponent_high, 2),
             ]
             for r in scaling.itertuples()

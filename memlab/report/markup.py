@@ -31,7 +31,8 @@ def latex(summary: Summary) -> str:
             " & ".join(cell.translate(LATEX) for cell in row) + r" \\"
             for row in [shown.headings, *shown.rows]
         )
-        caption = " ".join([f"{shown.title}.", *shown.warnings]).translate(LATEX)
+        warnings = [*summary.general_warnings, *shown.warnings]
+        caption = " ".join([f"{shown.title}.", *warnings]).translate(LATEX)
         lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
         lines += [rf"\begin{{tabular}}{{{'r' * len(shown.headings)}}}", r"\toprule", head]
         lines += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]

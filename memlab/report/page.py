@@ -34,7 +34,8 @@ class Search:
 def render(results: Results, summary: Summary) -> str:
     pictures = {name: results.folder / "figures" / f"{name}.png" for name in CAPTIONS}
     configurations = results.configurations.values()
-    trials = [trial for c in configurations for trial in c.trials + c.doubled]
+    stages = [t.tuning + t.trials + t.doubled for c in configurations for t in c.traces]
+    trials = {trial.spec.name: trial for stage in stages for trial in stage}.values()
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

@@ -22,6 +22,7 @@ class Summary:
     findings: list[str]
     warnings: list[str]
     displays: list[Display]
+    general_warnings: list[str]  # those that belong to no one table
 
 
 def summarize(results: Results, configurations: Sequence[str] | None = None) -> Summary:
@@ -39,8 +40,12 @@ def summarize(results: Results, configurations: Sequence[str] | None = None) -> 
     ]
     if len(findings) > MAX_FINDINGS:
         findings[MAX_FINDINGS:] = [f"The tables hold {len(findings) - MAX_FINDINGS} more results."]
-    warnings = [*_warnings(tables), *(text for shown in displays for text in shown.warnings)]
-    return Summary(findings or ["There is no result yet."], warnings, displays)
+    general = list(_warnings(tables))
+    warnings = [*general, *(text for shown in displays for text in shown.warnings)]
+    nothing = (
+        "There is no result yet." if "unfinished" in tables else "The results are in the tables."
+    )
+    return Summary(findings or [nothing], warnings, displays, general)
 
 
 def _warnings(tables: dict[str, pd.DataFrame]) -> Iterator[str]:
@@ -49,7 +54,10 @@ def _warnings(tables: dict[str, pd.DataFrame]) -> Iterator[str]:
     if "trials" in tables:
         trials = tables["trials"]
         if diverged := (trials["outcome"] == "diverged").sum():
-            yield f"{diverged} trial(s) diverged; they count as never fitting or crossing."
+            yield (
+                f"{diverged} trial(s) diverged; each counts as not fitted, "
+                "and as censored at the levels that it had not reached."
+            )
         if (seen := trials["seen_target_share"].max()) > 0.5:
             yield (
                 f"Up to {seen:.0%} of held-out targets also occur in training; "
@@ -64,13 +72,16 @@ def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
             spread = f"standard deviation {number(row.std, 1)} over {row.seeds} seeds"
         return f"{'at least ' * bool(row.lower_bounds)}{number(row.mean, 1)} examples ({spread})"
 
-    done = summary.dropna(subset="mean")
-    yield from _extremes("The mean memorization threshold", done, "mean", describe, settings)
+    yield from _extremes("The mean memorization threshold", summary, "mean", describe, settings)
+    protocols = summary["configuration"].map(settings["protocol"])
+    done = summary[(protocols == "memorization") & (summary["lower_bounds"] == 0)]
     if len(ratios := (done["mean"] / done["published_mean"]).dropna()):
         extent = (
             f" (the median of {len(ratios)} rows, from {interval(min(ratios), max(ratios), 2)})"
         )
-        yield f"That is {ratios.median():.2f} times the published mean{extent * (len(ratios) > 1)}."
+        subject = "That" if len(ratios) == len(summary) else "Where comparable, it"
+        extent *= len(ratios) > 1
+        yield f"{subject} is {ratios.median():.2f} times the published mean{extent}."
 
 
 def _capacity(capacity: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
@@ -78,27 +89,29 @@ def _capacity(capacity: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
         return f"{row.n50:,.1f} examples (95% interval {interval(row.n50_low, row.n50_high, 1)})"
 
     subject = "The size that is fitted half of the time"
-    yield from _extremes(subject, capacity.dropna(subset="n50"), "n50", describe, settings)
+    yield from _extremes(subject, capacity, "n50", describe, settings)
 
 
 def _extremes(
     subject: str, table: pd.DataFrame, column: str, describe: Any, settings: pd.DataFrame
 ) -> Iterator[str]:
-    if len(table) == 1:
-        yield f"{subject} is {describe(next(table.itertuples()))}."
-    elif len(table):
-        names = labels(settings.loc[table["configuration"]])
-        low, *_, high = table.sort_values(column).itertuples()
-        yield (
-            f"{subject} runs from {describe(low)} at {names[low.configuration]} "
-            f"to {describe(high)} at {names[high.configuration]}."
-        )
+    names = labels(settings.loc[table["configuration"]])
+    values = [
+        describe(row) + (names[row.configuration] and f" at {names[row.configuration]}")
+        for row in table.dropna(subset=column).sort_values(column).itertuples()
+    ]
+    others = len(table) - len(values)
+    rest = f"; {others} more configuration(s) have no estimate" * bool(others)
+    if len(values) == 1:
+        yield f"{subject} is {values[0]}{rest}."
+    elif values:
+        yield f"{subject} runs from {values[0]} to {values[-1]}{rest}."
 
 
 def _scaling(scaling: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
-    laws = scaling[scaling["measure"] == "n50"].dropna(subset="exponent")
+    laws = scaling[scaling["measure"] == "n50"]
     names = labels(settings.loc[laws["configuration"]].drop(columns=list(WIDTHS), errors="ignore"))
-    for law in laws.itertuples():
+    for law in laws.dropna(subset="exponent").itertuples():
         yield _about(
             names[law.configuration],
             f"N50 grows as parameters to the power {law.exponent:.2f} "

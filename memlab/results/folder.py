@@ -87,7 +87,9 @@ def read_results(store: Store) -> Results:
         settings[column] = pd.array(values)
     if "capacity" in measured:
         laws = pd.DataFrame(
-            limits.scaling_rows(measured["capacity"], measured.get("bits"), settings)
+            limits.scaling_rows(
+                measured["capacity"], measured.get("bits"), settings, configurations
+            )
         )
         measured |= {"scaling": _joined([laws])} if len(laws) else {}
     return Results(store.folder, settings, measured, configurations)

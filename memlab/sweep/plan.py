@@ -31,29 +31,28 @@ def print_plan(sweep: Sweep) -> None:
     gpus = gpu_count(sweep.jobs[0].options.device)
     timer = Timer(torch.device("cuda:0" if gpus else "cpu"))
     store = Store(sweep.jobs[0].store.folder)
+    models = [job.manifest.recipe["model"] for job in sweep.jobs]
+    dimensions = [key for key in published.DIMENSIONS if any(key in model for model in models)]
     rows, times = [], []
-    for row, job in zip(sweep.rows, sweep.jobs, strict=True):
+    for row, job, model in zip(sweep.rows, sweep.jobs, models, strict=True):
         find = store.find_with_weights if job.options.save_weights else store.find
         traces = [job.manifest.trace(run, find) for run in job.manifest.runs]
         examples = sum(_examples_left(job, trace) for trace in traces if trace.missing)
         times.append(examples and examples * timer.seconds_per_example(job))
         with torch.device("meta"):
-            parameters = sum(p.numel() for p in job.model.build(job.task.shape).parameters())
-        model = job.manifest.recipe["model"]
+            built = job.model.build(job.task.shape)
+        parameters = sum(p.numel() for p in built.parameters() if p.requires_grad)
         rows.append(
             [
                 row.label or job.choices["model"],
-                " x ".join(str(model[key]) for key in published.DIMENSIONS if key in model),
+                *(model.get(key, "-") for key in dimensions),
                 f"{parameters:,}",
                 f"{sum(not trace.missing for trace in traces)}/{len(traces)}",
                 len({t.spec.name for trace in traces for t in trace.trials + trace.doubled}),
                 duration(times[-1]) if times[-1] else "done",
             ]
         )
-    shape = " x ".join(
-        k for k in published.DIMENSIONS if k in sweep.jobs[0].manifest.recipe["model"]
-    )
-    headings = ["job", shape, "parameters", "runs done", "trials stored", "time left"]
+    headings = ["job", *dimensions, "parameters", "runs done", "trials stored", "time left"]
     print_display(display(f"{len(rows)} job(s), with results in {store.folder}", headings, rows))
     if not any(times):
         print("\nEverything is done.")

@@ -40,7 +40,7 @@ def initial_model(job: Job, seed: int) -> nn.Module:
 def choose_gradients(job: Job, weights: Tensor) -> type[Gradients]:
     if not weights.is_cpu or job.options.compile:
         return Vectorized
-    if isinstance(job.model, MLPSpec) and kernels.usable(weights) and not job.protocol.micro_batch:
+    if type(job.model) is MLPSpec and kernels.usable(weights) and not job.protocol.micro_batch:
         return MLPKernel
     return OneByOne
 

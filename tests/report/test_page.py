@@ -64,9 +64,10 @@ def test_the_page_opens_with_the_findings_and_needs_nothing_else(folder):
 
 
 def test_markup_keeps_names_as_text():
-    summary = Summary([], [], [display("50% of a_b", ["x|y", "n"], [["[$a$] \\ <b>", 1]])])
+    table = display("50% of a_b", ["x|y", "n"], [["[$a$] \\ <b>", 1]])
+    summary = Summary([], [], [table], ["Provisional."])
     assert "| x\\|y | n |\n| ---: | ---: |\n| \\[\\$a\\$\\] \\\\ \\<b\\> | 1 |" in markdown(summary)
-    assert r"\caption{50\% of a\_b.}" in latex(summary)
+    assert r"\caption{50\% of a\_b. Provisional.}" in latex(summary)
     assert r"{[}\$a\${]} \textbackslash{} \textless{}b\textgreater{} & 1 \\" in latex(summary)
 
 

@@ -13,6 +13,7 @@ import memlab
 from memlab.cli import main
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
+from memlab.models.specs import MLPSpec
 from memlab.results.trial import Trial
 from memlab.studies.learning_rate import FIRST_SEED, search_rate
 from tests.support import curves, invent, job_for, train
@@ -110,6 +111,22 @@ def test_a_scaling_law_is_fitted_to_each_family(tmp_path, capsys):
         assert law["exponent_high"] - law["exponent_low"] < 0.2
     drawn = {path.stem for path in tmp_path.glob("figures/*.png")}
     assert drawn == {"capacity", "capacity_trials", "bits_stored", "scaling"}
+
+
+def test_a_scaling_law_counts_a_model_once_and_never_mixes_revisions(tmp_path, monkeypatch):
+    def add(models):
+        invent(
+            f"study=capacity protocol.lr=0.1 protocol.double_budget=false study.trials=8 {models}",
+            tmp_path,
+            lambda spec: noisy(spec, spec.recipe["model"]["hidden_size"]),
+            parameters=lambda spec: spec.recipe["model"]["hidden_size"],
+        )
+
+    add("model.hidden_size=20,49,100")
+    add("model.budget=10k")  # 49 wide
+    monkeypatch.setattr(MLPSpec, "revision", 2)
+    add("model.hidden_size=20,30,40,50")
+    assert sorted(memlab.load(tmp_path).scaling.query("measure == 'n50'")["models"]) == [3, 4]
 
 
 @pytest.mark.parametrize(

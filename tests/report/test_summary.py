@@ -1,0 +1,50 @@
+"""The findings say no more than the tables hold, and name everything that differs."""
+
+import pandas as pd
+import pytest
+
+import memlab
+from memlab.report.labels import labels
+from memlab.report.summary import summarize
+from memlab.sweep.compose import compose
+from tests.support import invent
+
+
+def fits_twenty(spec):
+    fitted = spec.size <= 20
+    curve = {"updates": [1], "epochs": [1], "loss": [0.1], "train": [float(fitted)]}
+    return "fitted" if fitted else "plateau", curve
+
+
+@pytest.mark.parametrize(
+    ("commands", "expected"),
+    [
+        (["+sweep=mlp_10k model.num_layers=1,2"], ["num_layers=1", "num_layers=2"]),
+        (["+sweep=nw_depth size=1k model.depth=3,4"], ["depth=3", "depth=4"]),
+        (["model=mlp,transformer"], ["model=mlp", "model=transformer"]),
+        (["protocol.clip=1,null"], ["clip=1.0", "clip=null"]),
+        (
+            ["model.num_layers=1", "model.num_layers=4 protocol.lr=0.1"],
+            ["num_layers=1, lr=0.01", "num_layers=4, lr=0.1"],
+        ),
+    ],
+)
+def test_a_label_has_what_was_set_and_not_what_follows_from_it(commands, expected):
+    jobs = [job for command in commands for job in compose(command.split()).jobs]
+    settings = pd.DataFrame([job.manifest.settings for job in jobs], index=["a", "b"])
+    settings = settings.drop(columns="study.levels", errors="ignore")  # a folder has lists as text
+    assert labels(settings).tolist() == expected
+
+
+@pytest.mark.parametrize("overrides", ["", "study.max_size=8", "protocol=converged protocol.lr=1"])
+def test_only_a_measured_threshold_under_the_papers_recipe_is_compared(overrides, tmp_path):
+    invent(overrides, tmp_path, fits_twenty)
+    findings = " ".join(summarize(memlab.load(tmp_path)).findings)
+    assert ("times the published mean" in findings) == (not overrides)
+
+
+def test_the_headline_admits_to_configurations_without_an_estimate(tmp_path):
+    swept = "model.num_layers=1,2"
+    invent(swept, tmp_path, fits_twenty, skip=lambda spec: spec.recipe["model"]["num_layers"] == 2)
+    headline = summarize(memlab.load(tmp_path)).findings[0]
+    assert headline.endswith("at num_layers=1; 1 more configuration(s) have no estimate.")
