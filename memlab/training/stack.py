@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -142,8 +143,12 @@ class Stack(LightningModule):
         torch.compiler.reset()  # a worker's earlier jobs would count toward the recompile limit
         for tensor in self.state.values():
             torch._dynamo.mark_static_address(tensor)  # CUDA graphs may then update it in place
-        mode = "reduce-overhead" if self.weights.is_cuda else None
-        self.compiled_update = torch.compile(self.update, fullgraph=True, dynamic=False, mode=mode)
+        capture = partial(torch.compile, fullgraph=True, dynamic=False)
+        if self.weights.is_cuda:
+            self.compiled_update = capture(self.update, mode="reduce-overhead")
+        else:  # Inductor's C++ backend crashes on fusing the clipping norm with AdamW
+            gradients = capture(self.gradients)
+            self.compiled_update = lambda batch: self.adamw.step(gradients(batch), batch.rates)
 
     def _padded(self, batch: Batch) -> Batch:
         """Every row and example, with idle ones weighted zero, so that one graph serves the job."""

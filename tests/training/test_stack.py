@@ -174,16 +174,19 @@ def test_updates_never_read_the_device(model, trials, precision):
 
 
 @each_model
-def test_the_update_is_one_graph_for_a_whole_job(model, monkeypatch):
-    graphs, compile_ = [], torch.compile
+def test_the_update_is_one_graph_for_a_whole_job(model):
+    graphs = []
 
     def backend(graph, inputs):
         graphs.append(graph)
         return graph
 
-    monkeypatch.setattr(torch, "compile", lambda f, mode, **kw: compile_(f, backend=backend, **kw))
     overrides = f"{model} model.num_layers=1 protocol.eps=1e-4"
     stack = stack_for(job_for(f"{overrides} compile=true"), [(41, 0), (9, 1)])
+    # As on a GPU: on a CPU, AdamW is left out of the graph.
+    stack.compiled_update = torch.compile(
+        stack.update, backend=backend, fullgraph=True, dynamic=False
+    )
     advance(stack, 2)
     stack.retire(stack.data.slots[1])
     advance(stack, 2)
