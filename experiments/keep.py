@@ -1,4 +1,4 @@
-"""Copies a results folder's small tables and its figures to experiments/<folder's name>/."""
+"""Copies a results folder's small tables and main figures to experiments/<folder's name>/."""
 
 import shutil
 import sys
@@ -6,14 +6,15 @@ from pathlib import Path
 
 from memlab.report.tracking import SUMMARY_TABLES
 
+FIGURES = ("threshold_vs_depth", "threshold_vs_heads", "crossings_by_seed", "capacity", "scaling")
+
 if __name__ == "__main__":
     source = Path(sys.argv[1])
     if (source / "unfinished.csv").exists():
         sys.exit(f"{source} has unfinished runs")
     target = Path(__file__).parent / source.name
     target.mkdir(exist_ok=True)
-    for name in [*(f"{table}.csv" for table in SUMMARY_TABLES), "summary.md"]:
+    tables = [f"{table}.csv" for table in SUMMARY_TABLES]
+    for name in ["summary.md", *tables, *(f"figures/{figure}.png" for figure in FIGURES)]:
         if (source / name).exists():
             shutil.copy(source / name, target)
-    for path in source.glob("figures/*.png"):
-        shutil.copy(path, target)

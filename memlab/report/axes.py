@@ -42,7 +42,7 @@ def plain_ticks(axis: Axis) -> None:
     """For a log axis: round numbers written out, as many as its range has room for."""
     low, high = axis.get_view_interval()
     span = high / max(low, 1e-3)
-    steps = (1.0,) if span > 500 else (1, 2, 5) if span > 6 else (1, 1.5, 2, 3, 4, 5, 7)
+    steps = (1.0,) if span > 500 else (1, 2, 5) if span > 12 else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=20))
     axis.set_major_formatter(compact)
     axis.set_minor_formatter(ticker.NullFormatter())

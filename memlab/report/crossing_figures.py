@@ -21,6 +21,7 @@ COLOURS = dict(
 NAMES = {"val": "validation", "train": "train", "suffix": "suffix (train)", "gap": "gap G"}
 SIZE = "Training examples N"
 GREY = "0.35"
+MEDIAN: dict[str, Any] = {"marker": "D", "mfc": "none"}  # a median may have no neighbour to join
 
 
 def crossing_figures(results: Results) -> Iterator[tuple[str, Figure]]:
@@ -84,12 +85,12 @@ def _seeds(titles: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame) -> Figu
             band = crossed.groupby("size")["updates"].agg(["min", "max"]).reindex(line["size"])
             axes.fill_between(band.index, band["min"], band["max"], color=colour, alpha=0.15, lw=0)
             axes.plot(crossed["size"], crossed["updates"], ".", color=colour, alpha=0.5)
-            axes.plot(line["size"], line["median"], style, color=colour)
+            axes.plot(line["size"], line["median"], style, color=colour, **MEDIAN)
             axes.plot(line["size"], line["published_mean"], "x:", color=colour)
             _mark_censored(axes, seeds[seeds["censored"]], "updates", colour, split == "val")
         _log_log(axes)
     key_lines: list[Any] = [
-        Line2D([], [], color=COLOURS[s], ls=ls, label=f"{NAMES[s]} median")
+        Line2D([], [], color=COLOURS[s], ls=ls, label=f"{NAMES[s]} median", **MEDIAN)
         for s, ls in _lines(summary)
     ]
     key_lines += [
