@@ -25,4 +25,4 @@ protocol:
 hydra:
   sweeper:
     params:
-      size: 900,1100,1300,1700
+      size: 700,900,1100,1500

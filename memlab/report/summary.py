@@ -40,7 +40,7 @@ def summarize(results: Results, configurations: Sequence[str] | None = None) -> 
     ]
     if len(findings) > MAX_FINDINGS:
         findings[MAX_FINDINGS:] = [f"The tables hold {len(findings) - MAX_FINDINGS} more results."]
-    general = list(_warnings(tables))
+    general = list(_warnings(tables, settings))
     warnings = [*general, *(text for shown in displays for text in shown.warnings)]
     nothing = (
         "There is no result yet." if "unfinished" in tables else "The results are in the tables."
@@ -48,7 +48,7 @@ def summarize(results: Results, configurations: Sequence[str] | None = None) -> 
     return Summary(findings or [nothing], warnings, displays, general)
 
 
-def _warnings(tables: dict[str, pd.DataFrame]) -> Iterator[str]:
+def _warnings(tables: dict[str, pd.DataFrame], settings: pd.DataFrame) -> Iterator[str]:
     if "unfinished" in tables:
         yield f"Provisional: {len(tables['unfinished'])} run(s) are unfinished (unfinished.csv)."
     if "trials" in tables:
@@ -58,7 +58,9 @@ def _warnings(tables: dict[str, pd.DataFrame]) -> Iterator[str]:
                 f"{diverged} trial(s) diverged; each counts as not fitted, "
                 "and as censored at the levels that it had not reached."
             )
-        if (seen := trials["seen_target_share"].max()) > 0.5:
+        # A modular answer is one token, so it has to occur in training.
+        splittable = trials["configuration"].map(settings["task"]) != "modular"
+        if (seen := trials.loc[splittable, "seen_target_share"].max()) > 0.5:
             yield (
                 f"Up to {seen:.0%} of held-out targets also occur in training; "
                 "task.split=target holds out whole targets."
