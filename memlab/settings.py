@@ -122,6 +122,8 @@ def convert(value: Any, kind: Any, key: str) -> Any:
         return user_code.load(value if isinstance(value, dict) else {"_target_": value}, key)
     if kind is int:
         return count(value, key)
+    if kind is float and isinstance(value, str) and COUNT.fullmatch(value) and value[-1].isdigit():
+        value = float(value)  # a number in quotes
     if kind is float and type(value) in (int, float) and math.isfinite(value):
         return float(value)
     if kind is str and type(value) in (str, int):
