@@ -5,8 +5,6 @@ defaults:
   - _self_
 
 seed: [0, 1, 2]
-model:
-  hidden_size: 32
 task:
   length: 3
   match: 1
@@ -14,7 +12,6 @@ task:
   gap: -1
   held_out: 256
 protocol:
-  lr: 5.0e-3
   batch_size: 32
   max_updates: 2500
 study:

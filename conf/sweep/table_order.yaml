@@ -8,13 +8,13 @@ defaults:
 seed: [0, 1, 2]
 model:
   depth: 2
-  hidden_size: 32
+  hidden_size: 64
   num_heads: 4
 task:
   length: 3
   held_out: 256
 protocol:
-  lr: 5.0e-3
+  lr: 2.0e-3
   batch_size: 32
   max_updates: 2500
 study:
@@ -25,4 +25,4 @@ hydra:
     params:
       task: needleman_wunsch,smith_waterman,edit_distance
       task.order: row,column,antidiagonal
-      size: 500,1k,3k
+      size: 500,2k

@@ -21,6 +21,7 @@ COLOURS = dict(
 NAMES = {"val": "validation", "train": "train", "suffix": "suffix (train)", "gap": "gap G"}
 SIZE = "Training examples N"
 GREY = "0.35"
+MAX_CURVES = 20  # seeds in a panel; more are unreadable and slow to draw
 MEDIAN: dict[str, Any] = {"marker": "D", "mfc": "none"}  # a median may have no neighbour to join
 
 
@@ -84,7 +85,8 @@ def _seeds(titles: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame) -> Figu
             colour, crossed = COLOURS[split], seeds[~seeds["censored"]]
             band = crossed.groupby("size")["updates"].agg(["min", "max"]).reindex(line["size"])
             axes.fill_between(band.index, band["min"], band["max"], color=colour, alpha=0.15, lw=0)
-            axes.plot(crossed["size"], crossed["updates"], ".", color=colour, alpha=0.5)
+            dots = crossed.groupby(["size", "updates"]).head(10)  # more would hide behind these
+            axes.plot(dots["size"], dots["updates"], ".", color=colour, alpha=0.5)
             axes.plot(line["size"], line["median"], style, color=colour, **MEDIAN)
             axes.plot(line["size"], line["published_mean"], "x:", color=colour)
             _mark_censored(axes, seeds[seeds["censored"]], "updates", colour, split == "val")
@@ -113,14 +115,16 @@ def _trajectories(
     named = [f"N = {compact(size)}" + f", {titles[key]}" * several for (key, size), _ in groups]
     figure, all_axes = panels(named, "Updates", "Exact match")
     for axes, (_, group) in zip(all_axes, groups[:MAX_PANELS], strict=True):
-        table = group.pivot(index="updates", columns="seed", values=measures).astype(float)
+        shown = group[group["seed"].isin(group["seed"].unique()[:MAX_CURVES])]
+        table = shown.pivot(index="updates", columns="seed", values=measures).astype(float)
         for measure in measures:
             axes.plot(table.index, table[measure], color=COLOURS[measure], alpha=0.6, lw=1)
         if log and table.index.max() > 0:
             axes.set_xscale("log")
         axes.xaxis.set_major_formatter(compact)
     key_lines = [Line2D([], [], color=COLOURS[m], label=NAMES[m]) for m in measures]
-    figure.legend(handles=key_lines, loc="outside right upper", title="A line per seed")
+    title = "A line per seed" + f",\nup to {MAX_CURVES}" * (curves["seed"].nunique() > MAX_CURVES)
+    figure.legend(handles=key_lines, loc="outside right upper", title=title)
     return figure
 
 
