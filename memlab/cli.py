@@ -36,7 +36,7 @@ def parser() -> argparse.ArgumentParser:
         prog="memlab",
         usage="memlab [command] [key=value ...] [options]",
         description=DESCRIPTION,
-        epilog=f"presets, for +sweep=NAME:\n{presets}",
+        epilog=f"presets, for +sweep=NAME, with times on two cores:\n{presets}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     made.add_argument("words", nargs="*", help=argparse.SUPPRESS)

@@ -1,5 +1,5 @@
 # @package _global_
-# Table 1: MLPs of 10,000 parameters, depth 0 to 5.
+# Table 1: MLPs of 10,000 parameters, depth 0 to 5. A minute or two.
 defaults:
   - override /model: mlp
 

@@ -7,13 +7,9 @@ defaults:
 seed: [0, 1, 2]
 task:
   length: 3
-  match: 1
-  mismatch: -1
-  gap: -1
   held_out: 256
 protocol:
-  batch_size: 32
-  max_updates: 2500
+  max_updates: 2000
 study:
   train_sample: 256
 

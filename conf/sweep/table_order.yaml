@@ -15,8 +15,8 @@ task:
   held_out: 256
 protocol:
   lr: 2.0e-3
-  batch_size: 32
-  max_updates: 2500
+  batch_size: 64
+  max_updates: 2000
 study:
   train_sample: 256
 

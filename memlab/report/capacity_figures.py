@@ -72,7 +72,7 @@ def _intervals(capacity: pd.DataFrame) -> Figure:
     shown = capacity.head(MAX_ROWS)
     note = f"The first {MAX_ROWS} of {len(capacity)}" if len(capacity) > MAX_ROWS else ""
     figure, (axes,) = panels([note], "N50 (examples)", "")
-    figure.set_size_inches(10, 1.4 + 0.28 * len(shown))
+    figure.set_size_inches(7.5 + 0.075 * shown["label"].str.len().max(), 1.4 + 0.28 * len(shown))
     rows = np.arange(len(shown))
     axes.plot(shown["n50"], rows, "o", color=BLUE, label="N50, 95% interval")
     axes.hlines(rows, *_drawable_limits(shown), color=BLUE)
