@@ -157,7 +157,8 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
     """Checks everything that can be checked without training."""
     if "sweep" in config:  # Hydra has filed the preset's settings under its group's name
         raise SettingError(
-            f"+sweep={choices.get('sweep')}: its file must start with the line '# @package _global_'"
+            f"+sweep={choices.get('sweep')}: "
+            "its file must start with the line '# @package _global_'"
         )
     seeds, sizes = convert(config["seed"], Seeds, "seed"), convert(config["size"], Sizes, "size")
     task = make_task(config, sizes)
