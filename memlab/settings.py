@@ -94,7 +94,8 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
 
 
 def suggestion(word: str, choices: list[str]) -> str:
-    close = difflib.get_close_matches(str(word), choices, n=1)
+    close = [choice for choice in choices if choice.endswith(f".{word}")]
+    close = close or difflib.get_close_matches(str(word), choices, n=1)
     return f"; did you mean {close[0]}?" if close else f"; choose from {', '.join(choices)}"
 
 

@@ -44,6 +44,10 @@ class Net(nn.Module):
 class OneArgument(Net):
     def forward(self, inputs): ...
 
+class Lazy(torch.optim.SGD):
+    def step(self, closure=None):
+        super().step()
+
 class Flat(Net):
     def forward(self, *arguments):
         return super().forward(*arguments).flatten(1)
@@ -103,13 +107,17 @@ def test_a_trial_of_any_model_is_the_same_alone_resumed_and_after_another(kind, 
     assert curves(train(f"{overrides} seed=1", tmp_path / "alone"))[20, 1] == together[20, 1]
 
 
-def test_editing_a_model_or_what_it_imports_makes_new_trials_with_the_new_code(tmp_path):
+def test_editing_a_model_or_what_it_imports_makes_new_trials_with_the_new_code(tmp_path, capsys):
     def run():
         return memlab.run([*OWN.split(), "logger=none", "out=out"]).trials
 
-    assert len(run()) == len(run()) == 1
+    old = run()
+    assert len(old) == len(run()) == 1 and "Shown here" not in capsys.readouterr().out
     (tmp_path / "parts.py").write_text(PARTS.replace("Tanh", "ReLU"))
-    assert run()["loss"].nunique() == 2
+    both = run()
+    assert both["loss"].nunique() == 2
+    (new,) = set(both["configuration"]) - set(old["configuration"])
+    assert f"Shown here: #{new}." in capsys.readouterr().out
     (tmp_path / "net.py").write_text(NET.replace("8", "6"))
     assert run()["configuration"].nunique() == 3
 
@@ -178,6 +186,7 @@ def test_a_rule_gives_the_data(capsys):
         ("task._target_=rules.noisy", "the same answer"),
         ("task._target_=rules.Shift task.by=a", r"calling it failed \(rules.py, line 9\)"),
         ("protocol.optimizer=torch.optim.SparseAdam", "taking a step failed"),
+        ("protocol.optimizer=net.Lazy", r"must call closure\(\)"),
         ("protocol.optimizer={_target_:torch.optim.SGD,lr:1}", "set protocol.lr"),
         ("study._target_=rules.Shift", "one of memlab's own"),
     ],

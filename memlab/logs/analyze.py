@@ -32,6 +32,8 @@ def analyze_logs(
         write_files(results, NAMES)
         print_results(results)
         print(f"Restricted means run to update {results.settings[HORIZON].item():,} (horizon).")
+        if curves["train"].isna().all():
+            print("No train accuracy was read; columns.train=NAME names its column.")
     return results
 
 

@@ -52,8 +52,11 @@ def _trials(capacity: pd.DataFrame, trials: pd.DataFrame) -> Figure:
             # The transition, not the walk toward it.
             low, high = max(row.n50_low, row.n50 / 8), min(row.n50_high, row.n50 * 8)
             sizes = np.geomspace(low / 1.6, high * 1.6, 400)
-            fit = Capacity(row.n50, row.n50_low, row.n50_high, row.spread)
-            axes.plot(sizes, fit.probability(sizes), color=BLUE)
+            if pd.isna(row.spread):  # the trials place N50, but say nothing of the slope
+                axes.axvline(row.n50, color=BLUE, ls=":")
+            else:
+                fit = Capacity(row.n50, row.n50_low, row.n50_high, row.spread)
+                axes.plot(sizes, fit.probability(sizes), color=BLUE)
             axes.axvspan(low, high, color=BLUE, alpha=0.15, lw=0)
             axes.set_xlim(sizes[0], sizes[-1])
         plain_ticks(axes.xaxis)
@@ -62,6 +65,8 @@ def _trials(capacity: pd.DataFrame, trials: pd.DataFrame) -> Figure:
         Patch(color=BLUE, alpha=0.15, label="95% interval of N50"),
         Line2D([], [], color=BLUE, marker="|", ls="", label="one trial"),
     ]
+    if (capacity["n50"].notna() & capacity["spread"].isna()).any():
+        key.insert(1, Line2D([], [], color=BLUE, ls=":", label="N50, slope unknown"))
     if trials["doubled"].any():
         key.append(Line2D([], [], color=ORANGE, marker="|", ls="", label="at twice the budget"))
     figure.legend(handles=key, loc="outside right upper")

@@ -56,7 +56,7 @@ def _one_configuration(tables: dict[str, pd.DataFrame], label: str) -> Iterator[
                 for r in tables["sweet_spot"].itertuples()
             ),
         )  # fmt: skip
-    if "train_speedup" in tables:
+    if "train_speedup" in tables and "train" in splits:
         yield display(
             f"Whether train crossings get earlier with more data{named}",
             ["level", "from size", "to size", "times faster", "p", "verdict"],

@@ -118,10 +118,12 @@ def _trajectories(
         shown = group[group["seed"].isin(group["seed"].unique()[:MAX_CURVES])]
         table = shown.pivot(index="updates", columns="seed", values=measures).astype(float)
         for measure in measures:
-            axes.plot(table.index, table[measure], color=COLOURS[measure], alpha=0.6, lw=1)
+            style = "-" if len(table) > 1 else "."  # one evaluation makes no line
+            axes.plot(table.index, table[measure], style, color=COLOURS[measure], alpha=0.6, lw=1)
+        axes.xaxis.set_major_formatter(compact)
         if log and table.index.max() > 0:
             axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(compact)
+            plain_ticks(axes.xaxis)
     key_lines = [Line2D([], [], color=COLOURS[m], label=NAMES[m]) for m in measures]
     title = "A line per seed" + f",\nup to {MAX_CURVES}" * (curves["seed"].nunique() > MAX_CURVES)
     figure.legend(handles=key_lines, loc="outside right upper", title=title)
@@ -138,10 +140,11 @@ def _mark_censored(
     """At the last update observed. With `above`, each mark also says how many runs it holds."""
     runs = runs[runs[unit] > 0]  # a log axis has no place for a run that was never measured
     marks = runs.groupby(["size", unit], as_index=False).agg(runs=("seed", "nunique"))
-    axes.plot(marks["size"], marks[unit], "^", color=colour, mfc="none", ms=7)
+    side = 4 if above is False else 9  # train's mark fits inside validation's
+    axes.plot(marks["size"], marks[unit], "^", color=colour, mfc="none", ms=side)
     if above is not None:
         for size, when, count in marks.itertuples(index=False):
-            offset = (5, 2) if above else (-10, 2)
+            offset = (6, 2) if above else (-11, 2)
             axes.annotate(
                 str(count), (size, when), offset, textcoords="offset points", color=colour
             )

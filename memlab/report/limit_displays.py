@@ -32,12 +32,11 @@ def limit_displays(tables: dict[str, pd.DataFrame], settings: pd.DataFrame) -> I
 
 def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Display:
     rows = list(summary.itertuples())
-    at_least = [">=" * bool(row.lower_bounds) for row in rows]
     causes = summary[[f"set_by_{cause}" for cause in CAUSES]].set_axis(CAUSES, axis=1)
     columns: Columns = {
         "seeds": summary["seeds"],
-        "mean": [a + number(r.mean, 1) for a, r in zip(at_least, rows, strict=True)],
-        "median": [a + number(r.median, 1) for a, r in zip(at_least, rows, strict=True)],
+        "mean": [_bounded(r.mean, 1, r.lower_bounds) for r in rows],
+        "median": [_bounded(r.median, 1, r.lower_bounds) for r in rows],
         "std": [number(r.std, 1) for r in rows],
         "published": [
             "-"
@@ -45,12 +44,8 @@ def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Display:
             else f"{r.published_mean:g} / {r.published_median:g} / {r.published_std:g}"
             for r in rows
         ],
-        "bits/param": [
-            a + number(r.bits_per_parameter, 3) for a, r in zip(at_least, rows, strict=True)
-        ],
-        "mean at 2x budget": [
-            ">=" * bool(r.lower_bounds_doubled) + number(r.mean_doubled, 1) for r in rows
-        ],
+        "bits/param": [_bounded(r.bits_per_parameter, 3, r.lower_bounds) for r in rows],
+        "mean at 2x budget": [_bounded(r.mean_doubled, 1, r.lower_bounds_doubled) for r in rows],
         "set by (seeds)": [
             ", ".join(f"{cause} {seeds}" for cause, seeds in counts.items() if seeds) or "-"
             for counts in causes.to_dict("records")
@@ -59,7 +54,9 @@ def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Display:
     notes = [
         f"{r.lower_bounds} reached max_size: a lower bound" * bool(r.lower_bounds) for r in rows
     ]
-    title = "Memorization thresholds (published: mean / median / std)"
+    title = "Memorization thresholds"
+    if summary["published_mean"].notna().any():
+        title += " (published: mean / median / std)"
     warnings = [
         f"In {causes[cause].sum()} of {summary['seeds'].sum()} searches {EXPLANATIONS[cause]}."
         for cause in CAUSES
@@ -73,7 +70,7 @@ def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Display:
 def _capacity(capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.DataFrame) -> Display:
     rows = list(capacity.itertuples())
     peaks = {
-        row.configuration: ">=" * bool(row.lower_bound) + number(row.peak_bits_per_parameter, 2)
+        row.configuration: _bounded(row.peak_bits_per_parameter, 2, row.lower_bound)
         for row in ([] if bits is None else bits.itertuples())
     }
     columns: Columns = {
@@ -91,7 +88,12 @@ def _capacity(capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.Da
         ],
         "set by": [r.set_by.replace(" ", ", ") or "-" for r in rows],
     }
-    notes = ["the trials do not place N50" * bool(pd.isna(r.n50)) for r in rows]
+    notes = [
+        "the trials do not place N50"
+        if pd.isna(r.n50)
+        else "the gain needs more study.trials" * (pd.isna(r.doubling) and pd.notna(r.doubling_low))
+        for r in rows
+    ]
     title = "Capacity: the size that is fitted half of the time"
     names = labels(settings.loc[capacity["configuration"]])
     places = {key: name and f" at {name}" for key, name in names.items()}
@@ -99,6 +101,10 @@ def _capacity(capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.Da
         f"The recipe sets N50{places[r.configuration]}: {r.warning}." for r in rows if r.warning
     ]
     return display(title, *_by_model(capacity, settings, columns, notes), warnings)
+
+
+def _bounded(value: Any, digits: int, is_lower_bound: Any) -> str:
+    return ">=" * bool(is_lower_bound and pd.notna(value)) + number(value, digits)
 
 
 def _by_model(

@@ -57,7 +57,7 @@ def render(results: Results, summary: Summary) -> str:
         frame=PLOT,
         commands=sorted({command for c in configurations for command in c.commands}),
         machines=Counter(tuple(trial.versions.items()) for trial in trials).most_common(),
-        minutes=sum(trial.seconds for trial in trials) / 60,
+        seconds=sum(trial.seconds for trial in trials),
         settings={key: column.dropna().unique() for key, column in settings.items()},
         version=__version__,
     )

@@ -53,6 +53,12 @@ def _warnings(tables: dict[str, pd.DataFrame], settings: pd.DataFrame) -> Iterat
         yield f"Provisional: {len(tables['unfinished'])} run(s) are unfinished (unfinished.csv)."
     if "trials" in tables:
         trials = tables["trials"]
+        twins = settings.index[settings.drop(columns="sweep").duplicated(keep=False)]
+        if shown := [key for key in trials["configuration"].unique() if key in twins]:
+            yield (
+                "This folder has results of equal settings under different versions of the code, "
+                f"told apart by hash. Shown here: #{', #'.join(shown)}."
+            )
         if diverged := (trials["outcome"] == "diverged").sum():
             yield (
                 f"{diverged} trial(s) diverged; each counts as not fitted, "
@@ -60,6 +66,7 @@ def _warnings(tables: dict[str, pd.DataFrame], settings: pd.DataFrame) -> Iterat
             )
         # A modular answer is one token, so it has to occur in training.
         splittable = trials["configuration"].map(settings["task"]) != "modular"
+        splittable &= trials["val"].notna()
         if (seen := trials.loc[splittable, "seen_target_share"].max()) > 0.5:
             yield (
                 f"Up to {seen:.0%} of held-out targets also occur in training; "
@@ -116,7 +123,7 @@ def _scaling(scaling: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
     for law in laws.dropna(subset="exponent").itertuples():
         yield _about(
             names[law.configuration],
-            f"N50 grows as parameters to the power {law.exponent:.2f} "
+            f"N50 scales as parameters to the power {law.exponent:.2f} "
             f"(95% interval {interval(law.exponent_low, law.exponent_high, 2)})",
         )
 
@@ -134,15 +141,16 @@ def _sweet_spots(table: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
             "none": "there is no sweet spot",
             "undecided": "whether there is a sweet spot is undecided",
         }[row.verdict]
-        slowdown = (
-            "does not reach it"
-            if pd.isna(row.slowdown)
-            else f"takes {row.slowdown:.2f} times as long"
-        )
+        limits = f"95% interval {interval(row.slowdown_low, row.slowdown_high, 2)}"
+        if pd.isna(row.slowdown):
+            largest = f"the largest size's median run does not reach it (slowdown: {limits})"
+        elif row.slowdown == 1:
+            largest = f"the largest size shows no slowdown ({limits})"
+        else:
+            largest = f"the largest size takes {row.slowdown:.2f} times as long ({limits})"
         yield _about(
             names[row.configuration],
-            f"{verdict}: {level} comes soonest at N = {row.sweet_spot:,}, and the largest size "
-            f"{slowdown} (95% interval {interval(row.slowdown_low, row.slowdown_high, 2)})",
+            f"{verdict}: {level} comes soonest at N = {row.sweet_spot:,}, and {largest}",
         )
 
 

@@ -64,8 +64,10 @@ class Results:
 
 def open_folder(out: str | Path) -> Store:
     folder = Path(out).expanduser()
+    if not folder.exists():
+        raise StoreError(f"{out}: no such folder")
     if not (folder / "jobs").is_dir():
-        raise StoreError(f"{out}: is not a results folder (it has no jobs/ inside)")
+        raise StoreError(f"{out}: is not a sweep's results folder (it has no jobs/ inside)")
     return Store(folder)
 
 

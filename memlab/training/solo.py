@@ -126,10 +126,13 @@ def check_optimizer(job: Job) -> None:
     """One step on a stand-in, so that a wrong argument is refused before any training."""
     assert job.protocol.optimizer
     with job.protocol.optimizer.blamed("taking a step"), torch.random.fork_rng(devices=[]):
-        model = nn.Linear(2, 2)
+        model, losses = nn.Linear(2, 2), []
 
         def backward() -> Any:
-            (loss := model(torch.ones(2)).square().sum()).backward()
-            return loss
+            losses.append(model(torch.ones(2)).square().sum())
+            losses[-1].backward()
+            return losses[-1]
 
         make_optimizers(model, job.protocol_for(job.any_spec()))[0].step(backward)
+        if not losses:  # it would leave every trial untrained, without a word
+            raise TypeError("step(closure) must call closure(), which computes the gradients")

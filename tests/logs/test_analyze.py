@@ -71,7 +71,8 @@ def test_a_log_without_train_is_drawn_and_its_names_stay_text(tmp_path, capsys):
     path, out = tmp_path / "log.csv", tmp_path / "out"
     path.write_text('size,seed,updates,val\n5k,=1+1,0,1\n5k,"a,b",10,0\n9k,NA,10,\n')
     assert main(["analyze", str(path), f"out={out}", "levels=0.5"]) == 0
-    assert "to update 10 " in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "to update 10 " in printed and "columns.train=" in printed and "earlier" not in printed
     written = pd.read_csv(out / "crossings.csv", keep_default_na=False)
     assert written["seed"].tolist() == ["'=1+1", "a,b", "NA"]
 

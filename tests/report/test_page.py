@@ -9,7 +9,9 @@ from urllib.parse import unquote
 
 import pytest
 
+import memlab
 from memlab.cli import main
+from memlab.report.crossing_figures import crossing_figures
 from memlab.report.display import display
 from memlab.report.markup import latex, markdown
 from memlab.report.summary import Summary
@@ -61,6 +63,13 @@ def test_the_page_opens_with_the_findings_and_needs_nothing_else(folder):
     pictures = {path.stem for path in folder.glob("figures/*.png")}
     assert pictures == {path.stem for path in folder.glob("figures/*.pdf")}
     assert page.count("<img ") == len(pictures)
+
+
+def test_a_short_log_axis_has_no_raw_mathtext(tmp_path):
+    invent("+sweep=nw_cpu size=1k", tmp_path, lambda spec: crossing_at(600, 600, step=25))
+    for _, figure in crossing_figures(memlab.load(tmp_path)):
+        ticks = [axes.get_xticklabels(which="both") for axes in figure.axes]
+        assert ticks[0] and not [tick for row in ticks for tick in row if "$" in tick.get_text()]
 
 
 def test_markup_keeps_names_as_text():

@@ -7,7 +7,7 @@ import memlab
 from memlab.report.labels import labels
 from memlab.report.summary import summarize
 from memlab.sweep.compose import compose
-from tests.support import invent
+from tests.support import crossing_at, invent
 
 
 def fits_twenty(spec):
@@ -48,3 +48,13 @@ def test_the_headline_admits_to_configurations_without_an_estimate(tmp_path):
     invent(swept, tmp_path, fits_twenty, skip=lambda spec: spec.recipe["model"]["num_layers"] == 2)
     headline = summarize(memlab.load(tmp_path)).findings[0]
     assert headline.endswith("at num_layers=1; 1 more configuration(s) have no estimate.")
+
+
+@pytest.mark.parametrize(
+    ("largest", "expected"),
+    [(500, "shows no slowdown"), (2000, "takes 2.00 times as long"), (5000, "does not reach it")],
+)
+def test_the_headline_says_how_the_largest_size_fares(largest, expected, tmp_path):
+    times = {1000: 1000, 2000: largest}
+    invent("+sweep=nw_cpu size=[1k,2k]", tmp_path, lambda spec: crossing_at(times[spec.size], 4000))
+    assert expected in summarize(memlab.load(tmp_path)).findings[0]

@@ -116,6 +116,7 @@ BAD = {
     "+sweep=nw_cpu task.length=2": "task.held_out=512",
     "model.num_layer=2 seed=0,1": "model.num_layer: no such setting; did you mean num_layers?",
     "++model.hiden_size=2": "did you mean hidden_size?",
+    "lr=0.01": "lr: no such setting; did you mean protocol.lr?",
     "seeds=1": "seeds: no such setting; did you mean seed?",
     "+sweep=mlp_10": "sweep=mlp_10: no such sweep; did you mean mlp_10k?",
     "+sweep=mlp_10k,mlp_30k": "+sweep: give one preset",
