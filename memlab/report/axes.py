@@ -17,7 +17,7 @@ def panels(
 ) -> tuple[Figure, list[Axes]]:
     """At most `MAX_PANELS` of them, with room for a legend on the right."""
     shown = titles[:MAX_PANELS]
-    columns = len(shown) if len(shown) <= 4 else 3 if len(shown) <= 9 else 4
+    columns = len(shown) if len(shown) <= 3 else math.ceil(math.sqrt(len(shown)))
     rows = math.ceil(len(shown) / columns)
     width, height = (5.0, 3.9) if len(shown) == 1 else (3.5, 3.1)
     figure = Figure(figsize=(width * columns + 2, height * rows + 0.3), layout="constrained")

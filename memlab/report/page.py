@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from matplotlib.image import imread
 
 from memlab import __version__
 from memlab.report.figures import CAPTIONS
@@ -48,7 +49,7 @@ def render(results: Results, summary: Summary) -> str:
         name=results.folder.resolve().name,
         summary=summary,
         figures=[
-            (CAPTIONS[name], base64.b64encode(path.read_bytes()).decode())
+            (CAPTIONS[name], base64.b64encode(path.read_bytes()).decode(), imread(path).shape[1])
             for name, path in pictures.items()
             if path.exists()
         ],
