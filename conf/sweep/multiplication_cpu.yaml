@@ -14,9 +14,9 @@ task:
   digits: 2
   held_out: 512
 protocol:
-  lr: 2.0e-3
+  lr: 5.0e-3
   batch_size: 128
-  max_updates: 8000
+  max_updates: 6000
 study:
   train_sample: 512
 

@@ -129,9 +129,13 @@ def _scaling(scaling: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
 
 
 def _sweet_spots(table: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
-    highest = table.loc[table.groupby("configuration", sort=False)["level"].idxmax()]
-    names = labels(settings.loc[highest["configuration"]])
-    for row in highest.itertuples():
+    """At the highest level and, if no size reaches that, at the highest one reached."""
+    tops = [
+        rows.groupby("configuration")["level"].idxmax()
+        for rows in (table, table.dropna(subset="sweet_spot"))
+    ]
+    names = labels(settings.loc[table["configuration"].unique()])
+    for row in table[table.index.isin(pd.concat(tops))].itertuples():
         level = f"validation exact match {row.level:g}"
         if pd.isna(row.sweet_spot):
             yield _about(names[row.configuration], f"at no size does the median run reach {level}")

@@ -58,3 +58,11 @@ def test_the_headline_says_how_the_largest_size_fares(largest, expected, tmp_pat
     times = {1000: 1000, 2000: largest}
     invent("+sweep=nw_cpu size=[1k,2k]", tmp_path, lambda spec: crossing_at(times[spec.size], 4000))
     assert expected in summarize(memlab.load(tmp_path)).findings[0]
+
+
+def test_the_headline_also_gives_the_highest_level_reached(tmp_path):
+    curve = {"updates": [100], "epochs": [1], "loss": [1.0], "cells": [[0]]}
+    curve |= {"train": [1.0], "val": [0.6]}
+    invent("+sweep=nw_cpu size=[1k,2k]", tmp_path, lambda spec: ("budget", curve))
+    reached, missed = summarize(memlab.load(tmp_path)).findings
+    assert "exact match 0.5 comes soonest" in reached and missed.endswith("exact match 0.98.")
