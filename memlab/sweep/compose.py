@@ -30,7 +30,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from memlab.errors import SettingError
-from memlab.job import Job, make_job
+from memlab.job import GROUPS, Job, make_job
 from memlab.presets import CONF
 from memlab.settings import suggestion
 
@@ -216,6 +216,12 @@ def _load(loader: ConfigLoaderImpl, words: list[str]) -> DictConfig:
 
 
 def _resolve(composed: DictConfig, settings: dict[str, Any]) -> dict[str, Any]:
+    for group in GROUPS:
+        if isinstance(text := composed.get(group), str):
+            raise SettingError(
+                f"{group}: a file sets it to the text {text!r}; write each setting as 'key: value' "
+                f"with a plain space, or choose one under defaults with 'override /{group}: NAME'"
+            )
     config = copy.deepcopy(composed)
     for key, value in settings.items():
         if (top := key.split(".")[0]) not in config:

@@ -98,6 +98,9 @@ def test_a_users_preset_is_found_and_a_shadowed_one_is_refused(tmp_path, capsys)
     (folder / "sweep" / "mine.yaml").write_text(f"# Mine.\n{text}")
     assert main(["+sweep=mine", "--config-dir", str(folder)]) == 2
     assert "must start with the line '# @package _global_'" in capsys.readouterr().err
+    (folder / "sweep" / "mine.yaml").write_text(text.replace(": 20k", ":20k"))
+    assert main(["+sweep=mine", "--config-dir", str(folder)]) == 2
+    assert "model: a file sets it to the text 'budget:20k'" in capsys.readouterr().err
     (folder / "sweep" / "mlp_30k.yaml").write_text(text)
     assert main(["+sweep=mlp_30k", "--config-dir", str(folder), "seed=0"]) == 2
     assert "mlp_30k.yaml has a built-in file's name" in capsys.readouterr().err
