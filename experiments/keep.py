@@ -6,7 +6,9 @@ from pathlib import Path
 
 from memlab.report.tracking import SUMMARY_TABLES
 
-FIGURES = ("threshold_vs_depth", "threshold_vs_heads", "crossings_by_seed", "capacity", "scaling")
+FIGURES = (
+    "threshold_vs_depth", "threshold_vs_heads", "capacity", "scaling", "crossings_by_seed", "gap",
+)  # fmt: skip
 
 if __name__ == "__main__":
     source = Path(sys.argv[1])
