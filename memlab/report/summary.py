@@ -30,6 +30,7 @@ def summarize(results: Results, configurations: Sequence[str] | None = None) -> 
     if configurations is not None:
         chosen = {name: t[t["configuration"].isin(configurations)] for name, t in tables.items()}
         tables = {name: table for name, table in chosen.items() if len(table)}
+    tables = _without_lone_sizes(tables)
     settings = results.settings
     displays = [*limit_displays(tables, settings), *crossing_displays(tables, settings)]
     findings = [
@@ -46,6 +47,16 @@ def summarize(results: Results, configurations: Sequence[str] | None = None) -> 
         "There is no result yet." if "unfinished" in tables else "The results are in the tables."
     )
     return Summary(findings or [nothing], warnings, displays, general)
+
+
+def _without_lone_sizes(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """The tests compare sizes, so they say nothing of a configuration that has only one."""
+    if "crossing_summary" not in tables:
+        return tables
+    several = tables["crossing_summary"].groupby("configuration")["size"].nunique() > 1
+    tests = {name: tables[name] for name in ("sweet_spot", "train_speedup") if name in tables}
+    kept = tables | {name: t[t["configuration"].map(several)] for name, t in tests.items()}
+    return {name: table for name, table in kept.items() if len(table)}
 
 
 def _warnings(tables: dict[str, pd.DataFrame], settings: pd.DataFrame) -> Iterator[str]:
@@ -128,6 +139,23 @@ def _scaling(scaling: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
         )
 
 
+def _lone_sizes(summary: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
+    names = labels(settings.loc[summary["configuration"].unique()])
+    for key, rows in summary[summary["split"] == "val"].groupby("configuration", sort=False):
+        if rows["size"].nunique() > 1:
+            continue
+        row = rows.loc[rows["level"].idxmax()]
+        level = f"validation exact match {row['level']:g}"
+        outcome = f"reaches {level} after {number(row['median'])} updates"
+        if pd.isna(row["median"]):
+            outcome = f"does not reach {level}"
+        yield _about(
+            names[key],
+            f"the median run at N = {row['size']:,} {outcome} "
+            f"({row['crossed']} of {row['runs']} crossed); a sweet spot needs more sizes",
+        )
+
+
 def _sweet_spots(table: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
     """At the highest level and, if no size reaches that, at the highest one reached."""
     tops = [
@@ -167,4 +195,5 @@ DESCRIBERS = {
     "capacity": _capacity,
     "scaling": _scaling,
     "sweet_spot": _sweet_spots,
+    "crossing_summary": _lone_sizes,
 }

@@ -66,3 +66,13 @@ def test_the_headline_also_gives_the_highest_level_reached(tmp_path):
     invent("+sweep=nw_cpu size=[1k,2k]", tmp_path, lambda spec: ("budget", curve))
     reached, missed = summarize(memlab.load(tmp_path)).findings
     assert "exact match 0.5 comes soonest" in reached and missed.endswith("exact match 0.98.")
+
+
+@pytest.mark.parametrize(
+    ("update", "expected"), [(700, "after 700 updates (5 of 5"), (5000, "does not reach")]
+)
+def test_one_size_gives_its_crossing_and_no_comparison(update, expected, tmp_path):
+    invent("+sweep=nw_cpu size=1k", tmp_path, lambda spec: crossing_at(update, 4000))
+    summary = summarize(memlab.load(tmp_path))
+    (finding,) = summary.findings
+    assert expected in finding and "slowdown" not in finding and len(summary.displays) == 1
