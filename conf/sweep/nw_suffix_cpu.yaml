@@ -1,5 +1,5 @@
 # @package _global_
-# nw_cpu with the random-suffix probe.
+# nw_cpu with the random-suffix probe. 25 minutes.
 defaults:
   - nw_cpu
   - _self_
