@@ -23,7 +23,10 @@ log = logging.getLogger("memlab")
 
 
 def run_sweep(sweep: Sweep) -> "Results":
+    from memlab.report.files import refuse_to_overwrite
+
     store = sweep.jobs[0].store
+    refuse_to_overwrite(store.folder)
     store.manifests()  # a folder from a newer memlab is refused before anything is added to it
     pending = [n for n, job in enumerate(sweep.jobs) if any(t.missing for t in job.traces())]
     if pending:
@@ -49,6 +52,7 @@ def run_sweep(sweep: Sweep) -> "Results":
 
 
 def report(words: Sequence[str]) -> None:
+    from memlab.report.files import refuse_to_overwrite
     from memlab.results.folder import open_folder
 
     outs = [word.removeprefix("out=") for word in words if word.startswith("out=")]
@@ -59,6 +63,7 @@ def report(words: Sequence[str]) -> None:
         )
     sources = [open_folder(folder) for folder in folders]
     store = Store(Path((outs or folders)[0]).expanduser(), repair=True)
+    refuse_to_overwrite(store.folder)
     for source in sources:
         if source.folder.resolve() != store.folder.resolve():
             store.merge(source)

@@ -70,8 +70,12 @@ class Job:
         for group in GROUPS:
             settings[group] = self.choices[group]
             settings |= {f"{group}.{k}": v for k, v in getattr(self, group).settings().items()}
-        del settings["protocol.micro_batch"]  # it changes memory and nothing else
         recipe = {group: getattr(self, group).identity() for group in GROUPS[:3]}
+        if self.protocol.micro_batch and not self.model.can_stack(self.shape):
+            # Such a model may mix a pass's examples, as batch norm does.
+            recipe["protocol"]["micro_batch"] = self.protocol.micro_batch
+        else:
+            del settings["protocol.micro_batch"]  # it changes memory and nothing else
         recipe["stop"] = self.study.stop_rule()
         # The depth-0 MLP is one model, but a point on every budget's line.
         design = [recipe, self.study.identity(), settings.get("model.budget")]
@@ -197,6 +201,12 @@ def _check_crossing(protocol: Protocol, sizes: Sizes) -> None:
         raise SettingError(
             "protocol.plateau_patience: must be null in a crossing study, "
             "because a plateau may come before a crossing"
+        )
+    if not (protocol.eval_every and protocol.max_updates):
+        key = "max_updates" if protocol.eval_every else "eval_every"
+        raise SettingError(
+            f"protocol.{key}: a crossing study needs a number of updates, "
+            "because counting in epochs would make larger sizes look slower"
         )
     if protocol.lr_search:
         raise SettingError("protocol.lr: a crossing study cannot search for it; give a value")

@@ -60,8 +60,10 @@ def _import_afresh(module: str, name: str) -> str:
     if module not in sources:  # an installed package, which may only re-export the name
         home = getattr(importlib.import_module(module), name).__module__
         return _hash([Path(str(sys.modules[own].__file__)).read_bytes() for own in (module, home)])
-    current = _hash([sources[own] for own in sorted(sources)])
-    if imported_sources.get(module) != current:
+    for _ in range(2):  # importing it may add to sys.path, and so to the sources that are found
+        current = _hash([sources[own] for own in sorted(sources)])
+        if imported_sources.get(module) == current:
+            break
         for own in sources:
             sys.modules.pop(own, None)
         before, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # bytecode can go stale
@@ -70,6 +72,7 @@ def _import_afresh(module: str, name: str) -> str:
         finally:
             sys.dont_write_bytecode = before
         imported_sources[module] = current
+        sources = _local_sources(module, {})
     return current
 
 
@@ -106,6 +109,8 @@ def _imports(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
             above = package[: len(package) + 1 - node.level] if node.level else ()
             for alias in node.names:
                 yield ".".join(filter(None, [*above, node.module, alias.name]))
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            yield from (str(name.value) for name in node.args[:1] if isinstance(name, ast.Constant))
 
 
 def _hash(sources: list[bytes]) -> str:

@@ -5,6 +5,7 @@ import io
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -90,6 +91,18 @@ def test_examples_prints_the_data_as_csv(capsys):
 def test_a_paper_scale_preset_on_a_cpu_names_the_small_one(tmp_path, caplog):
     check_machine(compose(["+sweep=addition", "device=cpu", f"out={tmp_path}"]), [0])
     assert "would take at least" in caplog.text and "+sweep=addition_cpu" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["curves.csv", "summary.md"])
+def test_no_command_overwrites_a_file_of_the_users(name, tmp_path, capsys):
+    (mine := tmp_path / "mine").mkdir()
+    (mine / name).write_text("mine")
+    root = Path(__file__).parents[1]
+    report = ["report", str(root / "tests/results/format_1")]
+    for words in SEARCH.split(), report, ["analyze", str(root / "examples/curves.csv")]:
+        assert main([*words, f"out={mine}"]) == 2
+        assert name in capsys.readouterr().err
+        assert [path.read_text() for path in mine.iterdir()] == ["mine"]
 
 
 def test_an_unwritable_out_is_one_line(tmp_path, capsys):

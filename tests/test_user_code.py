@@ -150,6 +150,30 @@ def test_an_edit_to_a_package_elsewhere_on_the_path_is_seen_and_run(tmp_path):
     assert loaded[0].source != loaded[1].source and [code.found([]) for code in loaded] == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("folder", "line"),
+    [
+        ("lib", "import sys; sys.path.insert(0, 'lib'); import helper_in_lib as helper"),
+        ("here", "import importlib; helper = importlib.import_module('helper_in_here')"),
+    ],
+)
+def test_an_edit_to_a_file_imported_indirectly_is_seen_and_run(folder, line, tmp_path):
+    (home := tmp_path / folder.replace("here", "")).mkdir(exist_ok=True)
+    (tmp_path / f"uses_{folder}.py").write_text(f"{line}\nrule = helper.rule")
+    loaded = []
+    for answer in (1, 1, 2):
+        (home / f"helper_in_{folder}.py").write_text(f"def rule(tokens): return {answer}")
+        loaded.append(user_code.load({"_target_": f"uses_{folder}.rule"}, "task"))
+    assert loaded[0].source == loaded[1].source != loaded[2].source
+    assert [code.found([]) for code in loaded] == [1, 1, 2]
+
+
+@pytest.mark.parametrize(("kind", "names"), [("plain", 1), ("norm", 2)])
+def test_a_micro_batch_names_the_trial_if_it_may_change_the_result(kind, names):
+    both = configurations(f"{OWN} model.kind={kind} protocol.micro_batch=null,2")
+    assert len({repr(manifest.recipe) for manifest in both}) == names
+
+
 def test_an_edit_during_a_sweep_fails_the_job_and_stores_nothing(tmp_path):
     from memlab.commands import run_sweep
 

@@ -57,8 +57,10 @@ def capacity_row(configuration: Configuration) -> Row:
     trials, doubled = configuration.trials, configuration.doubled
     found = estimate(*_outcomes(trials))
     repeat = dict.fromkeys(("n50_doubled", "doubling", "doubling_low", "doubling_high"))
+    limits = ""
     if doubled:
         gains = ratio(*_outcomes(trials), *_outcomes(doubled))
+        limits = f" (95% interval {gains[1]:.2f} to {gains[2]:.2f})"
         repeat = dict(zip(repeat, (estimate(*_outcomes(doubled)).n50, *gains), strict=True))
     failed = [trial for trial in trials if not trial.fitted]
     edge = max(found.n50_high, min((trial.spec.size for trial in failed), default=0))
@@ -68,7 +70,7 @@ def capacity_row(configuration: Configuration) -> Row:
         "trials": len(trials),
         **_per_parameter(configuration, trials, found.n50),
         **repeat,
-        **diagnose(trials, [trial for trial in failed if trial.spec.size <= edge], gain),
+        **diagnose(trials, [trial for trial in failed if trial.spec.size <= edge], gain, limits),
         "unfinished": sum(bool(trace.missing) for trace in configuration.traces),
         **_chosen_rate(configuration),
     }
@@ -135,7 +137,8 @@ def _per_parameter(
     configuration: Configuration, trials: Sequence[Trial], size: float | None
 ) -> dict[str, Any]:
     parameters = trials[0].parameters if trials else None
-    bits = None if size is None else entropy(configuration.manifest, size)
+    whole = configuration.manifest.settings["study.fit_accuracy"] == 1  # or not all are stored
+    bits = entropy(configuration.manifest, size) if whole and size is not None else None
     stored = bits / parameters if bits is not None and parameters else None
     return {"parameters": parameters, "bits_per_parameter": stored}
 

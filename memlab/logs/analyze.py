@@ -9,7 +9,7 @@ from memlab.logs.curves import read_curves
 from memlab.logs.options import checked_columns, checked_levels, checked_options
 from memlab.logs.tables import HORIZON, NAMES, tabulate
 from memlab.report.console import print_results
-from memlab.report.files import write_files
+from memlab.report.files import refuse_to_overwrite, write_files
 from memlab.results.folder import Results
 
 
@@ -42,7 +42,10 @@ def _check_out(out: Path, inputs: Sequence[Path]) -> None:
     above = (p for p in folder.parents if (p / "jobs").is_dir() and (p / "trials").is_dir())
     if sweep := folder if (folder / "jobs").is_dir() else next(above, None):
         raise SettingError(f"out={out}: {sweep} is a sweep's results folder; choose another")
-    for table in filter(Path.exists, (folder / f"{name}.csv" for name in NAMES)):
+    tables = [table for name in NAMES if (table := folder / f"{name}.csv").exists()]
+    if not tables:
+        refuse_to_overwrite(out, NAMES)
+    for table in tables:
         if any(table.samefile(path) for path in inputs):
             raise SettingError(f"out={out}: would overwrite the input {table}; choose another")
         with table.open("rb") as file:

@@ -14,6 +14,16 @@ from typing import Any
 DIMENSIONS = ("hidden_size", "d_ff", "num_heads", "num_layers")
 RANDOM_MAPPING = {"name": "random_mapping", "length": 10, "vocabulary": 10, "suffix_bits": 0}
 ALIGNMENT = {"name": "needleman_wunsch", "match": 5, "mismatch": -4, "gap": -5, "suffix_bits": 0}
+THRESHOLD_RECIPE = {
+    "protocol.schedule": "linear", "protocol.final_lr_ratio": 0, "protocol.warmup_updates": 0,
+    "protocol.beta1": 0.9, "protocol.beta2": 0.999, "protocol.eps": 1e-8,
+    "protocol.weight_decay": 0.01, "protocol.clip": 1, "protocol.batch_size": 32,
+    "protocol.last_batch": "short", "protocol.max_epochs": 500, "protocol.eval_every": None,
+    "protocol.plateau_patience": 3, "protocol.plateau_delta": 1e-4,
+    "protocol.optimizer._target_": None, "study.fit_accuracy": 1,
+}  # fmt: skip
+MLP_RECIPE = {"protocol.lr": 1e-2}
+TRANSFORMER_RECIPE = {"protocol.lr": 5e-4, "model.dropout": 0.1}
 
 
 @functools.cache
@@ -31,6 +41,11 @@ def threshold(recipe: Mapping[str, Any]) -> dict[str, float]:
             if same and row["sweep"].startswith(f"{model['name']}_"):
                 return {key: float(row[key]) for key in ("mean", "median", "std")}
     return {}
+
+
+def follows_threshold_recipe(settings: Mapping[str, Any]) -> bool:
+    own = TRANSFORMER_RECIPE if "model.num_heads" in settings else MLP_RECIPE
+    return all(settings.get(key) == value for key, value in (THRESHOLD_RECIPE | own).items())
 
 
 def crossings(recipe: Mapping[str, Any]) -> dict[tuple[int, str, float], float]:

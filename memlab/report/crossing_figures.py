@@ -155,7 +155,10 @@ def _triangle(label: str) -> Line2D:
 
 
 def _log_log(axes: Axes) -> None:
-    axes.set(xscale="log", yscale="log")
+    axes.set_xscale("log")
+    if axes.dataLim.ymax > 0:  # every level may have been met before training
+        axes.set_yscale("log")
     axes.margins(0.08)
     plain_ticks(axes.xaxis)
-    plain_ticks(axes.yaxis)
+    if axes.get_yscale() == "log":
+        plain_ticks(axes.yaxis)

@@ -2,16 +2,30 @@
 
 import hashlib
 from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 from filelock import FileLock
 
 from memlab import __version__
-from memlab.errors import StoreError
+from memlab.errors import SettingError, StoreError
 from memlab.report import markup
 from memlab.report.summary import summarize
 from memlab.results.folder import TABLES, Results, read_results
 from memlab.results.store import Store, write_atomically
+
+OTHER_OUTPUTS = ("report.html", "summary.md", "summary.tex", "figures")
+
+
+def refuse_to_overwrite(folder: Path, tables: Sequence[str] = TABLES) -> None:
+    """Outputs are replaced and removed freely, so a new `out` may not hold their names."""
+    names = [*(f"{table}.csv" for table in tables), *OTHER_OUTPUTS]
+    taken = [name for name in names if (folder / name).exists()]
+    if taken and not any(folder.glob("jobs/*.json")):
+        raise SettingError(
+            f"out={folder}: is not a sweep's results folder, and its {taken[0]} would be "
+            "overwritten; choose another"
+        )
 
 
 def write_report(store: Store, redraw: bool = False) -> Results:
@@ -57,7 +71,7 @@ def write_files(results: Results, names: Sequence[str], redraw: bool = False) ->
 
 def as_csv(results: Results, name: str) -> str:
     """Each configuration's settings are formatted once, not on each of a million rows."""
-    table, settings = results.measured[name], results.settings_for(name)
+    table, settings = results.listed(name), results.settings_for(name)
     heading, *endings = _lines(settings.astype(object).map(_spreadsheet_safe, na_action="ignore"))
     ending = dict(zip(settings.index, endings, strict=True))
     first, *rows = _lines(with_safe_seeds(table))

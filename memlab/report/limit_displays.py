@@ -98,7 +98,7 @@ def _capacity(capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.Da
     names = labels(settings.loc[capacity["configuration"]])
     places = {key: name and f" at {name}" for key, name in names.items()}
     warnings = [
-        f"The recipe sets N50{places[r.configuration]}: {r.warning}." for r in rows if r.warning
+        f"The recipe may set N50{places[r.configuration]}: {r.warning}." for r in rows if r.warning
     ]
     return display(title, *_by_model(capacity, settings, columns, notes), warnings)
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.limits import WIDTHS
+from memlab.published import follows_threshold_recipe
 from memlab.report.crossing_displays import crossing_displays
 from memlab.report.display import Display, interval, number
 from memlab.report.labels import labels
@@ -30,7 +31,7 @@ def summarize(results: Results, configurations: Sequence[str] | None = None) -> 
     if configurations is not None:
         chosen = {name: t[t["configuration"].isin(configurations)] for name, t in tables.items()}
         tables = {name: table for name, table in chosen.items() if len(table)}
-    tables = _without_lone_sizes(tables)
+    tables = _with_fastest_times(_without_lone_sizes(tables))
     settings = results.settings
     displays = [*limit_displays(tables, settings), *crossing_displays(tables, settings)]
     findings = [
@@ -59,6 +60,14 @@ def _without_lone_sizes(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFra
     return {name: table for name, table in kept.items() if len(table)}
 
 
+def _with_fastest_times(tables: dict[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    if "sweet_spot" not in tables:
+        return tables
+    keys = ["configuration", "level"]
+    fastest = tables["crossing_summary"].query("split == 'val'").groupby(keys)["median"].min()
+    return tables | {"sweet_spot": tables["sweet_spot"].join(fastest.rename("fastest"), on=keys)}
+
+
 def _warnings(tables: dict[str, pd.DataFrame], settings: pd.DataFrame) -> Iterator[str]:
     if "unfinished" in tables:
         yield f"Provisional: {len(tables['unfinished'])} run(s) are unfinished (unfinished.csv)."
@@ -70,7 +79,7 @@ def _warnings(tables: dict[str, pd.DataFrame], settings: pd.DataFrame) -> Iterat
                 "This folder has results of equal settings under different versions of the code, "
                 f"told apart by hash. Shown here: #{', #'.join(shown)}."
             )
-        if diverged := (trials["outcome"] == "diverged").sum():
+        if diverged := trials.loc[trials["outcome"] == "diverged", "trial"].nunique():
             yield (
                 f"{diverged} trial(s) diverged; each counts as not fitted, "
                 "and as censored at the levels that it had not reached."
@@ -93,8 +102,10 @@ def _thresholds(summary: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
         return f"{'at least ' * bool(row.lower_bounds)}{number(row.mean, 1)} examples ({spread})"
 
     yield from _extremes("The mean memorization threshold", summary, "mean", describe, settings)
-    protocols = summary["configuration"].map(settings["protocol"])
-    done = summary[(protocols == "memorization") & (summary["lower_bounds"] == 0)]
+    faithful = summary["configuration"].map(
+        lambda key: follows_threshold_recipe(settings.loc[key].dropna().to_dict())
+    )
+    done = summary[(summary["lower_bounds"] == 0) & faithful]
     if len(ratios := (done["mean"] / done["published_mean"]).dropna()):
         extent = (
             f" (the median of {len(ratios)} rows, from {interval(min(ratios), max(ratios), 2)})"
@@ -167,6 +178,10 @@ def _sweet_spots(table: pd.DataFrame, settings: pd.DataFrame) -> Iterator[str]:
         level = f"validation exact match {row.level:g}"
         if pd.isna(row.sweet_spot):
             yield _about(names[row.configuration], f"at no size does the median run reach {level}")
+            continue
+        if row.fastest == 0:
+            met = f"{level} is met before training at N = {row.sweet_spot:,}; use a higher level"
+            yield _about(names[row.configuration], met)
             continue
         verdict = {
             "interior": "there is a sweet spot",

@@ -45,13 +45,18 @@ class Results:
             raise AttributeError(f"no table named {name}; choose from {', '.join(TABLES)}")
         if name not in self.measured:
             return pd.DataFrame()
-        return self.measured[name].join(self.settings_for(name), on="configuration")
+        return self.listed(name).join(self.settings_for(name), on="configuration")
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *TABLES]
 
     def __repr__(self) -> str:
         return f"Results({str(self.folder)!r}, tables: {', '.join(self.measured)})"
+
+    def listed(self, name: str) -> pd.DataFrame:
+        """Configurations that differ only in their study share trials, which are listed once."""
+        table = self.measured[name]
+        return table.drop_duplicates("trial", ignore_index=True) if name == "trials" else table
 
     def settings_for(self, name: str) -> pd.DataFrame:
         """The configurations in a table, with the settings that they have and it lacks."""
@@ -79,8 +84,6 @@ def read_results(store: Store) -> Results:
             if len(table):
                 parts[name].append(table.assign(configuration=key))
     measured = {name: _joined(parts[name]) for name in TABLES if name in parts}
-    if "trials" in measured:  # searches that differ only in their study settings share trials
-        measured["trials"] = measured["trials"].drop_duplicates("trial", ignore_index=True)
 
     rows = [{"sweep": c.manifest.sweep, **c.manifest.settings} for c in configurations.values()]
     settings = pd.DataFrame(rows, index=list(configurations), dtype=object)

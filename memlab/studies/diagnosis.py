@@ -12,11 +12,12 @@ SETTLED = 1.1  # if twice the budget gains no more than this, the budget did not
 
 
 def diagnose(
-    trials: Sequence[Trial], deciding: Sequence[Trial], doubling: float | None
+    trials: Sequence[Trial], deciding: Sequence[Trial], doubling: float | None, limits: str = ""
 ) -> dict[str, Any]:
     """`deciding` are the failures that set the limit. A cause counts if half of them have it.
 
-    `doubling` is the factor that twice the budget gained, if that was measured.
+    `doubling` is the factor that twice the budget gained, if that was measured, and `limits` is
+    its interval in words.
     """
 
     def common(holds: Callable[[Trial], bool]) -> Trial | None:
@@ -34,7 +35,7 @@ def diagnose(
         if doubling is None:
             causes["budget"] = f"N={trial.spec.size} used up its budget and more might fit it"
         elif doubling > SETTLED:
-            causes["budget"] = f"twice the budget fits {doubling:.2f} times as many"
+            causes["budget"] = f"twice the budget fits {doubling:.2f} times as many{limits}"
     if trial := common(lambda t: t.outcome == "diverged"):
         causes["diverged"] = f"N={trial.spec.size} diverged"
     if trial := common(lambda t: bool(_stub(t))):

@@ -59,7 +59,8 @@ class Protocol(Component):
             return self.max_updates or 0
         if self.last_batch == "short":
             return self.max_epochs * self.batches_per_epoch(size)
-        return -(-self.max_epochs * size // self.batch_size)
+        # Less data than a batch still gets an update for each epoch, as with a short last batch.
+        return -(-self.max_epochs * max(size, self.batch_size) // self.batch_size)
 
     def batches_per_epoch(self, size: int) -> int:
         return -(-size // self.batch_size)

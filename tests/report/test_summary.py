@@ -9,6 +9,8 @@ from memlab.report.summary import summarize
 from memlab.sweep.compose import compose
 from tests.support import crossing_at, invent
 
+FAITHFUL = ("", "+sweep=transformer_32k seed=0 model.num_heads=1 model.num_layers=1")
+
 
 def fits_twenty(spec):
     fitted = spec.size <= 20
@@ -36,11 +38,18 @@ def test_a_label_has_what_was_set_and_not_what_follows_from_it(commands, expecte
     assert labels(settings).tolist() == expected
 
 
-@pytest.mark.parametrize("overrides", ["", "study.max_size=8", "protocol=converged protocol.lr=1"])
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *FAITHFUL, "study.max_size=8", "protocol=converged protocol.lr=1", "protocol.lr=1e-6",
+        "study.fit_accuracy=0.5", "protocol.plateau_patience=null",
+        f"{FAITHFUL[1]} model.dropout=0",
+    ],
+)  # fmt: skip
 def test_only_a_measured_threshold_under_the_papers_recipe_is_compared(overrides, tmp_path):
     invent(overrides, tmp_path, fits_twenty)
     findings = " ".join(summarize(memlab.load(tmp_path)).findings)
-    assert ("times the published mean" in findings) == (not overrides)
+    assert ("times the published mean" in findings) == (overrides in FAITHFUL)
 
 
 def test_the_headline_admits_to_configurations_without_an_estimate(tmp_path):
@@ -76,3 +85,27 @@ def test_one_size_gives_its_crossing_and_no_comparison(update, expected, tmp_pat
     summary = summarize(memlab.load(tmp_path))
     (finding,) = summary.findings
     assert expected in finding and "slowdown" not in finding and len(summary.displays) == 1
+
+
+def test_a_configuration_keeps_the_warnings_of_trials_that_it_shares(tmp_path):
+    for levels in ("[0.98]", "[0.5,0.98]"):
+        overrides = f"+sweep=nw_cpu size=1k study.levels={levels}"
+        invent(overrides, tmp_path, lambda spec: ("diverged", crossing_at(900, 200)[1]))
+    results = memlab.load(tmp_path)
+    assert len(results.settings) == 2 and len(results.trials) == 5
+    for chosen in (None, results.settings.index[:1], results.settings.index[1:]):
+        assert summarize(results, chosen).warnings[0].startswith("5 trial(s) diverged")
+
+
+def test_a_partial_fit_claims_no_bits(tmp_path):
+    invent("study.fit_accuracy=0.5,1", tmp_path, fits_twenty)
+    table = memlab.load(tmp_path).threshold_summary.set_index("study.fit_accuracy")
+    assert table["bits_per_parameter"].isna().to_dict() == {0.5: True, 1: False}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_level_met_before_training_is_called_so(tmp_path):
+    rows = [f"{n},{seed},{u},0.51" for n in (10, 20, 30) for seed in range(3) for u in (0, 100)]
+    (tmp_path / "log.csv").write_text("\n".join(["size,seed,updates,val", *rows]))
+    results = memlab.analyze(tmp_path / "log.csv", tmp_path / "out", levels=[0.5])
+    assert "is met before training" in summarize(results).findings[0]

@@ -73,6 +73,7 @@ def test_capacity_recovers_an_invented_truth_and_what_twice_the_budget_gains(tmp
     assert 250 < row["n50_low"] < 300 < row["n50_high"] < 350 and row["protocol.lr"] == 0.1
     assert 1 < row["doubling_low"] < 2**0.5 < row["doubling_high"]
     assert row["set_by"] == "budget" and "twice the budget" in row["warning"]
+    assert f"interval {row['doubling_low']:.2f} to {row['doubling_high']:.2f}" in row["warning"]
     assert row["bits_per_parameter"] == pytest.approx(row["n50"] * 33.219 / 1000, rel=1e-4)
 
     trials = results.trials

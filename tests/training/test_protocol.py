@@ -19,7 +19,8 @@ def test_each_epoch_holds_each_example_once_wherever_it_is_resumed(size, batch, 
     batches = protocol.batches(0, size, 0, budget)
     seen = batches[batches >= 0]
     assert protocol.epochs(size, budget) == len(seen) / size
-    assert 3 * size <= len(seen) < 3 * size + (batch if last == "full" else 1)
+    wanted, spare = (3 * max(size, batch), batch) if last == "full" else (3 * size, 1)
+    assert budget >= 3 and wanted <= len(seen) < wanted + spare
     epochs = seen[: 3 * size].reshape(3, size)
     assert (np.sort(epochs) == np.arange(size)).all()
     assert size < 10 or not np.array_equal(epochs[0], epochs[1])
