@@ -1,5 +1,5 @@
 # @package _global_
-# Three table tasks in three cell orders, at length 3.
+# Three table tasks in three cell orders, at length 3. 12 minutes.
 defaults:
   - override /model: gpt
   - override /task: needleman_wunsch

@@ -25,7 +25,8 @@ def panels(
     for number, title in enumerate(shown):
         shared = axes[0] if axes and share_y else None
         axes.append(figure.add_subplot(rows, columns, number + 1, sharey=shared))
-        axes[-1].set(title=textwrap.fill(title, 44), xlabel=x, ylabel="" if number % columns else y)
+        wrapped = textwrap.fill(title, int(10 * width))  # about ten characters an inch
+        axes[-1].set(title=wrapped, xlabel=x, ylabel="" if number % columns else y)
     if len(titles) > len(shown):
         figure.suptitle(f"The first {len(shown)} of {len(titles)} panels; the tables have them all")
     return figure, axes

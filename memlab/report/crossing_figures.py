@@ -87,7 +87,8 @@ def _seeds(titles: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame) -> Figu
             axes.fill_between(band.index, band["min"], band["max"], color=colour, alpha=0.15, lw=0)
             dots = crossed.groupby(["size", "updates"]).head(10)  # more would hide behind these
             axes.plot(dots["size"], dots["updates"], ".", color=colour, alpha=0.5)
-            axes.plot(line["size"], line["median"], style, color=colour, **MEDIAN)
+            side = 7 if split == "val" else 4  # so that equal medians both show
+            axes.plot(line["size"], line["median"], style, color=colour, ms=side, **MEDIAN)
             axes.plot(line["size"], line["published_mean"], "x:", color=colour)
             _mark_censored(axes, seeds[seeds["censored"]], "updates", colour, split == "val")
         _log_log(axes)
