@@ -1,6 +1,7 @@
 """The command line. It imports little, so that help and bad settings are answered at once."""
 
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -82,6 +83,7 @@ def _dispatch(arguments: argparse.Namespace) -> None:
         raise SettingError(f"{command}: no such command{suggestion(command, list(COMMANDS))}")
 
     if command == "report":
+        gc.set_threshold(100_000)  # or a tenth of a large report's time goes on rescanning rows
         commands.report(words)
     elif command == "analyze":
         commands.analyze(words)
