@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from memlab import user_code
 from memlab.errors import SettingError
 from memlab.models.specs import MAX_PARAMETERS, ModelSpec
+from memlab.protocol import Protocol
 from memlab.results.manifest import Manifest
 from memlab.results.store import Store
 from memlab.results.trial import PER_TRIAL, Trial, TrialSpec, digest
@@ -20,7 +21,6 @@ from memlab.studies.learning_rate import FIRST_SEED
 from memlab.studies.threshold import ThresholdStudy
 from memlab.tasks.base import Shape, Task
 from memlab.tasks.user import UserTask
-from memlab.training.protocol import Protocol
 
 C = TypeVar("C", bound=Component)
 GROUPS = ("model", "task", "protocol", "study")

@@ -17,8 +17,8 @@ from memlab.errors import SettingError, SweepError
 from memlab.models.layers import Dropout
 from memlab.report import figures
 from memlab.sweep.compose import compose
+from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
-from memlab.training.fit import choose_stack
 from memlab.training.stack import initial_model
 from tests.support import CPU, CROSSING, MLP, advance, curves, job_for, train
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from memlab.protocol import Protocol
 from memlab.results.trial import Curve, Trial, TrialSpec
 from memlab.settings import Component
-from memlab.training.protocol import Protocol
 
 Finder = Callable[[TrialSpec], Trial | None]
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from memlab.protocol import Protocol
 from memlab.results.trial import Curve, TrialSpec
 from memlab.settings import Share, Size
 from memlab.studies.base import Finder, Run, Study, Trace
-from memlab.training.protocol import Protocol
 
 SPLITS = ("train", "val", "suffix")
 

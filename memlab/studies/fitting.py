@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from memlab.errors import SettingError
+from memlab.protocol import Protocol
 from memlab.results.trial import Curve
 from memlab.settings import Share, Size
 from memlab.studies.base import Finder, Study, Trace
-from memlab.training.protocol import Protocol
 
 
 @dataclass(frozen=True, kw_only=True)

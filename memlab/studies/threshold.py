@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from memlab.protocol import Updates
 from memlab.results.trial import Trial, TrialSpec
 from memlab.settings import Size
 from memlab.studies.base import Finder, Run, Trace
 from memlab.studies.fitting import FittingStudy
-from memlab.training.protocol import Updates
 
 
 @dataclass(frozen=True, kw_only=True)

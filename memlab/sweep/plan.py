@@ -124,9 +124,9 @@ class Timer:
         return job.flops_per_example * known.get(key, sum(known.values()) / len(known))
 
     def _measure(self, job: Job) -> float:
+        from memlab.training.choice import choose_stack
         from memlab.training.data import StackData
         from memlab.training.device import arithmetic
-        from memlab.training.fit import choose_stack
 
         batch = job.protocol.batch_size
         if self.device.type == "cpu":

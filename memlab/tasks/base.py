@@ -1,8 +1,8 @@
 """What every task provides, and the random-suffix probe that any of them can carry."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,17 +15,35 @@ from memlab.tasks.sampling import Tokens
 
 @dataclass(frozen=True)
 class Shape:
-    """All that a model needs to know about a task."""
+    """All that a model needs to know about a task.
+
+    Every token is below `vocabulary`. Inputs and targets may each use only the first part of it.
+    Where targets vary in length, each ends with `end_token`, which is repeated to pad it.
+    """
 
     input_length: int
     target_length: int
     vocabulary: int
+    target_vocabulary: int = 0  # left out: the whole vocabulary
+    input_vocabulary: int = 0
+    end_token: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("target_vocabulary", "input_vocabulary"):
+            object.__setattr__(self, name, getattr(self, name) or self.vocabulary)
+
+    def scored(self, targets: Any) -> Any:
+        """Which target tokens count: all but the padding. It takes an array or a tensor."""
+        ends = targets == (-1 if self.end_token is None else self.end_token)
+        return ends.cumsum(-1) <= ends
 
 
 @dataclass(frozen=True)
 class Examples:
     inputs: Tokens
     targets: Tokens  # the answer, then the suffix if there is one
+    # Named parts whose accuracy is reported apart, each as a flag for every example.
+    subsets: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

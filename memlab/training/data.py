@@ -34,6 +34,7 @@ class Slot:
     next_evaluation: int
     dropout_seed: int
     seen_target_share: float | None
+    subsets: dict[str, NDArray[np.bool_]]  # as in `Examples`
     updates: int = 0
     seconds: float = 0.0
     curve: Curve = field(default_factory=dict)
@@ -77,7 +78,8 @@ class StackData(LightningDataModule):
         budget = self.job.protocol_for(spec).budget(spec.size)
         first_evaluation = min(self.job.protocol.interval(spec.size), budget)
         dropout_seed = int(stream(spec.seed, "dropout").integers(2**62))
-        return Slot(spec, self.on_device(examples), budget, first_evaluation, dropout_seed, seen)
+        tokens = self.on_device(examples)
+        return Slot(spec, tokens, budget, first_evaluation, dropout_seed, seen, examples.subsets)
 
     def segment(self) -> list[Batch]:
         """The updates until some trial is due for evaluation."""

@@ -17,9 +17,9 @@ from memlab.job import Job
 from memlab.report.tracking import Tracker
 from memlab.studies.callbacks import StackCrossingRecorder, StudyCallback, ThresholdSearch
 from memlab.training.checkpoint import save_checkpoint
+from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
-from memlab.training.device import arithmetic, stack_width, versions
-from memlab.training.solo import SoloStack, needs_solo
+from memlab.training.device import arithmetic, versions
 from memlab.training.stack import Stack
 
 log = logging.getLogger("memlab")
@@ -46,11 +46,6 @@ class Supervisor(Callback):
             if slot.updates:
                 save_checkpoint(self.study.stack, slot)
         self.saved_at = time.monotonic()
-
-
-def choose_stack(job: Job, device: torch.device) -> tuple[type[Stack], int]:
-    """The kind of stack and its width."""
-    return (SoloStack, 1) if needs_solo(job) else (Stack, stack_width(job, device))
 
 
 def fit(job: Job, device: torch.device, tracker: Tracker, heartbeat: Heartbeat) -> bool:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from memlab import kernels
-from memlab.training.protocol import Protocol
+from memlab.protocol import Protocol
 
 
 class Layout:

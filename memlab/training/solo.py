@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from memlab.job import Job
 from memlab.models.layers import Dropout
+from memlab.protocol import Protocol
 from memlab.results.trial import TrialSpec
 from memlab.training.data import Batch, Slot
 from memlab.training.gradients import batch_loss
-from memlab.training.protocol import Protocol
 from memlab.training.stack import Score, Stack, initial_model
 
 

@@ -1,6 +1,6 @@
 """The LightningModule that trains many same-shaped trials as one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -135,6 +135,10 @@ class Stack(LightningModule):
         true_token, rival = torch.cat(parts, dim=1).cpu().numpy()
         right = (true_token > rival).reshape(len(tokens), -1)
         return Score(-float(true_token.mean(dtype=np.float64)), right)
+
+    def score_all(self, requests: Sequence[tuple[Slot, Tensor]]) -> list[Score]:
+        """Scores each trial on the examples given with it."""
+        return [self.score(slot, tokens) for slot, tokens in requests]
 
     def configure_optimizers(self) -> None:
         return None  # Lightning's optimizers cannot give each row its own step count

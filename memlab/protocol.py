@@ -1,0 +1,114 @@
+"""How a trial is trained, and the schedule and batch order that follow from it. No torch."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from memlab.errors import SettingError
+from memlab.randomness import stream
+from memlab.settings import Between, Component, added_later, label
+from memlab.user_code import UserCode
+
+Updates = Annotated[int, Between(1, 1_000_000_000)]
+Batch = Annotated[int, Between(1, 1_000_000)]
+Rate = Annotated[float, Between(0, 1e30)]
+Beta = Annotated[float, Between(0, 0.999999)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Protocol(Component):
+    name = "protocol"
+
+    lr: Rate | None  # None until the search over `lr_search` has chosen it
+    schedule: Literal["linear", "cosine", "constant"]
+    final_lr_ratio: Annotated[float, Between(0, 1)]
+    warmup_updates: Annotated[int, Between(0, 1_000_000_000)]
+    beta1: Beta
+    beta2: Beta
+    eps: Annotated[float, Between(1e-30, 1)]
+    weight_decay: Annotated[float, Between(0, 1000)]
+    clip: Annotated[float, Between(1e-9, 1e9)] | None
+    batch_size: Batch
+    last_batch: Literal["short", "full"]
+    max_epochs: Updates | None
+    max_updates: Updates | None
+    eval_every: Updates | None
+    plateau_patience: Updates | None
+    plateau_delta: Annotated[float, Between(0, 1000)]
+    precision: Literal["fp32", "bf16"]
+    micro_batch: Batch | None = label()
+    lr_search: tuple[Rate, ...] | None = label()
+    double_budget: bool = label()
+    optimizer: UserCode | None = added_later(None)
+
+    def __post_init__(self) -> None:
+        if (self.max_epochs is None) == (self.max_updates is None):
+            raise SettingError(
+                f"protocol.max_epochs={self.max_epochs or 'null'} with protocol.max_updates="
+                f"{self.max_updates or 'null'}: set one of them and make the other null"
+            )
+        if self.optimizer and "lr" in self.optimizer.arguments:
+            raise SettingError("protocol.optimizer.lr: set protocol.lr, which the schedule scales")
+
+    def batch(self, size: int) -> int:
+        """The examples in a full batch of a trial with `size` training examples."""
+        return self.batch_size
+
+    def budget(self, size: int) -> int:
+        """In updates."""
+        if self.max_epochs is None:
+            return self.max_updates or 0
+        if self.last_batch == "short":
+            return self.max_epochs * self.batches_per_epoch(size)
+        # Less data than a batch still gets an update for each epoch, as with a short last batch.
+        return -(-self.max_epochs * max(size, self.batch_size) // self.batch_size)
+
+    def batches_per_epoch(self, size: int) -> int:
+        return -(-size // self.batch_size)
+
+    def epochs(self, size: int, updates: int) -> float:
+        """Examples seen over the dataset's size."""
+        if self.last_batch == "full":
+            return updates * self.batch_size / size
+        whole, batches = divmod(updates, self.batches_per_epoch(size))
+        return whole + batches * self.batch_size / size
+
+    def interval(self, size: int) -> int:
+        """Updates between evaluations."""
+        return self.eval_every or self.batches_per_epoch(size)
+
+    def learning_rates(self, updates: NDArray, budget: ArrayLike, peak: ArrayLike) -> NDArray:
+        """For updates counted from 0. The final rate is reached just after the last one."""
+        warmup = self.warmup_updates
+        done = (updates - warmup) / np.maximum(np.subtract(budget, warmup), 1)
+        if self.schedule == "cosine":
+            height = (1 + np.cos(np.pi * done)) / 2
+        else:
+            height = 1 - done * (self.schedule == "linear")
+        decayed = self.final_lr_ratio + (1 - self.final_lr_ratio) * height
+        rising = (updates + 1) / max(warmup, 1)
+        return np.multiply(peak, np.where(updates < warmup, rising, decayed))
+
+    def batches(self, seed: int, size: int, first: int, count: int) -> NDArray[np.int64]:
+        """The examples of `count` updates, one row each; -1 pads a short batch.
+
+        They depend on the update's number alone, so a resumed trial meets the same ones.
+        """
+        batch = self.batch_size
+        span = self.batches_per_epoch(size) * batch if self.last_batch == "short" else size
+        start, stop = first * batch, (first + count) * batch
+        pieces = [
+            _shuffled(seed, size, epoch, span)[max(start - epoch * span, 0) : stop - epoch * span]
+            for epoch in range(start // span, (stop - 1) // span + 1)
+        ]
+        return np.concatenate(pieces).reshape(count, batch)
+
+
+@lru_cache(maxsize=16)
+def _shuffled(seed: int, size: int, epoch: int, span: int) -> NDArray[np.int64]:
+    order = np.full(span, -1)
+    order[:size] = stream(seed, "order", epoch).permutation(size)
+    return order
