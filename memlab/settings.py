@@ -3,7 +3,9 @@
 import dataclasses
 import difflib
 import math
+import os
 import re
+import resource
 import types
 from collections.abc import Mapping
 from decimal import Decimal
@@ -133,6 +135,13 @@ def convert(value: Any, kind: Any, key: str) -> Any:
         return value
     expected = {float: "a number", str: "text", bool: "true or false"}[kind]
     raise SettingError(f"{key}={value}: must be {expected}")
+
+
+def memory_limit() -> int:
+    """The bytes that this process may use: the machine's memory, or a lower `ulimit -v`."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cap, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return installed if cap == resource.RLIM_INFINITY else min(cap, installed)
 
 
 def count(value: Any, key: str) -> int:
