@@ -22,9 +22,20 @@ def median(updates: ArrayLike, censored: ArrayLike) -> float:
     Where the curve rests at exactly one half this is the start of that stretch, not its midpoint,
     so a median is always a time at which some run crossed.
     """
+    return median_range(updates, censored)[0]
+
+
+def median_range(updates: ArrayLike, censored: ArrayLike) -> tuple[float, float]:
+    """The median, and the time at which the survival curve falls below one half.
+
+    They differ where the curve rests at exactly one half, as between the times of two runs. The
+    second is inf if the curve never falls further. Both are NaN if it never reaches one half.
+    """
     times, survival = _kaplan_meier(updates, censored)
-    reached = times[survival <= 0.5 + _ROUNDING]
-    return float(reached[0]) if reached.size else math.nan
+    reached, passed = times[survival <= 0.5 + _ROUNDING], times[survival < 0.5 - _ROUNDING]
+    if not reached.size:
+        return math.nan, math.nan
+    return float(reached[0]), float(passed[0]) if passed.size else math.inf
 
 
 def restricted_mean(updates: ArrayLike, censored: ArrayLike, horizon: float) -> float:

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from memlab.analysis.survival import Flags, Floats, median, restricted_mean
+from memlab.analysis.survival import Flags, Floats, median, median_range, restricted_mean
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -47,6 +47,21 @@ def test_exactly_half_is_reached_despite_rounding(budget_at_half: bool) -> None:
 @pytest.mark.parametrize("text", ["", "5+", "5+ 5+", "1 2 5+ 5+ 5+"])
 def test_median_not_reached(text: str) -> None:
     assert math.isnan(median(*runs(text)))
+    assert np.isnan(median_range(*runs(text))).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("250 1200", (250, 1200)),
+        ("250 1200+", (250, math.inf)),
+        ("250 250", (250, 250)),
+        ("1 2 3", (2, 2)),
+        ("1 2 3+ 9", (2, 9)),
+    ],
+)
+def test_both_ends_of_a_median(text: str, expected: tuple[float, float]) -> None:
+    assert median_range(*runs(text)) == expected
 
 
 def test_a_run_censored_at_a_crossing_time_was_still_at_risk() -> None:
