@@ -31,7 +31,7 @@ class Protocol(Component):
     eps: Annotated[float, Between(1e-30, 1)]
     weight_decay: Annotated[float, Between(0, 1000)]
     clip: Annotated[float, Between(1e-9, 1e9)] | None
-    batch_size: Batch
+    batch_size: Batch | None  # None: the whole training set
     last_batch: Literal["short", "full"]
     max_epochs: Updates | None
     max_updates: Updates | None
@@ -55,7 +55,7 @@ class Protocol(Component):
 
     def batch(self, size: int) -> int:
         """The examples in a full batch of a trial with `size` training examples."""
-        return self.batch_size
+        return self.batch_size or size
 
     def budget(self, size: int) -> int:
         """In updates."""
@@ -64,17 +64,17 @@ class Protocol(Component):
         if self.last_batch == "short":
             return self.max_epochs * self.batches_per_epoch(size)
         # Less data than a batch still gets an update for each epoch, as with a short last batch.
-        return -(-self.max_epochs * max(size, self.batch_size) // self.batch_size)
+        return -(-self.max_epochs * max(size, self.batch(size)) // self.batch(size))
 
     def batches_per_epoch(self, size: int) -> int:
-        return -(-size // self.batch_size)
+        return -(-size // self.batch(size))
 
     def epochs(self, size: int, updates: int) -> float:
         """Examples seen over the dataset's size."""
         if self.last_batch == "full":
-            return updates * self.batch_size / size
+            return updates * self.batch(size) / size
         whole, batches = divmod(updates, self.batches_per_epoch(size))
-        return whole + batches * self.batch_size / size
+        return whole + batches * self.batch(size) / size
 
     def interval(self, size: int) -> int:
         """Updates between evaluations."""
@@ -97,6 +97,8 @@ class Protocol(Component):
 
         They depend on the update's number alone, so a resumed trial meets the same ones.
         """
+        if self.batch_size is None:  # the order within a batch does not change its gradient
+            return np.tile(np.arange(size), (count, 1))
         batch = self.batch_size
         span = self.batches_per_epoch(size) * batch if self.last_batch == "short" else size
         start, stop = first * batch, (first + count) * batch

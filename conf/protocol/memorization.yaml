@@ -11,7 +11,7 @@ beta2: 0.999
 eps: 1.0e-8
 weight_decay: 0.01    # never on biases and norms
 clip: 1.0             # gradient norm; null: none
-batch_size: 32
+batch_size: 32        # null: the whole training set
 last_batch: short     # short: an epoch ends on a small batch; full: it runs into the next epoch
 micro_batch: null     # examples per pass, to save memory; null: the whole batch
 max_epochs: 500       # the budget: one of max_epochs and max_updates

@@ -47,7 +47,7 @@ class SoloStack(Stack):
         (slot,), (model,), protocol = self.data.slots, self.models, self.job.protocol
         update = batch.numbers[0]
         lr = protocol.learning_rates(np.array(update), slot.budget, slot.spec.protocol["lr"])
-        micro_batch = protocol.micro_batch or protocol.batch_size
+        micro_batch = protocol.micro_batch or batch.counts[0]
 
         def backward() -> Tensor:
             model.zero_grad()

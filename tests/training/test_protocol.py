@@ -26,3 +26,13 @@ def test_each_epoch_holds_each_example_once_wherever_it_is_resumed(size, batch, 
     assert size < 10 or not np.array_equal(epochs[0], epochs[1])
     cut %= budget
     assert np.array_equal(protocol.batches(0, size, cut, budget - cut), batches[cut:])
+
+
+@given(size=st.integers(1, 100), last=st.sampled_from(["short", "full"]))
+def test_a_null_batch_size_is_the_whole_training_set(size, last):
+    protocol = dataclasses.replace(
+        job_for("").protocol, batch_size=None, last_batch=last, max_epochs=3
+    )
+    assert (protocol.batch(size), protocol.budget(size), protocol.interval(size)) == (size, 3, 1)
+    assert protocol.epochs(size, 2) == 2
+    assert protocol.batches(0, size, 1, 2).tolist() == [list(range(size))] * 2
