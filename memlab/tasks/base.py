@@ -12,6 +12,8 @@ from memlab.randomness import stream
 from memlab.settings import Between, Component
 from memlab.tasks.sampling import Tokens
 
+COUNTABLE = 2**24  # examples that may be listed one by one to count them
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -69,6 +71,16 @@ class Task(Component, ABC):
 
     def validation_set(self) -> Examples | None:
         return None
+
+    def total(self) -> int:
+        """All the training examples that the task can supply, of which `size=30%` is a share."""
+        if (found := self.supply(COUNTABLE)) == COUNTABLE:
+            raise SettingError("size: this task has too many examples to count; give a number")
+        return found
+
+    def notes(self) -> list[str]:
+        """Sentences about the data that a reader of the results should see."""
+        return []
 
     def cells(self, answers: Tokens) -> NDArray[np.int64]:
         """For each answer token, the position under which its accuracy is reported."""

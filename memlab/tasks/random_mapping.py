@@ -22,7 +22,10 @@ class RandomMapping(Task):
         return Shape(self.length, self.length, self.vocabulary)
 
     def supply(self, wanted: int) -> int:
-        return min(wanted, int(self.vocabulary**self.length))
+        return min(wanted, self.total())
+
+    def total(self) -> int:
+        return int(self.vocabulary**self.length)
 
     def draw(self, seed: int, size: int) -> Examples:
         inputs, labels = (

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from memlab.errors import SettingError
 from memlab.randomness import stream
 from memlab.settings import Between
-from memlab.tasks.base import Examples, Task
+from memlab.tasks.base import COUNTABLE, Examples, Task
 from memlab.tasks.sampling import CHUNK, Tokens, count_rows, distinct_rows, fingerprints
 
 HELD_OUT_TARGETS = 10  # `split=target` holds out one distinct target in this many
@@ -48,6 +48,15 @@ class RuleTask(Task):
                 f"task.held_out={self.held_out}: this task can hold out at most {available:,}"
             )
         return min(wanted, left)
+
+    def total(self) -> int:
+        universe = int(self.base**self.answer_shape.input_length)
+        if self.split == "target" and universe > COUNTABLE:
+            raise SettingError(
+                "size: with task.split=target this task has too many examples to count; "
+                "give a number"
+            )
+        return self.supply(universe)
 
     def draw(self, seed: int, size: int) -> Examples:
         length = self.answer_shape.input_length
