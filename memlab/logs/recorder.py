@@ -10,10 +10,12 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from memlab.logs.crossings import ROUNDING, logged_crossings
+from memlab.logs.doubts import of_percent
 from memlab.logs.errors import LogError
 from memlab.logs.options import checked_levels
 from memlab.report.files import with_safe_seeds
 from memlab.results.store import write_atomically
+from memlab.settings import convert
 
 log = logging.getLogger("memlab")
 
@@ -22,7 +24,8 @@ class CrossingRecorder(Callback):
     """Records the accuracy logged as `monitor`, and optionally as `train`, against updates.
 
     With `stop_when_crossed`, the fit ends once each has reached every level. One recorder follows
-    one run, through any number of resumes.
+    one run, through any number of resumes. With `percent`, both are logged out of 100; `levels`
+    and the record are still shares.
     """
 
     def __init__(
@@ -31,10 +34,12 @@ class CrossingRecorder(Callback):
         train: str | None = None,
         levels: Sequence[float] | None = None,
         stop_when_crossed: bool = False,
+        percent: bool = False,
     ) -> None:
         self.names = {"train": train, "val": monitor} if train else {"val": monitor}
         self.levels = checked_levels(levels)
         self.stop_when_crossed = stop_when_crossed
+        self.scale = 100 if convert(percent, bool, "percent") else 1
         self.points: dict[str, dict[int, float]] = {split: {} for split in self.names}
         self.updates = 0
         self._latest: dict[str, Tensor] = {}
@@ -91,6 +96,9 @@ class CrossingRecorder(Callback):
                 "CrossingRecorder: Lightning counted no updates; step the optimizers that "
                 "self.optimizers() returns"
             )
+        for split, points in self.points.items() if self.scale == 100 else ():
+            for doubt in of_percent(split, max(points.values())):
+                log.warning("CrossingRecorder: %s", doubt)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -130,11 +138,13 @@ class CrossingRecorder(Callback):
             self._stop_if_crossed(trainer)
         return True
 
-    def _record(self, split: str, share: float) -> None:
+    def _record(self, split: str, value: float) -> None:
+        share = value / self.scale
         if not 0 <= share <= 1 + ROUNDING:
+            hint = "; if it is out of 100, pass percent=True" if 1 < value <= 100 else ""
             raise LogError(
-                f"CrossingRecorder: {self.names[split]!r} is {share:g} at update {self.updates}, "
-                "and must be a share between 0 and 1, such as an accuracy"
+                f"CrossingRecorder: {self.names[split]!r} is {value:g} at update {self.updates}, "
+                f"and must be a share between 0 and {self.scale}, such as an accuracy{hint}"
             )
         # Accumulated batches share an update count. The first is kept, so no crossing is undone.
         if self._crosses(self.points[split].setdefault(self.updates, share)):

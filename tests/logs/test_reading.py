@@ -28,8 +28,12 @@ def write(tmp_path):
     return write
 
 
-def rows(*paths, columns=None, **options):
-    curves = read_curves(paths, checked_columns(columns or {}), checked_options(options))
+def read(*paths, columns=None, **options):
+    return read_curves(paths, checked_columns(columns or {}), checked_options(options))
+
+
+def rows(*paths, **options):
+    curves = read(*paths, **options)
     return curves[["size", "seed", "updates", "val"]].astype(object).to_numpy().tolist()
 
 
@@ -112,15 +116,30 @@ def test_a_suffix_does_not_hide_a_doubtful_separator(text):
         read_count(text, least=1)
 
 
-def test_accuracies_out_of_100_need_the_option_and_shares_refuse_it(write):
+def test_accuracies_out_of_100_need_the_option(write):
     hundreds = HEADER + "1000,0,500,25\n1000,0,1500,57.7\n2000,1,500,100\n"
     assert rows(write(hundreds), percent=True) == ROWS
-    with pytest.raises(MemlabError, match="no val value is above 1"):
-        rows(write(PLAIN), percent=True)
     named = write(PLAIN.replace("val", "val (%)"))
     with pytest.raises(MemlabError, match="no % sign"):
         rows(named, columns={"val": "val (%)"})
     assert rows(named, columns={"val": "val (%)"}, percent=False) == ROWS
+
+
+def test_percent_is_obeyed_when_a_split_never_passes_one_in_a_hundred(write):
+    path = write("updates,train,val\n10,12,0.7\n20,64,0.4\n30,100,0.99\n")
+    options = {"size": 50, "seed": 0, "percent": True}
+    crossings = memlab.analyze(path, levels=[0.5, 0.98], **options).crossings
+    assert crossings["updates"].tolist() == [20, 30, 30, 30]
+    assert crossings["censored"].tolist() == [False, False, True, True]
+    (warning,) = read(path, **options).attrs["warnings"]
+    assert "no val value is above 1" in warning
+
+
+@pytest.mark.parametrize("name", ["epoch", "Epochs", "train/epoch", "n_epochs", "ep"])
+def test_epochs_are_not_passed_off_as_updates(write, caplog, name):
+    curves = read(write(PLAIN.replace("updates", name)), columns={"updates": name}, offset=1)
+    (warning,) = curves.attrs["warnings"]
+    assert "counts epochs" in warning and warning in caplog.text
 
 
 def test_a_wandb_history_has_other_names_and_text_seeds(write):

@@ -119,6 +119,19 @@ def test_a_metric_must_be_a_share(value):
         fit(CrossingRecorder("val"), model=Counter(lambda updates: value), max_epochs=1)
 
 
+def test_percentages_are_read_as_such_from_the_first_small_one(caplog):
+    model = Counter(lambda updates: {6: 0.6, 12: 40, 18: 90}.get(updates, 0))
+    recorder = CrossingRecorder("val", levels=[0.5, 0.9], stop_when_crossed=True, percent=True)
+    assert fit(recorder, model=model, max_epochs=9).global_step == 18
+    assert recorder.points["val"] == pytest.approx({6: 0.006, 12: 0.4, 18: 0.9})
+    assert recorder.crossings["updates"].tolist() == [18, 18] and "above 1" not in caplog.text
+
+    fit(CrossingRecorder("val", percent=True), max_epochs=1)
+    assert "no val value is above 1" in caplog.text
+    with pytest.raises(MemlabError, match="pass percent=True"):
+        fit(CrossingRecorder("val"), model=Counter(lambda updates: 40), max_epochs=1)
+
+
 def test_saved_rows_and_lightnings_own_log_give_the_recorders_crossings(tmp_path):
     recorder = CrossingRecorder("val", train="late")
     logger = CSVLogger(tmp_path, name="n5k")
