@@ -10,7 +10,7 @@ from torch.nn import functional as F
 class StockMLP(nn.Module):
     def __init__(self, ours):
         super().__init__()
-        self.vocabulary = ours.shape.vocabulary
+        self.shape = ours.shape
         layers = []
         for layer in ours.layers:
             layers += [nn.Linear(layer.in_features, layer.out_features), nn.ReLU()]
@@ -18,8 +18,8 @@ class StockMLP(nn.Module):
         self.net = nn.Sequential(*layers[:-1])
 
     def forward(self, inputs, targets):
-        x = F.one_hot(inputs, self.vocabulary).float().flatten(1)
-        return self.net(x).view(len(x), -1, self.vocabulary)
+        x = F.one_hot(inputs, self.shape.input_vocabulary).float().flatten(1)
+        return self.net(x).view(len(x), -1, self.shape.target_vocabulary)
 
 
 class StockTransformer(nn.Module):
@@ -31,7 +31,7 @@ class StockTransformer(nn.Module):
         )
         self.decoder = nn.TransformerDecoder(layer, len(ours.layers))
         self.embedding = nn.Embedding.from_pretrained(ours.embedding.weight.data.clone(), False)
-        self.head = nn.Linear(width, ours.shape.vocabulary)
+        self.head = nn.Linear(width, ours.shape.target_vocabulary)
         self.head.load_state_dict(ours.head.state_dict())
         if isinstance(ours.positions, nn.Parameter):
             self.positions = nn.Parameter(ours.positions.data.clone())
@@ -50,9 +50,11 @@ class StockTransformer(nn.Module):
             copy_rest(stock, own, "norm1", "norm2", "norm3")
 
     def forward(self, inputs, targets):
+        filler = self.embedding.num_embeddings - 1
+        inputs = F.pad(inputs, (0, len(self.positions) - inputs.shape[1]), value=filler)
         x = self.embedding(inputs) + self.positions
         mask = nn.Transformer.generate_square_subsequent_mask(x.shape[1])
-        return self.head(self.decoder(x, x, tgt_mask=mask))
+        return self.head(self.decoder(x, x, tgt_mask=mask))[:, : targets.shape[1]]
 
 
 class StockGPT(nn.Module):

@@ -40,7 +40,7 @@ class GPT(nn.Module):
         self.positions = nn.Parameter(torch.empty(length, width))
         self.blocks = nn.ModuleList(Block(width, heads, d_ff, rate) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
-        self.head = Linear(width, shape.vocabulary)
+        self.head = Linear(width, shape.target_vocabulary)
 
         for name, parameter in self.named_parameters():
             if name.endswith("bias"):

@@ -13,14 +13,15 @@ class MLP(nn.Module):
     def __init__(self, shape: Shape, hidden_size: int, num_layers: int) -> None:
         super().__init__()
         self.shape = shape
-        inputs, outputs = (n * shape.vocabulary for n in (shape.input_length, shape.target_length))
+        inputs = shape.input_length * shape.input_vocabulary
+        outputs = shape.target_length * shape.target_vocabulary
         sizes = [inputs, *[hidden_size] * num_layers, outputs]
         self.layers = nn.ModuleList(Linear(a, b) for a, b in pairwise(sizes))
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
-        empty = inputs.new_zeros(*inputs.shape, self.shape.vocabulary, dtype=torch.float32)
+        empty = inputs.new_zeros(*inputs.shape, self.shape.input_vocabulary, dtype=torch.float32)
         x = empty.scatter(2, inputs[..., None], 1.0).flatten(1)  # F.one_hot reads the device
         *hidden, last = self.layers
         for layer in hidden:
             x = layer(x).relu()
-        return last(x).unflatten(1, (-1, self.shape.vocabulary))
+        return last(x).unflatten(1, (-1, self.shape.target_vocabulary))

@@ -65,9 +65,9 @@ class MLPSpec(ModelSpec):
 
     def _count(self, shape: Shape, width: float) -> float:
         sizes = [
-            shape.input_length * shape.vocabulary,
+            shape.input_length * shape.input_vocabulary,
             *[width] * self.num_layers,
-            shape.target_length * shape.vocabulary,
+            shape.target_length * shape.target_vocabulary,
         ]
         return sum((sizes[i] + 1) * sizes[i + 1] for i in range(len(sizes) - 1))
 
@@ -102,10 +102,10 @@ class TransformerSpec(ModelSpec):
 
     def _count(self, shape: Shape, d_ff: float) -> float:
         width = self.hidden_size
-        rows = shape.vocabulary + (shape.target_length > shape.input_length)
+        rows = shape.input_vocabulary + (shape.target_length > shape.input_length)
         rows += self.passes_per_example(shape) if self.positions == "learned" else 0
         layers = self.num_layers * layer_parameters(width, d_ff, attentions=2)
-        return rows * width + layers + (width + 1) * shape.vocabulary
+        return rows * width + layers + (width + 1) * shape.target_vocabulary
 
     def build(self, shape: Shape) -> "nn.Module":
         from memlab.models.transformer import Transformer
@@ -140,7 +140,7 @@ class GPTSpec(ModelSpec):
         width = self.hidden_size
         embeddings = (shape.vocabulary + self.passes_per_example(shape)) * width
         layers = self.num_layers * int(layer_parameters(width, self.d_ff, attentions=1))
-        return embeddings + layers + 2 * width + (width + 1) * shape.vocabulary
+        return embeddings + layers + 2 * width + (width + 1) * shape.target_vocabulary
 
     def build(self, shape: Shape) -> "nn.Module":
         from memlab.models.gpt import GPT

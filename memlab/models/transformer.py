@@ -50,7 +50,7 @@ class Transformer(nn.Module):
         self.shape = shape
         # A target longer than the input needs more positions; an extra token fills them.
         self.padding = max(0, shape.target_length - shape.input_length)
-        self.embedding = nn.Embedding(shape.vocabulary + bool(self.padding), width)
+        self.embedding = nn.Embedding(shape.input_vocabulary + bool(self.padding), width)
         length = shape.input_length + self.padding
         if positions == "learned":
             self.positions = nn.Parameter(torch.randn(length, width))
@@ -59,11 +59,11 @@ class Transformer(nn.Module):
         first = DecoderLayer(width, heads, d_ff, rate)
         # All layers start equal, as they do in nn.TransformerDecoder.
         self.layers = nn.ModuleList(copy.deepcopy(first) for _ in range(layers))
-        self.head = Linear(width, shape.vocabulary)
+        self.head = Linear(width, shape.target_vocabulary)
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
         if self.padding:
-            inputs = F.pad(inputs, (0, self.padding), value=self.shape.vocabulary)
+            inputs = F.pad(inputs, (0, self.padding), value=self.shape.input_vocabulary)
         x = memory = self.embedding(inputs) + self.positions
         for layer in self.layers:
             x = layer(x, memory, dropout)

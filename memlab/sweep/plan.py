@@ -128,7 +128,7 @@ class Timer:
         from memlab.training.data import StackData
         from memlab.training.device import arithmetic
 
-        batch = job.protocol.batch_size
+        batch = job.protocol.batch(max(job.sizes or [256]))
         if self.device.type == "cpu":
             batch = max(1, min(batch, int(MEASURED_FLOPS / job.flops_per_example)))
         protocol = dataclasses.replace(job.protocol, batch_size=batch, last_batch="full")
@@ -140,11 +140,11 @@ class Timer:
             stack = kind(job, StackData(job, self.device), width)
             for seed in range(width):
                 slot = stack.admit(job.any_spec(job.task.supply(batch), seed))
-            update = stack.data.segment()[0]
+            update = stack.data.segment()[:1]
             times: list[float] = []
             while sum(times[1:]) < MEASURED_SECONDS:  # the first one warms up
                 start = time.perf_counter()
-                stack.update(update)
+                stack.run(update)
                 stack.score(slot, slot.tokens[:1])  # waits for the device
                 times.append(time.perf_counter() - start)
         return min(times) / (width * batch)

@@ -17,7 +17,6 @@ from memlab.randomness import scramble, stream
 from memlab.results.trial import Curve, TrialSpec
 from memlab.tasks.base import Examples
 from memlab.tasks.sampling import fingerprints
-from memlab.training.optimizer import update_rates
 
 # A signal is noticed between segments, so one should last about a second at most.
 SEGMENT_FLOPS = {"cpu": 5e10, "cuda": 1e14}
@@ -42,14 +41,37 @@ class Slot:
 
 @dataclass(frozen=True)
 class Batch:
-    """One update of every live trial."""
+    """One update of every live trial: a row of a `Segment`."""
 
-    tokens: Tensor  # [trial, example, input and target]; short batches are padded
-    shares: Tensor  # [trial, example]: each token's weight in the mean loss, 0 for padding
-    keys: Tensor  # [trial, 2], for dropout
-    rates: Tensor  # [trial, 3], for the optimizer
-    counts: list[int]  # real examples, known without reading the device
-    numbers: list[int]  # the updates that each trial has had before this one
+    tokens: Tensor
+    shares: Tensor
+    keys: Tensor
+    counts: list[int]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Consecutive updates of every live trial. Each field is contiguous, [update, trial, ...].
+
+    The tensors are on the device. The arrays are on the host, which never waits to read them.
+    """
+
+    tokens: Tensor  # int64 [..., example, input and target]; short batches are padded
+    shares: Tensor  # float32 [..., example, target]: weights in the mean loss, 0 for padding
+    keys: Tensor  # int32 [..., 2], for dropout
+    counts: NDArray[np.int64]  # the real examples, which come first
+    numbers: NDArray[np.int64]  # the updates that the trial has had before this one
+    lr: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, updates: slice) -> "Segment":
+        return Segment(*(column[updates] for column in vars(self).values()))
+
+    def __iter__(self) -> Iterator[Batch]:
+        for update, counts in enumerate(self.counts.tolist()):
+            yield Batch(self.tokens[update], self.shares[update], self.keys[update], counts)
 
 
 class StackData(LightningDataModule):
@@ -58,7 +80,7 @@ class StackData(LightningDataModule):
         self.job, self.device = job, device
         self.shape = job.task.shape
         self.slots: list[Slot] = []
-        self._prepared: list[Batch] = []
+        self._prepared: Segment | None = None
         self._prepared_for: list[Slot] = []
 
     @cached_property
@@ -81,7 +103,7 @@ class StackData(LightningDataModule):
         tokens = self.on_device(examples)
         return Slot(spec, tokens, budget, first_evaluation, dropout_seed, seen, examples.subsets)
 
-    def segment(self) -> list[Batch]:
+    def segment(self) -> Segment:
         """The updates until some trial is due for evaluation."""
         # Batches are prepared in bulk, and stay good while the same trials are in the same rows.
         if not self._prepared or self._prepared_for != self.slots:
@@ -90,35 +112,37 @@ class StackData(LightningDataModule):
         segment, self._prepared = self._prepared[:length], self._prepared[length:]
         return segment
 
-    def _prepare(self) -> list[Batch]:
+    def _prepare(self) -> Segment:
         slots, protocol = self.slots, self.job.protocol
-        length = min(self._longest_segment(), *(slot.budget - slot.updates for slot in slots))
-        order = np.stack(
-            [protocol.batches(s.spec.seed, s.spec.size, s.updates, length) for s in slots]
-        )
-        real = (order >= 0).swapaxes(0, 1)
-        counts = real.sum(2)
-        shares = (real / (counts[..., None] * self.shape.target_length)).astype(np.float32)
-        updates = np.arange(length)[:, None] + [slot.updates for slot in slots]
+        widest = max(protocol.batch(slot.spec.size) for slot in slots)
+        length = min(self._longest_segment(widest), *(s.budget - s.updates for s in slots))
+        order = np.full((len(slots), length, widest), -1)
+        for rows, slot in zip(order, slots, strict=True):
+            batches = protocol.batches(slot.spec.seed, slot.spec.size, slot.updates, length)
+            rows[:, : batches.shape[1]] = batches
+        real = np.ascontiguousarray((order >= 0).swapaxes(0, 1))
+        numbers = np.add.outer(np.arange(length), [slot.updates for slot in slots])
         peaks = [slot.spec.protocol["lr"] for slot in slots]
-        lr = protocol.learning_rates(updates, [slot.budget for slot in slots], peaks)
-        words = scramble((updates + [slot.dropout_seed for slot in slots]).astype(np.uint64))
+        lr = protocol.learning_rates(numbers, [slot.budget for slot in slots], peaks)
+        words = scramble((numbers + [slot.dropout_seed for slot in slots]).astype(np.uint64))
 
         picks = self._send(np.maximum(order, 0).reshape(len(slots), -1))
         picked = [s.tokens.index_select(0, pick) for s, pick in zip(slots, picks, strict=True)]
-        tokens = torch.stack([part.view(length, protocol.batch_size, -1) for part in picked], 1)
-        columns = (
-            tokens.long(),
-            self._send(shares),
-            self._send(words[..., None].view(np.int32)),
-            self._send(update_rates(protocol, lr, updates)),
-            counts.tolist(),
-            updates.tolist(),
-        )
-        return [Batch(*update) for update in zip(*columns, strict=True)]
+        tokens = torch.stack([part.view(length, widest, -1) for part in picked], 1).long()
+        keys = self._send(words[..., None].view(np.int32))
+        return Segment(tokens, self._shares(tokens, real), keys, real.sum(2), numbers, lr)
 
-    def _longest_segment(self) -> int:
-        examples = len(self.slots) * self.job.protocol.batch_size
+    def _shares(self, tokens: Tensor, real: NDArray[np.bool_]) -> Tensor:
+        """Equal weights that add up to 1 over the real target tokens of each batch."""
+        targets = tokens[..., self.shape.input_length :]
+        if self.shape.end_token is None:  # the same numbers, without a pass over the tokens
+            shares = real / (real.sum(2, keepdims=True) * self.shape.target_length)
+            return self._send(shares.astype(np.float32))[..., None].expand_as(targets).contiguous()
+        scored = (self.shape.scored(targets) & self._send(real)[..., None]).float()
+        return scored / scored.sum((2, 3), keepdim=True)
+
+    def _longest_segment(self, batch: int) -> int:
+        examples = len(self.slots) * batch
         flops = SEGMENT_FLOPS["cuda" if self.device.type == "cuda" else "cpu"]
         by_time = flops / (examples * self.job.flops_per_example)
         by_memory = SEGMENT_TOKENS / (examples * self.slots[0].tokens.shape[1])
@@ -140,7 +164,7 @@ class Segments:
 
     data: StackData
 
-    def __iter__(self) -> Iterator[list[Batch]]:
+    def __iter__(self) -> Iterator[Segment]:
         while self.data.slots:
             yield self.data.segment()
 

@@ -42,8 +42,9 @@ def bytes_per_trial(job: Job) -> int:
     shape, protocol = job.task.shape, job.protocol
     parameters = job.model.count_parameters(shape)
     # A layer keeps far fewer activations per position than it has weights.
-    passes = (protocol.micro_batch or protocol.batch_size) * job.model.passes_per_example(shape)
-    data = 2 * max(job.sizes or [0]) * (shape.input_length + shape.target_length)
+    size = max(job.sizes or [job.manifest.settings.get("study.max_size", 1)])
+    passes = (protocol.micro_batch or protocol.batch(size)) * job.model.passes_per_example(shape)
+    data = 2 * size * (shape.input_length + shape.target_length)
     return 32 * parameters + passes * parameters // 2 + data
 
 

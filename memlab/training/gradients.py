@@ -25,7 +25,13 @@ def batch_loss(
     with torch.autocast(device, torch.bfloat16) if bf16 else nullcontext():
         logits = model(inputs, targets, dropout)
     losses = F.cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="none")
-    return (losses.view_as(targets) * shares[:, None]).sum()
+    return (losses.view_as(targets) * shares).sum()
+
+
+def micro_batches(job: Job, count: int) -> list[slice]:
+    """The parts in which a batch of `count` examples goes through the model."""
+    step = job.protocol.micro_batch or count
+    return [slice(first, min(first + step, count)) for first in range(0, count, step)]
 
 
 class Gradients:
@@ -36,7 +42,6 @@ class Gradients:
     ) -> None:
         self.job, self.layout, self.weights, self.models = job, layout, weights, models
         self.shape = job.shape
-        self.micro_batch = job.protocol.micro_batch or job.protocol.batch_size
 
     def __call__(self, batch: Batch) -> Tensor:
         """A row of gradients for each live trial, valid until the next call."""
@@ -56,13 +61,12 @@ class OneByOne(Gradients):
 
     def __call__(self, batch: Batch) -> Tensor:
         for row, count in enumerate(batch.counts):
-            for first in range(0, count, self.micro_batch):
-                part = slice(first, min(first + self.micro_batch, count))
+            for part in micro_batches(self.job, count):
                 tokens, shares = batch.tokens[row, part], batch.shares[row, part]
-                dropout = Dropout(batch.keys[row], first)
+                dropout = Dropout(batch.keys[row], part.start)
                 loss = batch_loss(self.job, self.models[row], tokens, shares, dropout)
                 gradients = torch.autograd.grad(loss, self.parameters[row])
-                store = torch._foreach_add_ if first else torch._foreach_copy_
+                store = torch._foreach_add_ if part.start else torch._foreach_copy_
                 store(self.outputs[row], gradients)
         return self.gradient
 
@@ -73,10 +77,9 @@ class Vectorized(Gradients):
     def __call__(self, batch: Batch) -> Tensor:
         weights, longest = self.weights[: len(batch.counts)], max(batch.counts)
         total = None
-        for first in range(0, longest, self.micro_batch):
-            part = slice(first, min(first + self.micro_batch, longest))
+        for part in micro_batches(self.job, longest):
             gradient = torch.func.grad(self._total_loss)(
-                weights, batch.tokens[:, part], batch.shares[:, part], batch.keys, first
+                weights, batch.tokens[:, part], batch.shares[:, part], batch.keys, part.start
             )
             total = gradient if total is None else total + gradient
         assert total is not None
@@ -115,6 +118,6 @@ class MLPKernel(Gradients):
         )
 
     def __call__(self, batch: Batch) -> Tensor:
-        tokens, shares = batch.tokens.contiguous(), batch.shares.contiguous()
+        tokens, shares = batch.tokens.contiguous(), batch.shares[..., 0].contiguous()
         kernels.mlp_gradients(self.shape, self.layers, self.weights, self.gradient, tokens, shares)
         return self.gradient

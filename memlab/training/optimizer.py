@@ -30,14 +30,6 @@ class Layout:
         return {n: p.unflatten(-1, shape) for (n, shape), p in zip(shapes, pieces, strict=True)}
 
 
-def update_rates(protocol: Protocol, lr: NDArray, updates: NDArray) -> NDArray[np.float32]:
-    """Per update and trial: the weight-decay factor, step size and second-moment correction."""
-    decay = 1 - lr * protocol.weight_decay
-    step = lr / (1 - protocol.beta1 ** (updates + 1))
-    correction = (1 - protocol.beta2 ** (updates + 1)) ** -0.5
-    return np.stack([decay, step, correction], axis=-1).astype(np.float32)
-
-
 class StackedAdamW:
     def __init__(self, protocol: Protocol, layout: Layout, weights: Tensor) -> None:
         self.protocol, self.decayed = protocol, layout.decayed
@@ -47,8 +39,16 @@ class StackedAdamW:
             [1 - protocol.beta1, 1 - protocol.beta2, protocol.eps, protocol.clip or math.inf]
         )
 
+    def rates(self, lr: NDArray[np.float64], numbers: NDArray[np.int64]) -> Tensor:
+        """For each learning rate: the decay factor, step size and second-moment correction."""
+        protocol, rates = self.protocol, np.empty((*lr.shape, 3), np.float32)
+        rates[..., 0] = 1 - lr * protocol.weight_decay
+        rates[..., 1] = lr / (1 - protocol.beta1 ** (numbers + 1))
+        rates[..., 2] = (1 - protocol.beta2 ** (numbers + 1)) ** -0.5
+        return torch.from_numpy(rates).to(self.weights.device)
+
     def step(self, gradient: Tensor, rates: Tensor) -> None:
-        """Updates the first `len(rates)` rows."""
+        """Updates the first `len(rates)` rows, each by its three `rates`."""
         if kernels.usable(gradient):
             state = [self.weights, gradient, self.mean, self.square]
             kernels.adamw(state, rates, self.decayed, self._kernel_settings)

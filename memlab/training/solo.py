@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,9 +12,9 @@ from memlab.job import Job
 from memlab.models.layers import Dropout
 from memlab.protocol import Protocol
 from memlab.results.trial import TrialSpec
-from memlab.training.data import Batch, Slot
-from memlab.training.gradients import batch_loss
-from memlab.training.stack import Score, Stack, initial_model
+from memlab.training.data import Batch, Segment, Slot
+from memlab.training.gradients import batch_loss, micro_batches
+from memlab.training.stack import Stack, initial_model
 
 
 class SoloStack(Stack):
@@ -43,19 +42,19 @@ class SoloStack(Stack):
         for optimizer, state in zip(self.steppers, saved["optimizers"], strict=True):
             optimizer.load_state_dict(state)
 
-    def update(self, batch: Batch) -> None:
+    def run(self, segment: Segment) -> None:
+        for batch, update, lr in zip(segment, segment.numbers.flat, segment.lr.flat, strict=True):
+            self.update(batch, int(update), float(lr))
+
+    def update(self, batch: Batch, update: int, lr: float) -> None:
         (slot,), (model,), protocol = self.data.slots, self.models, self.job.protocol
-        update = batch.numbers[0]
-        lr = protocol.learning_rates(np.array(update), slot.budget, slot.spec.protocol["lr"])
-        micro_batch = protocol.micro_batch or batch.counts[0]
 
         def backward() -> Tensor:
             model.zero_grad()
             losses = []
-            for first in range(0, batch.counts[0], micro_batch):
-                part = slice(first, min(first + micro_batch, batch.counts[0]))
+            for part in micro_batches(self.job, batch.counts[0]):
                 examples = batch.tokens[0, part], batch.shares[0, part]
-                loss = batch_loss(self.job, model, *examples, Dropout(batch.keys[0], first))
+                loss = batch_loss(self.job, model, *examples, Dropout(batch.keys[0], part.start))
                 loss.backward()
                 losses.append(loss.detach())
             if protocol.clip:
@@ -65,15 +64,15 @@ class SoloStack(Stack):
         with self._seeded(slot.dropout_seed + update):
             for optimizer in self.steppers:
                 for group in optimizer.param_groups:
-                    group["lr"] = float(lr)
+                    group["lr"] = lr
                 optimizer.step(backward if optimizer is self.steppers[0] else None)  # type: ignore[arg-type]
 
-    def score(self, slot: Slot, tokens: Tensor) -> Score:
+    def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
         self.models[0].eval()
         with self._seeded(slot.dropout_seed - 1):
-            score = super().score(slot, tokens)
+            log_odds = super().log_odds(slot, tokens)
         self.models[0].train()
-        return score
+        return log_odds
 
     @contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:

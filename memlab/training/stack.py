@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from memlab.models.layers import Dropout
 from memlab.models.specs import MLPSpec
 from memlab.randomness import stream
 from memlab.results.trial import TrialSpec
-from memlab.training.data import Batch, Slot, StackData
+from memlab.tasks.base import Shape
+from memlab.training.data import Batch, Segment, Slot, StackData
 from memlab.training.gradients import Gradients, MLPKernel, OneByOne, Vectorized
 from memlab.training.optimizer import Layout, StackedAdamW
 
@@ -27,8 +29,17 @@ EVALUATED_AT_ONCE = {"cpu": 512, "cuda": 65_536}  # passes through the weights
 
 @dataclass(frozen=True)
 class Score:
-    loss: float
-    right: NDArray[np.bool_]  # [example, target token]
+    """How well a trial predicts the targets of some examples."""
+
+    loss: float  # the mean over the real target tokens, the end token among them
+    right: NDArray[np.bool_]  # [example, target token]; padding counts as right
+    tokens: int  # how many are real
+
+    @classmethod
+    def of(cls, true: NDArray[Any], rival: NDArray[Any], scored: NDArray[np.bool_]) -> "Score":
+        """From the log-probability of each true token, and that of the likeliest other one."""
+        real = true[scored]
+        return cls(-float(real.mean(dtype=np.float64)), (true > rival) | ~scored, real.size)
 
 
 def initial_model(job: Job, seed: int) -> nn.Module:
@@ -41,7 +52,10 @@ def initial_model(job: Job, seed: int) -> nn.Module:
 def choose_gradients(job: Job, weights: Tensor) -> type[Gradients]:
     if not weights.is_cpu or job.options.compile:
         return Vectorized
-    if type(job.model) is MLPSpec and kernels.usable(weights) and not job.protocol.micro_batch:
+    shape = job.shape
+    plain = shape == Shape(shape.input_length, shape.target_length, shape.vocabulary)
+    plain &= type(job.model) is MLPSpec and not job.protocol.micro_batch
+    if plain and kernels.usable(weights):
         return MLPKernel
     return OneByOne
 
@@ -53,7 +67,7 @@ class Stack(LightningModule):
         super().__init__()
         self.automatic_optimization = False
         self.job, self.data, self.width = job, data, width
-        self.compiled_update: Callable[[Batch], None] | None = None
+        self.compiled_update: Callable[[Batch, Tensor], None] | None = None
         self.allocate()
 
     def allocate(self) -> None:
@@ -102,24 +116,48 @@ class Stack(LightningModule):
     def model_of(self, slot: Slot) -> nn.Module:
         return self.models[self.data.slots.index(slot)]
 
-    def update(self, batch: Batch) -> None:
-        self.adamw.step(self.gradients(batch), batch.rates)
-
-    def training_step(self, segment: list[Batch], index: int) -> None:
-        for batch in segment:
-            if self.compiled_update:
-                self.compiled_update(self._padded(batch))
-            else:
-                self.update(batch)
+    def training_step(self, segment: Segment, index: int) -> None:
+        self.run(segment)
         for slot in self.data.slots:
             slot.updates += len(segment)
 
-    @torch.inference_mode()
-    def score(self, slot: Slot, tokens: Tensor) -> Score:
-        """One teacher-forced pass, in float32 and without dropout: the only read of the device.
+    def run(self, segment: Segment) -> None:
+        """Makes the segment's updates. Each kind of stack does this in its own way."""
+        for batch, rates in zip(
+            segment, self.adamw.rates(segment.lr, segment.numbers), strict=True
+        ):
+            if self.compiled_update:
+                self.compiled_update(*self._padded(batch, rates))
+            else:
+                self.step(batch, rates)
 
-        If every token is right given the true ones before it, greedy decoding writes them all too.
+    def step(self, batch: Batch, rates: Tensor) -> None:
+        self.adamw.step(self.gradients(batch), rates)
+
+    def score(self, slot: Slot, tokens: Tensor) -> Score:
+        return self.score_all([(slot, tokens)])[0]
+
+    @torch.inference_mode()
+    def score_all(self, requests: Sequence[tuple[Slot, Tensor]]) -> list[Score]:
+        """Scores each trial on the examples given with it, with one read of the device for all.
+
+        One teacher-forced pass suffices: if every token is right given the true ones before it,
+        greedy decoding writes them all too.
         """
+        if not requests:
+            return []
+        shape = self.data.shape
+        columns = [torch.cat([self.log_odds(slot, tokens) for slot, tokens in requests], dim=1)]
+        if shape.end_token is not None:
+            targets = torch.cat([tokens[:, shape.input_length :] for _, tokens in requests])
+            columns.append(shape.scored(targets).view(1, -1))
+        read = torch.cat(columns).cpu().numpy().reshape(len(columns) + 1, -1, shape.target_length)
+        scored = read[2] > 0 if len(read) > 2 else np.ones(read.shape[1:], bool)
+        ends = accumulate((len(tokens) for _, tokens in requests), initial=0)
+        return [Score.of(read[0, a:b], read[1, a:b], scored[a:b]) for a, b in pairwise(ends)]
+
+    def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
+        """The two rows that `Score.of` takes, flattened; in float32 and without dropout."""
         model, shape = self.model_of(slot), self.data.shape
         passes = EVALUATED_AT_ONCE["cuda" if tokens.is_cuda else "cpu"]
         chunk = max(1, passes // self.job.model.passes_per_example(shape))
@@ -132,13 +170,7 @@ class Stack(LightningModule):
             true = log_odds.gather(0, index)
             best_other = log_odds.scatter_(0, index, -torch.inf).amax(0, keepdim=True)
             parts.append(torch.cat([true, best_other]))
-        true_token, rival = torch.cat(parts, dim=1).cpu().numpy()
-        right = (true_token > rival).reshape(len(tokens), -1)
-        return Score(-float(true_token.mean(dtype=np.float64)), right)
-
-    def score_all(self, requests: Sequence[tuple[Slot, Tensor]]) -> list[Score]:
-        """Scores each trial on the examples given with it."""
-        return [self.score(slot, tokens) for slot, tokens in requests]
+        return torch.cat(parts, dim=1)
 
     def configure_optimizers(self) -> None:
         return None  # Lightning's optimizers cannot give each row its own step count
@@ -149,16 +181,16 @@ class Stack(LightningModule):
             torch._dynamo.mark_static_address(tensor)  # CUDA graphs may then update it in place
         capture = partial(torch.compile, fullgraph=True, dynamic=False)
         if self.weights.is_cuda:
-            self.compiled_update = capture(self.update, mode="reduce-overhead")
+            self.compiled_update = capture(self.step, mode="reduce-overhead")
         else:  # Inductor's C++ backend crashes on fusing the clipping norm with AdamW
             gradients = capture(self.gradients)
-            self.compiled_update = lambda batch: self.adamw.step(gradients(batch), batch.rates)
+            self.compiled_update = lambda batch, rates: self.adamw.step(gradients(batch), rates)
 
-    def _padded(self, batch: Batch) -> Batch:
+    def _padded(self, batch: Batch, rates: Tensor) -> tuple[Batch, Tensor]:
         """Every row and example, with idle ones weighted zero, so that one graph serves the job."""
         idle = self.width - len(batch.counts)
         tokens, shares, keys, rates = (
             F.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, idle))
-            for tensor in (batch.tokens, batch.shares, batch.keys, batch.rates)
+            for tensor in (batch.tokens, batch.shares, batch.keys, rates)
         )
-        return Batch(tokens, shares, keys, rates, [self.job.protocol.batch_size] * self.width, [])
+        return Batch(tokens, shares, keys, [tokens.shape[1]] * self.width), rates

@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
@@ -185,7 +183,7 @@ def test_the_update_is_one_graph_for_a_whole_job(model):
     stack = stack_for(job_for(f"{overrides} compile=true"), [(41, 0), (9, 1)])
     # As on a GPU: on a CPU, AdamW is left out of the graph.
     stack.compiled_update = torch.compile(
-        stack.update, backend=backend, fullgraph=True, dynamic=False
+        stack.step, backend=backend, fullgraph=True, dynamic=False
     )
     advance(stack, 2)
     stack.retire(stack.data.slots[1])
@@ -223,7 +221,7 @@ def test_saved_weights_load_into_the_plain_model(tmp_path):
     model = initial_model(job, seed=99)
     model.load_state_dict(torch.load(job.store.weights_path(trial.spec.name), weights_only=True))
     examples = job.task.training_set(trial.spec.seed, trial.spec.size)
-    inputs, targets = (torch.tensor(part).long() for part in dataclasses.astuple(examples))
+    inputs, targets = (torch.tensor(part).long() for part in (examples.inputs, examples.targets))
     logits = model(inputs, targets, Dropout())
     assert trial.outcome == "fitted" and torch.equal(logits.argmax(2), targets)
     loss = torch.nn.functional.cross_entropy(logits.mT, targets).item()
@@ -238,3 +236,13 @@ def test_a_study_runs_on_cuda(overrides, tmp_path):
     trials = train(overrides, tmp_path, device=torch.device("cuda:0"))
     assert trials[-1].curve["loss"][-1] < trials[-1].curve["loss"][0]
     assert trials[-1].versions["device"] == torch.cuda.get_device_name(0)
+
+
+@each_model
+def test_a_full_batch_trial_costs_its_own_size_and_ignores_larger_neighbours(model):
+    overrides = f"{model} protocol.batch_size=null"
+    (alone,) = weights_after(overrides, [(9, 7)], 3)
+    assert torch.equal(weights_after(overrides, [(70, 1), (9, 7)], 3)[1], alone)
+    (batch,) = advance(stack_for(job_for(overrides), [(70, 1), (9, 7)]), 1)
+    assert batch.counts == [70, 9]
+    torch.testing.assert_close(batch.shares.sum((1, 2)), torch.ones(2))
