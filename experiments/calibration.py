@@ -1,6 +1,6 @@
 """Measure the sweet-spot and speedup tests on simulated curves whose truth is known.
 
-python -m experiments.calibration [--repetitions 2000] [SCENARIO ...]
+python -m experiments.calibration [--repetitions 1000] [SCENARIO ...]
 """
 
 import argparse
@@ -21,6 +21,9 @@ FALLING = np.geomspace(36_000, 14_000, 10).tolist()
 RISING = FALLING[::-1]
 FLAT_THEN_RISING = [*FLAT[:7], 20_000, 27_000, 36_000]
 LAST_SLOW = [*FLAT[:9], 36_000]  # the hardest curve without a valley
+# A dip that is real, in a curve that is nonetheless fastest at one end.
+DIP_THEN_FASTEST = [36_000, 27_000, 20_000, 20_000, 27_000, 36_000, 27_000, 20_000, 17_000, 15_000]
+DIP_THEN_AS_FAST = [36_000, 27_000, 15_000, 15_000, 27_000, 36_000, 27_000, 20_000, 15_000, 15_000]
 # So, Lee and No (arXiv 2605.14659): depth 6, length 5, level 0.98, read from their figures.
 PUBLISHED_VAL = [20_175, 17_840, 14_000, 15_180, 16_325, 24_200, 36_475]  # 2k to 100k
 PUBLISHED_TRAIN = [10_960, 14_240, 11_460, 12_800, 13_540, 12_180, 13_540, 15_525, 24_160, 36_500]
@@ -56,6 +59,12 @@ SCENARIOS = {
     "rising": Scenario(RISING),
     "flat then rising": Scenario(FLAT_THEN_RISING),
     "last slow": Scenario(LAST_SLOW),
+    "dip, then fastest": Scenario(DIP_THEN_FASTEST),
+    "dip, then as fast": Scenario(DIP_THEN_AS_FAST),
+    "as fast, then a dip": Scenario(DIP_THEN_AS_FAST[::-1]),
+    "only the largest crosses, 2 seeds": Scenario([NEVER, 15_000], 50_000, noise=0.8, seeds=2),
+    "three sizes, first slow": Scenario([36_000, 15_000, 15_000]),
+    "three sizes, last slow": Scenario([15_000, 15_000, 36_000]),
     "flat, budget 15k": Scenario(FLAT, 15_000),
     "falling, budget 25k": Scenario(FALLING, 25_000),
     "rising, budget 25k": Scenario(RISING, 25_000),
@@ -134,7 +143,7 @@ def measure(name: str, repetitions: int) -> Rates:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repetitions", type=int, default=2000)
+    parser.add_argument("--repetitions", type=int, default=1000)
     parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), help="default: all")
     args = parser.parse_args()
     if unknown := set(args.scenarios) - set(SCENARIOS):

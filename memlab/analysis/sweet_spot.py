@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import optimize, special, stats
+from scipy import optimize, special
 
 from memlab.analysis import survival
 from memlab.analysis.lognormal import LogNormalFit
@@ -29,8 +29,9 @@ class SweetSpot:
     slowdown: float  # median at the largest size over median at the sweet spot
     slowdown_low: float
     slowdown_high: float
-    p_value: float  # against "no size is faster than both a smaller and a larger one"
+    p_value: float  # against "the sweet spot is no faster than the smallest or the largest size"
     verdict: Literal["interior", "none", "undecided"]
+    sizes_crossed: int = 0  # the sizes whose median is reached
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,12 @@ class _Curve:
     sizes: list[int]  # ascending
     medians: Floats  # inf where not reached
     last_observed: float  # at the largest size
+    first_crossed: float  # at any other size; inf if no run there crossed
     fit: LogNormalFit | None  # None if there is nothing to compare or no measure of noise
 
 
 def find_sweet_spot(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> SweetSpot:
-    """Find the fastest size, and test whether the curve really falls and then rises."""
+    """Find the fastest size, and test whether it is faster than the smallest and the largest."""
     curve = _summarize(sizes, updates, censored)
     reached = np.isfinite(curve.medians)
     if not reached.any():
@@ -60,16 +62,18 @@ def find_sweet_spot(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -
     slowdown = _ratio(curve.medians[-1], curve.medians[best])
 
     low, high, p_value = 1.0, math.inf, math.nan
-    if curve.fit is not None:
+    # If only the largest size crossed, the slowdown compares it with itself. A median of 0 means
+    # that the level was met before training.
+    if curve.fit is not None and reached[:-1].any() and curve.medians[best] > 0:
         low, high = _slowdown_interval(curve, curve.fit)
         if reached.size > 2:
-            p_value = _valley_p_value(curve, curve.fit)
+            p_value = _valley_p_value(curve, curve.fit, best)
 
     verdict: Literal["interior", "none", "undecided"] = (
         "interior" if p_value <= ALPHA else "none" if high <= NEGLIGIBLE else "undecided"
     )
-    critical = curve.sizes[reached.argmax()]
-    return SweetSpot(critical, curve.sizes[best], slowdown, low, high, p_value, verdict)
+    critical, crossed = curve.sizes[reached.argmax()], int(reached.sum())
+    return SweetSpot(critical, curve.sizes[best], slowdown, low, high, p_value, verdict, crossed)
 
 
 def find_speedup(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> Speedup:
@@ -86,10 +90,14 @@ def find_speedup(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> S
         evidence = curve.medians[pairs[0]] / np.maximum(curve.medians[pairs[1]], 1)
     else:
         evidence = curve.fit.ordering()[pairs]
+        # The model may neither find a fall that the medians do not show, nor deny one that they do.
+        before, after = curve.medians[pairs[0]], curve.medians[pairs[1]]
+        evidence = np.where(before > after, evidence, np.minimum(evidence, 0))
         p_value = _largest_fall_p_value(evidence.max(), len(curve.sizes), curve.fit.dof)
         # Every pair has to pass, so this needs no allowance for their number.
         excess = curve.fit.slower(smaller, larger, NEGLIGIBLE).max()
-        ruled_out = excess <= stats.t.ppf(ALPHA / 2, curve.fit.dof)
+        slight = np.all(before <= NEGLIGIBLE * after)
+        ruled_out = bool(slight and excess <= special.stdtrit(curve.fit.dof, ALPHA / 2))
 
     i, j = (side[evidence.argmax()] for side in pairs)
     ratio = _ratio(curve.medians[i], curve.medians[j])
@@ -107,7 +115,7 @@ def _summarize(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> _Cu
     if not np.all(np.isfinite(counts) & (counts == np.round(counts))):
         raise ValueError("sizes must be whole numbers")
     if not times.size:
-        return _Curve([], times, math.nan, None)
+        return _Curve([], times, math.nan, math.inf, None)
 
     # One order of summation makes the result independent of row order, to the last bit.
     order = np.lexsort((flags, times, counts))
@@ -117,23 +125,23 @@ def _summarize(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> _Cu
     medians = np.nan_to_num([survival.median(*run) for run in runs], nan=np.inf)
     comparable = distinct.size > 1 and np.bincount(group, ~flags).max() > 1
     fit = LogNormalFit(group, times, flags) if comparable else None
-    return _Curve([int(size) for size in distinct], medians, float(times[-1]), fit)
+    first = float(times[~flags & (group < group[-1])].min(initial=math.inf))
+    return _Curve([int(size) for size in distinct], medians, float(times[-1]), first, fit)
 
 
 def _ratio(slow: float, fast: float) -> float:
     return float(slow / fast) if math.isfinite(slow) and fast > 0 else math.nan
 
 
-def _valley_p_value(curve: _Curve, fit: LogNormalFit) -> float:
-    evidence = fit.ordering()
-    depths = [
-        min(evidence[:j, j].max(), evidence[j + 1 :, j].max())
-        for j in range(1, len(curve.sizes) - 1)
-        if math.isfinite(curve.medians[j])
-    ]
-    # The hardest curve without a valley is flat but for one slow end. That gives one wall for
-    # free, and leaves the other sizes to supply the second by chance.
-    return _largest_fall_p_value(max(depths, default=-math.inf), len(curve.sizes) - 1, fit.dof)
+def _valley_p_value(curve: _Curve, fit: LogNormalFit, best: int) -> float:
+    """Both ends must be slower than `best`, or the curve could dip and yet be fastest at an end."""
+    count = len(curve.sizes)
+    if best == 0 or curve.medians[-1] == curve.medians[best]:
+        return 1.0
+    left, right = special.stdtr(fit.dof, -fit.ordering()[[0, -1], best])
+    # Any inner size could have looked fastest by luck. On the right the allowance is that of the
+    # slowdown's lower limit, so that the interval of an `interior` curve leaves out 1.
+    return float(min(max((count - 2) * left, 2 * (count - 1) * right), 1.0))
 
 
 def _largest_fall_p_value(evidence: float, sizes: int, dof: int) -> float:
@@ -175,11 +183,19 @@ def _slowdown_interval(curve: _Curve, fit: LogNormalFit) -> tuple[float, float]:
 
     # Any size could look fastest by luck, so the lower limit allows for them all. The upper limit
     # fails only if the one truly fastest size looks slow.
-    low = limit(stats.t.isf(ALPHA / 2 / others.size, fit.dof))
+    low = limit(-special.stdtrit(fit.dof, ALPHA / 2 / others.size))
     largest, fastest = curve.medians[-1], curve.medians.min()
+    high = limit(special.stdtrit(fit.dof, ALPHA / 2)) if math.isfinite(largest) else math.inf
     # The model may not claim more than was seen, nor exclude the ratio of medians that is reported.
-    seen = _ratio(min(largest, curve.last_observed), fastest)
-    if math.isnan(seen):
-        return 1.0, math.inf
-    high = limit(stats.t.ppf(ALPHA / 2, fit.dof)) if math.isfinite(largest) else math.inf
-    return max(min(low, seen), 1.0), max(high, seen)
+    seen = float(min(largest, curve.last_observed) / fastest)
+    high = unless_extrapolated(max(high, seen), curve.last_observed, curve.first_crossed)
+    return max(min(low, seen), 1.0), high
+
+
+def unless_extrapolated(high: float, slowest: float, fastest: float) -> float:
+    """An upper limit on a ratio, or inf if it lies well beyond the most extreme pair of runs.
+
+    Such a limit comes from the model's tails, and would date crossings at times when the curves
+    show none. It is left open, since cutting it to what was seen would overstate what is known.
+    """
+    return high if high * fastest <= NEGLIGIBLE * max(slowest, fastest) else math.inf

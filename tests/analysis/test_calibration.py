@@ -18,6 +18,9 @@ pytestmark = pytest.mark.filterwarnings("error")
         ("rising", 20),
         ("flat then rising", 40),
         ("last slow", 120),
+        ("dip, then fastest", 20),
+        ("dip, then as fast", 40),
+        ("as fast, then a dip", 40),
         ("falling, budget 25k", 20),
         ("flat then rising, budget 25k", 40),
         ("last slow, budget 15k", 60),
@@ -28,7 +31,7 @@ def test_curves_without_a_valley(name: str, repetitions: int) -> None:
     most = stats.binom.ppf(0.99, repetitions, 0.05) / repetitions
     assert rates.interior <= most
     assert rates.covered >= 0.9
-    if name.startswith("falling"):
+    if name.startswith("falling") or "dip" in name:
         assert rates.earlier >= 0.9
     else:
         assert rates.earlier <= most

@@ -52,6 +52,62 @@ def test_a_hump_is_not_a_valley() -> None:
     assert find_sweet_spot(*runs).verdict != "interior"
 
 
+@pytest.mark.parametrize("last", [7_000, 17_000, 17_500])
+def test_a_dip_is_no_sweet_spot_if_an_end_is_as_fast(last: int) -> None:
+    curve = [around(32_000), around(17_000), around(27_000), around(last)]
+    assert find_sweet_spot(*study(*curve)).verdict == "none"
+    assert find_sweet_spot(*study(*curve[::-1])).verdict == "undecided"
+
+
+@pytest.mark.parametrize(
+    "runs", [study(NEVER[:2], [250, 1200], budget=1200), study(NEVER, NEVER, around(10_000))]
+)
+def test_the_only_size_that_crossed_is_not_compared_with_itself(runs: tuple) -> None:
+    spot = find_sweet_spot(*runs)
+    assert (spot.sizes_crossed, spot.verdict) == (1, "undecided")
+    assert (spot.slowdown_low, spot.slowdown_high) == (1, math.inf)
+
+
+def test_a_limit_far_beyond_every_run_is_left_open() -> None:
+    assert find_sweet_spot(*study([250, 1200], [300, 1100])).slowdown_high == math.inf
+
+
+def test_a_level_met_before_training_is_no_sweet_spot() -> None:
+    assert find_sweet_spot(*study(around(9000), [0] * 5, around(9000))).verdict == "undecided"
+
+
+def test_speedup_verdicts_follow_the_medians() -> None:
+    """In both studies the means of the logs, which the model compares, tell another story."""
+    equal_medians = study([1000] * 60 + [4000] * 40, [990] * 40 + [1000] * 60)
+    assert find_speedup(*equal_medians).verdict != "earlier"
+    equal_means = study([1000] * 99 + [1300] * 101, [1000] * 101 + [1300] * 99 + [1010])
+    speedup = find_speedup(*equal_means)
+    assert (speedup.ratio, speedup.verdict) == (1.3, "undecided")
+
+
+def test_verdicts_agree_with_the_numbers_beside_them() -> None:
+    rng = np.random.default_rng(0)
+    verdicts = set()
+    for _ in range(200):
+        medians = rng.choice([10_000, 11_000, 20_000, 60_000], rng.integers(2, 6))
+        noise, seeds = rng.choice([0.03, 0.15, 0.6]), rng.integers(2, 7)
+        runs = simulate(Scenario(medians, 50_000, noise, seeds), rng)
+        spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
+        verdicts |= {spot.verdict, f"speedup {speedup.verdict}"}
+        if spot.verdict == "interior":
+            assert runs[0].min() < spot.sweet_spot < runs[0].max()
+            assert math.isnan(spot.slowdown) or spot.slowdown_low > 1
+        if spot.verdict == "none":
+            assert spot.slowdown <= spot.slowdown_high <= 1.25 and spot.sizes_crossed > 1
+        if math.isfinite(spot.slowdown_high):
+            assert spot.slowdown_high <= 1.25 * runs[1].max() / runs[1].min()
+        if speedup.verdict == "earlier":
+            assert math.isnan(speedup.ratio) or speedup.ratio > 1
+        if speedup.verdict == "none":
+            assert speedup.ratio <= 1.25
+    assert len(verdicts) == 6
+
+
 def test_censored_largest_size_gives_only_a_lower_limit() -> None:
     spot = find_sweet_spot(*study(around(20_000), around(10_000), NEVER))
     assert math.isnan(spot.slowdown)
