@@ -24,8 +24,8 @@ _NULL_DRAWS = 20_000
 
 @dataclass(frozen=True)
 class SweetSpot:
-    critical_size: int | None  # the least size whose median is reached
-    sweet_spot: int | None  # the size with the least median; the smallest of equals
+    critical_size: float | None  # the least size whose median is reached
+    sweet_spot: float | None  # the size with the least median; the smallest of equals
     slowdown: float  # median at the largest size over median at the sweet spot
     slowdown_low: float
     slowdown_high: float
@@ -36,8 +36,8 @@ class SweetSpot:
 
 @dataclass(frozen=True)
 class Speedup:
-    from_size: int | None
-    to_size: int | None  # larger than from_size
+    from_size: float | None
+    to_size: float | None  # larger than from_size
     ratio: float  # median at from_size over median at to_size, so above 1 is earlier
     p_value: float  # against "no size is faster than a smaller one"
     verdict: Literal["earlier", "none", "undecided"]
@@ -45,7 +45,7 @@ class Speedup:
 
 @dataclass(frozen=True)
 class _Curve:
-    sizes: list[int]  # ascending
+    sizes: list[float]  # ascending
     medians: Floats  # inf where not reached
     last_observed: float  # at the largest size
     first_crossed: float  # at any other size; inf if no run there crossed
@@ -112,8 +112,9 @@ def _summarize(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> _Cu
     counts = np.asarray(sizes, dtype=float)
     if counts.shape != times.shape:
         raise ValueError("sizes must have one entry per run")
-    if not np.all(np.isfinite(counts) & (counts == np.round(counts))):
-        raise ValueError("sizes must be whole numbers")
+    whole = np.all(np.isfinite(counts) & (counts == np.round(counts)))
+    if not whole and not np.all((counts > 0) & (counts <= 1)):
+        raise ValueError("sizes must be whole numbers, or all be fractions of a dataset")
     if not times.size:
         return _Curve([], times, math.nan, math.inf, None)
 
@@ -126,7 +127,9 @@ def _summarize(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> _Cu
     comparable = distinct.size > 1 and np.bincount(group, ~flags).max() > 1
     fit = LogNormalFit(group, times, flags) if comparable else None
     first = float(times[~flags & (group < group[-1])].min(initial=math.inf))
-    return _Curve([int(size) for size in distinct], medians, float(times[-1]), first, fit)
+    return _Curve(
+        distinct.astype(int if whole else float).tolist(), medians, float(times[-1]), first, fit
+    )
 
 
 def _ratio(slow: float, fast: float) -> float:

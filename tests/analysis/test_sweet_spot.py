@@ -194,6 +194,12 @@ def test_awkward_studies_give_consistent_results() -> None:
         assert all(math.isnan(p) or 0 < p <= 1 for p in (spot.p_value, speedup.p_value))
 
 
+def test_sizes_may_be_fractions_of_a_dataset() -> None:
+    sizes, *runs = study(around(20_000), around(10_000), around(15_000), around(30_000))
+    assert find_sweet_spot(sizes / 4, *runs).sweet_spot == 0.5
+    assert repr(find_sweet_spot(sizes * 1.0, *runs).sweet_spot) == "2"
+
+
 @pytest.mark.parametrize("sizes", [[1], [1, 2.5], [1, math.nan]])
 def test_bad_sizes_are_refused(sizes: list[float]) -> None:
     with pytest.raises(ValueError, match="sizes"):
