@@ -1,8 +1,13 @@
 # Your own rule, as in task._target_=my_file.my_rule. Keys that are not listed here go to it.
 _target_: null
 length: 6                 # tokens in an input
+min_length: null          # give one for inputs of every length from it to length
 vocabulary: 10            # an input's tokens are below this
-answer_vocabulary: null   # null: the same
+target_length: null       # give the longest answer's length if answers vary in length
+target_vocabulary: null   # an answer's tokens are below this; null: vocabulary
+answer_vocabulary: null   # the same limit, but inputs and answers share the larger vocabulary
 held_out: 1000
 split: input
 suffix_bits: 0
+noise: 0.0                # the share of training examples that get a wrong target
+entropy: null             # the bits in one target, if targets are random

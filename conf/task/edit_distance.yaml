@@ -6,3 +6,4 @@ order: row        # the cells are written by row, column or antidiagonal
 held_out: 1000    # validation examples, the same for every seed and size
 split: input      # or target, to hold out whole targets
 suffix_bits: 0    # random bits appended to each target
+noise: 0.0        # the share of training examples that get a wrong target

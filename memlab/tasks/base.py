@@ -1,7 +1,8 @@
-"""What every task provides, and the random-suffix probe that any of them can carry."""
+"""What every task provides, and the label noise and random suffix that any of them can carry."""
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from memlab.errors import SettingError
 from memlab.randomness import stream
-from memlab.settings import Between, Component
+from memlab.settings import Between, Component, added_later
+from memlab.tasks import limits, noise
 from memlab.tasks.sampling import Tokens
 
-COUNTABLE = 2**24  # examples that may be listed one by one to count them
+NOISE_SUBSETS = ("clean", "noisy")
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,15 @@ class Examples:
     # Named parts whose accuracy is reported apart, each as a flag for every example.
     subsets: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
+    def select(self, which: slice | NDArray[Any]) -> "Examples":
+        subsets = {name: flags[which] for name, flags in self.subsets.items()}
+        return Examples(self.inputs[which], self.targets[which], subsets)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Task(Component, ABC):
     suffix_bits: Annotated[int, Between(0, 64)]
+    noise: Annotated[float, Between(0, 1)] = added_later(0.0)
 
     @property
     @abstractmethod
@@ -72,9 +79,14 @@ class Task(Component, ABC):
     def validation_set(self) -> Examples | None:
         return None
 
+    @property
+    def validation_size(self) -> int:
+        examples = self.validation_set()
+        return len(examples.inputs) if examples else 0
+
     def total(self) -> int:
         """All the training examples that the task can supply, of which `size=30%` is a share."""
-        if (found := self.supply(COUNTABLE)) == COUNTABLE:
+        if (found := self.supply(limits.COUNTABLE)) == limits.COUNTABLE:
             raise SettingError("size: this task has too many examples to count; give a number")
         return found
 
@@ -93,33 +105,138 @@ class Task(Component, ABC):
     @property
     def shape(self) -> Shape:
         plain = self.answer_shape
-        bit_tokens = 2 if self.suffix_bits else 0
-        return Shape(
-            plain.input_length,
-            plain.target_length + self.suffix_bits,
-            plain.vocabulary + bit_tokens,
-        )
+        if not self.suffix_bits:
+            return plain
+        if plain.end_token is not None:
+            raise SettingError(
+                f"task.suffix_bits={self.suffix_bits}: needs targets that all have one length"
+            )
+        written = plain.target_vocabulary + 2
+        vocabulary = max(plain.vocabulary, written)
+        read = plain.input_vocabulary if plain.input_vocabulary < plain.vocabulary else vocabulary
+        length = plain.target_length + self.suffix_bits
+        return Shape(plain.input_length, length, vocabulary, written, read)
 
-    def check_size(self, size: int, key: str) -> None:
+    @property
+    def size_limit(self) -> int:
+        """The most examples of this length that a set may have, on any machine."""
+        return limits.MAX_TOKENS // self._example_length
+
+    def check(self) -> None:
+        """Refuses examples that are too long, a held-out set too large, or impossible noise."""
+        if self._example_length > limits.MAX_LENGTH:
+            shape = self.answer_shape
+            own = getattr(self, "target_length", None) and shape.target_length > shape.input_length
+            raise SettingError(
+                f"task.{'target_length' if own else 'length'}: an example has "
+                f"{self._example_length:,} tokens; the limit is {limits.MAX_LENGTH:,}"
+            )
+        self._check_room(self.validation_size, "task.held_out", limits.spare_bytes())
+        if self._adds_noise:
+            self._wrong_targets(self.draw(0, self.supply(1)).targets, 0)
+
+    def check_size(self, size: int, key: str, drawn: bool = True) -> None:
+        """Refuses a size that the task lacks, or that memory cannot hold if it will be `drawn`."""
+        self._check_room(size, key, self._training_bytes if drawn else None)
         if (largest := self.supply(size)) < size:
-            raise SettingError(f"{key}={size}: this task has at most {largest:,} training examples")
+            raise SettingError(
+                f"{key}={size}: this task has at most {largest:,} training examples"
+                + self._how_to_get_more()
+            )
+
+    def sets_in_memory(self, size: int) -> int:
+        """How many training sets of this size can be kept at once, the last while it is drawn."""
+        left = self._training_bytes - limits.peak_bytes(size, self._example_length)
+        return 1 + max(0, left) // (size * self._example_length * limits.STORED_BYTES_PER_TOKEN)
 
     def training_set(self, seed: int, size: int) -> Examples:
         self.check_size(size, "size")
-        return self._with_suffix(self.draw(seed, size), stream(seed, "suffix"))
-
-    def _with_suffix(self, examples: Examples, rng: np.random.Generator) -> Examples:
-        if not self.suffix_bits:
-            return examples
-        bits = rng.random((len(examples.inputs), self.suffix_bits), np.float32) < 0.5
-        suffix = bits.astype(np.int16) + np.int16(self.answer_shape.vocabulary)
-        return Examples(examples.inputs, np.hstack([examples.targets, suffix]))
+        examples = self._with_noise(self.draw(seed, size), seed)
+        return self._with_suffix(examples, stream(seed, "suffix"))
 
     def as_text(self, examples: Examples) -> list[tuple[str, str]]:
         plain = self.answer_shape
         rows = []
         for tokens, target in zip(examples.inputs.tolist(), examples.targets.tolist(), strict=True):
             question, answer = self.describe(tokens, target[: plain.target_length])
-            bits = [str(token - plain.vocabulary) for token in target[plain.target_length :]]
+            bits = [str(token - plain.target_vocabulary) for token in target[plain.target_length :]]
             rows.append((question, " ".join([answer, *bits])))
         return rows
+
+    def _with_noise(self, examples: Examples, seed: int) -> Examples:
+        if not self._adds_noise:
+            return examples
+        noisy, targets = (
+            noise.noisy_flags(len(examples.inputs), self.noise),
+            examples.targets.copy(),
+        )
+        targets[noisy] = self._wrong_targets(targets[noisy], seed)
+        subsets = examples.subsets | dict(zip(NOISE_SUBSETS, (~noisy, noisy), strict=True))
+        return Examples(examples.inputs, targets, subsets)
+
+    def _wrong_targets(self, right: Tokens, seed: int) -> Tokens:
+        lenders = self.supply(noise.POOL)
+        return noise.wrong_targets(right, seed, lambda other: self.draw(other, lenders).targets)
+
+    def _with_suffix(self, examples: Examples, rng: np.random.Generator) -> Examples:
+        if not self.suffix_bits:
+            return examples
+        bits = rng.random((len(examples.inputs), self.suffix_bits), np.float32) < 0.5
+        suffix = bits.astype(np.int16) + np.int16(self.answer_shape.target_vocabulary)
+        return replace(examples, targets=np.hstack([examples.targets, suffix]))
+
+    @property
+    def _adds_noise(self) -> bool:
+        """A subclass that declares a `noise` setting of its own does its own with it."""
+        return bool(self.noise) and "omitted_at" in self.__dataclass_fields__["noise"].metadata
+
+    @property
+    def _example_length(self) -> int:
+        return self.shape.input_length + self.shape.target_length
+
+    @property
+    def _training_bytes(self) -> int:
+        held_out = self.validation_size * self._example_length * limits.STORED_BYTES_PER_TOKEN
+        return limits.spare_bytes() - 2 * held_out  # as an array and as a tensor
+
+    def _check_room(self, count: int, key: str, room: int | None) -> None:
+        each = limits.peak_bytes(1, self._example_length)
+        if room is not None and count * each > room and room // each < self.size_limit:
+            needed = limits.shortage(count * each + limits.spare_bytes() - room)
+            raise SettingError(
+                f"{key}={count}: that many examples of {self._example_length:,} tokens need "
+                f"{needed}; at most {max(0, room // each):,} fit"
+            )
+        if count > self.size_limit:
+            raise SettingError(
+                f"{key}={count}: the limit for examples this long is {self.size_limit:,}"
+            )
+
+    def _how_to_get_more(self) -> str:
+        return ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatedEntropy(Task):
+    """A task on the user's data, who alone knows how many bits a target holds."""
+
+    # It changes the reported bits and no training, so it is not in a trial's name.
+    entropy: Annotated[float, Between(1e-9, 1e6)] | None = field(
+        default=None, metadata={"in_name": False}
+    )
+
+    def bits_per_example(self) -> float | None:
+        return None if self.entropy is None else self.entropy + self.suffix_bits
+
+    def check(self) -> None:
+        super().check()
+        if self.entropy is None:
+            return
+        if self.noise:
+            raise SettingError("task.entropy: task.noise changes the targets' entropy; give one")
+        most = self.answer_shape.target_length * math.log2(self.answer_shape.target_vocabulary)
+        if self.entropy > most + 0.05:  # it may have been rounded up
+            raise SettingError(
+                f"task.entropy={self.entropy:g}: give the bits in one target, "
+                f"which here are at most {most:.2f}"
+            )

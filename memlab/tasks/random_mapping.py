@@ -1,41 +1,78 @@
-"""Distinct random inputs mapped to distinct random labels: nothing to learn but the list."""
+"""Distinct random inputs mapped to random labels: nothing to learn but the list."""
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
+
+from memlab.errors import SettingError
 from memlab.randomness import stream
-from memlab.settings import Between
+from memlab.settings import MAX_SIZE, Between, added_later
 from memlab.tasks.base import Examples, Shape, Task
+from memlab.tasks.limits import Vocabulary
 from memlab.tasks.sampling import distinct_rows
+
+Length = Annotated[int, Between(1, 1024)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RandomMapping(Task):
     name = "random_mapping"
 
-    length: Annotated[int, Between(1, 1024)]
-    vocabulary: Annotated[int, Between(2, 30_000)]
+    length: Length
+    vocabulary: Vocabulary
+    target_length: Length | None = added_later(None)  # None: as for the inputs
+    target_vocabulary: Vocabulary | None = added_later(None)
+    distinct_targets: bool = added_later(True)
+
+    def __post_init__(self) -> None:
+        if self.noise:
+            raise SettingError(f"task.noise={self.noise}: a random mapping is all noise already")
+
+    def identity(self) -> dict[str, Any]:
+        implied = ("target_length", self.length), ("target_vocabulary", self.vocabulary)
+        return dict(item for item in super().identity().items() if item not in implied)
 
     @property
     def answer_shape(self) -> Shape:
-        return Shape(self.length, self.length, self.vocabulary)
+        labels = self.target_vocabulary or self.vocabulary
+        length = self.target_length or self.length
+        return Shape(self.length, length, max(self.vocabulary, labels), labels, self.vocabulary)
 
     def supply(self, wanted: int) -> int:
         return min(wanted, self.total())
 
     def total(self) -> int:
-        return int(self.vocabulary**self.length)
+        return self._labels if self._short_of_labels else int(self.vocabulary**self.length)
 
     def draw(self, seed: int, size: int) -> Examples:
-        inputs, labels = (
-            distinct_rows(stream(seed, purpose), self.vocabulary, self.length, size)
-            for purpose in ("inputs", "labels")
-        )
-        return Examples(inputs, labels)
+        inputs = distinct_rows(stream(seed, "inputs"), self.vocabulary, self.length, size)
+        rng, shape = stream(seed, "labels"), self.answer_shape
+        base, length = shape.target_vocabulary, shape.target_length
+        if self.distinct_targets:
+            return Examples(inputs, distinct_rows(rng, base, length, size))
+        return Examples(inputs, rng.integers(base, size=(size, length), dtype=np.int16))
 
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
         return " ".join(map(str, tokens)), " ".join(map(str, answer))
 
     def bits_per_example(self) -> float:
-        return self.length * math.log2(self.vocabulary) + self.suffix_bits
+        shape = self.answer_shape
+        return shape.target_length * math.log2(shape.target_vocabulary) + self.suffix_bits
+
+    def notes(self) -> list[str]:
+        if not self._short_of_labels or self._labels > MAX_SIZE:
+            return []
+        return [f"Sizes end at {self._labels:,}, the number of targets{self._how_to_get_more()}."]
+
+    @property
+    def _labels(self) -> int:
+        return int(self.answer_shape.target_vocabulary**self.answer_shape.target_length)
+
+    @property
+    def _short_of_labels(self) -> bool:
+        return self.distinct_targets and self._labels < self.vocabulary**self.length
+
+    def _how_to_get_more(self) -> str:
+        return "; task.distinct_targets=false lets targets repeat" if self._short_of_labels else ""

@@ -1,6 +1,7 @@
 """Distinct rows of tokens from a universe that is too large to list."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,51 +14,72 @@ Filter = Callable[[Tokens], NDArray[np.bool_]]
 CHUNK = 2**15  # rows whose working arrays stay in the cache
 
 
+def in_chunks(function: Callable[[Tokens], Any], rows: Tokens, chunk: int = CHUNK) -> NDArray[Any]:
+    """`function(rows)`, with working arrays for only `chunk` rows at a time."""
+    return np.concatenate([function(rows[i : i + chunk]) for i in range(0, len(rows) or 1, chunk)])
+
+
 def fingerprints(rows: Tokens) -> NDArray[np.uint64]:
     """A 64-bit hash of each row."""
+    return in_chunks(_fingerprints, rows)
+
+
+def _fingerprints(rows: Tokens) -> NDArray[np.uint64]:
     padded = np.zeros((len(rows), -(-rows.shape[1] // 4) * 4), dtype="<i2")
     padded[:, : rows.shape[1]] = rows
     hashes = np.zeros(len(rows), np.uint64)
-    for start in range(0, len(rows), CHUNK):
-        part = hashes[start : start + CHUNK]
-        for word in padded[start : start + CHUNK].view("<u8").T:
-            part[:] = scramble(part ^ word)
+    for word in padded.view("<u8").T:
+        hashes = scramble(hashes ^ word)
     return hashes
 
 
 def distinct_rows(
-    rng: np.random.Generator, base: int, length: int, count: int, keep: Filter | None = None
+    rng: np.random.Generator,
+    base: int,
+    length: int,
+    count: int,
+    keep: Filter | None = None,
+    shortest: int | None = None,
 ) -> Tokens:
     """The first `count` distinct rows of a uniform stream. The caller checks that they exist.
 
     The stream does not depend on `count`, so a smaller sample is a prefix of a larger one.
+    With `shortest`, each length from it to `length` is as likely, and `base` pads on the left.
     """
-    found = np.empty((0, length), np.int16)
+    found, seen = [np.empty((0, length), np.int16)], np.empty(0, np.uint64)
     block = 1024
-    while len(found) < count:
+    while len(seen) < count:
         drawn = rng.integers(base, size=(block, length), dtype=np.int16)
-        found = np.concatenate([found, drawn[keep(drawn)] if keep else drawn])
-        _, first_seen = np.unique(fingerprints(found), return_index=True)
-        found = found[np.sort(first_seen)]
-        block = min(2 * block, 2**21)
-    return found[:count]
+        if shortest is not None:
+            drawn[np.arange(length) < rng.integers(length - shortest + 1, size=(block, 1))] = base
+        drawn = drawn[keep(drawn)] if keep else drawn
+        hashes = np.concatenate([seen, fingerprints(drawn)])
+        first_seen = np.sort(np.unique(hashes, return_index=True)[1])[:count]
+        found.append(drawn[first_seen[len(seen) :] - len(seen)])
+        seen, block = hashes[first_seen], min(2 * block, 2**21)
+    return np.concatenate(found)
 
 
-def count_rows(base: int, length: int, keep: Filter, enough: int) -> int:
+def count_rows(
+    base: int, length: int, keep: Filter, enough: int, shortest: int | None = None
+) -> int:
     """How many rows pass `keep`, counted only until there are `enough`."""
     total = 0
     # A filter that passes almost nothing must not send this through 10^20 rows.
-    for rows in _listed(base, length, min(base**length, 100 * enough + 2**21)):
-        total += int(keep(rows).sum())
-        if total >= enough:
+    budget = 100 * enough + 2**21
+    for rows in _listed(base, length, shortest or length):
+        total, budget = total + int(keep(rows).sum()), budget - len(rows)
+        if total >= enough or budget <= 0:
             break
     return total
 
 
-def _listed(base: int, length: int, count: int) -> Iterator[Tokens]:
-    for start in range(0, count, CHUNK):
-        numbers = np.arange(start, min(start + CHUNK, count))
-        rows = np.empty((len(numbers), length), np.int16)
-        for position in range(length):
-            numbers, rows[:, position] = np.divmod(numbers, base)
-        yield rows
+def _listed(base: int, length: int, shortest: int) -> Iterator[Tokens]:
+    for padding in range(length - shortest + 1):
+        count = base ** (length - padding)
+        for start in range(0, count, CHUNK):
+            numbers = np.arange(start, min(start + CHUNK, count))
+            rows = np.full((len(numbers), length), base, np.int16)
+            for position in range(padding, length):
+                numbers, rows[:, position] = np.divmod(numbers, base)
+            yield rows

@@ -1,0 +1,102 @@
+"""A task from the user's own file of inputs and targets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memlab.errors import SettingError
+from memlab.randomness import stream
+from memlab.settings import Between
+from memlab.tasks.base import Examples, Shape, StatedEntropy
+from memlab.tasks.text import DataFile
+
+if TYPE_CHECKING:
+    from memlab.tasks.corpus import Corpus, Split
+
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileTask(StatedEntropy):
+    """The files are read once, when it is built. Their examples name a trial, not their paths."""
+
+    name = "file"
+
+    path: str | None = field(metadata={"in_name": False})
+    validation_path: str | None = field(default=None, metadata={"in_name": False})
+    tokens: Literal["words", "chars"] = "words"
+    held_out: Annotated[int, Between(0, 1_000_000)] = 0
+    suffix_bits: Annotated[int, Between(0, 64)] = 0
+
+    def __post_init__(self) -> None:
+        if self.validation_path and self.held_out:
+            raise SettingError(
+                f"task.held_out={self.held_out}: give it or task.validation_path, not both"
+            )
+        if self.held_out >= (examples := len(self._corpus.inputs)):
+            raise SettingError(
+                f"task.held_out={self.held_out}: must be fewer than the {examples:,} examples "
+                f"of {self.path}"
+            )
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"content": self._corpus.digest}
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"content": self._corpus.digest[:8]}
+
+    @property
+    def answer_shape(self) -> Shape:
+        return self._corpus.tokenizer.shape
+
+    @property
+    def validation_size(self) -> int:
+        return len(self._split.validation)
+
+    def supply(self, wanted: int) -> int:
+        return min(wanted, self.total())
+
+    def total(self) -> int:
+        return len(self._split.training)
+
+    def draw(self, seed: int, size: int) -> Examples:
+        rows = stream(seed, "inputs").permutation(self._split.training)
+        return self._corpus.examples(rows[:size], among=self._split.training)
+
+    def validation_set(self) -> Examples | None:
+        if not len(rows := self._split.validation):
+            return None
+        examples = self._corpus.examples(rows, among=rows)
+        return self._with_suffix(examples, stream(0, "held-out suffix"))
+
+    def notes(self) -> list[str]:
+        return list(self._corpus.notes)
+
+    def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
+        return self._corpus.tokenizer.decode(tokens), self._corpus.tokenizer.decode(answer)
+
+    def encode(self, texts: Sequence[str], side: str = "input") -> Rows:
+        """A row of tokens for each text, padded as in training. `side` is "input" or "target"."""
+        return self._corpus.tokenizer.encode(texts, side).astype(np.int64)
+
+    def decode(self, rows: Any) -> list[str]:
+        """The text of each row of an array or tensor of inputs or targets."""
+        return [self._corpus.tokenizer.decode(row) for row in rows.tolist()]
+
+    @cached_property
+    def _corpus(self) -> "Corpus":
+        if not self.path:
+            raise SettingError("task.path: give a data file, as in task.path=facts.tsv")
+        paths = {"task.path": self.path, "task.validation_path": self.validation_path}
+        files = tuple(DataFile.read(key, path) for key, path in paths.items() if path)
+        from memlab.tasks.corpus import load  # it imports pandas
+
+        return load(files, self.tokens)
+
+    @cached_property
+    def _split(self) -> "Split":
+        return self._corpus.split(self.held_out)
