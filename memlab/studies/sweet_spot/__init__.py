@@ -1,0 +1,1 @@
+"""The sweet-spot study, which picks its own sizes and seeds."""
