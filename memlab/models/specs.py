@@ -22,6 +22,7 @@ Rate = Annotated[float, Between(0, 0.99)]
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec(Component, ABC):
     usual_lr: ClassVar[float] = 5e-4  # what `protocol.lr=null` means
+    libraries: ClassVar[tuple[str, ...]] = ()  # whose versions a trial records
 
     @abstractmethod
     def resolve(self, shape: Shape) -> Self:

@@ -37,12 +37,18 @@ def stack_width(job: Job, device: torch.device) -> int:
     return max(1, min(width, len(job.manifest.runs)))
 
 
+def typical_size(job: Job) -> int:
+    """The job's largest training set, or for a search a guess of a bit per parameter."""
+    bits = job.task.bits_per_example() or job.shape.target_length
+    return max(job.sizes or [1 + int(job.model.count_parameters(job.shape) / bits)])
+
+
 def bytes_per_trial(job: Job) -> int:
     """A generous guess; running out of memory narrows the stack anyway."""
     shape, protocol = job.task.shape, job.protocol
     parameters = job.model.count_parameters(shape)
     # A layer keeps far fewer activations per position than it has weights.
-    size = max(job.sizes or [job.manifest.settings.get("study.max_size", 1)])
+    size = typical_size(job)
     passes = (protocol.micro_batch or protocol.batch(size)) * job.model.passes_per_example(shape)
     data = 2 * size * (shape.input_length + shape.target_length)
     return 32 * parameters + passes * parameters // 2 + data
@@ -75,7 +81,7 @@ def versions(job: Job, device: torch.device) -> dict[str, str]:
     return {
         "memlab": __version__,
         "python": platform.python_version(),
-        **{package: version(package) for package in ("torch", "lightning", "numpy")},
+        **{name: version(name) for name in ("torch", "lightning", "numpy", *job.model.libraries)},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
         "code_path": path,
     }

@@ -15,13 +15,13 @@ def stop_after(segments):
 
 
 def count_updates(monkeypatch):
-    counts, update = [], Stack.update
+    counts, update = [], Stack.training_step
 
-    def counted(self, batch):
-        counts.append(len(batch.counts))
-        update(self, batch)
+    def counted(self, segment, index):
+        counts.append(segment.counts.size)
+        update(self, segment, index)
 
-    monkeypatch.setattr(Stack, "update", counted)
+    monkeypatch.setattr(Stack, "training_step", counted)
     return counts
 
 
@@ -73,15 +73,15 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 def test_running_out_of_memory_narrows_the_stack_then_says_what_to_lower(
     tmp_path, monkeypatch, caplog
 ):
-    overrides, update = f"{CROSSING} size=20 seed=[0,1,2,3]", Stack.update
+    overrides, update = f"{CROSSING} size=20 seed=[0,1,2,3]", Stack.training_step
     roomy = train(overrides, tmp_path / "roomy")
 
-    def cramped(self, batch):
+    def cramped(self, segment, index):
         if self.width > room:
             torch.empty(2**60, dtype=torch.uint8)  # the allocator's real error
-        update(self, batch)
+        update(self, segment, index)
 
-    monkeypatch.setattr(Stack, "update", cramped)
+    monkeypatch.setattr(Stack, "training_step", cramped)
     room = 2
     assert curves(train(overrides, tmp_path / "narrow")) == curves(roomy)
     assert "stack_width=2" in caplog.text
