@@ -3,6 +3,7 @@
 import torch
 
 from memlab.job import Job
+from memlab.training import kernel_stack
 from memlab.training.device import stack_width
 from memlab.training.solo import SoloStack, needs_solo
 from memlab.training.stack import Stack
@@ -10,4 +11,7 @@ from memlab.training.stack import Stack
 
 def choose_stack(job: Job, device: torch.device) -> tuple[type[Stack], int]:
     """The kind of stack and its width."""
-    return (SoloStack, 1) if needs_solo(job) else (Stack, stack_width(job, device))
+    if needs_solo(job):
+        return SoloStack, 1
+    kind = kernel_stack.KernelStack if kernel_stack.accepts(job, device) else Stack
+    return kind, stack_width(job, device)

@@ -1,0 +1,59 @@
+// Cross-entropy: its slope for training, and each token's score for evaluation.
+//
+// A transformer's logits have a column for each target token. The MLP's have a column for each
+// example, and a group of rows for each position.
+#pragma once
+#include "pass.h"
+
+// Calls visit(group, column, place in [example, position], token) for each target token.
+template <class Visit>
+INLINE void each_target(const Pass& pass, const View logits, Visit visit) {
+  const Index length = pass.model.target_length, examples = pass.examples;
+  const bool grouped = logits.columns == examples;
+  FOR(t, length) FOR(e, examples)
+    visit(grouped ? t : 0, grouped ? e : t * examples + e, e * length + t, pass.token(e, pass.model.input_length + t));
+}
+
+// The slope is softmax minus one-hot, times each token's share of the loss.
+static void start_back(const Pass& pass, Activation& logits, const float* shares) {
+  const Index classes = pass.model.target_vocabulary, groups = logits.value.rows / classes;
+  const Matrix share = zeros(groups, logits.value.columns);
+  each_target(pass, logits.value, [&](Index group, Index column, Index place, Index) {
+    share.row(group)[column] = shares[place];
+  });
+  logits.slope_ = Matrix(logits.value.rows, logits.value.columns);
+  const View slope = logits.slope_;
+  FOR(group, groups) FOR(v, slope.vectors()) {
+    const View x = logits.value.some_rows(group * classes, classes), dx = slope.some_rows(group * classes, classes);
+    Floats top = x[0][v], total = {};
+    FOR(c, classes) top = x[c][v] > top ? x[c][v] : top;
+    FOR(c, classes) total += dx[c][v] = exp_negative(x[c][v] - top);
+    const Floats scale = share[group][v] / total;
+    FOR(c, classes) dx[c][v] *= scale;
+  }
+  each_target(pass, slope, [&](Index group, Index column, Index place, Index target) {
+    slope.row(group * classes + target)[column] -= shares[place];
+  });
+}
+
+// For each target token: its log-probability, and that of the likeliest other token.
+static void score_targets(const Pass& pass, const View logits, float* true_odds, float* rival_odds) {
+  const Index classes = pass.model.target_vocabulary, groups = logits.rows / classes;
+  const Matrix tops(groups, logits.columns), seconds(groups, logits.columns), totals(groups, logits.columns);
+  FOR(group, groups) FOR(v, logits.vectors()) {
+    const View x = logits.some_rows(group * classes, classes);
+    Floats top = all(-__builtin_inff()), second = top, total = {};
+    FOR(c, classes) {
+      const Floats lower = x[c][v] > top ? top : x[c][v];
+      top = x[c][v] > top ? x[c][v] : top, second = lower > second ? lower : second;
+    }
+    FOR(c, classes) total += exp_negative(x[c][v] - top);
+    tops[group][v] = top, seconds[group][v] = second, totals[group][v] = total;
+  }
+  each_target(pass, logits, [&](Index group, Index column, Index place, Index target) {
+    const float top = tops.row(group)[column], logit = logits.row(group * classes + target)[column];
+    const float log_total = __builtin_logf(totals.row(group)[column]);
+    true_odds[place] = logit - top - log_total;
+    rival_odds[place] = (logit == top ? seconds.row(group)[column] - top : 0) - log_total;
+  });
+}

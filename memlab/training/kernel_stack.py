@@ -1,0 +1,78 @@
+"""Trains the built-in models on a CPU, with one C++ call for a segment and one for a score."""
+
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from memlab.job import Job
+from memlab.kernels import build
+from memlab.kernels.network import AdamW, Network
+from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
+from memlab.training.data import Segment, Slot
+from memlab.training.device import uses_kernels
+from memlab.training.optimizer import Layout
+from memlab.training.stack import Stack
+
+COLUMNS_AT_ONCE = 384  # positions of examples in one pass: their activations should fit the cache
+ATTENTION = ("query", "key", "value", "out")
+
+
+def accepts(job: Job, device: torch.device) -> bool:
+    """Whether the job's model has a C++ twin here. A subclass may build another model."""
+    return type(job.model) in (MLPSpec, TransformerSpec, GPTSpec) and uses_kernels(job, device)
+
+
+class KernelStack(Stack):
+    def allocate(self) -> None:
+        super().allocate()
+        self.network = network_for(self.job, self.models[0], self.layout)
+        protocol = self.job.protocol
+        settings = 1 - protocol.beta1, 1 - protocol.beta2, protocol.eps, protocol.clip or torch.inf
+        state = self.weights, self.adamw.mean, self.adamw.square
+        self.optimizer = AdamW.of(state, self.layout.decayed, settings)
+
+    def run(self, segment: Segment) -> None:
+        rates = self.adamw.rates(segment.lr, segment.numbers)
+        batches = torch.from_numpy(segment.counts), segment.tokens, segment.shares, segment.keys
+        self.network.train(self.optimizer, *batches, rates)
+
+    def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
+        return self.network.log_odds(self.weights[self.data.slots.index(slot)], tokens).flatten(1)
+
+
+def network_for(job: Job, model: nn.Module, layout: Layout) -> Network:
+    """The C++ twin of `model`, for weights that are laid out by `layout`."""
+    spec, shape, library = job.model, job.shape, build.library()
+    assert library and isinstance(spec, MLPSpec | TransformerSpec | GPTSpec)
+    starts = dict(zip(layout.shapes, accumulate(layout.sizes, initial=0), strict=False))
+    names = [name for part in _parts(spec) for name in starts if f"{name}.".startswith(f"{part}.")]
+    assert sorted(names) == sorted(starts)
+    # Attention runs across examples, so a multiple of 16 fills vectors of any width.
+    at_once = max(1, COLUMNS_AT_ONCE // spec.passes_per_example(shape) // 16) * 16
+    return Network(
+        library, spec.name, [starts[name] for name in names], getattr(spec, "dropout", 0),
+        dict(model.named_buffers()).get("positions"),
+        input_length=shape.input_length, target_length=shape.target_length,
+        vocabulary=shape.vocabulary, input_vocabulary=shape.input_vocabulary,
+        target_vocabulary=shape.target_vocabulary,
+        width=spec.hidden_size or 0, layers=spec.num_layers or 0,
+        heads=getattr(spec, "num_heads", 0), d_ff=getattr(spec, "d_ff", 0),
+        examples_at_once=min(at_once, job.protocol.micro_batch or at_once),
+        row_length=layout.length,
+    )  # fmt: skip
+
+
+def _parts(spec: MLPSpec | TransformerSpec | GPTSpec) -> list[str]:
+    """The model's modules and parameters, in the order in which its C++ twin takes them."""
+    depth = spec.num_layers or 0
+    if isinstance(spec, MLPSpec):
+        return [f"layers.{i}" for i in range(depth + 1)]
+    if isinstance(spec, GPTSpec):
+        block = ["norm1", *(f"attention.{p}" for p in ATTENTION), "norm2", "up", "down"]
+        blocks = [f"blocks.{i}.{part}" for i in range(depth) for part in block]
+        return ["embedding", "positions", *blocks, "norm", "head"]
+    own, cross = ([f"{kind}_attention.{p}" for p in ATTENTION] for kind in ("self", "cross"))
+    layer = [*own, "norm1", *cross, "norm2", "up", "down", "norm3"]
+    layers = [f"layers.{i}.{part}" for i in range(depth) for part in layer]
+    return ["embedding", "positions", *layers, "head"]

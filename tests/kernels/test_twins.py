@@ -1,0 +1,106 @@
+"""Each C++ model, and so each of its blocks, against its PyTorch twin in float64."""
+
+import copy
+import os
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from memlab.models.layers import Dropout
+from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
+from memlab.tasks.base import Shape
+from memlab.training.kernel_stack import network_for
+from memlab.training.optimizer import Layout
+
+COMPILER = os.environ.get("CXX") or "c++"
+pytestmark = pytest.mark.skipif(not shutil.which(COMPILER.split()[0]), reason="no C++ compiler")
+sometimes = lambda usual, rare: st.one_of(usual, usual, rare)  # noqa: E731
+
+
+@st.composite
+def shapes(draw):
+    lengths = [draw(sometimes(st.integers(1, 7), st.integers(8, 20))) for _ in range(2)]
+    vocabulary = draw(sometimes(st.integers(2, 12), st.integers(13, 200)))
+    return Shape(*lengths, vocabulary, *(draw(st.integers(1, vocabulary)) for _ in range(2)))
+
+
+@st.composite
+def specs(draw, kind):
+    wide = sometimes(st.integers(1, 40), st.integers(120, 420))  # past the products' blocks
+    if kind == "mlp":
+        return MLPSpec(num_layers=draw(st.integers(0, 3)), hidden_size=draw(wide), budget=None)
+    heads, size = draw(st.integers(1, 5)), draw(st.sampled_from([1, 2, 3, 4, 6, 8, 12, 16, 35]))
+    common = {
+        "num_layers": draw(st.integers(1, 3)),
+        # Normalizing one or two features leaves only rounding, magnified.
+        "hidden_size": max(heads, -(-3 // size)) * size,
+        "num_heads": max(heads, -(-3 // size)),
+        "d_ff": draw(wide),
+        "dropout": draw(st.sampled_from([0, 0.1, 0.5])),
+    }
+    if kind == "gpt":
+        return GPTSpec(depth=1, **common)
+    positions = draw(st.sampled_from(["learned", "sinusoidal"]))
+    return TransformerSpec(positions=positions, budget=None, **common)
+
+
+def twins(spec, shape, micro_batch=None):
+    """The C++ network, its weights, their layout, and the same model in float64."""
+    model = spec.build(shape)
+    layout = Layout(model)
+    weights = torch.zeros(layout.length)
+    for name, view in layout.views(weights).items():
+        # Initial biases of 0 and gains of 1 would hide mistakes.
+        parameter = model.get_parameter(name)
+        parameter.data += torch.randn_like(parameter) * 0.5 / parameter.shape[-1] ** 0.5
+        view.copy_(parameter.data)
+    job = SimpleNamespace(
+        model=spec, shape=shape, protocol=SimpleNamespace(micro_batch=micro_batch)
+    )
+    exact = copy.deepcopy(model).double()
+    if isinstance(spec, MLPSpec):
+        exact.layers[0].register_forward_pre_hook(lambda _, x: x[0].double())
+    return network_for(job, model, layout), weights, layout, exact
+
+
+def examples_of(shape, count):
+    inputs = torch.randint(shape.input_vocabulary, (count, shape.input_length))
+    return inputs, torch.randint(shape.target_vocabulary, (count, shape.target_length))
+
+
+def assert_close(got, expected, scale, what):
+    assert (got - expected).abs().max() <= 1e-4 * scale + 1e-6, what
+
+
+@pytest.mark.parametrize("kind", ["mlp", "transformer", "gpt"])
+@settings(max_examples=int(os.environ.get("MEMLAB_TWIN_EXAMPLES", 20)))
+@given(
+    data=st.data(), shape=shapes(), count=sometimes(st.integers(1, 19), st.integers(20, 70)),
+    micro_batch=st.none() | st.integers(1, 20), seed=st.integers(0, 2**31),
+)  # fmt: skip
+def test_scores_and_gradients(kind, data, shape, count, micro_batch, seed):
+    torch.manual_seed(seed)
+    network, weights, layout, model = twins(data.draw(specs(kind)), shape, micro_batch)
+    inputs, targets = examples_of(shape, count)
+    tokens, index = torch.cat([inputs, targets], 1), targets[..., None]
+
+    log_odds = model(inputs, targets, Dropout()).detach().log_softmax(2)
+    true, rival = network.log_odds(weights, tokens)
+    assert_close(true, log_odds.gather(2, index)[..., 0], 1, "true")
+    assert_close(rival.exp(), log_odds.exp().scatter(2, index, 0).amax(2), 1, "rival")
+
+    shares = torch.rand(targets.shape) * (torch.rand(targets.shape) < 0.8) / targets.numel()
+    key = torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32)
+    log_odds = model(inputs, targets, Dropout(key)).log_softmax(2)
+    loss = -(log_odds.gather(2, index)[..., 0] * shares).sum()
+    loss.backward()
+    gradient = torch.full_like(weights, torch.nan)
+    assert_close(network.gradient(weights, tokens, shares, key, gradient), loss, 1, "loss")
+    for name, got in layout.views(gradient).items():
+        expected = model.get_parameter(name).grad
+        assert_close(got, expected, expected.abs().max(), name)
+    assert not gradient[layout.parameters :].any()
