@@ -1,8 +1,12 @@
-"""How a trial is trained, and the schedule and batch order that follow from it. No torch."""
+"""How a trial is trained, and the schedule and batch order that follow from it.
+
+It imports torch only when `protocol.optimizer` is set.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Annotated, Literal
+from numbers import Real
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,6 +15,9 @@ from memlab.errors import SettingError
 from memlab.randomness import stream
 from memlab.settings import Between, Component, added_later, label
 from memlab.user_code import UserCode
+
+if TYPE_CHECKING:
+    from memlab.optimizers.rehearsal import Findings
 
 Updates = Annotated[int, Between(1, 1_000_000_000)]
 Batch = Annotated[int, Between(1, 1_000_000)]
@@ -52,6 +59,41 @@ class Protocol(Component):
             )
         if self.optimizer and "lr" in self.optimizer.arguments:
             raise SettingError("protocol.optimizer.lr: set protocol.lr, which the schedule scales")
+
+    def identity(self) -> dict[str, Any]:
+        values = super().identity()
+        if (findings := self.examine_optimizer()) and findings.corrected:
+            values["optimizer"]["revision"] = 2
+        return values
+
+    def settings(self) -> dict[str, Any]:
+        """The betas, eps and weight decay are the optimizer's own, or None where it has none."""
+        values, findings = super().settings(), self.examine_optimizer()
+        if findings and not findings.is_muon:  # beside Muon, they are those of its AdamW
+            used = findings.used
+            used = used | dict(zip(("beta1", "beta2"), used.get("betas") or (), strict=False))
+            for key in ("beta1", "beta2", "eps", "weight_decay"):
+                values[key] = float(used[key]) if isinstance(used.get(key), Real) else None
+        return values
+
+    @property
+    def adamw_arguments(self) -> dict[str, Any]:
+        betas = self.beta1, self.beta2
+        return {"betas": betas, "eps": self.eps, "weight_decay": self.weight_decay}
+
+    def examine_optimizer(self) -> "Findings | None":
+        """How `optimizer` is to be called, and with which settings. None for the built-in AdamW."""
+        if not (code := self.optimizer):
+            return None
+        from memlab.optimizers.rehearsal import examine
+
+        with code.blamed("taking a step"):
+            return examine(code.found, code.arguments, self.adamw_arguments)
+
+    @property
+    def resumable(self) -> bool:
+        """Whether a checkpoint would hold all of the optimizer's state."""
+        return not (findings := self.examine_optimizer()) or findings.resumable
 
     def batch(self, size: int) -> int:
         """The examples in a full batch of a trial with `size` training examples."""

@@ -1,4 +1,4 @@
-"""The user's own models, tasks and optimizers, from files in the working directory."""
+"""The user's own models and tasks, from files in the working directory."""
 
 import re
 import shlex
@@ -8,19 +8,15 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.nn import functional as F
 
 import memlab
 from memlab import published, user_code
 from memlab.cli import main
 from memlab.errors import SettingError, SweepError
-from memlab.models.layers import Dropout
 from memlab.report import figures
 from memlab.sweep.compose import compose
 from memlab.training.choice import choose_stack
-from memlab.training.data import StackData
-from memlab.training.stack import initial_model
-from tests.support import CPU, CROSSING, MLP, advance, curves, job_for, train
+from tests.support import CPU, CROSSING, curves, job_for, train
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NET = """\
@@ -43,10 +39,6 @@ class Net(nn.Module):
 
 class OneArgument(Net):
     def forward(self, inputs): ...
-
-class Lazy(torch.optim.SGD):
-    def step(self, closure=None):
-        super().step()
 
 class Flat(Net):
     def forward(self, *arguments):
@@ -209,54 +201,9 @@ def test_a_rule_gives_the_data(capsys):
         ("task._target_=rules.ragged", "one length"),
         ("task._target_=rules.noisy", "the same answer"),
         ("task._target_=rules.Shift task.by=a", r"calling it failed \(rules.py, line 9\)"),
-        ("protocol.optimizer=torch.optim.SparseAdam", "taking a step failed"),
-        ("protocol.optimizer=net.Lazy", r"must call closure\(\)"),
-        ("protocol.optimizer={_target_:torch.optim.SGD,lr:1}", "set protocol.lr"),
         ("study._target_=rules.Shift", "one of memlab's own"),
     ],
 )
 def test_a_mistake_is_refused_before_training(overrides, message):
     with pytest.raises(SettingError, match=message):
         compose(overrides.split())
-
-
-def test_a_stock_optimizer_takes_the_steps_that_it_takes_in_a_plain_loop():
-    chosen = "protocol.optimizer._target_=torch.optim.SGD protocol.optimizer.momentum=0.9"
-    job = job_for(f"{MLP} {chosen} protocol.max_epochs=10 protocol.lr=0.5 protocol.micro_batch=20")
-    kind, width = choose_stack(job, CPU)
-    stack = kind(job, StackData(job, CPU), width)
-    stack.admit(job.any_spec(40, 3))
-
-    model = initial_model(job, 3)
-    groups = [
-        {"params": [p for p in model.parameters() if p.ndim == n], "weight_decay": decay}
-        for n, decay in ((2, 0.01), (1, 0))
-    ]
-    optimizer = torch.optim.SGD(groups, lr=0.5, momentum=0.9)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, 20)
-    for batch in advance(stack, 20):
-        inputs, targets = batch.tokens[0, : batch.counts[0]].chunk(2, dim=1)
-        optimizer.zero_grad()
-        F.cross_entropy(model(inputs, targets, Dropout()).mT, targets).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
-        optimizer.step()
-        schedule.step()
-    torch.testing.assert_close(stack.models[0].state_dict(), model.state_dict())
-    assert job.manifest.settings["protocol.optimizer.momentum"] == 0.9
-
-
-@pytest.mark.parametrize(
-    "name",
-    sorted(
-        {name for name in torch.optim.__all__ if name[0].isupper()} - {"Optimizer", "SparseAdam"}
-    ),
-)
-def test_every_torch_optimizer_trains_and_resumes(name, tmp_path):
-    overrides = (
-        f"{MLP} study=crossing size=8 protocol.max_updates=4 protocol.eval_every=2 "
-        f"protocol.batch_size=8 protocol.warmup_updates=0 protocol.optimizer=torch.optim.{name}"
-    )
-    (whole,) = train(overrides, tmp_path / "whole")
-    assert whole.curve["loss"][1] < whole.curve["loss"][0]
-    train(overrides, tmp_path, lambda study: False)
-    assert train(overrides, tmp_path)[0].curve == whole.curve

@@ -1,0 +1,1 @@
+"""Stock and hand-written optimizers: how each is built, stepped and reported."""
