@@ -5,6 +5,7 @@ quantiles of the posterior, which exists under complete separation and does not 
 that placed the trials.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -56,13 +57,18 @@ def estimate(sizes: ArrayLike, fitted: ArrayLike) -> Capacity:
 
 
 def ratio(
-    sizes_a: ArrayLike, fitted_a: ArrayLike, sizes_b: ArrayLike, fitted_b: ArrayLike
+    sizes_a: ArrayLike,
+    fitted_a: ArrayLike,
+    sizes_b: ArrayLike,
+    fitted_b: ArrayLike,
+    tail: float = _TAIL,
 ) -> tuple[float, float, float]:
-    """N50 of b over N50 of a, and its lower and upper 95% limits, from independent samples.
+    """N50 of b over N50 of a, and its lower and upper limits, from independent samples.
 
+    `tail` is the chance beyond each limit, so the interval is 95% by default.
     The two spreads are taken to be probably alike, as a dozen trials say little about their own.
     """
-    (a, first), (b, second) = _estimate(sizes_a, fitted_a), _estimate(sizes_b, fitted_b)
+    (a, first), (b, second) = _estimate(sizes_a, fitted_a, tail), _estimate(sizes_b, fitted_b, tail)
     low, high = b.n50_low / a.n50_high, b.n50_high / a.n50_low if a.n50_low else math.inf
     if first is None or second is None:
         return math.nan, low, high
@@ -71,7 +77,7 @@ def ratio(
     prior = (1 - _UNRELATED) * alike + _UNRELATED / math.log(_SPREADS[1] / _SPREADS[0])
     mass = (first.mass @ prior @ second.mass.T).ravel()
     ratios = np.exp(_middles(second.locations) - _middles(first.locations)[:, None]).ravel()
-    lower, upper = np.quantile(ratios, [_TAIL, 1 - _TAIL], weights=mass, method="inverted_cdf")
+    lower, upper = np.quantile(ratios, [tail, 1 - tail], weights=mass, method="inverted_cdf")
     middle = b.n50 / a.n50
     return (
         middle,
@@ -80,29 +86,23 @@ def ratio(
     )
 
 
-def _estimate(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Capacity, _Posterior | None]:
+def _estimate(
+    sizes: ArrayLike, fitted: ArrayLike, tail: float = _TAIL
+) -> tuple[Capacity, _Posterior | None]:
     """The estimate and, unless N50 is NaN, the posterior."""
     counts, flags = _checked(sizes, fitted)
-    if counts.size < MIN_TRIALS:
+    agreeing = math.ceil(-math.log2(tail))
+    if counts.size < max(agreeing, MIN_TRIALS):
         return Capacity(math.nan, 0.0, math.inf, math.nan), None
     # With one outcome only, the limit is a sign test's and needs no model.
     if flags.all():
-        return Capacity(math.nan, float(counts[-MIN_TRIALS]), math.inf, math.nan), None
+        return Capacity(math.nan, float(counts[-agreeing]), math.inf, math.nan), None
     if not flags.any():
-        return Capacity(math.nan, 0.0, float(counts[MIN_TRIALS - 1]), math.nan), None
+        return Capacity(math.nan, 0.0, float(counts[agreeing - 1]), math.nan), None
 
     logs = np.log(counts)
-    split = logs[np.where(flags, 1, -1).cumsum().argmax()]
-    posterior = _posterior(logs, flags, split, np.log(_SPREADS))
-    # Many trials make the posterior narrower than the grid, so look again until it is resolved.
-    for _ in range(4):
-        likely = np.flatnonzero(posterior.mass.sum(axis=0) > 1e-6)
-        span = posterior.scales.take([likely[0] - 1, likely[-1] + 2], mode="clip")
-        posterior = _posterior(logs, flags, posterior.location(0.5), span)
-        if likely[-1] - likely[0] > 3:
-            break
-
-    lower, middle, upper = map(posterior.location, (_TAIL, 0.5, 1 - _TAIL))
+    posterior = _resolved(tuple(logs), tuple(flags))
+    lower, middle, upper = map(posterior.location, (tail, 0.5, 1 - tail))
     low = min(math.exp(lower), float(counts[-1])) if lower > logs[0] - _OPEN else 0.0
     high = max(math.exp(upper), float(counts[0])) if upper < logs[-1] + _OPEN else math.inf
     if not logs[0] < middle < logs[-1]:
@@ -113,6 +113,21 @@ def _estimate(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Capacity, _Posterior
         # A step anywhere in the gap explains every trial.
         low, high, spread = min(low, largest_fit), max(high, least_failure), math.nan
     return Capacity(math.exp(middle), low, high, spread), posterior
+
+
+@functools.lru_cache(maxsize=64)  # a comparison asks for the limits at many tails
+def _resolved(log_sizes: tuple[float, ...], fitted: tuple[bool, ...]) -> _Posterior:
+    logs, flags = np.array(log_sizes), np.array(fitted)
+    split = logs[np.where(flags, 1, -1).cumsum().argmax()]
+    posterior = _posterior(logs, flags, split, np.log(_SPREADS))
+    # Many trials make the posterior narrower than the grid, so look again until it is resolved.
+    for _ in range(4):
+        likely = np.flatnonzero(posterior.mass.sum(axis=0) > 1e-6)
+        span = posterior.scales.take([likely[0] - 1, likely[-1] + 2], mode="clip")
+        posterior = _posterior(logs, flags, posterior.location(0.5), span)
+        if likely[-1] - likely[0] > 3:
+            break
+    return posterior
 
 
 def _checked(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Floats, Flags]:

@@ -201,4 +201,5 @@ def unless_extrapolated(high: float, slowest: float, fastest: float) -> float:
     Such a limit comes from the model's tails, and would date crossings at times when the curves
     show none. It is left open, since cutting it to what was seen would overstate what is known.
     """
-    return high if high * fastest <= NEGLIGIBLE * max(slowest, fastest) else math.inf
+    within = high < math.inf and high * fastest <= NEGLIGIBLE * max(slowest, fastest)
+    return high if within else math.inf
