@@ -7,3 +7,8 @@ python -m memlab task._target_=my_task.rotate task.by=2 study=crossing size=[50,
 
 def rotate(tokens, by=1):
     return tokens[by:] + tokens[:by]
+
+
+def without_repeats(tokens):
+    """Its inputs and answers vary in length: give task.min_length and task.target_length."""
+    return sorted(set(tokens))

@@ -18,9 +18,9 @@ from memlab.tasks import limits
 from memlab.tasks.base import NOISE_SUBSETS, Examples, Shape
 from memlab.tasks.reader import read_examples
 from memlab.tasks.sampling import Tokens, fingerprints
-from memlab.tasks.text import SPLITTERS, DataFile, Tokenizer
+from memlab.tasks.text import DataFile, Tokenizer, split
 
-SPLIT_AT_ONCE = 512  # cells; more would outlive the garbage collector's first pass, and be slower
+SPLIT_AT_ONCE = 512  # cells, so that a file's words are never all strings at once
 MAX_GROUPS = 100
 RESERVED = (*NOISE_SUBSETS, "loss")  # a group's accuracy is called train_NAME and val_NAME
 
@@ -161,15 +161,15 @@ def _numbered(
     """A column's pieces end to end, numbered as they first occur, and how many each cell has."""
     cells, flat, lengths = lines.table[column].tolist(), [], []
     for start in range(0, len(cells), SPLIT_AT_ONCE):
-        split = list(map(SPLITTERS[unit], cells[start : start + SPLIT_AT_ONCE]))
-        found = np.fromiter(map(numbers.__getitem__, chain.from_iterable(split)), np.int64)
+        pieces = [split(cell, unit) for cell in cells[start : start + SPLIT_AT_ONCE]]
+        found = np.fromiter(map(numbers.__getitem__, chain.from_iterable(pieces)), np.int64)
         if len(numbers) > limits.MAX_VOCABULARY:
             raise SettingError(
                 f"task.tokens={unit}: the data has more than {limits.MAX_VOCABULARY:,} different "
                 f"{unit}" + ("; use task.tokens=chars" if unit == "words" else "")
             )
         flat.append(found.astype(np.int16))
-        lengths.append(np.fromiter(map(len, split), np.int64))
+        lengths.append(np.fromiter(map(len, pieces), np.int64))
     joined = np.concatenate(lengths)
     if not joined.all():
         raise lines.refusal(joined.argmin(), f"has no {column}")
@@ -186,7 +186,7 @@ def _check_width(lines: _Lines, lengths: NDArray[np.int64], width: int) -> None:
 
 def _groups(lines: _Lines) -> tuple[NDArray[np.int8], tuple[str, ...]]:
     found, spellings = pd.factorize(lines.table["group"])
-    tidy = [" ".join(spelling.split()) for spelling in spellings]
+    tidy = [" ".join(split(spelling, "words")) for spelling in spellings]
     names = sorted(set(tidy))
     for number, name in enumerate(tidy):
         if name in RESERVED:

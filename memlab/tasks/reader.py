@@ -20,6 +20,8 @@ HEADER_LINES = 20  # a title may stand above the header
 LONGEST_HEADER = 100_000  # characters
 JSON_START = re.compile(r'\s*\[?\s*\{\s*"[^\t\n]*":')
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
+# As a spreadsheet writes a cell with a line break into a tab-separated file.
+BROKEN_CELL = re.compile(r'(?<![^\t\n])"(?:[^"\t\n]|"")*+\n(?:[^"\t]|"")*+"(?![^\t\n])')
 FORMS = (
     "a file needs a header that names input and target, or else two columns with a tab between them"
 )
@@ -48,7 +50,7 @@ def read_examples(file: DataFile) -> tuple[pd.DataFrame, list[str]]:
 def _json_lines(file: DataFile, text: str) -> pd.DataFrame:
     # pandas' JSON reader would rewrite numbers such as 1.10, and cannot say which line is wrong.
     decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
-    rows = {}
+    numbers, cells = [], []
     for number, line in enumerate(text.split("\n"), start=1):
         if not line.strip():
             continue
@@ -56,11 +58,15 @@ def _json_lines(file: DataFile, text: str) -> pd.DataFrame:
             record = {key.strip().lower(): value for key, value in decode(line).items()}
         except (ValueError, AttributeError) as error:
             raise file.refusal(f"line {number} is not one whole JSON object") from error
-        rows[number] = [_json_text(record.get(name)) for name in COLUMNS]
-        if None in rows[number]:
-            name = COLUMNS[rows[number].index(None)]
-            raise file.refusal(f"line {number}: {name} must be text, a number or a list of those")
-    return pd.DataFrame(list(rows.values()), list(rows), COLUMNS, object)
+        numbers.append(number)
+        for name in COLUMNS:
+            if (cell := _json_text(record.get(name, ""))) is None:
+                raise file.refusal(
+                    f"line {number}: {name} must be text, a number or a list of those"
+                )
+            cells.append(cell)
+    columns = {name: cells[place :: len(COLUMNS)] for place, name in enumerate(COLUMNS)}
+    return pd.DataFrame(columns, numbers, dtype=object)
 
 
 def _json_text(value: Any) -> str | None:
@@ -85,6 +91,9 @@ def _delimited(file: DataFile, text: str, notes: list[str]) -> pd.DataFrame:
             raise file.refusal(f"line {start} is {top[start - 1][:40]!r}, but {FORMS}")
         notes.append(f"no header names input and target, so line {start} is read as an example.")
 
+    if separator == "\t" and '"' in text and (broken := BROKEN_CELL.search(text)):
+        line = text.count("\n", 0, broken.start()) + 1
+        raise file.refusal(f"line {line} has a line break inside a cell; use CSV or JSON Lines")
     cells = _cells(file, text, start, separator, len(names), notes)
     cells = cells.iloc[1:] if header else cells
     if (beyond := (cells.iloc[:, len(names) :] != "").any(axis=1)).any():
@@ -93,9 +102,9 @@ def _delimited(file: DataFile, text: str, notes: list[str]) -> pd.DataFrame:
     if unused := [name for name in names if name and name not in COLUMNS]:
         notes.append(f"these columns are not used: {', '.join(unused)}.")
     table = table.loc[(table != "").any(axis=1), [name for name in COLUMNS if name in names]]
-    if (again := table.index[table["input"].isin(["input", "Input"])]).size:
-        for line in again[table["target"][again].str.lower() == "target"]:
-            raise file.refusal(f"line {line} is a header among the examples; remove it")
+    suspects = table[table["input"].isin(["input", "Input", "INPUT"])]
+    if (again := suspects["target"].isin(["target", "Target", "TARGET"])).any():
+        raise file.refusal(f"line {again.idxmax()} is a header among the examples; remove it")
     return table
 
 

@@ -1,6 +1,7 @@
 """A data file's bytes, and the code between its text and tokens."""
 
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -13,11 +14,16 @@ from memlab.tasks import limits
 from memlab.tasks.base import Shape
 from memlab.tasks.sampling import Tokens
 
-SPLITTERS: dict[str, Callable[[str], Sequence[str]]] = {"words": str.split, "chars": str}
 JOINERS = {"words": " ", "chars": ""}
 # The peak while a file is read, when each cell is a Python string.
-BYTES_PER_BYTE = 12
-BYTES_PER_LINE = 300
+BYTES_PER_BYTE = 7
+BYTES_PER_LINE = 200
+
+
+def split(text: str, unit: str) -> Sequence[str]:
+    """Its words or characters. An accented letter is the same however the system stored it."""
+    text = unicodedata.normalize("NFC", text)
+    return text.split() if unit == "words" else text
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ class Tokenizer:
         longest = width - (not is_input and filler is not None)
         rows = np.full((len(texts), width), filler or 0, np.int16)
         for row, text in zip(rows, texts, strict=True):
-            pieces = SPLITTERS[self.unit](text)
+            pieces = split(text, self.unit)
             if unknown := [piece for piece in pieces if piece not in numbers]:
                 raise SettingError(f"{side} {text!r}: {unknown[0]!r} is in no {side} of the data")
             if len(pieces) > longest or (filler is None and len(pieces) < longest):

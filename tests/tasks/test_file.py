@@ -1,0 +1,250 @@
+"""Tasks from the user's own files."""
+
+import csv
+import io
+import json
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from memlab.errors import SettingError
+from memlab.tasks import corpus, limits, listing
+from memlab.tasks.file import FileTask
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ROWS = [
+    ("Paris, Texas", "007", "café"),
+    ('say "hi"', "NA", "café"),
+    ("null", "1.10 nan", "plain"),
+    ("東京 🗼", "Zoë; True", "plain"),
+]
+HEADER = ("input", "target", "group")
+
+
+def delimited(rows=(HEADER, *ROWS), **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.fixture
+def task_of(tmp_path):
+    def make(content, validation=None, name="data", **more):
+        for key, file, text in (("path", name, content), ("validation_path", "valid", validation)):
+            if text is not None:
+                (tmp_path / file).write_bytes(text if isinstance(text, bytes) else text.encode())
+                more[key] = str(tmp_path / file)
+        return FileTask(**more)
+
+    return make
+
+
+def everything(task):
+    return sorted(row[1:] for row in listing.rows(task, 0, task.total()) if row[0] != "split")
+
+
+FORMS = {
+    "csv": delimited(),
+    "tsv from a spreadsheet": delimited(delimiter="\t"),
+    "tsv by hand": "\n".join(map("\t".join, (HEADER, *ROWS))),
+    "json lines": "\n".join(json.dumps(dict(zip(HEADER, row, strict=True))) for row in ROWS),
+    "windows": "\ufeff" + delimited(lineterminator="\r\n"),
+    "old mac": delimited(lineterminator="\r"),
+    "semicolons": "sep=;\n" + delimited(delimiter=";"),
+    "all quoted": delimited(delimiter="\t", quoting=csv.QUOTE_ALL),
+    "title and empty rows": "Facts,,\n,,\n" + delimited(lineterminator="\n,,\n\n"),
+    "trailing separators": delimited([HEADER, *((*row, "") for row in ROWS)]),
+    "padded cells": delimited([[f" {cell} " for cell in row] for row in (HEADER, *ROWS)]),
+    "capitals": delimited([map(str.title, HEADER), *ROWS]),
+    "other order": delimited([row[::-1] for row in (HEADER, *ROWS[::-1])]),
+    "other columns": delimited([("", *HEADER, "id"), *((0, *row, 1) for row in ROWS)]),
+    "separate accents": delimited().replace("é", "e\u0301", 1).replace("ë", "e\u0308"),
+    "repeats": delimited([HEADER, *ROWS, *ROWS[:2]]),
+}
+
+
+@pytest.mark.parametrize("tokens", ["words", "chars"])
+def test_every_form_of_a_file_gives_the_same_text_name_and_draws(task_of, tokens):
+    plain = task_of(delimited(), tokens=tokens)
+    for form, content in FORMS.items():
+        task = task_of(content, name=form, tokens=tokens)
+        assert everything(task) == sorted(ROWS), form
+        assert task.identity() == plain.identity(), form
+        assert np.array_equal(task.training_set(3, 3).inputs, plain.training_set(3, 3).inputs)
+
+
+def test_a_files_name_is_pinned(task_of):
+    assert task_of(delimited()).identity()["content"] == "02dd57eaa7e2deaa4166"
+
+
+TEXT = st.text(st.sampled_from("ab07 ,;\"'\\#é東\n"), min_size=1, max_size=5)
+TEXT = TEXT.filter(lambda text: text == text.strip())
+
+
+@settings(max_examples=40)
+@given(pairs=st.dictionaries(TEXT, TEXT, min_size=1, max_size=6), separator=st.sampled_from(",;"))
+def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, pairs, separator):
+    path = tmp_path_factory.mktemp("data") / "data.csv"
+    path.write_bytes(delimited([HEADER[:2], *pairs.items()], delimiter=separator).encode())
+    task = FileTask(path=str(path), tokens="chars")
+    assert everything(task) == sorted(pairs.items())
+    examples, shape = task.training_set(0, len(pairs)), task.shape
+    assert examples.inputs.max() < shape.input_vocabulary <= shape.vocabulary
+    assert examples.targets.max() < shape.target_vocabulary <= shape.vocabulary
+    ends = shape.end_token is not None
+    assert ends == (len({len(target) for target in pairs.values()}) > 1)
+    assert shape.scored(examples.targets).sum() == sum(len(t) + ends for t in pairs.values())
+
+
+def test_headerless_lines_keep_their_quotes_and_say_how_they_were_read(task_of):
+    task = task_of('+ 12 + 18\t+ 6\n"Hamlet" is by\t"W. S.\n"To be\tor not\n')
+    assert everything(task) == [
+        ('"Hamlet" is by', '"W. S.'), ('"To be', "or not"), ("+ 12 + 18", "+ 6"),
+    ]  # fmt: skip
+    assert "line 1 is read as an example" in task.notes()[0]
+
+
+def test_json_numbers_stay_as_written_and_lists_are_words(task_of):
+    lines = '{"input": [12, "x"], "target": 1.10}\n{"input": " a", "target": true, "group": null}'
+    assert everything(task_of(lines, tokens="chars")) == [(" a", "true"), ("12 x", "1.10")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a\t1\n\nb\t2\na\t3\nb\t4", "line 1 and line 4 give 'a' two targets"),
+        ('input,target\n"x\ny",1\na  b,1\na b,2', "line 4 and line 5 give 'a  b' two targets"),
+        ("input,target,group\na,1,x\na,1,y", "line 2 and line 3 give 'a' two groups"),
+        ("input,target,group\na,1,x\nb,1,noisy", "line 3 has the group noisy"),
+        ("input,target\na,1\nb,\n", "line 3 has no target"),
+        ("input,target\na,1\nb,2,3\n", "line 3 has more than 2 cells"),
+        ('input,target\n"a\n",1\nb,2,3,4\n', "line 4 has more than 2 cells"),
+        ('input,target\na,1\n"b,2\nc,3\n', "line 3 opens a quote"),
+        ('input\ttarget\tgroup\na\t"1\n2"\tx\n', "line 2 has a line break inside a cell"),
+        ("input,target\na,1\ninput,target\nb,2", "line 3 is a header"),
+        ("a\t1\ninput\ttarget\nb\t2", "line 1 has data above the header"),
+        ("input,target,Target\na,1,2", "two columns are named target"),
+        ("input\toutput\na\t1", "needs a header that names input and target"),
+        ("question,answer\na,1", "needs a header that names input and target"),
+        ("input,target", "no examples"),
+        ("\n \n", "empty"),
+        ("\n" * 30 + "a\t1", "needs a header"),
+        ("input,target\né,1".encode("cp1252"), "line 2 is not UTF-8"),
+        ("input,target\na,1".encode("utf-16"), "line 1 is not UTF-8"),
+        ("a\t1\nb\0c\t2", "line 2 has a NUL"),
+        ('{"input": "a", "target": "1"}\n{"input": "b", ', "line 2 is not one whole JSON object"),
+        ('{"input": "a", "target": null}', "line 1 has no target"),
+        ('{"input": {"a": 1}, "target": 1}', "line 1: input must be text"),
+        ("a\t1\n" + "b " * 5000 + "\t2", r"longest is on line 2\); the limit is 4,096"),
+        ("input,target,group\n" + "".join(f"{n},1,{n}\n" for n in range(101)), "101 groups"),
+    ],
+    ids=lambda value: ascii(value[:30]),
+)
+def test_a_bad_file_is_refused_with_its_line(task_of, content, message):
+    with pytest.raises(SettingError, match=rf"^task\.path=.*{message}") as refusal:
+        task_of(content)
+    assert "\n" not in str(refusal.value)
+
+
+def test_bad_settings_are_refused_by_name(task_of, tmp_path):
+    two = "a\t1\nb\t2 3"
+    for make, message in [
+        (lambda: FileTask(path=None), "task.path: give a data file"),
+        (lambda: FileTask(path=str(tmp_path)), "task.path=.*ordinary file"),
+        (lambda: task_of(two, validation_path="nowhere"), "task.validation_path=nowhere: No such"),
+        (lambda: task_of(two, "c\t1\na\t2"), "task.path=.*line 1 and line 2 of .*valid give"),
+        (lambda: task_of(two, two, held_out=1), "task.held_out=1: give it or"),
+        (lambda: task_of(two, held_out=2), "task.held_out=2: must be fewer than the 2"),
+        (lambda: task_of(two, suffix_bits=2).check(), "task.suffix_bits=2: needs targets"),
+        (lambda: task_of(two, entropy=99).check(), "task.entropy=99: .* at most 6.00"),
+        (lambda: task_of(two, entropy=1, noise=0.5).check(), "task.entropy: task.noise"),
+        (lambda: task_of("a\t1\nb\t1", noise=0.5).check(), "task.noise: .* all alike"),
+        (
+            lambda: task_of("".join(f"{n}\t1\n" for n in range(30_001))),
+            "task.tokens=words: .*chars",
+        ),
+    ]:
+        with pytest.raises(SettingError, match=f"^{message}"):
+            make()
+
+
+def test_a_file_that_memory_cannot_hold_is_refused(task_of, monkeypatch):
+    monkeypatch.setattr(limits, "memory_limit", lambda: 2_000_000)
+    short = "".join(f"{n}\t1\n" for n in range(500))
+    assert task_of(short).total() == 500
+    with pytest.raises(SettingError, match=r"^task\.path=.*longest is on line 501.*of memory"):
+        task_of(short + "a " * 1000 + "\t1")
+    with pytest.raises(SettingError, match=r"^task\.path=.*reading it needs"):
+        task_of(short * 20)
+
+
+def test_an_edit_renames_the_task_even_with_the_same_length_and_time(task_of):
+    before = task_of("a\t1\nb\t2\nc\t1")
+    was, times = before.identity(), Path(before.path).stat()
+    Path(before.path).write_text("a\t1\nb\t2\nc\t2")
+    os.utime(before.path, ns=(times.st_atime_ns, times.st_mtime_ns))
+    after = FileTask(path=before.path)
+    assert ("c", "2") in everything(after) and after.identity() != was
+    assert after.settings()["content"] != before.settings()["content"]
+    assert ("c", "1") in everything(before) and before.identity() == was
+    parses = corpus.load.cache_info().misses
+    assert FileTask(path=before.path, entropy=1.0).identity() == after.identity()
+    assert corpus.load.cache_info().misses == parses
+
+
+def test_groups_and_the_validation_file_are_part_of_the_name(task_of):
+    tasks = [
+        task_of("a\t1\nb\t2\nc\t1"),
+        task_of("a\t1\nb\t2", "c\t1"),
+        task_of("a\t1\nc\t1", "b\t2"),
+        task_of("input,target,group\na,1,x\nb,2,x\nc,1,"),
+        task_of("input,target,group\na,1,x\nb,2,\nc,1,x"),
+    ]
+    assert len({task.identity()["content"] for task in tasks}) == len(tasks)
+
+
+def test_repeats_are_counted_and_shared_inputs_reported(task_of):
+    task = task_of("input,target\na,1\nb,2\na,1\na,1\nc,3", "input,target\nb,2\nd,4\nb,2\ne,5")
+    assert (task.total(), task.validation_size) == (3, 3)
+    assert sorted(task.as_text(task.validation_set())) == [("b", "2"), ("d", "4"), ("e", "5")]
+    training, validation, shared = task.notes()
+    assert training.endswith("data: 2 exact repeats dropped.")
+    assert validation.endswith("valid: 1 exact repeat dropped.")
+    assert "shares 1 of its 3 inputs" in shared
+
+
+def test_seeds_have_nested_subsets_that_avoid_the_held_out_set():
+    task = FileTask(path=str(EXAMPLES / "gcd.tsv"), tokens="chars", held_out=600)
+    small, whole = (task.as_text(task.training_set(1, size)) for size in (100, task.total()))
+    held = task.as_text(task.validation_set())
+    assert small == whole[:100] and len({*whole, *held}) == len(whole) + 600 == 3600
+    assert len({*small} & {*task.as_text(task.training_set(2, 100))}) < 15
+    for examples in task.training_set(1, 500), task.validation_set():
+        divisors = [math.gcd(*map(int, q.split())) for q, _ in task.as_text(examples)]
+        assert task.decode(examples.targets) == list(map(str, divisors))
+        assert examples.subsets["coprime"].tolist() == [d == 1 for d in divisors]
+        assert examples.subsets["common"].tolist() == [d > 1 for d in divisors]
+
+
+def test_text_is_encoded_as_in_training():
+    task = FileTask(path=str(EXAMPLES / "facts.tsv"), tokens="chars", entropy=10.64)
+    examples = task.training_set(0, 50)
+    questions, answers = zip(*task.as_text(examples), strict=True)
+    assert np.array_equal(task.encode(questions), examples.inputs)
+    assert np.array_equal(task.encode(answers, "target"), examples.targets)
+    assert task.bits_per_example() == 10.64
+    for text, message in ("Ba?", r"'\?' is in no input"), ("a" * 7, "at most 6 chars"):
+        with pytest.raises(SettingError, match=message):
+            task.encode([text])
+
+
+def test_a_suffix_lies_within_the_targets_vocabulary(task_of):
+    task = task_of("a b\tx\nc\ty\nd\tx", suffix_bits=8)
+    examples = task.training_set(0, 3)
+    assert set(examples.targets[:, 1:].ravel()) == {2, 3} and task.shape.target_vocabulary == 4
+    assert all(set(target.split()[1:]) <= {"0", "1"} for _, target in task.as_text(examples))
