@@ -25,7 +25,7 @@ class Block(nn.Module):
         normed = self.norm1(x)
         x = x + dropout(self.attention(normed, normed, dropout), self.rate)
         if first_needed:
-            x = x[:, first_needed:].contiguous()
+            x = x[..., first_needed:, :].contiguous()
         return x + dropout(self.down(F.gelu(self.up(self.norm2(x)))), self.rate)
 
 
@@ -51,10 +51,10 @@ class GPT(nn.Module):
                 nn.init.normal_(parameter, std=0.02)
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
-        tokens = torch.cat([inputs, targets[:, :-1]], dim=1)
+        tokens = torch.cat([inputs, targets[..., :-1]], dim=-1)
         x = dropout(self.embedding(tokens) + self.positions, self.rate)
         *early, last = self.blocks
         for block in early:
             x = block(x, dropout, 0)
         # Only the positions from the input's last onward predict a target token.
-        return self.head(self.norm(last(x, dropout, inputs.shape[1] - 1)))
+        return self.head(self.norm(last(x, dropout, inputs.shape[-1] - 1)))

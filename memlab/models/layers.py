@@ -33,28 +33,43 @@ class Dropout:
         x = x.relu() if relu else x
         if self.key is None or rate == 0:
             return x
-        salt, first, cutoff = self._next_call(rate, per_example)
+        salt, first, cutoff = self.next_call(rate, per_example)
         element = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
-        z = ((element + first) ^ self.key[0]) * 0x2C1B3C6D
-        z = (_fold(z) + (self.key[1] + salt)) * 0x297A2D39
-        z = _fold(_fold(z) * 0x2C1B3C6D) * 0x297A2D39
-        return x * (z >= cutoff) * (1 / (1 - rate))
+        return (
+            x
+            * (hashed(element + first, self.key[0], self.key[1] + salt) >= cutoff)
+            * (1 / (1 - rate))
+        )
 
     def kernel_mask(self, rate: float, per_example: int) -> kernels.Mask | None:
         if self.key is None or rate == 0:
             return None
         low, high = self.key.tolist()
-        salt, first, cutoff = self._next_call(rate, per_example)
+        salt, first, cutoff = self.next_call(rate, per_example)
         return kernels.Mask(low, high + salt, first, cutoff, 1 / (1 - rate))
 
-    def _next_call(self, rate: float, per_example: int) -> tuple[int, int, int]:
+    def next_call(self, rate: float, per_example: int) -> tuple[int, int, int]:
+        """The salt of the next mask, its first element's number, and the least hash kept."""
         self.calls += 1
         salt = self.calls * 0x3C6EF372 % 2**31
         return salt, self.first_example * per_example % 2**31, int(rate * 2**32) - 2**31
 
 
+def hashed(element: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """A well-mixed int32 for each element's number, under a key of two int32 values."""
+    z = (element ^ low) * 0x2C1B3C6D
+    z = (_fold(z) + high) * 0x297A2D39
+    return _fold(_fold(z) * 0x2C1B3C6D) * 0x297A2D39
+
+
 def _fold(z: Tensor) -> Tensor:
     return z ^ ((z >> 15) & 0x1FFFF)  # the mask makes a signed shift logical
+
+
+def one_hot(tokens: Tensor, vocabulary: int) -> Tensor:
+    """In float32. `F.one_hot` would wait for the device, to check the tokens."""
+    empty = tokens.new_zeros(*tokens.shape, vocabulary, dtype=torch.float32)
+    return empty.scatter(-1, tokens[..., None], 1.0)
 
 
 class Linear(nn.Linear):
@@ -80,11 +95,16 @@ class Attention(nn.Module):
             return self.out(kernels.Attention.apply(q, k, v, self.heads, self.causal, mask))
 
         q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (q, k, v))
-        if dropout.is_on(self.dropout_rate):
-            scores = q @ k.mT / math.sqrt(q.shape[-1])
-            if self.causal:
-                scores = scores + scores.new_full((length, length), -math.inf).triu(1)
-            mixed = dropout(scores.softmax(-1), self.dropout_rate) @ v
-        else:  # fused attention would draw its dropout from the global generator
-            mixed = F.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
-        return self.out(mixed.transpose(1, 2).flatten(2))
+        return self.out(attend(q, k, v, self.causal, self.dropout_rate, dropout))
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool, rate: float, dropout: Dropout) -> Tensor:
+    """Attention from [example, head, position, feature] to [example, position, all features]."""
+    if dropout.is_on(rate):
+        scores = q @ k.mT / math.sqrt(q.shape[-1])
+        if causal:
+            scores = scores + scores.new_full(scores.shape[-2:], -math.inf).triu(1)
+        mixed = dropout(scores.softmax(-1), rate) @ v
+    else:  # fused attention would draw its dropout from the global generator
+        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=causal)
+    return mixed.transpose(1, 2).flatten(2)

@@ -2,10 +2,9 @@
 
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 
-from memlab.models.layers import Dropout, Linear
+from memlab.models.layers import Dropout, Linear, one_hot
 from memlab.tasks.base import Shape
 
 
@@ -19,9 +18,8 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(Linear(a, b) for a, b in pairwise(sizes))
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
-        empty = inputs.new_zeros(*inputs.shape, self.shape.input_vocabulary, dtype=torch.float32)
-        x = empty.scatter(2, inputs[..., None], 1.0).flatten(1)  # F.one_hot reads the device
+        x = one_hot(inputs, self.shape.input_vocabulary).flatten(-2)
         *hidden, last = self.layers
         for layer in hidden:
             x = layer(x).relu()
-        return last(x).unflatten(1, (-1, self.shape.target_vocabulary))
+        return last(x).unflatten(-1, (-1, self.shape.target_vocabulary))

@@ -67,7 +67,7 @@ class Transformer(nn.Module):
         x = memory = self.embedding(inputs) + self.positions
         for layer in self.layers:
             x = layer(x, memory, dropout)
-        return self.head(x[:, : self.shape.target_length])
+        return self.head(x[..., : self.shape.target_length, :])
 
 
 def sinusoids(length: int, width: int) -> Tensor:

@@ -4,7 +4,8 @@ import torch
 
 from memlab.job import Job
 from memlab.training import kernel_stack
-from memlab.training.device import stack_width
+from memlab.training.device import stack_width, uses_graph
+from memlab.training.graph import GraphStack
 from memlab.training.solo import SoloStack, needs_solo
 from memlab.training.stack import Stack
 
@@ -13,5 +14,7 @@ def choose_stack(job: Job, device: torch.device) -> tuple[type[Stack], int]:
     """The kind of stack and its width."""
     if needs_solo(job):
         return SoloStack, 1
+    if uses_graph(job, device):
+        return GraphStack, stack_width(job, device)
     kind = kernel_stack.KernelStack if kernel_stack.accepts(job, device) else Stack
     return kind, stack_width(job, device)

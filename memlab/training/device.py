@@ -1,6 +1,8 @@
-"""Where a job runs, how wide its stack is, and the arithmetic that it runs under."""
+"""How wide a job's stack is on a device, and the arithmetic that it runs under."""
 
+import math
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -14,6 +16,12 @@ from memlab.job import Job
 CPU_WIDTH = 8  # a wider stack leaves the cache and is slower
 CPU_BYTES = 2**29
 FILLS_A_GPU = 1_000_000  # parameters; such a model gains more from fused attention than stacking
+BUSIES_A_GPU = 2e10  # operations in an update; beyond this, a stack's idle rows would cost time
+# Apart from its own exception, PyTorch passes on what CUDA, its libraries and C++ say.
+OUT_OF_MEMORY = re.compile(
+    "out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC(ATION)?_FAILED"
+    "|CUBLAS_STATUS_NOT_INITIALIZED"
+)
 
 
 def gpu_count(device: str) -> int:
@@ -29,12 +37,24 @@ def stack_width(job: Job, device: torch.device) -> int:
     if job.options.stack_width:
         width = job.options.stack_width
     elif device.type == "cpu":
-        width = min(CPU_WIDTH, CPU_BYTES // (16 * parameters))
-    elif parameters >= FILLS_A_GPU:
-        width = 1
+        sets = job.task.sets_in_memory(typical_size(job))
+        width = min(CPU_WIDTH, CPU_BYTES // (16 * parameters), sets)
     else:
-        width = torch.cuda.mem_get_info(device)[0] // 2 // bytes_per_trial(job)
+        free = torch.cuda.mem_get_info(device)[0]
+        width = min(card_width(job), free // 2 // bytes_per_trial(job))
     return max(1, min(width, len(job.manifest.runs)))
+
+
+def card_width(job: Job) -> int:
+    """The trials that a GPU with room for them trains at once."""
+    if job.model.count_parameters(job.shape) >= FILLS_A_GPU:
+        return 1
+    return min(math.ceil(BUSIES_A_GPU / flops_per_update(job)), len(job.manifest.runs))
+
+
+def flops_per_update(job: Job) -> int:
+    """Of one trial."""
+    return job.protocol.batch(typical_size(job)) * job.flops_per_example
 
 
 def typical_size(job: Job) -> int:
@@ -54,6 +74,18 @@ def bytes_per_trial(job: Job) -> int:
     return 32 * parameters + passes * parameters // 2 + data
 
 
+def out_of_memory(error: BaseException | None) -> bool:
+    """Whether an error, or one that caused it, means that some device's memory ran out."""
+    if isinstance(error, torch.OutOfMemoryError | MemoryError):
+        return True
+    said = isinstance(error, RuntimeError) and OUT_OF_MEMORY.search(str(error))
+    return error is not None and (bool(said) or out_of_memory(error.__cause__))
+
+
+def uses_graph(job: Job, device: torch.device) -> bool:
+    return device.type == "cuda" and job.options.kernels and not job.options.compile
+
+
 def uses_kernels(job: Job, device: torch.device) -> bool:
     plain = job.protocol.precision == "fp32" and not job.options.compile
     return job.options.kernels and device.type == "cpu" and plain and bool(kernels.library())
@@ -61,7 +93,12 @@ def uses_kernels(job: Job, device: torch.device) -> bool:
 
 @contextmanager
 def arithmetic(job: Job, device: torch.device) -> Iterator[None]:
-    """One thread, so that sums are added in one order whatever the number of workers."""
+    """Runs the block on one thread, with the kernels on if they apply.
+
+    One thread fixes the order of sums, whatever the number of workers.
+    """
+    if device.type == "cuda":
+        torch.cuda.set_device(device)  # else graphs and libraries would set up on the first card
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # a dead unit's moments decay into slow denormal numbers
@@ -75,9 +112,8 @@ def arithmetic(job: Job, device: torch.device) -> Iterator[None]:
 
 def versions(job: Job, device: torch.device) -> dict[str, str]:
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
-    path = (
-        "compiled" if job.options.compile else "kernels" if uses_kernels(job, device) else "eager"
-    )
+    fast = uses_kernels(job, device) or uses_graph(job, device)
+    path = "compiled" if job.options.compile else "kernels" if fast else "eager"
     return {
         "memlab": __version__,
         "python": platform.python_version(),

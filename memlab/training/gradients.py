@@ -1,4 +1,4 @@
-"""Three ways to get the same gradients for a stack. Each is tested against the plain model."""
+"""Ways to get the same gradients for a stack. Each is tested against the plain model."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -12,6 +12,7 @@ from memlab import kernels
 from memlab.job import Job
 from memlab.models.layers import Dropout
 from memlab.training.data import Batch
+from memlab.training.device import FILLS_A_GPU
 from memlab.training.optimizer import Layout
 
 
@@ -24,7 +25,11 @@ def batch_loss(
     device = "cuda" if tokens.is_cuda else "cpu"
     with torch.autocast(device, torch.bfloat16) if bf16 else nullcontext():
         logits = model(inputs, targets, dropout)
-    losses = F.cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="none")
+    return weighted_loss(logits, targets, shares)
+
+
+def weighted_loss(logits: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
+    losses = F.cross_entropy(logits.float().flatten(0, -2), targets.flatten(), reduction="none")
     return (losses.view_as(targets) * shares).sum()
 
 
@@ -42,6 +47,8 @@ class Gradients:
     ) -> None:
         self.job, self.layout, self.weights, self.models = job, layout, weights, models
         self.shape = job.shape
+        # By the model and not by the stack's width, which must not change a trial's arithmetic.
+        self.alone = layout.parameters >= FILLS_A_GPU
 
     def __call__(self, batch: Batch) -> Tensor:
         """A row of gradients for each live trial, valid until the next call."""
@@ -72,7 +79,7 @@ class OneByOne(Gradients):
 
 
 class Vectorized(Gradients):
-    """For a GPU: all trials in each kernel. It has no side effects, so it compiles whole."""
+    """For any model on a GPU: all trials in each kernel, by `vmap`. It compiles whole."""
 
     def __call__(self, batch: Batch) -> Tensor:
         weights, longest = self.weights[: len(batch.counts)], max(batch.counts)
@@ -94,8 +101,8 @@ class Vectorized(Gradients):
 
             return batch_loss(self.job, model, tokens, shares, Dropout(key, first))
 
-        if len(self.weights) == 1:
-            return one_trial(weights[0], tokens[0], shares[0], keys[0])
+        if self.alone:
+            return torch.stack(list(map(one_trial, weights, tokens, shares, keys))).sum()
         with sdpa_kernel(SDPBackend.MATH):  # fused attention lacks sound rules for vmap
             return torch.vmap(one_trial)(weights, tokens, shares, keys).sum()
 

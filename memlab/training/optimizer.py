@@ -1,6 +1,7 @@
 """Clipping and AdamW on a stack, with a learning rate and step count for each trial."""
 
 import math
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ class Layout:
         ordered = sorted(model.named_parameters(), key=lambda item: item[1].ndim < 2)
         self.shapes = {name: parameter.shape for name, parameter in ordered}
         self.sizes = [parameter.numel() for _, parameter in ordered]
+        self.starts = dict(zip(self.shapes, accumulate(self.sizes, initial=0), strict=False))
         self.parameters = sum(self.sizes)
         self.decayed = sum(parameter.numel() for _, parameter in ordered if parameter.ndim >= 2)
         # Whole vectors per row, so that every row is computed by the same instructions.

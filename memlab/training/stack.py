@@ -78,11 +78,13 @@ class Stack(LightningModule):
         for model, row in zip(self.models, self.weights, strict=True):
             for name, view in self.layout.views(row).items():
                 model.get_parameter(name).data = view
-        gradients = choose_gradients(job, self.weights)
-        self.gradients = gradients(job, self.layout, self.weights, self.models)
+        self.gradients = self.kind_of_gradients()(job, self.layout, self.weights, self.models)
         self.adamw = StackedAdamW(job.protocol, self.layout, self.weights)
         if job.options.compile:
             self._compile_update()
+
+    def kind_of_gradients(self) -> type[Gradients]:
+        return choose_gradients(self.job, self.weights)
 
     @property
     def state(self) -> dict[str, Tensor]:

@@ -1,16 +1,21 @@
 """A stacked trial against stock layers under torch.optim.AdamW."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import functional as F
 from torch.optim import lr_scheduler
 
+from experiments.op_counts import recorded
 from memlab.training import stack as stack_module
+from memlab.training.data import StackData
 from memlab.training.device import arithmetic
 from memlab.training.gradients import Vectorized
-from memlab.training.stack import initial_model
+from memlab.training.graph import GraphStack
+from memlab.training.stack import Stack, initial_model
 from tests.stock import STOCK
-from tests.support import CPU, CROSSING, GPT, MLP, TRANSFORMER, advance, job_for, stack_for
+from tests.support import CPU, CROSSING, GPT, MLP, TRANSFORMER, advance, job_for
 
 UPDATES = 50
 SIZE, SEED = 70, 3  # batches of 32, 32 and 6
@@ -63,9 +68,11 @@ def stock_losses(job, batches):
     return losses
 
 
-def check_against_stock(job, device, tolerance):
+def check_against_stock(job, device, tolerance, kind=Stack):
     with arithmetic(job, device):
-        stack = stack_for(job, [(100, 0), (SIZE, SEED), (65, 1)], device)
+        stack = kind(job, StackData(job, device), 3)
+        for size, seed in [(100, 0), (SIZE, SEED), (65, 1)]:
+            stack.admit(job.any_spec(size, seed))
         slot, losses, batches = stack.data.slots[1], [], []
         for _ in range(UPDATES):
             (batch,) = advance(stack, 1)
@@ -85,11 +92,23 @@ def test_losses_match_stock_pytorch(case, path, monkeypatch):
     check_against_stock(job_for(f"{CASES[case]} kernels={path == 'kernels'}"), CPU, 2e-5)
 
 
+@pytest.mark.parametrize("case", ["learned", "gpt"])
+def test_losses_match_stock_pytorch_when_replayed(case):
+    job = job_for(f"{CASES[case]} kernels=false")
+    check_against_stock(job, CPU, 2e-5, partial(GraphStack, capture=recorded))
+
+
 @pytest.mark.cuda
-@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("kind", [GraphStack, Stack])
 @pytest.mark.parametrize("case", ["mlp", "transformer", "gpt"])
-def test_losses_match_stock_pytorch_on_cuda(case, compiled):
-    check_against_stock(job_for(f"{CASES[case]} compile={compiled}"), torch.device("cuda:0"), 2e-4)
+def test_losses_match_stock_pytorch_on_cuda(case, kind, caplog):
+    check_against_stock(job_for(CASES[case]), torch.device("cuda:0"), 2e-4, kind)
+    assert "without a CUDA graph" not in caplog.text
+
+
+@pytest.mark.cuda
+def test_losses_match_stock_pytorch_when_compiled_on_cuda():
+    check_against_stock(job_for(f"{CASES['mlp']} compile=true"), torch.device("cuda:0"), 2e-4)
 
 
 @pytest.mark.slow

@@ -1,0 +1,131 @@
+"""Which jobs take a GPU, with PyTorch's queries about cards answered by a stand-in."""
+
+import warnings
+
+import pytest
+import torch
+
+from memlab.errors import SettingError
+from memlab.training.cards import Group, place, runs_on, usable_cards
+from memlab.training.choice import choose_stack
+from memlab.training.device import out_of_memory
+from memlab.training.graph import GraphStack
+from tests.support import job_for
+
+SEEDS = "seed=[0,1,2,3,4]"
+SMALL = f"model.budget=10k {SEEDS}"
+MEDIUM = f"model=transformer model.d_ff=768 {SEEDS}"
+LARGE = "+sweep=nw_l5 size=1k"
+H100, V100 = (9, 0), (7, 0)
+
+
+@pytest.fixture
+def install(monkeypatch):
+    def install(*capabilities, built=("sm_75", "sm_80", "sm_90"), available=lambda: True):
+        answers = {
+            "device_count": lambda: len(capabilities),
+            "is_available": available,
+            "get_device_capability": capabilities.__getitem__,
+            "get_device_name": lambda card: f"Card {card}",
+            "get_arch_list": lambda: built,
+            "mem_get_info": lambda _: (2**36, 2**36),
+        }
+        for name, answer in answers.items():
+            monkeypatch.setattr(torch.cuda, name, answer)
+
+    return install
+
+
+def placed(overrides, cores=4):
+    return place([job_for(words) for words in overrides], cores)
+
+
+def test_small_jobs_stay_on_the_cores_and_large_ones_take_the_cards(install):
+    install(H100, H100)
+    assert placed([SMALL, LARGE, SMALL]) == [Group([1], 2, (0, 1)), Group([0, 2], 4)]
+    assert placed([f"{LARGE} protocol.max_updates=1"])[0].cards  # seconds on a core
+    assert not placed([f"{MEDIUM} protocol.max_epochs=1"])[0].cards  # less than CUDA's start-up
+
+
+def test_a_card_must_beat_all_the_cores_that_would_be_at_work(install):
+    install(H100)
+    assert placed([MEDIUM] * 18, cores=4) == [Group(list(range(18)), 4, (0,))]
+    assert placed([MEDIUM] * 18, cores=64) == [Group(list(range(18)), 64)]
+    assert placed([MEDIUM], cores=64)[0].cards
+    assert not placed([f"{MEDIUM} protocol.optimizer=torch.optim.SGD"])[0].cards  # no graph
+
+
+def test_the_device_can_be_forced(install):
+    install(H100)
+    assert placed([f"{SMALL} device=cuda"], cores=2) == [Group([0], 2, (0,))]
+    assert placed([f"{LARGE} device=cpu"]) == [Group([0], 4)]
+
+
+def test_a_card_gets_the_graph_and_no_wider_a_stack_than_keeps_it_busy(install):
+    install(H100)
+    card, many = torch.device("cuda:0"), f"seed={list(range(40))}".replace(" ", "")
+    assert choose_stack(job_for(MEDIUM), card) == (GraphStack, 5)
+    assert 1 < choose_stack(job_for(f"+sweep=nw_cpu size=5k {many}"), card)[1] < 40
+    assert choose_stack(job_for(f"{MEDIUM} kernels=false"), card)[0] is not GraphStack
+
+
+def old_driver():
+    warnings.warn(
+        "CUDA initialization: The NVIDIA driver on your system is too old (found version 11040). "
+        "Please update your GPU driver by downloading and installing a new version\nfrom the URL",
+        stacklevel=1,
+    )
+    return False
+
+
+@pytest.mark.parametrize(
+    ("card", "available", "reason"),
+    [(H100, old_driver, "too old"), (V100, lambda: True, "no kernels for the Card 0, sm_70")],
+)
+def test_a_card_that_cannot_be_used_gives_one_line_and_the_cpu(
+    card, available, reason, install, caplog
+):
+    install(card, available=available)
+    assert placed([SMALL]) == [Group([0], 4)] and not caplog.messages  # it was not wanted
+    assert placed([LARGE]) == [Group([0], 4)]
+    (line,) = caplog.messages
+    assert reason in line and line.endswith("using the CPU") and "\n" not in line
+    with pytest.raises(SettingError, match=f"^device=cuda: .*{reason}"):
+        placed([f"{LARGE} device=cuda"])
+
+
+def test_an_old_card_beside_a_new_one_is_passed_over(install):
+    install(V100, H100)
+    assert usable_cards() == (1,)
+
+
+@pytest.mark.parametrize(
+    ("capability", "built", "runs"),
+    [(89, "sm_86", True), (80, "sm_86", False), (90, "sm_86", False), (90, "sm_90a", True),
+     (120, "sm_90 compute_90", True), (75, "compute_80", False), (103, "sm_100", True)],
+)  # fmt: skip
+def test_which_builds_run_on_which_cards(capability, built, runs):
+    assert runs_on(capability, built.split()) == runs
+
+
+@pytest.mark.parametrize(("card", "warned"), [((7, 5), True), ((8, 0), False)])
+def test_emulated_bf16_is_warned_about(card, warned, install, caplog):
+    install(card)
+    placed([f"{LARGE} protocol.precision=fp32"])
+    placed([LARGE])
+    assert ["emulates" in line for line in caplog.messages] == ([True] if warned else [])
+
+
+def test_every_form_of_running_out_of_memory_is_known():
+    wrapped = ValueError("in the user's model")
+    wrapped.__cause__ = MemoryError()
+    for error in [
+        torch.OutOfMemoryError(),
+        torch.AcceleratorError("CUDA error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+        RuntimeError("std::bad_alloc"),
+        wrapped,
+    ]:
+        assert out_of_memory(error)
+    assert not out_of_memory(torch.AcceleratorError("CUDA error: an illegal memory access"))
