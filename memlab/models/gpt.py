@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from memlab.models.layers import Attention, Dropout, Linear
+from memlab.models.layers import Attention, Dropout
 from memlab.tasks.base import Shape
 
 
@@ -19,7 +19,7 @@ class Block(nn.Module):
         self.rate = rate
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.attention = Attention(width, heads, causal=True, dropout_rate=rate)
-        self.up, self.down = Linear(width, d_ff), Linear(d_ff, width)
+        self.up, self.down = nn.Linear(width, d_ff), nn.Linear(d_ff, width)
 
     def forward(self, x: Tensor, dropout: Dropout, first_needed: int) -> Tensor:
         normed = self.norm1(x)
@@ -40,7 +40,7 @@ class GPT(nn.Module):
         self.positions = nn.Parameter(torch.empty(length, width))
         self.blocks = nn.ModuleList(Block(width, heads, d_ff, rate) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
-        self.head = Linear(width, shape.target_vocabulary)
+        self.head = nn.Linear(width, shape.target_vocabulary)
 
         for name, parameter in self.named_parameters():
             if name.endswith("bias"):

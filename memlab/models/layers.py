@@ -1,4 +1,4 @@
-"""The layers that the models share. Each is defined in PyTorch and may hand over to a kernel."""
+"""The layers that the models share."""
 
 import math
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from memlab import kernels
+Linear = nn.Linear  # users' models may import it from here
 
 
 class Dropout:
@@ -27,26 +27,13 @@ class Dropout:
 
     def __call__(self, x: Tensor, rate: float, relu: bool = False) -> Tensor:
         """Like `F.dropout`, after a ReLU if asked. The first axis of `x` is the batch."""
-        per_example = x.numel() // x.shape[0]
-        if self.is_on(rate) and kernels.usable(x):
-            return kernels.Dropout.apply(x, self.kernel_mask(rate, per_example), relu)
         x = x.relu() if relu else x
         if self.key is None or rate == 0:
             return x
-        salt, first, cutoff = self.next_call(rate, per_example)
+        salt, first, cutoff = self.next_call(rate, x.numel() // x.shape[0])
         element = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
-        return (
-            x
-            * (hashed(element + first, self.key[0], self.key[1] + salt) >= cutoff)
-            * (1 / (1 - rate))
-        )
-
-    def kernel_mask(self, rate: float, per_example: int) -> kernels.Mask | None:
-        if self.key is None or rate == 0:
-            return None
-        low, high = self.key.tolist()
-        salt, first, cutoff = self.next_call(rate, per_example)
-        return kernels.Mask(low, high + salt, first, cutoff, 1 / (1 - rate))
+        kept = hashed(element + first, self.key[0], self.key[1] + salt) >= cutoff
+        return x * kept * (1 / (1 - rate))
 
     def next_call(self, rate: float, per_example: int) -> tuple[int, int, int]:
         """The salt of the next mask, its first element's number, and the least hash kept."""
@@ -72,28 +59,16 @@ def one_hot(tokens: Tensor, vocabulary: int) -> Tensor:
     return empty.scatter(-1, tokens[..., None], 1.0)
 
 
-class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        if kernels.usable(x):
-            return kernels.Linear.apply(x, self.weight, self.bias)
-        return F.linear(x, self.weight, self.bias)
-
-
 class Attention(nn.Module):
     """Multi-head attention from `x` to a `source` of the same length."""
 
     def __init__(self, width: int, heads: int, causal: bool, dropout_rate: float) -> None:
         super().__init__()
         self.heads, self.causal, self.dropout_rate = heads, causal, dropout_rate
-        self.query, self.key, self.value, self.out = (Linear(width, width) for _ in range(4))
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
 
     def forward(self, x: Tensor, source: Tensor, dropout: Dropout) -> Tensor:
         q, k, v = self.query(x), self.key(source), self.value(source)
-        length = x.shape[1]
-        if kernels.usable(q):
-            mask = dropout.kernel_mask(self.dropout_rate, self.heads * length * length)
-            return self.out(kernels.Attention.apply(q, k, v, self.heads, self.causal, mask))
-
         q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (q, k, v))
         return self.out(attend(q, k, v, self.causal, self.dropout_rate, dropout))
 

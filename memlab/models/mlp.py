@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from memlab.models.layers import Dropout, Linear, one_hot
+from memlab.models.layers import Dropout, one_hot
 from memlab.tasks.base import Shape
 
 
@@ -15,7 +15,7 @@ class MLP(nn.Module):
         inputs = shape.input_length * shape.input_vocabulary
         outputs = shape.target_length * shape.target_vocabulary
         sizes = [inputs, *[hidden_size] * num_layers, outputs]
-        self.layers = nn.ModuleList(Linear(a, b) for a, b in pairwise(sizes))
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
         x = one_hot(inputs, self.shape.input_vocabulary).flatten(-2)

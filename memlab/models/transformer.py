@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from memlab.models.layers import Attention, Dropout, Linear
+from memlab.models.layers import Attention, Dropout
 from memlab.tasks.base import Shape
 
 
@@ -23,7 +23,7 @@ class DecoderLayer(nn.Module):
         self.rate = rate
         self.self_attention = Attention(width, heads, causal=True, dropout_rate=rate)
         self.cross_attention = Attention(width, heads, causal=False, dropout_rate=rate)
-        self.up, self.down = Linear(width, d_ff), Linear(d_ff, width)
+        self.up, self.down = nn.Linear(width, d_ff), nn.Linear(d_ff, width)
         self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(width) for _ in range(3))
 
         # The stock layer draws query, key and value as one Xavier-uniform [3 width, width] matrix.
@@ -59,7 +59,7 @@ class Transformer(nn.Module):
         first = DecoderLayer(width, heads, d_ff, rate)
         # All layers start equal, as they do in nn.TransformerDecoder.
         self.layers = nn.ModuleList(copy.deepcopy(first) for _ in range(layers))
-        self.head = Linear(width, shape.target_vocabulary)
+        self.head = nn.Linear(width, shape.target_vocabulary)
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
         if self.padding:

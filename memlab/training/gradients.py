@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from memlab import kernels
 from memlab.job import Job
 from memlab.models.layers import Dropout
 from memlab.training.data import Batch
@@ -105,26 +104,3 @@ class Vectorized(Gradients):
             return torch.stack(list(map(one_trial, weights, tokens, shares, keys))).sum()
         with sdpa_kernel(SDPBackend.MATH):  # fused attention lacks sound rules for vmap
             return torch.vmap(one_trial)(weights, tokens, shares, keys).sum()
-
-
-class MLPKernel(Gradients):
-    """For the MLP on a CPU: the whole stack's forward and backward passes in one C++ call."""
-
-    def __init__(
-        self, job: Job, layout: Layout, weights: Tensor, models: Sequence[nn.Module]
-    ) -> None:
-        super().__init__(job, layout, weights, models)
-        self.gradient = torch.zeros_like(weights)
-        views = list(layout.views(weights[0]).values())
-        matrices, biases = views[: len(views) // 2], views[len(views) // 2 :]
-        self.layers = torch.tensor(
-            [
-                [*matrix.T.shape, matrix.storage_offset(), bias.storage_offset()]
-                for matrix, bias in zip(matrices, biases, strict=True)
-            ]
-        )
-
-    def __call__(self, batch: Batch) -> Tensor:
-        tokens, shares = batch.tokens.contiguous(), batch.shares[..., 0].contiguous()
-        kernels.mlp_gradients(self.shape, self.layers, self.weights, self.gradient, tokens, shares)
-        return self.gradient

@@ -13,15 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from memlab import kernels
 from memlab.job import Job
 from memlab.models.layers import Dropout
-from memlab.models.specs import MLPSpec
 from memlab.randomness import stream
 from memlab.results.trial import TrialSpec
-from memlab.tasks.base import Shape
 from memlab.training.data import Batch, Segment, Slot, StackData
-from memlab.training.gradients import Gradients, MLPKernel, OneByOne, Vectorized
+from memlab.training.gradients import Gradients, OneByOne, Vectorized
 from memlab.training.optimizer import Layout, StackedAdamW
 
 EVALUATED_AT_ONCE = {"cpu": 512, "cuda": 65_536}  # passes through the weights
@@ -50,14 +47,7 @@ def initial_model(job: Job, seed: int) -> nn.Module:
 
 
 def choose_gradients(job: Job, weights: Tensor) -> type[Gradients]:
-    if not weights.is_cpu or job.options.compile:
-        return Vectorized
-    shape = job.shape
-    plain = shape == Shape(shape.input_length, shape.target_length, shape.vocabulary)
-    plain &= type(job.model) is MLPSpec and not job.protocol.micro_batch
-    if plain and kernels.usable(weights):
-        return MLPKernel
-    return OneByOne
+    return OneByOne if weights.is_cpu and not job.options.compile else Vectorized
 
 
 class Stack(LightningModule):

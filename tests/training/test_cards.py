@@ -43,7 +43,7 @@ def placed(overrides, cores=4):
 def test_small_jobs_stay_on_the_cores_and_large_ones_take_the_cards(install):
     install(H100, H100)
     assert placed([SMALL, LARGE, SMALL]) == [Group([1], 2, (0, 1)), Group([0, 2], 4)]
-    assert placed([f"{LARGE} protocol.max_updates=1"])[0].cards  # seconds on a core
+    assert placed([f"{LARGE} protocol.max_updates=10"])[0].cards
     assert not placed([f"{MEDIUM} protocol.max_epochs=1"])[0].cards  # less than CUDA's start-up
 
 

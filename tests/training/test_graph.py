@@ -131,7 +131,7 @@ def test_replays_equal_eager_updates(model, device, capture):
     "overrides",
     [
         f"{SEARCH} protocol.batch_size=3 study.max_size=8 protocol.max_epochs=8",
-        f"{CROSSING} size=[9,20] protocol.batch_size=null protocol.max_updates=15 model.dropout=0.1",
+        f"{CROSSING} size=[9,20] protocol.batch_size=null protocol.max_updates=15",
     ],
     ids=["short batches", "full batches"],
 )

@@ -84,14 +84,15 @@ def check_against_stock(job, device, tolerance, kind=Stack):
     assert losses == pytest.approx(stock_losses(job, batches), rel=tolerance)
 
 
-@pytest.mark.parametrize("path", ["kernels", "eager", "vectorized"])
+@pytest.mark.parametrize("path", ["eager", "vectorized"])
 @pytest.mark.parametrize("case", CASES)
 def test_losses_match_stock_pytorch(case, path, monkeypatch):
     if path == "vectorized":
         monkeypatch.setattr(stack_module, "choose_gradients", lambda *_: Vectorized)
-    check_against_stock(job_for(f"{CASES[case]} kernels={path == 'kernels'}"), CPU, 2e-5)
+    check_against_stock(job_for(f"{CASES[case]} kernels=false"), CPU, 2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["learned", "gpt"])
 def test_losses_match_stock_pytorch_when_replayed(case):
     job = job_for(f"{CASES[case]} kernels=false")

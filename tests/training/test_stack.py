@@ -2,11 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from memlab import kernels
 from memlab.models.layers import Dropout
 from memlab.training import stack as stack_module
 from memlab.training.device import arithmetic
-from memlab.training.gradients import MLPKernel, Vectorized
+from memlab.training.gradients import Vectorized
 from memlab.training.stack import initial_model
 from tests.support import (
     CPU,
@@ -35,9 +34,8 @@ def weights_after(overrides, trials, updates=12, device=CPU):
 
 
 @each_model
-@pytest.mark.parametrize("use_kernels", [True, False])
-def test_a_trial_is_bitwise_the_same_alone_or_in_any_stack(model, use_kernels):
-    overrides = f"{model} kernels={use_kernels}"
+def test_a_trial_is_bitwise_the_same_alone_or_in_any_stack(model):
+    overrides = f"{model} kernels=false"
     (alone,) = weights_after(overrides, [(41, 7)])
     stacked = weights_after(overrides, [(5, 1), (100, 2), (41, 7), (41, 8)])
     assert torch.equal(stacked[2], alone)
@@ -64,11 +62,9 @@ def test_each_stream_differs_between_seeds_and_ignores_the_global_generator():
 def test_every_code_path_draws_the_same_masks(model, monkeypatch):
     # A large eps stops Adam from blowing up rounding in gradients that should be zero.
     overrides, trials = f"{model} protocol.eps=1e-4", [(41, 7), (9, 2)]
-    native = weights_after(overrides, trials, 4)
     eager = weights_after(f"{overrides} kernels=false", trials, 4)
     monkeypatch.setattr(stack_module, "choose_gradients", lambda *_: Vectorized)
     vectorized = weights_after(f"{overrides} kernels=false", trials, 4)
-    torch.testing.assert_close(native, eager, atol=2e-6, rtol=0)
     torch.testing.assert_close(vectorized, eager, atol=2e-6, rtol=0)
 
 
@@ -77,7 +73,7 @@ def test_every_code_path_draws_the_same_masks(model, monkeypatch):
 def test_accumulation_changes_neither_the_weights_nor_the_name(model, vectorized, monkeypatch):
     if vectorized:
         monkeypatch.setattr(stack_module, "choose_gradients", lambda *_: Vectorized)
-    whole = f"{model} protocol.eps=1e-4 kernels={not vectorized}"
+    whole = f"{model} protocol.eps=1e-4 kernels=false"
     split = f"{whole} protocol.micro_batch=7"
     first, second = (weights_after(overrides, [(41, 7), (9, 2)], 4) for overrides in (whole, split))
     torch.testing.assert_close(first, second, atol=2e-6, rtol=0)
@@ -93,11 +89,11 @@ def test_accumulation_bounds_the_examples_in_memory():
 
 
 @each_model
-@pytest.mark.parametrize("path", ["kernels", "eager", "vectorized"])
+@pytest.mark.parametrize("path", ["eager", "vectorized"])
 def test_a_diverged_trial_leaves_its_neighbours_untouched(model, path, monkeypatch):
     if path == "vectorized":
         monkeypatch.setattr(stack_module, "choose_gradients", lambda *_: Vectorized)
-    overrides, trials = f"{model} kernels={path == 'kernels'}", [(41, 0), (41, 1), (41, 2)]
+    overrides, trials = f"{model} kernels=false", [(41, 0), (41, 1), (41, 2)]
     job = job_for(overrides)
     with arithmetic(job, CPU):
         stack = stack_for(job, trials)
@@ -198,18 +194,6 @@ def test_bf16_is_close_to_fp32_and_names_another_trial():
     difference = (weights_after(exact, [(41, 0)]) - weights_after(rough, [(41, 0)])).abs().max()
     assert 0 < difference < 1e-3
     assert job_for(exact).manifest.recipe != job_for(rough).manifest.recipe
-
-
-def test_the_mlp_kernel_is_the_default_and_everything_runs_without_a_compiler(
-    tmp_path, monkeypatch
-):
-    job = job_for(SEARCH)
-    with arithmetic(job, CPU):
-        assert isinstance(stack_for(job, [(4, 0)]).gradients, MLPKernel)
-    monkeypatch.setenv("CXX", str(tmp_path / "no-such-compiler"))
-    monkeypatch.setattr(kernels, "library", kernels.library.__wrapped__)
-    trials = train(f"{SEARCH} study.max_size=4", tmp_path)
-    assert [(t.outcome, t.versions["code_path"]) for t in trials] == [("fitted", "eager")] * 3
 
 
 def test_saved_weights_load_into_the_plain_model(tmp_path):
