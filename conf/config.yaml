@@ -5,12 +5,13 @@ defaults:
   - protocol: memorization
   - study: threshold
   - logger: wandb
+  - callbacks: none
   - override hydra/launcher: joblib
   - override hydra/hydra_logging: none
   - override hydra/job_logging: none
 
 seed: 0                  # one, or a list to train together
-size: null               # a crossing study's training-set size: one, or a list
+size: null               # a crossing study's training-set size: one, or a list; 30% is a share of the task
 
 # How the work is done. None of these is part of a trial's name.
 out: null                # null: results/<sweep>, or results/default
@@ -19,7 +20,9 @@ device: auto             # auto, cpu or cuda
 stack_width: null        # trials trained at once; null: chosen from the cache or free memory
 kernels: true            # use the C++ kernels on a CPU, if there is a compiler
 compile: false           # capture the update with torch.compile (and CUDA graphs)
-save_weights: false
+metrics: []              # more columns for the curves: val_loss, weight_norm or FILE.FUNCTION
+save_weights: false      # true: each trial's final weights; crossings: also those at each crossing
+profiler: null           # simple, advanced or pytorch: Lightning's, written to profiles/
 checkpoint_seconds: 60
 
 hydra:

@@ -58,7 +58,7 @@ def searches(title, overrides):
         return True
 
     start = time.perf_counter()
-    fit(job, CPU, Tracker(job), heartbeat)
+    fit(job, CPU, Tracker(job.logger, job.store.folder, job.manifest), heartbeat)
     total = time.perf_counter() - start - waited
     traces = job.traces()
     trials = [trial for trace in traces for trial in trace.trials]

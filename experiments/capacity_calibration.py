@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from memlab.analysis.capacity import estimate, ratio
+from memlab.analysis.placement import next_size
 from memlab.analysis.scaling import fit_power_law
-from memlab.studies.placement import next_size
 from memlab.studies.threshold import ThresholdStudy, bracket
 
 TRIALS = (12, 24, 48)

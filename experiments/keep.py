@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from memlab.report.tracking import SUMMARY_TABLES
+import memlab
 
 FIGURES = (
     "threshold_vs_depth", "threshold_vs_heads", "capacity", "scaling", "crossings_by_seed", "gap",
@@ -16,7 +16,7 @@ if __name__ == "__main__":
         sys.exit(f"{source} has unfinished runs")
     target = Path(__file__).parent / source.name
     target.mkdir(exist_ok=True)
-    tables = [f"{table}.csv" for table in SUMMARY_TABLES]
+    tables = [f"{table}.csv" for table in memlab.load(source).summary_tables()]
     for name in ["summary.md", *tables, *(f"figures/{figure}.png" for figure in FIGURES)]:
         if (source / name).exists():
             shutil.copy(source / name, target)

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from memlab.logs.recorder import CrossingRecorder
-    from memlab.results.folder import Results
+from memlab.version import __version__
 
-__version__ = "0.1.0"
-__all__ = ["CrossingRecorder", "analyze", "load", "run"]
+if TYPE_CHECKING:
+    from memlab.folder.results import Results
+    from memlab.logs.recorder import CrossingRecorder
+    from memlab.training.live import live_trials
+
+__all__ = ["CrossingRecorder", "__version__", "analyze", "live_trials", "load", "run"]
 
 
 def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> "Results":
@@ -22,7 +24,7 @@ def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> "Resu
 
 def load(out: str | Path) -> "Results":
     """The tables of a results folder, derived from its trials. Nothing is written."""
-    from memlab.results.folder import open_folder, read_results
+    from memlab.folder.reading import open_folder, read_results
 
     return read_results(open_folder(out))
 
@@ -48,4 +50,8 @@ def __getattr__(name: str) -> Any:
         from memlab.logs.recorder import CrossingRecorder
 
         return CrossingRecorder
+    if name == "live_trials":
+        from memlab.training.live import live_trials
+
+        return live_trials
     raise AttributeError(f"module 'memlab' has no attribute {name!r}")

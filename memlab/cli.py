@@ -3,13 +3,15 @@
 import argparse
 import gc
 import logging
-import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
+from typing import Any
 
-from memlab import __version__
 from memlab.errors import MemlabError, SettingError
 from memlab.presets import descriptions
+from memlab.terminal import Lossy, discard
+from memlab.version import __version__
 
 COMMANDS = ("run", "plan", "examples", "report", "analyze", "dashboard")
 DESCRIPTION = """\
@@ -53,15 +55,28 @@ def parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_intermixed_args(argv)
     logging.basicConfig(format="memlab: %(message)s", handlers=[_ToStderr()])
+    # A sweep outlives its terminal or pipe. `examples` has nothing to do without one.
+    output: Any = sys.stdout if arguments.words[:1] == ["examples"] else Lossy(sys.stdout)
+    errors: Any = Lossy(sys.stderr)
+    with redirect_stdout(output), redirect_stderr(errors):
+        return _run(arguments)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    """Carries the command out, and turns an error that is the user's to fix into one line."""
     try:
         _dispatch(arguments)
+        sys.stdout.flush()
     except MemlabError as error:
         print(f"memlab: {error}", file=sys.stderr)
         return error.status
     except BrokenPipeError:  # as in `memlab examples | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
     except OSError as error:
         print(f"memlab: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("memlab: out of memory; lower size, task.held_out or workers", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("memlab: stopped; the same command carries on from here", file=sys.stderr)

@@ -3,57 +3,81 @@
 import csv
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import memlab
-from memlab.errors import SettingError, StoreError
-from memlab.job import Seeds, Sizes, make_task
+from memlab.components import make_sizes, make_task
+from memlab.errors import SettingError, StoreError, SweepError
+from memlab.job import Seeds
+from memlab.report.tracking import Tracker
 from memlab.results.store import Store
 from memlab.settings import convert
+from memlab.study import Study
 from memlab.sweep.compose import Row, Sweep
+from memlab.sweep.pieces import Piece, pending_pieces
+from memlab.tasks import listing
 
 if TYPE_CHECKING:
-    from memlab.results.folder import Results
+    from memlab.folder.results import Results
 
 log = logging.getLogger("memlab")
 
 
 def run_sweep(sweep: Sweep) -> "Results":
+    """Trains what the folder lacks, then writes and prints its results."""
+    from memlab.folder.results import TABLES
     from memlab.report.files import refuse_to_overwrite
 
-    store = sweep.jobs[0].store
-    refuse_to_overwrite(store.folder)
+    first, store = sweep.jobs[0], sweep.jobs[0].store
+    refuse_to_overwrite(store.folder, TABLES)
     store.manifests()  # a folder from a newer memlab is refused before anything is added to it
-    pending = [n for n, job in enumerate(sweep.jobs) if any(t.missing for t in job.traces())]
-    if pending:
+    if pending := pending_pieces(sweep):
         from memlab.sweep.launch import check_machine
 
         workers = check_machine(sweep, pending)
     for job in sweep.jobs:
         store.save_manifest(replace(job.manifest, command=sweep.command))
-    configurations = [job.manifest.configuration for job in sweep.jobs]
+    studies = {job.manifest.configuration: job.study for job in sweep.jobs}
     if not pending:
-        return _publish(store, configurations)
+        return _publish(store, studies)
 
-    from memlab.report.tracking import Tracker
-    from memlab.sweep.launch import launch
-
-    if problem := launch(sweep, pending, workers):
+    for note in dict.fromkeys(note for job in sweep.jobs for note in job.notes):
+        log.warning("%s", note)
+    problem = _train(sweep, pending, workers)
+    if problem and problem.status:
         with suppress(StoreError):  # the sweep's own failure is the one to report
-            _publish(store, configurations)
+            _publish(store, studies)
         raise problem
-    results = _publish(store, configurations)
-    Tracker(sweep.jobs[0]).log_summary(results)
+    results = _publish(store, studies)
+    Tracker(first.logger, store.folder, first.manifest).log_summary(results.summary_tables())
+    if problem:
+        log.warning("%s", problem)
     return results
 
 
+def _train(sweep: Sweep, pending: list[Piece], workers: int) -> SweepError | None:
+    """Launches round after round until no work is left, and returns what stopped it early."""
+    from memlab.sweep.launch import launch
+
+    while pending:
+        if problem := launch(sweep, pending, workers):
+            return problem
+        if not any(job.study.in_rounds for job in sweep.jobs):
+            break
+        done, pending = pending, pending_pieces(sweep)
+        if set(done) & set(pending):
+            return SweepError("a trial was trained, and yet its study still lacks it")
+    return None
+
+
 def report(words: Sequence[str]) -> None:
+    """Makes a folder's tables and figures again, or merges several folders into `out`."""
+    from memlab.folder.reading import damaged_job, open_folder
+    from memlab.folder.results import TABLES
     from memlab.report.files import refuse_to_overwrite
-    from memlab.results.folder import open_folder
 
     outs = [word.removeprefix("out=") for word in words if word.startswith("out=")]
     folders = [word for word in words if not word.startswith("out=")] or outs
@@ -63,7 +87,9 @@ def report(words: Sequence[str]) -> None:
         )
     sources = [open_folder(folder) for folder in folders]
     store = Store(Path((outs or folders)[0]).expanduser(), repair=True)
-    refuse_to_overwrite(store.folder)
+    refuse_to_overwrite(store.folder, TABLES)
+    if damaged := [path for each in (*sources, store) for path in each.manifests()[1]]:
+        raise StoreError(damaged_job(damaged[0]))
     for source in sources:
         if source.folder.resolve() != store.folder.resolve():
             store.merge(source)
@@ -71,12 +97,18 @@ def report(words: Sequence[str]) -> None:
 
 
 def analyze(words: Sequence[str]) -> None:
+    """Gives the crossing statistics of another trainer's logs."""
+    from memlab.logs.analyze import analyze_logs
     from memlab.logs.options import from_words
 
-    memlab.analyze(**from_words(words))
+    given = from_words(words)
+    files, out, columns = (given.pop(key) for key in ("files", "out", "columns"))
+    analyze_logs(files, out, given.pop("levels", None), columns, given)
 
 
 def dashboard(words: Sequence[str]) -> None:
+    """Builds the W&B workspace of a results folder."""
+    from memlab.folder.reading import open_folder, read_results
     from memlab.report.dashboard import publish
 
     folders = [word for word in words if not word.startswith(("logger.entity=", "logger.project="))]
@@ -85,46 +117,52 @@ def dashboard(words: Sequence[str]) -> None:
             "dashboard: give one results folder, and optionally logger.entity and logger.project"
         )
     given = dict(word.split("=", 1) for word in words if word not in folders)
-    results = memlab.load(folders[0].removeprefix("out="))
-    publish(results, given.get("logger.entity"), given.get("logger.project", "memlab"))
+    results = read_results(open_folder(folders[0].removeprefix("out=")))
+    publish(
+        results, results.panels(), given.get("logger.entity"), given.get("logger.project", "memlab")
+    )
 
 
-def _publish(store: Store, shown: Sequence[str] | None = None, redraw: bool = False) -> "Results":
-    from memlab.report.console import print_results
-    from memlab.report.files import write_report
+def _publish(
+    store: Store, running: Mapping[str, Study] | None = None, redraw: bool = False
+) -> "Results":
+    """Writes the whole folder's results, and prints those of the current command."""
+    from memlab.folder.writing import write_report
+    from memlab.report.console import print_summary
 
-    results = write_report(store, redraw)
-    print_results(results, shown)
+    results = write_report(store, running, redraw)
+    print_summary((results.only(running) if running else results).summary(), store.folder)
     return results
 
 
 def plan(sweep: Sweep) -> None:
+    """Prints a sweep's jobs, what is done, and the time left."""
     from memlab.sweep.plan import print_plan
 
     print_plan(sweep)
 
 
 def show_settings(sweep: Sweep) -> None:
+    """Prints each job's settings as YAML."""
     import yaml
 
     for job in sweep.jobs:
         manifest = job.manifest
         settings = {"seed": manifest.seeds, "size": manifest.sizes, **manifest.settings}
         settings |= vars(job.options) | {f"logger.{k}": v for k, v in vars(job.logger).items()}
+        settings |= {"metrics": [metric.name for metric in job.metrics], "callbacks": job.callbacks}
         yaml.safe_dump(settings, sys.stdout, sort_keys=False, explicit_start=True)
 
 
 def examples(rows: Sequence[Row]) -> None:
+    """Prints the first job's training and validation examples as CSV."""
     config = rows[0].config
     seeds = convert(config["seed"], Seeds, "seed")
-    sizes = convert(config["size"], Sizes, "size") or (10,)
-    task = make_task(config, None if config["size"] is None else sizes)
+    task = make_task(config)
+    sizes = make_sizes(config["size"], task) or (10,)
     size = task.supply(sizes[0])
     if len(rows) * len(seeds) * len(sizes) > 1:
         log.warning("showing the first job's data, for seed=%d and size=%d", seeds[0], size)
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["split", "input", "target"])
-    for split, data in ("train", task.training_set(seeds[0], size)), ("val", task.validation_set()):
-        if data:
-            writer.writerows((split, *example) for example in task.as_text(data))
-    sys.stdout.flush()
+    for note in task.notes():
+        log.warning("%s", note)
+    csv.writer(sys.stdout, lineterminator="\n").writerows(listing.rows(task, seeds[0], size))

@@ -1,41 +1,29 @@
 """One job: a checked configuration, and the seeds and sizes to run it at."""
 
 import dataclasses
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from memlab import user_code
+from memlab.components import as_count, is_share, make_component, make_sizes, make_task
 from memlab.errors import SettingError
+from memlab.metrics import Metric, load_metrics
 from memlab.models.specs import MAX_PARAMETERS, ModelSpec
 from memlab.protocol import Protocol
+from memlab.report.tracking import LoggerSettings, logger_settings
 from memlab.results.manifest import Manifest
 from memlab.results.store import Store
-from memlab.results.trial import PER_TRIAL, Trial, TrialSpec, digest
-from memlab.settings import Between, Component, Size, build, convert
-from memlab.studies.base import Study, Trace
-from memlab.studies.capacity import SEEDS_PER_RUN, CapacityStudy
-from memlab.studies.fitting import FittingStudy
-from memlab.studies.learning_rate import FIRST_SEED
-from memlab.studies.threshold import ThresholdStudy
+from memlab.results.trace import Run, Trace
+from memlab.results.trial import MAX_SEED, PER_TRIAL, Curve, Trial, TrialSpec, digest
+from memlab.settings import Between, build, convert, count
+from memlab.study import Study
 from memlab.tasks.base import Shape, Task
-from memlab.tasks.user import UserTask
 
-C = TypeVar("C", bound=Component)
 GROUPS = ("model", "task", "protocol", "study")
-Seeds = tuple[Annotated[int, Between(0, FIRST_SEED - 1)], ...]
-Sizes = tuple[Size, ...] | None
+Seeds = tuple[Annotated[int, Between(0, MAX_SEED)], ...]
 DEFAULT_MAX_SIZE = 2**20
-MAX_TOKENS = 2_000_000_000  # in one training set
-MAX_LENGTH = 4096  # input and target together
-
-
-@dataclass(frozen=True, kw_only=True)
-class Logger:
-    mode: Literal["offline", "online", "disabled"]
-    project: str = "memlab"
-    entity: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +36,9 @@ class Options:
     stack_width: Annotated[int, Between(1, 4096)] | None
     kernels: bool
     compile: bool
-    save_weights: bool
+    save_weights: Literal[False, True, "crossings"]
     checkpoint_seconds: Annotated[float, Between(0, 1e9)]
+    profiler: Literal["simple", "advanced", "pytorch"] | None
 
 
 @dataclass(frozen=True)
@@ -61,8 +50,13 @@ class Job:
     seeds: tuple[int, ...]
     sizes: tuple[int, ...] | None
     options: Options
-    logger: Logger
+    logger: LoggerSettings
     choices: dict[str, str]  # the file chosen in each config group
+    metrics: tuple[Metric, ...]
+    callbacks: dict[str, Any]  # the config of each of the user's, by name
+    supply: int | None  # all that the task can supply, if a size was given as a share of it
+    notes: list[str]  # warnings from the task and the study
+    share: tuple[Run, ...] | None = None  # this worker's runs, if others have the rest
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -77,14 +71,25 @@ class Job:
         else:
             del settings["protocol.micro_batch"]  # it changes memory and nothing else
         recipe["stop"] = self.study.stop_rule()
+        if origin := self.study.origin:  # a user's study may end or measure a trial in any way
+            recipe["stop"] |= {"target": origin.target, "source": origin.source}
         # The depth-0 MLP is one model, but a point on every budget's line.
         design = [recipe, self.study.identity(), settings.get("model.budget")]
         if self.protocol.lr_search or self.protocol.double_budget:
             design += [self.protocol.lr_search, self.protocol.double_budget]
         return Manifest(
-            digest(design, 10), settings, recipe, self.task.bits_per_example(),
-            self.choices.get("sweep"), list(self.seeds), list(self.sizes) if self.sizes else None,
-        )  # fmt: skip
+            configuration=digest(design, 10),
+            settings=settings,
+            recipe=recipe,
+            bits_per_example=self.task.bits_per_example(),
+            sweep=self.choices.get("sweep"),
+            seeds=list(self.seeds),
+            sizes=list(self.sizes) if self.sizes else None,
+            study=self.study.name,
+            shape=dataclasses.asdict(self.shape),
+            supply=self.supply,
+            notes=self.notes,
+        )
 
     @cached_property
     def shape(self) -> Shape:
@@ -94,15 +99,37 @@ class Job:
     def store(self) -> Store:
         return Store(Path(self.options.out), repair=True)
 
-    def find(self, spec: TrialSpec) -> Trial | None:
-        """A stored trial, unless its weights are wanted and were not kept."""
-        store = self.store
-        return store.find_with_weights(spec) if self.options.save_weights else store.find(spec)
+    @cached_property
+    def runs(self) -> list[Run]:
+        """The runs that this process trains."""
+        return list(self.share or self.study.runs(self.manifest, self.find))
 
-    def traces(self) -> list[Trace]:
-        return [self.manifest.trace(run, self.find) for run in self.manifest.runs]
+    def find(self, spec: TrialSpec, store: Store | None = None) -> Trial | None:
+        """The stored trial, unless it lacks a metric or weights that are wanted."""
+        store = store or self.store
+        trial = store.find(spec)
+        if not trial or not self.has_all_wanted(spec, trial.curve, trial.metrics, store):
+            return None
+        return None if self.options.save_weights and not store.weights(spec.name) else trial
+
+    def has_all_wanted(
+        self, spec: TrialSpec, curve: Curve, measured: dict[str, Any], store: Store
+    ) -> bool:
+        """Whether a trial, as far as `curve` goes, took this job's metrics and kept its weights."""
+        if any(measured.get(m.name, {}).get("source") != m.source for m in self.metrics):
+            return False
+        return all(store.weights(spec.name, updates) for updates in self.kept_updates(curve))
+
+    def kept_updates(self, curve: Curve) -> set[int]:
+        """The updates so far at which a trial's weights are to be kept, besides its last."""
+        return self.study.milestones(curve) if self.options.save_weights == "crossings" else set()
+
+    def traces(self, store: Store | None = None) -> list[Trace]:
+        """How far each of its runs has come."""
+        return self.study.traces(self.manifest, lambda spec: self.find(spec, store))
 
     def protocol_for(self, spec: TrialSpec) -> Protocol:
+        """The protocol with the rate and the budget that the study gave this trial."""
         return dataclasses.replace(self.protocol, **{key: spec.protocol[key] for key in PER_TRIAL})
 
     def any_spec(self, size: int = 1, seed: int = 0) -> TrialSpec:
@@ -117,126 +144,58 @@ class Job:
         return 6 * self.model.count_parameters(shape) * self.model.passes_per_example(shape)
 
 
-def make_component(kind: type[C], group: str, config: dict[str, Any], **defaults: Any) -> C:
-    """The class named by the group's `_target_`; `defaults` stand in for null values."""
-    if not isinstance(config.get(group), dict):
-        raise SettingError(f"{group}: choose one, as in {group}=NAME")
-    code = user_code.load(config[group], group)
-    cls, values = code.found, code.arguments
-    if not (isinstance(cls, type) and issubclass(cls, kind)) or (
-        code.source and not _wrapper(kind)
-    ):
-        if not (cls := _wrapper(kind)):
-            raise SettingError(f"{code.key}={code.target}: must be one of memlab's own")
-        own = {field.name for field in dataclasses.fields(cls)} - {"code"}
-        passed_on = {key: value for key, value in values.items() if key not in own}
-        values = {key: value for key, value in values.items() if key in own}
-        values["code"] = dataclasses.replace(code, arguments=passed_on)
-    elif code.source:  # it must not pass for the built-in class whose name it inherits
-        cls = type(cls.__name__, (cls,), {"name": "custom", "origin": code})
-    values |= {key: value for key, value in defaults.items() if values.get(key, 0) is None}
-    return build(cls, values, f"{group}.")
-
-
-def _wrapper(kind: type) -> Any:
-    """The component that carries a user's plain module or function, where there is one."""
-    if kind is ModelSpec:
-        from memlab.models.user import UserModel  # it imports torch
-
-        return UserModel
-    return UserTask if kind is Task else None
-
-
-def make_task(config: dict[str, Any], sizes: Sizes) -> Task:
-    task = make_component(Task, "task", config)
-    length = task.shape.input_length + task.shape.target_length
-    if length > MAX_LENGTH:
-        raise SettingError(f"task.length: an example has {length:,} tokens; the limit is 4,096")
-    if sizes:
-        _check_size(task, max(sizes), "size")
-    return task
-
-
 def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
-    """Checks everything that can be checked without training."""
+    """Builds a job from a composed config, and checks all that can be checked without torch."""
     if "sweep" in config:  # Hydra has filed the preset's settings under its group's name
         raise SettingError(
             f"+sweep={choices.get('sweep')}: "
             "its file must start with the line '# @package _global_'"
         )
-    seeds, sizes = convert(config["seed"], Seeds, "seed"), convert(config["size"], Sizes, "size")
-    task = make_task(config, sizes)
+    seeds, task = convert(config["seed"], Seeds, "seed"), make_task(config)
+    sizes = make_sizes(config["size"], task)
     model = make_component(ModelSpec, "model", config).resolve(task.shape)
     if (parameters := model.count_parameters(task.shape)) > MAX_PARAMETERS:
         raise SettingError(
-            f"model.hidden_size: the model would have {parameters:,} parameters; "
+            f"{size_setting(config)}: the model would have {parameters:,} parameters; "
             f"the limit is {MAX_PARAMETERS:,}"
         )
     protocol = make_component(Protocol, "protocol", config)
     if protocol.lr is not None or not protocol.lr_search:
         lr = model.usual_lr if protocol.lr is None else protocol.lr
         protocol = dataclasses.replace(protocol, lr=lr, lr_search=None)
-    largest = task.supply(1 if sizes else min(DEFAULT_MAX_SIZE, _size_limit(task)))
-    study = make_component(Study, "study", config, max_size=largest)
-    if isinstance(study, FittingStudy):
-        _check_fitting(study, task, protocol, seeds, sizes)
-    else:
-        _check_crossing(protocol, sizes)
+    study, shared = _make_study(config, task)
+    notes = [*task.notes(), *study.check(task, protocol, seeds, sizes)]
 
-    taken = {*GROUPS, "seed", "size", "logger", "preset"}
-    options = build(Options, {key: value for key, value in config.items() if key not in taken})
-    logger = build(Logger, config.get("logger", {}), "logger.")
-    job = Job(model, task, protocol, study, seeds, sizes, options, logger, choices)
-    if protocol.optimizer:
-        from memlab.training.solo import check_optimizer
-
-        check_optimizer(job)
-    return job
-
-
-def _check_crossing(protocol: Protocol, sizes: Sizes) -> None:
-    if not sizes:
-        raise SettingError("size: a crossing study needs one, as in size=5k or size=[1k,5k]")
-    if protocol.plateau_patience:
-        raise SettingError(
-            "protocol.plateau_patience: must be null in a crossing study, "
-            "because a plateau may come before a crossing"
-        )
-    if not (protocol.eval_every and protocol.max_updates):
-        key = "max_updates" if protocol.eval_every else "eval_every"
-        raise SettingError(
-            f"protocol.{key}: a crossing study needs a number of updates, "
-            "because counting in epochs would make larger sizes look slower"
-        )
-    if protocol.lr_search:
-        raise SettingError("protocol.lr: a crossing study cannot search for it; give a value")
-    if protocol.double_budget:
-        raise SettingError("protocol.double_budget: must be false in a crossing study")
+    if not isinstance(callbacks := config["callbacks"] or {}, dict):
+        raise SettingError("callbacks: choose one, or add yours as +callbacks.NAME._target_=CLASS")
+    taken = {*GROUPS, "seed", "size", "logger", "preset", "metrics", "callbacks"}
+    return Job(
+        model, task, protocol, study, seeds, sizes,
+        options=build(Options, {key: value for key, value in config.items() if key not in taken}),
+        logger=logger_settings(config.get("logger", {})),
+        choices=choices,
+        metrics=load_metrics(config["metrics"]),
+        callbacks={name: entry for name, entry in callbacks.items() if entry is not None},
+        supply=task.total() if shared or is_share(config["size"]) else None,
+        notes=notes,
+    )  # fmt: skip
 
 
-def _check_fitting(
-    study: FittingStudy, task: Task, protocol: Protocol, seeds: Seeds, sizes: Sizes
-) -> None:
-    if sizes:
-        raise SettingError(
-            f"size: a {study.name} search picks its own sizes; "
-            "set study.first_size and study.max_size, or use study=crossing"
-        )
-    _check_size(task, study.max_size, "study.max_size")
-    if isinstance(study, CapacityStudy) and max(seeds) >= (limit := FIRST_SEED // SEEDS_PER_RUN):
-        raise SettingError(f"seed={max(seeds)}: must be below {limit:,} in a capacity study")
-    if isinstance(study, ThresholdStudy) and (rerun := study.rerun_epochs):
-        if rerun <= (protocol.max_epochs or rerun):
-            raise SettingError(f"study.rerun_epochs={rerun}: needs a smaller protocol.max_epochs")
-        if protocol.double_budget:
-            raise SettingError(f"study.rerun_epochs={rerun}: needs protocol.double_budget=false")
+def size_setting(config: dict[str, Any]) -> str:
+    """The setting to lower when a model is too large: the greatest whole number that it has."""
+    numbers = {}
+    for key, value in config["model"].items():
+        for name, part in value.items() if isinstance(value, dict) else [("", value)]:
+            with suppress(SettingError):
+                numbers[f"model.{key}.{name}".rstrip(".")] = count(part, key)
+    return max(numbers, key=numbers.__getitem__, default="model")
 
 
-def _size_limit(task: Task) -> int:
-    return MAX_TOKENS // (task.shape.input_length + task.shape.target_length)
-
-
-def _check_size(task: Task, size: int, key: str) -> None:
-    if size > (largest := _size_limit(task)):
-        raise SettingError(f"{key}={size}: the limit for examples this long is {largest:,}")
-    task.check_size(size, key)
+def _make_study(config: dict[str, Any], task: Task) -> tuple[Study, bool]:
+    """The study with its `*_size` settings as counts, and whether any was given as a share."""
+    given = config["study"] if isinstance(config["study"], dict) else {}
+    bounds = {key: value for key, value in given.items() if key.endswith("_size")}
+    counts = {key: as_count(value, task, f"study.{key}") for key, value in bounds.items()}
+    largest = task.supply(min(DEFAULT_MAX_SIZE, task.size_limit)) if "max_size" in given else None
+    config = config | {"study": given | counts} if given else config
+    return make_component(Study, "study", config, max_size=largest), is_share([*bounds.values()])

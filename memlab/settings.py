@@ -2,14 +2,25 @@
 
 import dataclasses
 import difflib
-import math
+import functools
 import os
 import re
 import resource
+import sys
 import types
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from memlab import user_code
 from memlab.errors import SettingError
@@ -70,6 +81,8 @@ class Component:
             if isinstance(value, UserCode):
                 prefix = value.key.partition(".")[2].removesuffix("_target_")
                 values |= _dotted({"_target_": value.target, **value.arguments}, prefix)
+            elif isinstance(value, dict):
+                values |= _dotted(value, f"{field.name}.")
             elif field.type != UserCode | None:
                 values[field.name] = list(value) if isinstance(value, tuple) else value
         return values
@@ -92,7 +105,16 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     for key, field in fields.items():
         if key not in values and field.default is dataclasses.MISSING:
             raise SettingError(f"{prefix}{key}: a value is required")
-    return cls(**{key: convert(v, fields[key].type, prefix + key) for key, v in values.items()})
+    kinds = _field_types(cls)  # type: ignore[arg-type]
+    return cls(**{key: convert(v, kinds[key], prefix + key) for key, v in values.items()})
+
+
+@functools.cache
+def _field_types(cls: Any) -> dict[str, Any]:
+    """A module with `from __future__ import annotations` gives its types as text."""
+    fields = dataclasses.fields(cls)
+    as_text = any(isinstance(field.type, str) for field in fields)
+    return get_type_hints(cls, include_extras=True) if as_text else {f.name: f.type for f in fields}
 
 
 def suggestion(word: str, choices: list[str]) -> str:
@@ -112,7 +134,12 @@ def convert(value: Any, kind: Any, key: str) -> Any:
         return number
     if origin is Literal:
         if value not in arguments:
-            raise SettingError(f"{key}={value}: choose from {', '.join(arguments)}")
+            choices = ", ".join(str(choice).lower() for choice in arguments)
+            raise SettingError(f"{key}={value}: choose from {choices}")
+        return value
+    if origin is dict:
+        if not isinstance(value, dict):
+            raise SettingError(f"{key}={value}: set its keys one by one, as in {key}.NAME=VALUE")
         return value
     if origin is tuple:  # a set of values, or just one
         items = value if isinstance(value, list | tuple) else [value]
@@ -127,7 +154,7 @@ def convert(value: Any, kind: Any, key: str) -> Any:
         return count(value, key)
     if kind is float and isinstance(value, str) and COUNT.fullmatch(value) and value[-1].isdigit():
         value = float(value)  # a number in quotes
-    if kind is float and type(value) in (int, float) and math.isfinite(value):
+    if kind is float and type(value) in (int, float) and abs(value) <= sys.float_info.max:
         return float(value)
     if kind is str and type(value) in (str, int):
         return str(value)

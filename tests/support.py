@@ -60,7 +60,7 @@ def train(overrides, out, heartbeat=lambda study: True, device=CPU):
     """Fits one job in this process, and returns its finished trials."""
     job = job_for(overrides, out)
     job.store.save_manifest(job.manifest)
-    fit(job, device, Tracker(job), heartbeat)
+    fit(job, device, Tracker(job.logger, job.store.folder, job.manifest), heartbeat)
     return [trial for trace in job.traces() for trial in trace.trials]
 
 
@@ -95,8 +95,7 @@ def invent(overrides, out, curve_for, skip=lambda spec: False, parameters=lambda
             job.store.save_trial(trial)
             return trial
 
-        for run in job.manifest.runs:
-            job.manifest.trace(run, make)
+        job.study.traces(job.manifest, make)
 
 
 def crossing_at(update, last, step=100):

@@ -72,7 +72,7 @@ def working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(user_code, "imported_sources", {})
-    monkeypatch.setattr(figures, "write_figures", lambda *_: None)
+    monkeypatch.setattr(figures, "write_figures", lambda *_: {})
 
 
 @pytest.mark.parametrize("example", ["my_model.py", "my_task.py"])
@@ -201,7 +201,7 @@ def test_a_rule_gives_the_data(capsys):
         ("task._target_=rules.ragged", "one length"),
         ("task._target_=rules.noisy", "the same answer"),
         ("task._target_=rules.Shift task.by=a", r"calling it failed \(rules.py, line 9\)"),
-        ("study._target_=rules.Shift", "one of memlab's own"),
+        ("study._target_=rules.Shift", "subclass of memlab.study.Study"),
     ],
 )
 def test_a_mistake_is_refused_before_training(overrides, message):

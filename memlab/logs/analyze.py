@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from memlab.errors import SettingError
+from memlab.folder.results import Results
 from memlab.logs.curves import read_curves
 from memlab.logs.options import checked_columns, checked_levels, checked_options
 from memlab.logs.tables import HORIZON, NAMES, tabulate
-from memlab.report.console import print_results
+from memlab.report.console import print_summary
 from memlab.report.files import refuse_to_overwrite, write_files
-from memlab.results.folder import Results
 
 
 def analyze_logs(
@@ -29,8 +29,9 @@ def analyze_logs(
     results = tabulate(curves, levels, options.horizon, Path(out or ".").expanduser())
     if out is not None:
         _check_out(results.folder, paths)
-        write_files(results, NAMES)
-        print_results(results)
+        summary = results.summary()
+        write_files(results, NAMES, summary, results.pictures())
+        print_summary(summary, results.folder)
         print(f"Restricted means run to update {results.settings[HORIZON].item():,} (horizon).")
         if curves["train"].isna().all():
             print("No train accuracy was read; columns.train=NAME names its column.")

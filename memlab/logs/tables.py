@@ -6,15 +6,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from memlab.analysis.summaries import crossing_tables
 from memlab.analysis.sweet_spot import find_speedup
+from memlab.folder.results import Results
 from memlab.logs.crossings import logged_crossings
-from memlab.results.folder import COUNTS, Results
+from memlab.studies.crossing import CrossingStudy
+from memlab.studies.crossing.tables import crossing_tables, with_sizes
 
 NAMES = ("curves", "crossings", "crossing_summary", "sweet_spot", "train_speedup")
 CONFIGURATION = "logs"
 HORIZON = "study.horizon"
-KINDS = dict.fromkeys(COUNTS, "Int64") | dict.fromkeys(("median_epochs", "published_mean"), "float")
+KINDS = dict.fromkeys(("median_epochs", "published_mean"), "float")
 
 
 def tabulate(
@@ -33,10 +34,16 @@ def tabulate(
     if "train" not in splits:
         nothing = asdict(find_speedup([], [], []))
         undecided = [{"level": level, **nothing, "unfinished": 0} for level in levels]
-        summaries["train_speedup"] = pd.DataFrame(undecided)
+        summaries["train_speedup"] = with_sizes(undecided)
     measured = {}
     for name, table in {"curves": curves, "crossings": crossings, **summaries}.items():
         typed = table.astype({column: kind for column, kind in KINDS.items() if column in table})
         measured[name] = typed.rename_axis(columns=None).assign(configuration=CONFIGURATION)
     settings = {"study": "crossing", "study.levels": str(list(levels)), HORIZON: horizon}
-    return Results(folder, pd.DataFrame(settings, index=[CONFIGURATION]), measured)
+    return Results(
+        folder,
+        pd.DataFrame(settings, index=[CONFIGURATION]),
+        measured,
+        notes=curves.attrs.get("warnings", []),
+        studies={CONFIGURATION: CrossingStudy},
+    )

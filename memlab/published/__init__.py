@@ -14,6 +14,8 @@ from typing import Any
 DIMENSIONS = ("hidden_size", "d_ff", "num_heads", "num_layers")
 RANDOM_MAPPING = {"name": "random_mapping", "length": 10, "vocabulary": 10, "suffix_bits": 0}
 ALIGNMENT = {"name": "needleman_wunsch", "match": 5, "mismatch": -4, "gap": -5, "suffix_bits": 0}
+# A task's recipe has one of these only if it departs from the papers' task.
+VARIANTS = {"noise", "target_length", "target_vocabulary", "distinct_targets"}
 THRESHOLD_RECIPE = {
     "protocol.schedule": "linear", "protocol.final_lr_ratio": 0, "protocol.warmup_updates": 0,
     "protocol.beta1": 0.9, "protocol.beta2": 0.999, "protocol.eps": 1e-8,
@@ -35,7 +37,7 @@ def rows(table: str) -> list[dict[str, str]]:
 def threshold(recipe: Mapping[str, Any]) -> dict[str, float]:
     """The published mean, median and std; empty if the paper has no such row."""
     model = recipe["model"]
-    if RANDOM_MAPPING.items() <= recipe["task"].items():
+    if RANDOM_MAPPING.items() <= recipe["task"].items() and VARIANTS.isdisjoint(recipe["task"]):
         for row in rows("thresholds"):
             same = all(row[key] == str(model.get(key, "")) for key in DIMENSIONS)
             if same and row["sweep"].startswith(f"{model['name']}_"):
@@ -55,6 +57,7 @@ def crossings(recipe: Mapping[str, Any]) -> dict[tuple[int, str, float], float]:
         model["name"] != "gpt"
         or not ALIGNMENT.items() <= task.items()
         or len(task["alphabet"]) != 4
+        or not VARIANTS.isdisjoint(task)
     ):
         return {}
     depth = model["num_layers"]

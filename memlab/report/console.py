@@ -1,31 +1,39 @@
 """The summary printed after a sweep."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from memlab.report.display import Display
-from memlab.report.summary import summarize
-from memlab.results.folder import Results
+from memlab.report.summary import Summary
+
+
+def plain_console(**options: Any) -> Console:
+    """A console that prints text as it is, and never cuts a number to fit the window."""
+    return Console(markup=False, emoji=False, highlight=False, width=10_000, **options)
+
+
+def as_table(shown: Display, cell: Callable[[str], str] = str, **options: Any) -> Table:
+    """A summary table for Rich, with `cell` applied to each heading and cell."""
+    table = Table(*(Column(cell(text), justify="right") for text in shown.headings), **options)
+    for row in shown.rows:
+        table.add_row(*map(cell, row))
+    return table
 
 
 def print_display(shown: Display) -> None:
-    table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False)
-    for heading in shown.headings:
-        table.add_column(heading, justify="right")
-    for row in shown.rows:
-        table.add_row(*row)
-    # Wide, because a number cut to fit the window is worse than a wrapped line.
-    console = Console(markup=False, emoji=False, highlight=False, width=1000)
+    console = plain_console()
     console.print(f"\n{shown.title}", style="bold")
-    console.print(table)
+    console.print(as_table(shown, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False))
 
 
-def print_results(results: Results, configurations: Sequence[str] | None = None) -> None:
-    summary = summarize(results, configurations)
+def print_summary(summary: Summary, folder: Path) -> None:
+    """Prints the tables first, so that the findings are the last thing on the screen."""
     for shown in summary.displays:
         print_display(shown)
     print("", *summary.findings, *(f"Warning: {text}" for text in summary.warnings), sep="\n")
-    print(f"\nTables, figures and report.html: {results.folder}")
+    print(f"\nTables, figures and report.html: {folder}")

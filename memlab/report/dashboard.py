@@ -1,17 +1,31 @@
 """A W&B workspace whose panels match what a folder's runs logged."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from memlab.errors import SettingError
 from memlab.report.tracking import check_login
-from memlab.results.folder import Results
 from memlab.results.store import write_atomically
-from memlab.studies.crossing import SPLITS
+from memlab.results.tables import Tables
 
 MAX_PANELS = 24  # in a section
 
 
-def build(results: Results, entity: str, project: str) -> Any:
+@dataclass(frozen=True)
+class Panel:
+    """A plot of logged keys."""
+
+    section: str
+    title: str
+    x: str
+    y: tuple[str, ...]
+    log_y: bool = False
+    of_summaries: bool = False  # a point for each job, not a line of each job's history
+
+
+def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -> Any:
+    """The workspace: the folder's figures, then the panels that its studies ask for."""
     try:
         from wandb_workspaces import workspaces
         from wandb_workspaces.reports import v2 as panels
@@ -25,36 +39,13 @@ def build(results: Results, entity: str, project: str) -> Any:
             for name in figures
         ]
     }
-    if "thresholds" in results.measured:
-        thresholds = results.thresholds
-        sections["Thresholds"] = [
-            panels.ScatterPlot(
-                title=f"Each job's mean threshold against {name}",
-                x=panels.SummaryMetric(key),
-                y=panels.SummaryMetric("threshold_mean"),
-            )
-            for name, key in (("depth", "num_layers"), ("heads", "num_heads"))
-            if f"model.{key}" in thresholds and thresholds[f"model.{key}"].notna().any()
-        ]
-    searches = [c for c in results.configurations.values() if not c.manifest.sizes]
-    sections["Probes"] = [
-        panels.LinePlot(
-            title=f"Sizes tried, seed {seed}",
-            x=f"seed_{seed}/probe",
-            y=[f"seed_{seed}/size"],
-            log_y=True,
-        )
-        for seed in sorted({trace.run.seed for c in searches for trace in c.traces if trace.trials})
-    ]
-    if "curves" in results.measured:
-        sections["Accuracy"] = [
-            panels.LinePlot(
-                title=f"Exact match, N = {size}, seed {seed}",
-                x=f"size_{size}/seed_{seed}/updates",
-                y=[f"size_{size}/seed_{seed}/{s}" for s in SPLITS if s in run and run[s].count()],
-            )
-            for (seed, size), run in results.measured["curves"].groupby(["seed", "size"])
-        ]
+    for panel in dict.fromkeys(wanted):
+        if panel.of_summaries:
+            x, y = panels.SummaryMetric(panel.x), panels.SummaryMetric(panel.y[0])
+            plot: Any = panels.ScatterPlot(title=panel.title, x=x, y=y)
+        else:
+            plot = panels.LinePlot(title=panel.title, x=panel.x, y=[*panel.y], log_y=panel.log_y)
+        sections.setdefault(panel.section, []).append(plot)
 
     groups = {
         c.manifest.sweep or results.folder.resolve().name for c in results.configurations.values()
@@ -74,11 +65,11 @@ def build(results: Results, entity: str, project: str) -> Any:
     )
 
 
-def publish(results: Results, entity: str | None, project: str) -> None:
+def publish(results: Tables, wanted: Iterable[Panel], entity: str | None, project: str) -> None:
     """Writes dashboard.json and, given an entity, saves the workspace on the W&B server."""
     if entity:
         check_login(f"logger.entity={entity}")
-    workspace = build(results, entity or "", project)
+    workspace = build(results, wanted, entity or "", project)
     path = results.folder / "dashboard.json"
     spec = workspace._to_model().spec.model_dump_json(by_alias=True, exclude_none=True)
     write_atomically(path, spec.encode(), durable=False)

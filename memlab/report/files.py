@@ -1,96 +1,91 @@
 """Writes a folder's tables, figures and page."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from filelock import FileLock
 
-from memlab import __version__
-from memlab.errors import SettingError, StoreError
+from memlab.errors import SettingError
 from memlab.report import markup
-from memlab.report.summary import summarize
-from memlab.results.folder import TABLES, Results, read_results
-from memlab.results.store import Store, write_atomically
+from memlab.report.summary import Summary
+from memlab.results.store import write_atomically
+from memlab.results.tables import Tables
+from memlab.version import __version__
 
-OTHER_OUTPUTS = ("report.html", "summary.md", "summary.tex", "figures")
+if TYPE_CHECKING:  # Matplotlib is imported only when there is something to draw
+    from memlab.report.figures import Picture
+
+PAGES = ("report.html", "summary.md", "summary.tex")
 
 
-def refuse_to_overwrite(folder: Path, tables: Sequence[str] = TABLES) -> None:
-    """Outputs are replaced and removed freely, so a new `out` may not hold their names."""
-    names = [*(f"{table}.csv" for table in tables), *OTHER_OUTPUTS]
+def refuse_to_overwrite(folder: Path, tables: Iterable[str]) -> None:
+    """Refuses a new `out` that has files named like memlab's, which it replaces freely."""
+    names = [*(f"{table}.csv" for table in tables), *PAGES, "figures"]
     taken = [name for name in names if (folder / name).exists()]
-    if taken and not any(folder.glob("jobs/*.json")):
+    if taken and not any(any(folder.glob(f"{part}/*.json")) for part in ("jobs", "trials")):
         raise SettingError(
             f"out={folder}: is not a sweep's results folder, and its {taken[0]} would be "
             "overwritten; choose another"
         )
 
 
-def write_report(store: Store, redraw: bool = False) -> Results:
-    folder = store.folder
-    try:
-        # Read under the lock too, or a slower command could write older tables over newer ones.
-        lock = FileLock(folder / ".report.lock").acquire()
-    except OSError as error:
-        raise StoreError(f"out: cannot write in {folder}: {error.strerror}") from error
-    with lock:
-        results = read_results(store)
-        write_files(results, TABLES, redraw)
-    return results
+def write_files(
+    results: Tables,
+    names: Sequence[str],
+    summary: Summary,
+    pictures: Iterable["Picture"],
+    redraw: bool = False,
+) -> None:
+    """Writes the tables, and removes those of `names` that have no rows.
+
+    The figures and pages take seconds, so they are made only if they are stale or missing.
+    """
+    folder, fingerprint = results.folder, hashlib.sha256(f"{__version__}{summary}".encode())
+    for name in results.measured:
+        content = as_csv(results, name).encode(errors="replace")
+        fingerprint.update(content)
+        write_atomically(folder / f"{name}.csv", content, durable=False)
+    for name in set(names) - set(results.measured):
+        (folder / f"{name}.csv").unlink(missing_ok=True)
+
+    stamp = folder / "figures" / ".drawn-from"  # the fingerprint, then the figures' files
+    drawn_from, *files = stamp.read_text(errors="replace").split("\n") if stamp.exists() else [""]
+    old = {stamp.parent / Path(file).name for file in files if file.endswith((".png", ".pdf"))}
+    whole = all(path.exists() for path in [*old, *(folder / page for page in PAGES)])
+    if whole and not redraw and drawn_from == fingerprint.hexdigest():
+        return
+    from memlab.report import figures, page
+
+    captions = figures.write_figures(pictures, stamp.parent)
+    new = [f"{name}.{extension}" for name in captions for extension in figures.FORMATS]
+    for path in old - {stamp.parent / file for file in new}:
+        path.unlink(missing_ok=True)
+    texts = page.render(results, summary, captions), markup.markdown(summary), markup.latex(summary)
+    for name, text in zip(PAGES, texts, strict=True):
+        write_atomically(folder / name, text.encode(errors="replace"), durable=False)
+    write_atomically(stamp, "\n".join([fingerprint.hexdigest(), *new]).encode(), durable=False)
 
 
-def write_files(results: Results, names: Sequence[str], redraw: bool = False) -> None:
-    """Writes the named tables, or removes those without rows, and the rest if they changed."""
-    fingerprint = hashlib.sha256(__version__.encode())
-    for name in names:
-        path = results.folder / f"{name}.csv"
-        if name in results.measured:
-            content = as_csv(results, name).encode()
-            fingerprint.update(content)
-            write_atomically(path, content, durable=False)
-        else:
-            path.unlink(missing_ok=True)
-
-    stamp, current = results.folder / "figures" / ".drawn-from", fingerprint.hexdigest().encode()
-    if redraw or not stamp.exists() or stamp.read_bytes() != current:
-        from memlab.report.figures import write_figures
-        from memlab.report.page import render
-
-        write_figures(results, stamp.parent)
-        summary = summarize(results)
-        for name, text in {
-            "report.html": render(results, summary),
-            "summary.md": markup.markdown(summary),
-            "summary.tex": markup.latex(summary),
-        }.items():
-            write_atomically(results.folder / name, text.encode(), durable=False)
-        write_atomically(stamp, current, durable=False)
-
-
-def as_csv(results: Results, name: str) -> str:
-    """Each configuration's settings are formatted once, not on each of a million rows."""
-    table, settings = results.listed(name), results.settings_for(name)
-    heading, *endings = _lines(settings.astype(object).map(_spreadsheet_safe, na_action="ignore"))
-    ending = dict(zip(settings.index, endings, strict=True))
-    first, *rows = _lines(with_safe_seeds(table))
-    body = (f"{row},{ending[key]}\n" for row, key in zip(rows, table["configuration"], strict=True))
-    return f"{first},{heading}\n" + "".join(body)
+def as_csv(results: Tables, name: str) -> str:
+    """A table with its settings, as the text of a CSV file."""
+    # Turned into text before the join, so once for each configuration and not for each row.
+    settings = results.settings_for(name).astype(object).map(_spreadsheet_safe, na_action="ignore")
+    table = with_safe_seeds(results.listed(name)).join(settings.astype(object), on="configuration")
+    return str(table.to_csv(index=False, lineterminator="\n"))
 
 
 def with_safe_seeds(table: pd.DataFrame) -> pd.DataFrame:
-    """A log's seeds may be names that its author chose."""
+    """The table with its seeds fit for a spreadsheet: a log's may be any text."""
     if "seed" not in table or pd.api.types.is_numeric_dtype(table["seed"]):
         return table
     return table.assign(seed=table["seed"].map(_spreadsheet_safe, na_action="ignore"))
 
 
-def _lines(table: pd.DataFrame) -> list[str]:
-    return table.to_csv(index=False, lineterminator="\n").splitlines()
-
-
 def _spreadsheet_safe(value: object) -> str:
     """A leading apostrophe stops a spreadsheet from running a name as a formula."""
     formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@"))
-    return f"'{value}" if formula else str(value)
+    # Python's CSV writer does not quote a carriage return that stands alone.
+    return re.sub("\r\n?", "\n", f"'{value}" if formula else str(value))

@@ -24,7 +24,7 @@ def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[st
         return len(settings[list(chosen)].drop_duplicates()) if chosen else 1
 
     groups = [group for group in GROUPS if group in settings]
-    derived = ["sweep", "model.d_ff"]
+    derived = ["sweep", "model.d_ff", "task.content"]
     if "model.depth" in (*columns, *known):
         derived += ["model.hidden_size", "model.num_heads", "model.num_layers"]
     if "model.budget" in settings and settings["model.budget"].notna().all():

@@ -2,38 +2,53 @@
 
 import re
 
+import pandas as pd
+from rich import box
+
+from memlab.report.console import as_table, plain_console
 from memlab.report.summary import Summary
 
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"[": "{[}", "]": "{]}", "*": "{*}"}  # after a line break these would be read as its options
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " "}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
 )
 
 
 def markdown(summary: Summary) -> str:
+    """The findings, warnings and summary tables."""
+
     def text(cell: str) -> str:
         return re.sub(r"([\\`*\[\]<>|&$~]|\b_|_\b)", r"\\\1", " ".join(cell.split()))
 
     blocks = [*map(text, summary.findings), *(f"Warning: {text(w)}" for w in summary.warnings)]
+    console = plain_console(color_system=None)
     for shown in summary.displays:
-        head, *rows = (f"| {' | '.join(map(text, row))} |" for row in [shown.headings, *shown.rows])
-        rule = "|" + " ---: |" * len(shown.headings)
-        blocks += [f"### {text(shown.title)}", "\n".join([head, rule, *rows])]
+        with console.capture() as table:
+            console.print(as_table(shown, text, box=box.MARKDOWN))
+        blocks += [f"### {text(shown.title)}", table.get().strip()]
     return "\n\n".join(blocks) + "\n"
 
 
 def latex(summary: Summary) -> str:
-    lines = [r"% Needs \usepackage{booktabs}."]
+    """The summary tables, each with its warnings in its caption."""
+
+    def text(cell: str) -> str:
+        return " ".join(cell.split()).translate(LATEX)
+
+    tables = [r"% Needs \usepackage{booktabs}." + "\n"]
     for shown in summary.displays:
-        head, *rows = (
-            " & ".join(cell.translate(LATEX) for cell in row) + r" \\"
-            for row in [shown.headings, *shown.rows]
+        caption = " ".join([f"{shown.title}.", *summary.general_warnings, *shown.warnings])
+        cells = pd.DataFrame(shown.rows, columns=shown.headings).style.hide()
+        tables.append(
+            cells.format(text)
+            .format_index(text, axis="columns")
+            .to_latex(
+                caption=text(caption),
+                column_format="r" * len(shown.headings),
+                position_float="centering",
+                hrules=True,
+            )
         )
-        warnings = [*summary.general_warnings, *shown.warnings]
-        caption = " ".join([f"{shown.title}.", *warnings]).translate(LATEX)
-        lines += ["", r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
-        lines += [rf"\begin{{tabular}}{{{'r' * len(shown.headings)}}}", r"\toprule", head]
-        lines += [r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
-    return "\n".join(lines) + "\n"
+    return "\n".join(tables)

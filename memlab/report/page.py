@@ -12,12 +12,12 @@ import jinja2
 import numpy as np
 from matplotlib.image import imread
 
-from memlab import __version__
-from memlab.report.figures import CAPTIONS
 from memlab.report.labels import labels
 from memlab.report.summary import Summary
-from memlab.results.folder import Results
+from memlab.results.tables import Tables
+from memlab.results.trace import Trace
 from memlab.results.trial import Trial
+from memlab.version import __version__
 
 MAX_SEARCHES = 150
 MAX_POINTS = 30
@@ -32,10 +32,17 @@ class Search:
     plot: dict[str, Any]
 
 
-def render(results: Results, summary: Summary) -> str:
-    pictures = {name: results.folder / "figures" / f"{name}.png" for name in CAPTIONS}
+def render(results: Tables, summary: Summary, captions: dict[str, str]) -> str:
+    """The page, with the figures that `captions` names, which must have been saved."""
+    pictures = {name: results.folder / "figures" / f"{name}.png" for name in captions}
     configurations = results.configurations.values()
-    stages = [t.tuning + t.trials + t.doubled for c in configurations for t in c.traces]
+    stages = [trace.every_trial for c in configurations for trace in c.traces]
+    # A run that has no size of its own is a search among sizes.
+    searched = {
+        key: c.traces
+        for key, c in results.configurations.items()
+        if any(trace.run.size is None for trace in c.traces)
+    }
     trials = {trial.spec.name: trial for stage in stages for trial in stage}.values()
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -49,12 +56,11 @@ def render(results: Results, summary: Summary) -> str:
         name=results.folder.resolve().name,
         summary=summary,
         figures=[
-            (CAPTIONS[name], base64.b64encode(path.read_bytes()).decode(), imread(path).shape[1])
+            (captions[name], base64.b64encode(path.read_bytes()).decode(), imread(path).shape[1])
             for name, path in pictures.items()
-            if path.exists()
         ],
-        searches=list(_searches(results)),
-        all_searches=sum(len(c.traces) for c in configurations if not c.manifest.sizes),
+        searches=list(_searches(searched, labels(results.settings.loc[list(searched)]))),
+        all_searches=sum(map(len, searched.values())),
         frame=PLOT,
         commands=sorted({command for c in configurations for command in c.commands}),
         machines=Counter(tuple(trial.versions.items()) for trial in trials).most_common(),
@@ -64,11 +70,10 @@ def render(results: Results, summary: Summary) -> str:
     )
 
 
-def _searches(results: Results) -> Iterator[tuple[str, list[Search]]]:
-    searched = {key: c for key, c in results.configurations.items() if not c.manifest.sizes}
-    names, room = labels(results.settings.loc[list(searched)]), MAX_SEARCHES
-    for key, configuration in searched.items():
-        traces = [trace for trace in configuration.traces if trace.trials][:room]
+def _searches(searched: dict[str, list[Trace]], names: Any) -> Iterator[tuple[str, list[Search]]]:
+    room = MAX_SEARCHES
+    for key, every in searched.items():
+        traces = [trace for trace in every if trace.trials][:room]
         room -= len(traces)
         if traces:
             yield (

@@ -1,22 +1,11 @@
 """What a job set out to do, as plain data: enough to find its trials without running its code."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
-from memlab.results.trial import BUDGETS, digest, with_protocol
-from memlab.settings import build
-from memlab.studies.base import Finder, Run, Study, Trace
-from memlab.studies.capacity import CapacityStudy
-from memlab.studies.crossing import CrossingStudy
-from memlab.studies.fitting import FittingStudy
-from memlab.studies.learning_rate import search_rate
-from memlab.studies.threshold import ThresholdStudy
-
-STUDIES: dict[str, type[Study]] = {
-    study.name: study for study in (ThresholdStudy, CapacityStudy, CrossingStudy)
-}
+from memlab.results.trace import Run
+from memlab.results.trial import digest
 
 
 @dataclass(frozen=True)
@@ -29,36 +18,27 @@ class Manifest:
     seeds: list[int]
     sizes: list[int] | None
     command: str | None = None
+    # A file of format 1 has none of these.
+    study: str | None = None  # the study's name, which is "custom" for a user's
+    shape: dict[str, Any] | None = None  # the task's
+    supply: int | None = None  # all that the task can supply, if a size was given as a share of it
+    notes: list[str] = field(default_factory=list)  # for the reader of the report
 
     @property
     def name(self) -> str:
         return f"{self.configuration}-{digest([self.sweep, self.seeds, self.sizes], 8)}"
 
-    @cached_property
-    def study(self) -> Study:
-        group = "study."
-        values = {k.removeprefix(group): v for k, v in self.settings.items() if k.startswith(group)}
-        return build(STUDIES[self.recipe["stop"]["name"]], values, group)
+    @property
+    def study_name(self) -> str:
+        return str(self.study or self.recipe["stop"]["name"])
 
     @property
     def runs(self) -> list[Run]:
+        """A run for each seed at each size."""
         sizes: Sequence[int | None] = self.sizes or [None]
         return [Run(seed, size) for size in sizes for seed in self.seeds]
 
-    def trace(self, run: Run, find: Finder) -> Trace:
-        """A run's stages: choosing a learning rate, the study, and a repeat at twice the budget."""
-        study, recipe = self.study, self.recipe
-        if not isinstance(study, FittingStudy):
-            return study.trace(recipe, run, find)
-        tuning = []
-        if rates := self.settings.get("protocol.lr_search"):
-            search = search_rate(recipe, rates, study.max_size, find)
-            if search.missing:
-                return Trace(run, [], search.missing, search.trials)
-            tuning, recipe = search.trials, with_protocol(recipe, lr=search.chosen)
-        trace = replace(study.trace(recipe, run, find), tuning=tuning)
-        if trace.missing or not self.settings.get("protocol.double_budget"):
-            return trace
-        twice = {key: 2 * recipe["protocol"][key] for key in BUDGETS if recipe["protocol"][key]}
-        again = study.trace_again(with_protocol(recipe, **twice), trace, find)
-        return replace(trace, missing=again.missing, doubled=again.trials)
+    def group(self, name: str) -> dict[str, Any]:
+        """The settings of one group, such as `study`, without the group's name."""
+        prefix = f"{name}."
+        return {k.removeprefix(prefix): v for k, v in self.settings.items() if k.startswith(prefix)}

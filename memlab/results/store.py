@@ -5,21 +5,23 @@ import json
 import logging
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from memlab.errors import StoreError
+from memlab.results import checks
 from memlab.results.manifest import Manifest
 from memlab.results.trial import Trial, TrialSpec
 
-FORMAT = 1
+FORMAT = 2  # format 1 has no checksums, so its files are checked by what they say
 T = TypeVar("T")
 log = logging.getLogger("memlab")
 
 
 def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
+    """Writes a file so that a reader finds the old content or the new, and never a part."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,8 +37,21 @@ def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
         raise StoreError(f"out: cannot write {path}: {error.strerror}") from error
 
 
+def known_format(record: dict[str, Any], path: Path) -> int:
+    """Takes the format's number out of a record, and refuses one from a later memlab."""
+    if (version := record.pop("format")) > FORMAT:
+        raise StoreError(
+            f"{path} has format {version}, and this memlab reads up to {FORMAT}: upgrade memlab"
+        )
+    return int(version)
+
+
 class Store:
-    """With `repair`, a damaged file is moved to `damaged/`; otherwise it is only named."""
+    """Reads and writes one results folder.
+
+    With `repair`, a damaged file is moved to `damaged/`, so that it will be made again. Otherwise
+    it is only named.
+    """
 
     def __init__(self, folder: Path, repair: bool = False) -> None:
         self.folder = folder
@@ -45,8 +60,9 @@ class Store:
     def trial_path(self, name: str) -> Path:
         return self.folder / "trials" / f"{name}.json"
 
-    def weights_path(self, name: str) -> Path:
-        return self.folder / "weights" / f"{name}.pt"
+    def weights_path(self, name: str, updates: int | None = None) -> Path:
+        """Where a trial's final weights are kept, or those after so many updates."""
+        return self.folder / "weights" / (f"{name}-{updates}.pt" if updates else f"{name}.pt")
 
     def checkpoint_path(self, name: str) -> Path:
         return self.folder / "checkpoints" / f"{name}.pt"
@@ -56,69 +72,82 @@ class Store:
         self.checkpoint_path(trial.spec.name).unlink(missing_ok=True)
 
     def find(self, spec: TrialSpec) -> Trial | None:
-        def parse(record: dict[str, Any]) -> Trial:
-            if record.pop("spec") != spec.as_dict():
-                raise ValueError("it holds another trial")
-            return Trial(spec, **record)
+        """The stored trial of this specification, if there is a sound one."""
+        trial = self.trial(spec.name)
+        return trial and dataclasses.replace(trial, spec=spec)  # trials then share one recipe
 
-        return self.read(self.trial_path(spec.name), parse)
+    def trial(self, name: str) -> Trial | None:
+        """The stored trial of this name, if there is a sound one."""
+        return self.read(self.trial_path(name), _parse_trial)
 
-    def find_with_weights(self, spec: TrialSpec) -> Trial | None:
-        return self.find(spec) if self.weights_path(spec.name).exists() else None
+    def every_trial(self) -> Iterator[Trial]:
+        names = sorted(path.stem for path in self.folder.glob("trials/*.json"))
+        return filter(None, map(self.trial, names))
+
+    def weights(self, name: str, updates: int | None = None) -> bytes | None:
+        """The content of a file of weights, if there is a sound one."""
+
+        def checked(content: bytes, _: Path) -> bytes:
+            checks.check_archive(content)
+            return content
+
+        return self.read(self.weights_path(name, updates), checked)
 
     def save_manifest(self, manifest: Manifest) -> None:
+        """Stores a job, unless it is there already and this one adds nothing to it."""
+
+        def remarks(job: Manifest) -> list[Any]:  # what may change while the name does not
+            return [job.bits_per_example, job.notes, job.settings.get("task.path")]
+
         path = self.folder / "jobs" / f"{manifest.name}.json"
-        if self.read(path, dict) is None:
+        stored = self.read(path, _parse_manifest)
+        if (
+            not stored
+            or remarks(stored) != remarks(manifest)
+            or (manifest.supply and not stored.supply)
+        ):
             self._write(path, dataclasses.asdict(manifest))
 
-    def manifests(self) -> list[Manifest]:
-        paths = sorted(self.folder.joinpath("jobs").glob("*.json"))
-        found = (self.read(path, lambda record: Manifest(**record)) for path in paths)
-        return [manifest for manifest in found if manifest]
+    def manifests(self) -> tuple[list[Manifest], list[Path]]:
+        """The folder's jobs, and the paths of those that are damaged.
 
-    def read(
-        self,
-        path: Path,
-        parse: Callable[[dict[str, Any]], T],
-        decode: Callable[[bytes], Any] = json.loads,
-    ) -> T | None:
-        """None if the file is missing or damaged."""
+        Those stay where they are, since only the command that asked for a job can make it again.
+        """
+        sound, damaged = [], []
+        for path in sorted(self.folder.glob("jobs/*.json")):
+            try:
+                sound.append(_parse_manifest(path.read_bytes(), path))
+            except checks.DAMAGE:
+                damaged.append(path)
+        return sound, damaged
+
+    def read(self, path: Path, parse: Callable[[bytes, Path], T]) -> T | None:
+        """What `parse` makes of a file; None if the file is missing or damaged."""
         try:
             content = path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
         try:
-            record = decode(content)
-            version = record.pop("format")
-            if version <= FORMAT:
-                return parse(record)
-        except Exception:  # decoders raise many types for a cut-off file
+            return parse(content, path)
+        except checks.DAMAGE:
             self._set_aside(path)
             return None
-        raise StoreError(
-            f"{path} has format {version}, and this memlab reads up to {FORMAT}: upgrade memlab"
-        )
 
     def merge(self, other: "Store") -> None:
         """Copies in the other folder's jobs, and the trials and weights that this one lacks."""
-
-        def copy(spec: TrialSpec) -> Trial | None:
-            if trial := self.find(spec):
-                return trial
-            if trial := other.find(spec):
-                if (weights := other.weights_path(spec.name)).exists():
-                    write_atomically(self.weights_path(spec.name), weights.read_bytes())
-                self.save_trial(trial)
-            return trial
-
-        for manifest in other.manifests():
+        new = [trial for trial in other.every_trial() if not self.find(trial.spec)]
+        names = {trial.spec.name for trial in new}
+        for path in other.folder.glob("weights/*.pt"):
+            if path.stem.partition("-")[0] in names:
+                write_atomically(self.folder / "weights" / path.name, path.read_bytes())
+        for manifest in other.manifests()[0]:
             self.save_manifest(manifest)
-            for run in manifest.runs:
-                manifest.trace(run, copy)
+        for trial in new:
+            self.save_trial(trial)
 
     def _write(self, path: Path, record: dict[str, Any]) -> None:
-        text = json.dumps({"format": FORMAT, **record}, separators=(",", ":"), allow_nan=False)
-        write_atomically(path, text.encode())
+        whole = {"format": FORMAT, "checksum": checks.checksum(record), **record}
+        write_atomically(path, json.dumps(whole, separators=(",", ":"), allow_nan=False).encode())
 
     def _set_aside(self, path: Path) -> None:
         if not self.repair:
@@ -129,3 +158,31 @@ class Store:
         with suppress(FileNotFoundError):  # another command got there first
             path.replace(shelf / path.name)
         log.warning("%s is damaged: it was moved to %s and will be made again", path, shelf)
+
+
+def _record(content: bytes, path: Path) -> tuple[dict[str, Any], bool]:
+    """A JSON file's fields, and whether a checksum vouches for them."""
+    record = json.loads(content)
+    if known_format(record, path) == 1:
+        return record, False
+    checks.require(record.pop("checksum") == checks.checksum(record), "its checksum is wrong")
+    return record, True
+
+
+def _parse_trial(content: bytes, path: Path) -> Trial:
+    record, vouched = _record(content, path)
+    recipe = record.pop("spec")
+    spec = TrialSpec(recipe, recipe.pop("size"), recipe.pop("seed"))
+    checks.require(spec.name == path.stem, "it holds another trial")
+    trial = Trial(spec, **record)
+    if not vouched:
+        checks.check_trial(trial)
+    return trial
+
+
+def _parse_manifest(content: bytes, path: Path) -> Manifest:
+    record, vouched = _record(content, path)
+    manifest = Manifest(**record)
+    if not vouched:
+        checks.check_manifest(manifest, path.stem)
+    return manifest

@@ -1,27 +1,30 @@
-"""The rows that follow directly from trials. Statistics over them are in `memlab.analysis`."""
+"""A folder's tables, and the ones that every study has: trials, unfinished runs and curves."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
 
 import pandas as pd
 
-from memlab.analysis.bits import bits_stored
+from memlab.results import bits
 from memlab.results.manifest import Manifest
+from memlab.results.trace import Trace
 from memlab.results.trial import PER_TRIAL, Trial
-from memlab.studies.base import Trace
-from memlab.studies.crossing import SPLITS, CrossingStudy, crossings
 
 Row = dict[str, Any]
+COMMON_TABLES = ("trials", "unfinished", "curves", "bits")
+DETAILED = ("trials", "unfinished", "curves", "cells", "lr_search")  # too long to publish or log
 
 
 @dataclass(frozen=True)
 class Configuration:
-    """Every run asked of one configuration, by any job in a folder."""
+    """Every run asked of one set of settings, by any job in a folder."""
 
     manifest: Manifest
     traces: list[Trace]
-    commands: list[str]  # that first asked for those jobs
+    commands: list[str] = field(default_factory=list)  # that first asked for those jobs
+    notes: list[str] = field(default_factory=list)  # warnings about it
 
     @property
     def trials(self) -> list[Trial]:
@@ -32,14 +35,106 @@ class Configuration:
         return [trial for trace in self.traces for trial in trace.doubled]
 
 
-def trial_rows(configuration: Configuration) -> Iterator[Row]:
+@dataclass(frozen=True)
+class Tables:
+    """What a folder holds, as DataFrames whose rows each name their `configuration`."""
+
+    folder: Path
+    settings: pd.DataFrame  # a row per configuration, indexed by its hash
+    measured: dict[str, pd.DataFrame]  # the tables that have rows, without the settings
+    configurations: dict[str, Configuration] = field(default_factory=dict)  # the trials themselves
+    notes: list[str] = field(default_factory=list)  # warnings from reading the folder or the logs
+    twins: list[str] = field(default_factory=list)  # configurations that differ only in their code
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A table as its CSV has it, with each row's settings; empty if it has no rows."""
+        if name not in self.measured:
+            return pd.DataFrame()
+        return self.listed(name).join(self.settings_for(name), on="configuration")
+
+    def listed(self, name: str) -> pd.DataFrame:
+        """A table's rows, with a trial that several configurations share listed once."""
+        table = self.measured[name]
+        return table.drop_duplicates("trial", ignore_index=True) if name == "trials" else table
+
+    def settings_for(self, name: str) -> pd.DataFrame:
+        """The configurations in a table, with the settings that they have and it lacks."""
+        table = self.measured[name]
+        used = self.settings.loc[table["configuration"].unique()]
+        groups = {column.split(".")[0] for column in used if used[column].notna().any()}
+        wanted = [c for c in used if c not in table and c.split(".")[0] in groups]
+        return used[wanted]
+
+    def only(self, keys: Collection[str]) -> Self:
+        """The same, for some of the configurations."""
+        if set(keys) >= set(self.settings.index):
+            return self
+        chosen = {name: t[t["configuration"].isin(keys)] for name, t in self.measured.items()}
+        return replace(
+            self,
+            settings=self.settings[self.settings.index.isin(keys)],
+            measured={name: table for name, table in chosen.items() if len(table)},
+            configurations={key: c for key, c in self.configurations.items() if key in keys},
+        )
+
+
+def table_of(
+    rows: Iterable[Row], counts: Sequence[str] = (), flags: Sequence[str] = ()
+) -> pd.DataFrame:
+    """A table whose `counts` stay whole numbers, and `flags` true or false, where some are None."""
+    table = pd.DataFrame(rows)
+    kinds = dict.fromkeys(counts, "Int64") | dict.fromkeys(flags, "boolean")
+    return table.astype({column: kind for column, kind in kinds.items() if column in table})
+
+
+def common_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The tables that need nothing from the study."""
+    trials = pd.DataFrame(_trial_rows(configuration))
+    waiting = [trace.missing for trace in configuration.traces if trace.missing]
+    yield "trials", trials
+    yield "unfinished", pd.DataFrame({"seed": spec.seed, "size": spec.size} for spec in waiting)
+    if len(trials) and (peak := bits.peak(trials[~trials["doubled"]])):
+        yield "bits", pd.DataFrame([peak])
+
+
+def curve_table(trials: Sequence[Trial]) -> pd.DataFrame:
+    """A row for each evaluation of each trial, with every measure that is one number."""
+    found = dict.fromkeys(measure for trial in trials for measure in trial.curve)
+    columns: dict[str, list[Any]] = {
+        "seed": [t.spec.seed for t in trials for _ in t.curve["updates"]],
+        "size": [t.spec.size for t in trials for _ in t.curve["updates"]],
+    }
+    for measure in found:
+        lists = [t.curve.get(measure) or [None] * len(t.curve["updates"]) for t in trials]
+        if not any(isinstance(values[0], list) for values in lists):
+            columns[measure] = [value for values in lists for value in values]
+    table = pd.DataFrame(columns)
+    return table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], float))
+
+
+def ending(trial: Trial) -> Row:
+    """The columns that say how a trial ended."""
+    measures = {name: trial.last(name) for name in ("updates", "epochs", "loss")}
+    return {
+        **place(trial),
+        "outcome": trial.outcome,
+        **measures,
+        "exact_match": trial.last("train"),
+    }
+
+
+def place(trial: Trial) -> Row:
+    return {"seed": trial.spec.seed, "size": trial.spec.size}
+
+
+def _trial_rows(configuration: Configuration) -> Iterator[Row]:
     for doubled, trials in (False, configuration.trials), (True, configuration.doubled):
         for trial in trials:
             yield {
-                **_ending(trial),
+                **ending(trial),
                 "val": trial.last("val"),
                 "seen_target_share": trial.seen_target_share,
-                "bits_stored": bits_stored(configuration.manifest, trial),
+                "bits_stored": bits.bits_stored(configuration.manifest, trial),
                 "seconds": trial.seconds,
                 "budget": trial.budget,
                 "doubled": doubled,
@@ -47,54 +142,3 @@ def trial_rows(configuration: Configuration) -> Iterator[Row]:
                 "trial": trial.spec.name,
                 **{f"protocol.{key}": trial.spec.protocol[key] for key in PER_TRIAL},
             }
-
-
-def rate_search_rows(configuration: Configuration) -> Iterator[Row]:
-    for trial in configuration.traces[0].tuning:  # every run shares one search
-        own = {"seconds": trial.seconds, "protocol.lr": trial.spec.protocol["lr"]}
-        yield _ending(trial) | own
-
-
-def unfinished_rows(configuration: Configuration) -> Iterator[Row]:
-    for trace in configuration.traces:
-        if trace.missing:
-            yield {"seed": trace.missing.seed, "size": trace.missing.size}
-
-
-def crossing_rows(configuration: Configuration) -> Iterator[Row]:
-    study = configuration.manifest.study
-    assert isinstance(study, CrossingStudy)
-    for trial in configuration.trials:
-        for row in crossings(trial.curve, study.levels):
-            yield _key(trial) | row
-
-
-def cell_rows(configuration: Configuration) -> Iterator[Row]:
-    """Accuracy per answer position at the last evaluation; the trial's file has every one."""
-    for trial in configuration.trials:
-        split = "val" if "val" in trial.curve else "train"
-        for position, accuracy in enumerate(trial.last("cells")):
-            yield _key(trial) | {"split": split, "position": position, "accuracy": accuracy}
-
-
-def curve_table(trials: Sequence[Trial]) -> pd.DataFrame:
-    measures = [m for m in ("updates", "epochs", "loss", *SPLITS) if m in trials[0].curve]
-    columns = {
-        "seed": [t.spec.seed for t in trials for _ in t.curve["updates"]],
-        "size": [t.spec.size for t in trials for _ in t.curve["updates"]],
-    }
-    table = pd.DataFrame(columns | {m: [v for t in trials for v in t.curve[m]] for m in measures})
-    if "val" not in table:
-        table["val"] = float("nan")
-    if "suffix" in table:
-        table["gap"] = (table["train"] - table["suffix"]).round(12)
-    return table.astype({"loss": float})
-
-
-def _ending(trial: Trial) -> Row:
-    measures = {name: trial.last(name) for name in ("updates", "epochs", "loss")}
-    return {**_key(trial), "outcome": trial.outcome, **measures, "exact_match": trial.last("train")}
-
-
-def _key(trial: Trial) -> Row:
-    return {"seed": trial.spec.seed, "size": trial.spec.size}

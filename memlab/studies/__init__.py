@@ -1,1 +1,1 @@
-"""Studies: pure logic in `threshold` and `crossing`, driven by Lightning `callbacks`."""
+"""The built-in studies, one package each. `memlab.study` is the interface that they share."""

@@ -30,12 +30,15 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from memlab.errors import SettingError
-from memlab.job import GROUPS, Job, make_job
+from memlab.job import GROUPS, Job, make_job, size_setting
 from memlab.presets import CONF
 from memlab.settings import suggestion
+from memlab.sweep.checks import check_memory, check_parts
 
 MAX_JOBS = 10_000
 MAX_RUNS = 1_000_000
+# Their values are names or paths, which may have letters and signs that Hydra's grammar lacks.
+TEXT_KEYS = ("sweep", "task.path", "task.validation_path")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,10 @@ class Grid:
     master: DictConfig  # what Hydra's launcher is set up from
     loader: ConfigLoaderImpl
 
+    @property
+    def on_cluster(self) -> bool:
+        return "submitit" in self.master.hydra.launcher._target_
+
 
 @dataclass(frozen=True)
 class Sweep(Grid):
@@ -62,11 +69,15 @@ class Sweep(Grid):
 
 
 def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep:
+    """The checked jobs that a command's words ask for."""
     grid = expand(words, config_dir)
     unique: dict[str, tuple[Row, Job]] = {}
     runs = 0
     for row in grid.rows:
         job = make_job(row.config, row.choices)
+        if not grid.on_cluster:
+            check_memory(job, size_setting(row.config))
+        check_parts(job)
         if (runs := runs + len(job.seeds) * len(job.sizes or [0])) > MAX_RUNS:
             raise SettingError(f"seed: a sweep may have at most {MAX_RUNS:,} seeds times sizes")
         unique.setdefault(job.manifest.name, (row, job))
@@ -83,6 +94,7 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
 
 
 def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
+    """A composed config for each point of the grid that the words describe."""
     if isinstance(words, str):
         raise SettingError(f"overrides: give a list, as in {words.split()}")
     loader = _loader(config_dir)
@@ -107,8 +119,10 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
     preset_axes = (master.hydra.sweeper.params or {}).items()
     swept = {o.key_or_group: o for o in (_parse(parser, f"{k}={v}") for k, v in preset_axes)}
     axes = swept | given
-    for group in ("model", "task"):
-        if f"{group}._target_" in axes and group not in axes:  # the default's keys are not its own
+    for group in ("model", "task", "study"):
+        target = axes.get(f"{group}._target_")
+        built_in = group == "study" and "=memlab." in str(target and target.input_line)
+        if target and group not in axes and not built_in:  # the default's keys are not its own
             axes = {group: _parse(parser, f"{group}=custom")} | axes
     if "out" not in axes:
         axes["out"] = _parse(parser, f"out={master.out or Path('results', name or 'default')}")
@@ -173,9 +187,12 @@ def _parse(parser: OverridesParser, word: str) -> Override:
         if not path:
             raise SettingError("out: give a folder")
         word = f"out={QuotedString(str(Path(path).expanduser()), Quote.single).with_quotes()}"
+    elif key.lstrip("+") in TEXT_KEYS and text not in ("", "null") and text[0] not in "'\"$":
+        texts = (QuotedString(one, Quote.single).with_quotes() for one in text.split(","))
+        word = f"{key}={','.join(texts)}"
     try:
         return parser.parse_overrides([word])[0]
-    except HydraException as error:
+    except (HydraException, ValueError) as error:  # Python reads no number of 4,300 digits
         raise SettingError(f"{word}: cannot be read ({str(error).splitlines()[0]})") from error
 
 
@@ -204,6 +221,9 @@ def _hydra_word(loader: ConfigLoaderImpl, override: Override) -> str:
 
 
 def _option(loader: ConfigLoaderImpl, group: str, name: str) -> str:
+    if group == "callbacks" and name.startswith("["):  # several at once
+        names = filter(None, name.strip("[]").split(","))
+        return f"[{','.join(_option(loader, group, one) for one in names)}]"
     options = loader.get_group_options(group, ObjectType.CONFIG)
     if (name := name.strip("'\"").removesuffix(".yaml")) not in options:
         raise SettingError(f"{group}={name}: no such {group}{suggestion(name, options)}")

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from concurrent.futures import BrokenExecutor
 from typing import Any
 
@@ -16,6 +16,7 @@ from memlab.errors import SettingError, SweepError
 from memlab.sweep import signals
 from memlab.sweep.board import Board, Status
 from memlab.sweep.compose import Sweep
+from memlab.sweep.pieces import Piece
 from memlab.sweep.progress import Progress
 from memlab.sweep.worker import Worker
 
@@ -23,54 +24,50 @@ CARRY_ON = "the same command carries on from here"
 KILLED = "a worker was killed while this job ran; if memory ran out, lower workers or stack_width"
 
 
-def on_cluster(sweep: Sweep) -> bool:
-    return "submitit" in sweep.master.hydra.launcher._target_
-
-
 def count_workers(sweep: Sweep, gpus: int) -> int:
     n_jobs = sweep.master.hydra.launcher.get("n_jobs", 1)
     return sweep.jobs[0].options.workers or (n_jobs if n_jobs > 0 else gpus or joblib.cpu_count())
 
 
-def check_machine(sweep: Sweep, pending: Sequence[int]) -> int:
+def check_machine(sweep: Sweep, pending: Sized) -> int:
     """The number of local workers. It warns now if the work is too much for this machine."""
-    if sweep.jobs[0].logger.mode == "online":
-        from memlab.report.tracking import check_login
-
-        check_login("logger.mode=online")
-    if on_cluster(sweep):
+    for logger in dict.fromkeys(job.logger for job in sweep.jobs):
+        logger.check()
+    if sweep.on_cluster:
         return 0
     from memlab.sweep.plan import warn_if_paper_scale
     from memlab.training.device import gpu_count
 
     gpus = gpu_count(sweep.jobs[0].options.device)
-    workers = min(count_workers(sweep, gpus), len(pending))
+    workers = count_workers(sweep, gpus)
     if not gpus:
-        warn_if_paper_scale(sweep, workers)
+        warn_if_paper_scale(sweep, min(workers, len(pending)))
     return workers
 
 
-def launch(sweep: Sweep, pending: Sequence[int], workers: int) -> SweepError | None:
-    """Runs the jobs numbered `pending`. It returns what went wrong, so tables can come first."""
+def launch(sweep: Sweep, pending: Sequence[Piece], workers: int) -> SweepError | None:
+    """Runs the pieces of work. It returns what went wrong, so that the tables can come first."""
     board = Board.open(sweep.jobs[0].store.folder)
-    labels = [sweep.rows[n].label or sweep.jobs[n].choices["model"] for n in pending]
-    runs = [len(sweep.jobs[n].manifest.runs) for n in pending]
+    labels = [_label(sweep, piece) for piece in pending]
+    runs, workers = [piece.runs for piece in pending], min(workers, len(pending))
     received: list[int] = []
 
     def stop(number: int) -> None:
         board.stop()
         received.append(number)
         # Queued cluster jobs will find the board closed, so there is nothing to wait for.
-        if len(received) > 1 or on_cluster(sweep):
+        # A closing terminal may send its signal twice, which is no sign of impatience.
+        if (len(received) > 1 and number != signal.SIGHUP) or sweep.on_cluster:
             raise KeyboardInterrupt
 
     try:
-        for place, n in enumerate(pending):
-            job = {"label": labels[place], "name": sweep.jobs[n].manifest.name}
-            board.post_job(place, vars(sweep.rows[n]) | job)
-        overrides = [sweep.rows[n].overrides for n in pending]
+        for place, piece in enumerate(pending):
+            job = {"label": labels[place], "name": sweep.jobs[piece.job].manifest.name}
+            share = [(run.seed, run.size) for run in piece.share]
+            board.post_job(place, vars(sweep.rows[piece.job]) | job | {"share": share})
+        overrides = [sweep.rows[piece.job].overrides for piece in pending]
         with (
-            signals.handling(signals.STOP_SIGNALS, stop),
+            signals.handling(signals.stop_signals(), stop),
             Progress(board, labels, runs) as progress,
         ):
             statuses = _run_all(sweep, board, overrides, workers)
@@ -91,7 +88,15 @@ def launch(sweep: Sweep, pending: Sequence[int], workers: int) -> SweepError | N
         return SweepError(f"stopped; {CARRY_ON}" + "".join(failures), 128 + number)
     if failures:
         return SweepError(f"{len(failures)} of {len(pending)} jobs failed:" + "".join(failures))
+    if halted := sum(status.state == "stopped" for status in statuses.values()):
+        return SweepError(f"a callback stopped {halted} job(s); {CARRY_ON}", 0)
     return None
+
+
+def _label(sweep: Sweep, piece: Piece) -> str:
+    runs = [f"size={run.size} seed={run.seed}" for run in piece.share]
+    own = " ".join(filter(None, [sweep.rows[piece.job].label, *runs]))
+    return own or sweep.jobs[piece.job].choices["model"]
 
 
 def _run_all(
@@ -100,7 +105,7 @@ def _run_all(
     callbacks = Callbacks(sweep.master)
     launcher: Any = Plugins.instance().instantiate_launcher(
         hydra_context=HydraContext(sweep.loader, callbacks),
-        task_function=Worker(board, os.getpid(), on_cluster(sweep)),
+        task_function=Worker(board, os.getpid(), sweep.on_cluster),
         config=sweep.master,
     )
     if hasattr(launcher, "joblib"):
@@ -119,7 +124,7 @@ def _run_all(
         except BrokenExecutor:
             statuses |= _after_a_kill(board, range(first, len(overrides)))
         except RuntimeError as error:
-            if not on_cluster(sweep):
+            if not sweep.on_cluster:
                 raise
             reason = " ".join(str(error).split())[:400]
             if 'Could not detect "srun"' in reason:  # SLURM is not installed here

@@ -10,16 +10,13 @@ import torch
 from memlab import published
 from memlab.job import Job
 from memlab.results.store import Store
-from memlab.results.trial import Trial, TrialSpec
-from memlab.studies.base import Trace
+from memlab.results.trace import Trace
 from memlab.sweep.compose import Sweep
 
 log = logging.getLogger("memlab")
 MEASURED_SECONDS = 0.1
 MEASURED_FLOPS = 2e10  # a heavier update is timed on part of its batch
 MEASURED_JOBS = 24  # further ones are scaled from these by their operation counts
-GUESSED_BITS_PER_PARAMETER = 1.0
-GUESSED_SHARE_OF_BUDGET = 0.5  # that a probe uses, unless it fails with no plateau rule
 
 
 def print_plan(sweep: Sweep) -> None:
@@ -35,8 +32,7 @@ def print_plan(sweep: Sweep) -> None:
     dimensions = [key for key in published.DIMENSIONS if any(key in model for model in models)]
     rows, times = [], []
     for row, job, model in zip(sweep.rows, sweep.jobs, models, strict=True):
-        find = store.find_with_weights if job.options.save_weights else store.find
-        traces = [job.manifest.trace(run, find) for run in job.manifest.runs]
+        traces = job.traces(store)
         examples = sum(_examples_left(job, trace) for trace in traces if trace.missing)
         times.append(examples and examples * timer.seconds_per_example(job))
         with torch.device("meta"):
@@ -57,13 +53,13 @@ def print_plan(sweep: Sweep) -> None:
     if not any(times):
         print("\nEverything is done.")
         return
-    workers = min(count_workers(sweep, gpus), sum(map(bool, times)))
-    basis = (
-        "if no trial crosses before its budget ends"
-        if sweep.jobs[0].sizes
-        else "from guessed thresholds, so it may be off several times over"
-    )
-    left = duration(max(sum(times) / workers, *times))
+    workers = count_workers(sweep, gpus)
+    # A job stays on one worker, unless its study goes in rounds.
+    whole = [time for time, job in zip(times, sweep.jobs, strict=True) if not job.study.in_rounds]
+    if len(whole) == len(times):
+        workers = min(workers, sum(map(bool, times)))
+    basis = " or ".join(dict.fromkeys(job.study.forecast_basis for job in sweep.jobs))
+    left = duration(max([sum(times) / workers, *whole]))
     print(f"\nAbout {left} left on {workers} {timer.device.type} worker(s), {basis}.")
     if not gpus and (small := _small_preset(sweep)):
         print(f"This preset is meant for a GPU; +sweep={small} suits a CPU.")
@@ -155,40 +151,12 @@ def _small_preset(sweep: Sweep) -> str | None:
 
 
 def _examples_left(job: Job, trace: Trace) -> float:
-    """Examples still to train on; an evaluated one counts as a third."""
-    assert trace.missing
-
-    def examples(spec: TrialSpec, evaluated: int) -> float:
-        protocol = job.protocol_for(spec)
-        updates = protocol.budget(spec.size)
-        trained = protocol.epochs(spec.size, updates) * spec.size
-        return trained + evaluated * -(-updates // protocol.interval(spec.size)) / 3
-
-    if job.sizes:
-        sample = min(trace.missing.size, job.manifest.settings["study.train_sample"])
-        return examples(trace.missing, sample + job.manifest.settings.get("task.held_out", 0))
-    return sum(
-        examples(trial.spec, trial.spec.size)
-        * (GUESSED_SHARE_OF_BUDGET if trial.fitted or job.protocol.plateau_patience else 1)
-        for trial in _guessed_trials(job, trace)
-    )
-
-
-def _guessed_trials(job: Job, trace: Trace) -> list[Trial]:
-    """The rest of a run whose answer is the published one, or else a bit per parameter."""
-    bits = job.task.bits_per_example() or job.shape.target_length
-    stored = GUESSED_BITS_PER_PARAMETER * job.model.count_parameters(job.shape)
-    paper = published.threshold(job.manifest.recipe) if job.protocol.plateau_patience else {}
-    limit = paper.get("mean", stored / bits)
-    known = {trial.spec.name: trial for trial in trace.tuning + trace.trials + trace.doubled}
-    guessed = []
-
-    def guess(spec: TrialSpec) -> Trial:
-        if spec.name in known:
-            return known[spec.name]
-        outcome = "fitted" if spec.size <= limit else "plateau"
-        guessed.append(Trial(spec, outcome, {"updates": [0], "loss": [0]}, 0, 0, None, 0, {}))
-        return guessed[-1]
-
-    job.manifest.trace(trace.run, guess)
-    return guessed
+    """The examples that a run has still to train on; an evaluated one counts as a third."""
+    total = 0.0
+    for trial in job.study.forecast(job.manifest, trace, job.model.count_parameters(job.shape)):
+        protocol, size = job.protocol_for(trial.spec), trial.spec.size
+        updates = protocol.budget(size)
+        evaluated = trial.evaluated + (job.task.validation_size if trial.validated else 0)
+        evaluations = -(-updates // protocol.interval(size))
+        total += trial.share * (protocol.epochs(size, updates) * size + evaluated * evaluations / 3)
+    return total

@@ -9,14 +9,20 @@ from contextlib import contextmanager
 
 from memlab.sweep.board import Board
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 ORPHAN_GRACE_SECONDS = 30
 
 busy = threading.Lock()  # held while this process has a job to checkpoint
 
 
+def stop_signals() -> list[int]:
+    """Ctrl-C, `kill`, and the terminal closing, unless `nohup` has said to ignore that."""
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])]
+
+
 @contextmanager
 def handling(numbers: Sequence[int], handler: Callable[[int], None]) -> Iterator[None]:
+    """Inside, these signals go to `handler`."""
     if threading.current_thread() is not threading.main_thread():
         numbers = ()
     before = {n: signal.signal(n, lambda number, _: handler(number)) for n in numbers}
@@ -29,7 +35,7 @@ def handling(numbers: Sequence[int], handler: Callable[[int], None]) -> Iterator
 
 def start_local_worker(board: Board, parent: int) -> None:
     """A signal to any worker stops the sweep, and no worker outlives the command."""
-    for number in STOP_SIGNALS:
+    for number in stop_signals():
         signal.signal(number, lambda *_: board.stop())
 
     def watch() -> None:

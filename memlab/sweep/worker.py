@@ -8,8 +8,8 @@ import time
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
@@ -19,11 +19,12 @@ from memlab.errors import MemlabError
 from memlab.job import Job, make_job
 from memlab.report.tracking import Tracker
 from memlab.results.store import write_atomically
+from memlab.results.trace import Run
 from memlab.sweep import signals
 from memlab.sweep.board import Board, Status
 
 if TYPE_CHECKING:
-    from memlab.studies.callbacks import StudyCallback
+    from memlab.training.evaluation import StudyCallback
 
 log = logging.getLogger("memlab")
 HEARTBEAT_SECONDS = 0.25
@@ -65,14 +66,21 @@ class Attempt(logging.Handler):
         try:
             job = make_job(posted["config"], posted["choices"])
             if job.manifest.name != posted["name"]:
-                raise MemlabError("its source was edited after the sweep began; run it again")
+                raise MemlabError(
+                    "its code or data file was edited after the sweep began, or differs on this "
+                    "machine; run it again"
+                )
+            if posted["share"]:
+                job = replace(job, share=tuple(Run(*run) for run in posted["share"]))
         except MemlabError as error:
             self.board.post_status(self.number, failed := Status("failed", note=str(error)))
             return failed
-        tracker = Tracker(job)
+        tracker = Tracker(job.logger, job.store.folder, job.manifest)
         try:
             tracker.start(posted["label"])
             finished = self._train(job, tracker, on_cluster)
+            if tracker.active:
+                tracker.summarize(_tracked(job))
             self.status.state = "finished" if finished else "stopped"
         except (Exception, SystemExit) as error:  # joblib would end the sweep, with status 0
             if self.signals:  # the scheduler's handler is requeueing this job
@@ -101,6 +109,8 @@ class Attempt(logging.Handler):
             with signals.handling((signal.SIGTERM, signal.SIGUSR2), self.signals.append):
                 if fit(job, torch.device("cuda:0" if gpus else "cpu"), tracker, self._heartbeat):
                     return True
+            if not self.signals:  # the command or a callback stopped it
+                break
             for number in self.signals:
                 signal.raise_signal(number)
             self.signals.clear()
@@ -110,12 +120,7 @@ class Attempt(logging.Handler):
         if time.monotonic() - self.posted_at < HEARTBEAT_SECONDS:
             return True
         self.posted_at = time.monotonic()
-        self.status.runs = study.finished_runs
-        if study.job.sizes:
-            self.status.runs += sum(slot.updates / slot.budget for slot in study.slots)
-            self.status.note = f"update {max((s.updates for s in study.slots), default=0):,}"
-        else:
-            self.status.note = "N = " + " ".join(str(slot.spec.size) for slot in study.slots[:8])
+        self.status.runs, self.status.note = study.progress()
         self.board.post_status(self.number, self.status)
         return not (self.signals or self.board.stopped)
 
@@ -134,6 +139,14 @@ def claim_gpu(board: Board, gpus: int) -> Iterator[int | None]:
         with lock:
             yield seat % gpus
         return
+
+
+def _tracked(job: Job) -> dict[str, Any]:
+    """The job's summary for the logger, from the study's tables of its runs alone."""
+    from memlab.results.tables import Configuration
+
+    traces = [job.study.follow(job.manifest, run, job.find) for run in job.runs]
+    return job.study.tracked(Configuration(job.manifest, traces))
 
 
 def _explain(job: Job, error: BaseException) -> str:

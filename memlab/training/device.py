@@ -9,9 +9,10 @@ from importlib.metadata import version
 
 import torch
 
-from memlab import __version__, kernels
+from memlab import kernels
 from memlab.errors import SettingError
 from memlab.job import Job
+from memlab.version import __version__
 
 CPU_WIDTH = 8  # a wider stack leaves the cache and is slower
 CPU_BYTES = 2**29
@@ -42,14 +43,14 @@ def stack_width(job: Job, device: torch.device) -> int:
     else:
         free = torch.cuda.mem_get_info(device)[0]
         width = min(card_width(job), free // 2 // bytes_per_trial(job))
-    return max(1, min(width, len(job.manifest.runs)))
+    return max(1, min(width, len(job.runs)))
 
 
 def card_width(job: Job) -> int:
     """The trials that a GPU with room for them trains at once."""
     if job.model.count_parameters(job.shape) >= FILLS_A_GPU:
         return 1
-    return min(math.ceil(BUSIES_A_GPU / flops_per_update(job)), len(job.manifest.runs))
+    return min(math.ceil(BUSIES_A_GPU / flops_per_update(job)), len(job.runs))
 
 
 def flops_per_update(job: Job) -> int:

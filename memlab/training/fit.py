@@ -10,32 +10,39 @@ from typing import Any
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.profilers import AdvancedProfiler, Profiler, PyTorchProfiler, SimpleProfiler
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from memlab.errors import MemlabError
 from memlab.job import Job
 from memlab.report.tracking import Tracker
-from memlab.studies.callbacks import StackCrossingRecorder, StudyCallback, ThresholdSearch
+from memlab.training.callbacks import make_callbacks
 from memlab.training.checkpoint import save_checkpoint
 from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic, versions
+from memlab.training.evaluation import StudyCallback
 from memlab.training.stack import Stack
 
 log = logging.getLogger("memlab")
+PROFILERS = {"simple": SimpleProfiler, "advanced": AdvancedProfiler, "pytorch": PyTorchProfiler}
 
 # Called after every segment; it returns whether to go on.
 Heartbeat = Callable[[StudyCallback], bool]
 
 
 class Supervisor(Callback):
-    """Checkpoints by time, and stops when the heartbeat says so."""
+    """Ends each step: it moves the study on, checkpoints by time, and stops when told to.
+
+    It comes after the user's callbacks, so that they see a trial's last evaluation too.
+    """
 
     def __init__(self, study: StudyCallback, heartbeat: Heartbeat) -> None:
         self.study, self.heartbeat = study, heartbeat
         self.saved_at = time.monotonic()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self.study.advance()
         if time.monotonic() - self.saved_at >= self.study.job.options.checkpoint_seconds:
             self.save()
         if not self.heartbeat(self.study):
@@ -44,12 +51,12 @@ class Supervisor(Callback):
     def save(self) -> None:
         for slot in self.study.slots:
             if slot.updates:
-                save_checkpoint(self.study.stack, slot)
+                save_checkpoint(self.study.stack, slot, self.study.metrics[slot])
         self.saved_at = time.monotonic()
 
 
 def fit(job: Job, device: torch.device, tracker: Tracker, heartbeat: Heartbeat) -> bool:
-    """Whether the job finished. If it was stopped, its live trials are checkpointed."""
+    """Trains a job, and returns whether it finished. If it is stopped, it is checkpointed."""
     kind, width = choose_stack(job, device)
     while True:
         try:
@@ -61,8 +68,8 @@ def fit(job: Job, device: torch.device, tracker: Tracker, heartbeat: Heartbeat) 
             if width == 1:
                 raise MemlabError(
                     f"out of memory on {device} with one trial at a time: set protocol.micro_batch "
-                    f"below {job.protocol.micro_batch or job.protocol.batch_size}, or lower "
-                    "workers, the size or the model's width"
+                    f"below {job.protocol.micro_batch or job.protocol.batch_size or 'the size'}, "
+                    "or lower workers, the size or the model's width"
                 ) from error
         width //= 2
         log.warning("out of memory on %s: carrying on with stack_width=%d", device, width)
@@ -77,10 +84,10 @@ def _out_of_memory(error: Exception) -> bool:
 
 def _fit_stack(stack: Stack, tracker: Tracker, heartbeat: Heartbeat) -> bool:
     job, data, device = stack.job, stack.data, stack.data.device
-    callback = StackCrossingRecorder if job.sizes else ThresholdSearch
+    callback: Any = job.study.callback() or StudyCallback
     study = callback(stack, tracker, versions(job, device))
     supervisor = Supervisor(study, heartbeat)
-    study.fill()
+    study.advance()
     for name in ("lightning.pytorch", "lightning.fabric"):  # banners and tips
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
@@ -89,9 +96,12 @@ def _fit_stack(stack: Stack, tracker: Tracker, heartbeat: Heartbeat) -> bool:
             accelerator=device.type,
             devices=[device.index or 0] if device.type == "cuda" else 1,
             plugins=[LightningEnvironment()],  # a job is one process, even under SLURM
-            callbacks=[study, supervisor],
+            callbacks=[study, *make_callbacks(job), supervisor],
             max_epochs=1,
-            logger=False,
+            logger=(job.callbacks and tracker.lightning_logger) or False,
+            log_every_n_steps=1,
+            profiler=_profiler(job),
+            default_root_dir=job.store.folder,
             enable_checkpointing=False,
             enable_progress_bar=False,
             enable_model_summary=False,
@@ -103,3 +113,10 @@ def _fit_stack(stack: Stack, tracker: Tracker, heartbeat: Heartbeat) -> bool:
             pass
     supervisor.save()
     return not data.slots
+
+
+def _profiler(job: Job) -> Profiler | None:
+    """Lightning's profiler of that name, writing under `profiles/`."""
+    if not job.options.profiler:
+        return None
+    return PROFILERS[job.options.profiler](job.store.folder / "profiles", job.manifest.name)

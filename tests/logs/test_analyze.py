@@ -19,7 +19,7 @@ SWEEP = ROOT / "tests" / "results" / "format_1"
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("memlab.report.figures.write_figures", lambda results, folder: None)
+    monkeypatch.setattr("memlab.report.figures.write_figures", lambda *_: {})
 
 
 def test_the_example_gives_a_verdict_tables_and_figures(tmp_path, capsys):

@@ -150,7 +150,7 @@ def test_saved_rows_and_lightnings_own_log_give_the_recorders_crossings(tmp_path
 
 
 def test_the_example_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("memlab.report.figures.write_figures", lambda results, folder: None)
+    monkeypatch.setattr("memlab.report.figures.write_figures", lambda *_: {})
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "lightning_project.py"))
     summary = example["main"](tmp_path, sizes=(32, 512), seeds=(0, 1)).crossing_summary
     assert summary.query("split == 'val' and level == 0.9")["crossed"].tolist() == [0, 2]

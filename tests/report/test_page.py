@@ -8,10 +8,10 @@ import subprocess
 from urllib.parse import unquote
 
 import pytest
+from markdown_it import MarkdownIt
 
 import memlab
 from memlab.cli import main
-from memlab.report.crossing_figures import crossing_figures
 from memlab.report.display import display
 from memlab.report.markup import latex, markdown
 from memlab.report.summary import Summary
@@ -67,7 +67,7 @@ def test_the_page_opens_with_the_findings_and_needs_nothing_else(folder):
 
 def test_a_short_log_axis_has_no_raw_mathtext(tmp_path):
     invent("+sweep=nw_cpu size=1k", tmp_path, lambda spec: crossing_at(600, 600, step=25))
-    for _, figure in crossing_figures(memlab.load(tmp_path)):
+    for figure in memlab.load(tmp_path).figures().values():
         ticks = [axes.get_xticklabels(which="both") for axes in figure.axes]
         assert ticks[0] and not [tick for row in ticks for tick in row if "$" in tick.get_text()]
 
@@ -75,7 +75,8 @@ def test_a_short_log_axis_has_no_raw_mathtext(tmp_path):
 def test_markup_keeps_names_as_text():
     table = display("50% of a_b", ["x|y", "n"], [["[$a$] \\ <b>", 1]])
     summary = Summary([], [], [table], ["Provisional."])
-    assert "| x\\|y | n |\n| ---: | ---: |\n| \\[\\$a\\$\\] \\\\ \\<b\\> | 1 |" in markdown(summary)
+    html = MarkdownIt("commonmark").enable("table").render(markdown(summary))
+    assert re.findall("<t[hd]>(.*)</t", html) == ["x|y", "n", "[$a$] \\ &lt;b&gt;", "1"]
     assert r"\caption{50\% of a\_b. Provisional.}" in latex(summary)
     assert r"{[}\$a\${]} \textbackslash{} \textless{}b\textgreater{} & 1 \\" in latex(summary)
 

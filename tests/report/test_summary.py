@@ -5,7 +5,6 @@ import pytest
 
 import memlab
 from memlab.report.labels import labels
-from memlab.report.summary import summarize
 from memlab.sweep.compose import compose
 from tests.support import crossing_at, invent
 
@@ -48,14 +47,14 @@ def test_a_label_has_what_was_set_and_not_what_follows_from_it(commands, expecte
 )  # fmt: skip
 def test_only_a_measured_threshold_under_the_papers_recipe_is_compared(overrides, tmp_path):
     invent(overrides, tmp_path, fits_twenty)
-    findings = " ".join(summarize(memlab.load(tmp_path)).findings)
+    findings = " ".join(memlab.load(tmp_path).summary().findings)
     assert ("times the published mean" in findings) == (overrides in FAITHFUL)
 
 
 def test_the_headline_admits_to_configurations_without_an_estimate(tmp_path):
     swept = "model.num_layers=1,2"
     invent(swept, tmp_path, fits_twenty, skip=lambda spec: spec.recipe["model"]["num_layers"] == 2)
-    headline = summarize(memlab.load(tmp_path)).findings[0]
+    headline = memlab.load(tmp_path).summary().findings[0]
     assert headline.endswith("at num_layers=1; 1 more configuration(s) have no estimate.")
 
 
@@ -66,14 +65,14 @@ def test_the_headline_admits_to_configurations_without_an_estimate(tmp_path):
 def test_the_headline_says_how_the_largest_size_fares(largest, expected, tmp_path):
     times = {1000: 1000, 2000: largest}
     invent("+sweep=nw_cpu size=[1k,2k]", tmp_path, lambda spec: crossing_at(times[spec.size], 4000))
-    assert expected in summarize(memlab.load(tmp_path)).findings[0]
+    assert expected in memlab.load(tmp_path).summary().findings[0]
 
 
 def test_the_headline_also_gives_the_highest_level_reached(tmp_path):
     curve = {"updates": [100], "epochs": [1], "loss": [1.0], "cells": [[0]]}
     curve |= {"train": [1.0], "val": [0.6]}
     invent("+sweep=nw_cpu size=[1k,2k]", tmp_path, lambda spec: ("budget", curve))
-    reached, missed = summarize(memlab.load(tmp_path)).findings
+    reached, missed = memlab.load(tmp_path).summary().findings
     assert "exact match 0.5 comes soonest" in reached and missed.endswith("exact match 0.98.")
 
 
@@ -82,7 +81,7 @@ def test_the_headline_also_gives_the_highest_level_reached(tmp_path):
 )
 def test_one_size_gives_its_crossing_and_no_comparison(update, expected, tmp_path):
     invent("+sweep=nw_cpu size=1k", tmp_path, lambda spec: crossing_at(update, 4000))
-    summary = summarize(memlab.load(tmp_path))
+    summary = memlab.load(tmp_path).summary()
     (finding,) = summary.findings
     assert expected in finding and "slowdown" not in finding and len(summary.displays) == 1
 
@@ -94,7 +93,12 @@ def test_a_configuration_keeps_the_warnings_of_trials_that_it_shares(tmp_path):
     results = memlab.load(tmp_path)
     assert len(results.settings) == 2 and len(results.trials) == 5
     for chosen in (None, results.settings.index[:1], results.settings.index[1:]):
-        assert summarize(results, chosen).warnings[0].startswith("5 trial(s) diverged")
+        assert (
+            (results if chosen is None else results.only(chosen))
+            .summary()
+            .warnings[0]
+            .startswith("5 trial(s) diverged")
+        )
 
 
 def test_a_partial_fit_claims_no_bits(tmp_path):
@@ -108,4 +112,4 @@ def test_a_level_met_before_training_is_called_so(tmp_path):
     rows = [f"{n},{seed},{u},0.51" for n in (10, 20, 30) for seed in range(3) for u in (0, 100)]
     (tmp_path / "log.csv").write_text("\n".join(["size,seed,updates,val", *rows]))
     results = memlab.analyze(tmp_path / "log.csv", tmp_path / "out", levels=[0.5])
-    assert "is met before training" in summarize(results).findings[0]
+    assert "is met before training" in results.summary().findings[0]

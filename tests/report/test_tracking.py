@@ -20,7 +20,7 @@ BLOCK = 32 * 1024
 @pytest.fixture(autouse=True)
 def fresh_service(monkeypatch, request):
     if "dashboard" not in request.node.name:
-        monkeypatch.setattr(figures, "write_figures", lambda *_: None)
+        monkeypatch.setattr(figures, "write_figures", lambda *_: {})
     yield
     wandb.teardown()
 

@@ -35,11 +35,11 @@ def test_trial_names_are_pinned():
 def test_a_setting_added_later_keeps_names_while_it_has_the_old_value():
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Later(RandomMapping):
-        noise: float = added_later(0.0)
+        bias: float = added_later(0.0)
 
     today = job_for("").task
     assert Later(**dataclasses.asdict(today)).identity() == today.identity()
-    assert Later(**dataclasses.asdict(today), noise=0.1).identity() != today.identity()
+    assert Later(**dataclasses.asdict(today), bias=0.1).identity() != today.identity()
 
 
 @pytest.mark.parametrize("base", ["model=transformer", NW])
@@ -52,8 +52,11 @@ def test_every_setting_that_can_change_a_trial_changes_its_name(base):
         for field in dataclasses.fields(component):
             changed, value = dataclasses.replace(component), getattr(component, field.name)
             new = (0.4,) if field.name == "levels" else 0 if value is True else 7
+            if field.name == "optimizer":
+                new = job_for("protocol.optimizer._target_=torch.optim.SGD").protocol.optimizer
             object.__setattr__(changed, field.name, new)
             other = dataclasses.replace(job, **{group: changed})
+            vars(other)["shape"] = job.shape  # such values give no task
             assert (other.manifest.recipe == job.manifest.recipe) == (field.name in harmless), field
 
 
@@ -77,7 +80,7 @@ def test_how_a_job_is_typed_or_run_is_not_part_of_the_name():
 def test_a_stored_trial_holds_what_made_it(tmp_path):
     trial = train(SEARCH, tmp_path)[0]
     record = json.loads((tmp_path / "trials" / f"{trial.spec.name}.json").read_text())
-    assert (record["format"], record["outcome"]) == (1, "fitted")
+    assert (record["format"], record["outcome"]) == (2, "fitted")
     assert record["spec"]["model"]["hidden_size"] == 8 and record["curve"]["train"][-1] == 1
     assert record["versions"]["memlab"] == memlab.__version__ and "torch" in record["versions"]
 
@@ -95,10 +98,10 @@ def test_a_damaged_trial_is_named_set_aside_and_made_again(damage, tmp_path, cap
 
 def test_a_newer_format_is_refused_by_name_and_left_alone(tmp_path):
     path = tmp_path / "trials" / f"{train(SEARCH, tmp_path)[0].spec.name}.json"
-    path.write_text('{"format": 2}')
-    with pytest.raises(StoreError, match=f"{path.name} has format 2"):
+    path.write_text('{"format": 3}')
+    with pytest.raises(StoreError, match=f"{path.name} has format 3"):
         train(SEARCH, tmp_path)
-    assert path.read_text() == '{"format": 2}'
+    assert path.read_text() == '{"format": 3}'
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):

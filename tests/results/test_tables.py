@@ -1,5 +1,6 @@
 """Tables and figures from made-up trials whose right answers are known."""
 
+import dataclasses
 import statistics
 
 import pandas as pd
@@ -9,6 +10,7 @@ import memlab
 from memlab.cli import main
 from memlab.job import GROUPS
 from memlab.report import figures
+from memlab.results.store import Store
 from memlab.sweep.compose import compose
 from tests.support import crossing_at, invent, tables
 
@@ -31,7 +33,7 @@ def valley(spec):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(figures, "write_figures", lambda *_: None)
+    monkeypatch.setattr(figures, "write_figures", lambda *_: {})
 
 
 def test_the_threshold_summary_stands_beside_the_published_row(tmp_path, capsys):
@@ -149,9 +151,13 @@ def test_report_merges_folders_as_if_one_machine_had_run_them(tmp_path, no_figur
     assert main(["report", str(tmp_path / "missing")]) == 1
 
 
-def test_a_users_name_stays_text_in_a_spreadsheet(tmp_path, no_figures):
-    invent("seed=0", tmp_path, fits_up_to([1]))
-    (manifest,) = tmp_path.glob("jobs/*")
-    manifest.write_text(manifest.read_text().replace('"sweep":null', '"sweep":"=1+1, \\"x\\""'))
-    main(["report", str(tmp_path)])
-    assert pd.read_csv(tmp_path / "thresholds.csv")["sweep"].tolist() == ['\'=1+1, "x"']
+@pytest.mark.parametrize("name", ['=1+1, "x"', "two\nlines", "a\rb", "a\u2028b\x0c", "\udcff"])
+def test_a_users_name_stays_text_in_a_spreadsheet(name, tmp_path, no_figures):
+    invent("seed=[0,1]", tmp_path, fits_up_to([1, 2]))
+    store = Store(tmp_path)
+    ((manifest,), _), (path,) = store.manifests(), tmp_path.glob("jobs/*")
+    path.unlink()
+    store.save_manifest(dataclasses.replace(manifest, sweep=name))
+    assert main(["report", str(tmp_path)]) == 0
+    wanted = name.replace("=", "'=").replace("\r", "\n").replace("\udcff", "?")
+    assert pd.read_csv(tmp_path / "thresholds.csv")["sweep"].tolist() == [wanted] * 2

@@ -15,7 +15,7 @@ from memlab.errors import SettingError
 from memlab.models.layers import Dropout
 from memlab.models.specs import MLPSpec
 from memlab.results.trial import Trial
-from memlab.studies.learning_rate import FIRST_SEED, search_rate
+from memlab.studies.fitting.learning_rate import FIRST_SEED, search_rate
 from tests.support import curves, invent, job_for, train
 
 RATES = [3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0]

@@ -140,7 +140,7 @@ BAD = {
     "protocol.max_updates=10": "protocol.max_epochs=500 with protocol.max_updates=10",
     "protocol.lr=nan": "protocol.lr=nan: must be a number",
     "study.rerun_epochs=100": "study.rerun_epochs=100",
-    "save_weights=maybe": "save_weights=maybe: must be true or false",
+    "save_weights=maybe": "save_weights=maybe: choose from false, true, crossings",
     "logger.mode=on": "logger.mode=on: choose from",
     "hydra/launcher=slrum": "did you mean slurm?",
     "hydra.run.dir=x": "use out=DIR",

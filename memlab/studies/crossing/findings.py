@@ -1,0 +1,119 @@
+"""What a crossing study's tables come to, in sentences and warnings."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from memlab.report.display import interval, quantity
+from memlab.report.labels import labels
+from memlab.report.summary import Caution, Statement, about
+from memlab.results.tables import Tables
+from memlab.studies.crossing.displays import crossing_displays, median_text, size_text
+
+VERDICTS = {
+    "interior": "there is a sweet spot",
+    "none": "there is no sweet spot",
+    "undecided": "whether there is a sweet spot is undecided",
+}
+
+
+def describe(results: Tables) -> Iterator[Statement]:
+    """For each configuration: its verdict, any warnings, and its summary tables."""
+    if "crossing_summary" not in results.measured:
+        return
+    keys = results.measured["crossing_summary"]["configuration"].unique()
+    tables = {name: t for name, t in results.measured.items() if name not in ("cells", "crossings")}
+    rows = {name: dict(iter(t.groupby("configuration"))) for name, t in tables.items()}
+    for key, label in labels(results.settings.loc[keys]).items():
+        own = {name: parts[key] for name, parts in rows.items() if key in parts}
+        validation = own["crossing_summary"].query("split == 'val'")
+        if own["crossing_summary"]["size"].nunique() == 1:  # the tests compare sizes
+            own = {
+                name: t for name, t in own.items() if name not in ("sweet_spot", "train_speedup")
+            }
+            clauses = _lone_size(validation)
+        else:
+            clauses = _sweet_spots(own.get("sweet_spot"), validation)
+        yield from (about(label, clause) for clause in clauses)
+        yield from (Caution(about(label, text)) for text in _too_coarse(validation, own["curves"]))
+        yield from crossing_displays(own, label)
+    yield from _seen_targets(results)
+
+
+def _lone_size(validation: pd.DataFrame) -> Iterator[str]:
+    for row in validation.nlargest(1, "level").itertuples():
+        level = f"validation exact match {row.level:g}"
+        outcome = f"reaches {level} after {median_text(row)} updates"
+        if pd.isna(row.median):
+            outcome = f"does not reach {level}"
+        yield (
+            f"the median run at N = {size_text(row)} {outcome} "
+            f"({row.crossed} of {row.runs} crossed); a sweet spot needs more sizes"
+        )
+
+
+def _sweet_spots(table: pd.DataFrame | None, validation: pd.DataFrame) -> Iterator[str]:
+    """At the highest level and, if no size reaches that, at the highest one reached."""
+    if table is None:
+        return
+    tops = {table["level"].max(), table.dropna(subset="sweet_spot")["level"].max()}
+    for row in table[table["level"].isin(tops)].itertuples():
+        yield _verdict(row, validation[validation["level"] == row.level])
+
+
+def _verdict(row: Any, by_size: pd.DataFrame) -> str:
+    level = f"validation exact match {row.level:g}"
+    if pd.isna(row.sweet_spot):
+        return f"at no size does the median run reach {level}"
+    (fastest,) = by_size[by_size["size"] == row.sweet_spot].itertuples()
+    at = f"N = {size_text(fastest)}"
+    if fastest.median == 0:
+        return f"{level} is met before training at {at}; use a higher level"
+    best = f"{VERDICTS[row.verdict]}: {level} comes soonest at {at}"
+    if by_size["median"].count() == 1:
+        only = f"only at {at} does the median run reach {level}"
+        best = f"{VERDICTS[row.verdict]}: {only}, after {median_text(fastest)} updates"
+        if row.sweet_spot == by_size["size"].max():  # a slowdown would compare it with itself
+            return best
+    if math.isinf(row.slowdown_high):
+        limits = f"95% interval from {row.slowdown_low:,.2f}, with no upper limit"
+    else:
+        limits = f"95% interval {interval(row.slowdown_low, row.slowdown_high, 2)}"
+    if pd.isna(row.slowdown):
+        largest = f"the largest size's median run does not reach it (slowdown: {limits})"
+    elif row.slowdown == 1:
+        largest = f"the largest size shows no slowdown ({limits})"
+    else:
+        largest = f"the largest size takes {row.slowdown:.2f} times as long ({limits})"
+    return f"{best}, and {largest}"
+
+
+def _too_coarse(validation: pd.DataFrame, curves: pd.DataFrame) -> Iterator[str]:
+    """A crossing at the first evaluation may have come at any time before it."""
+    top = validation[validation["level"] == validation["level"].max()].set_index("size")["median"]
+    measured = curves[curves["val"].notna() & (curves["updates"] > 0)]
+    first = measured.groupby("size")["updates"].min().reindex(top.index)
+    if len(early := top.index[top == first]):
+        yield (
+            f"the median run at N = {', '.join(map(quantity, early))} had crossed by its first "
+            "evaluation, so its time is only an upper limit; evaluate more often"
+        )
+
+
+def _seen_targets(results: Tables) -> Iterator[Caution]:
+    """Warns that validation may be testing recall, and advises `task.split` where it would help."""
+    shares: dict[bool, list[float]] = {False: [], True: []}
+    for configuration in results.configurations.values():
+        task, shape = configuration.manifest.recipe["task"], configuration.manifest.shape or {}
+        answer = shape.get("target_length", math.inf) - task.get("suffix_bits", 0)
+        if task["name"] != "modular" and answer > 1:  # an answer of one token has to be trained on
+            seen = [trial.seen_target_share or 0 for trial in configuration.trials]
+            shares[task.get("split") == "input"] += seen
+    for splittable, seen in shares.items():
+        if max(seen, default=0) > 0.5:
+            advice = "; task.split=target holds out whole targets" if splittable else ""
+            yield Caution(
+                f"Up to {max(seen):.0%} of held-out targets also occur in training{advice}."
+            )

@@ -1,0 +1,125 @@
+"""The crossing study's settings, and the rule that ends its trials."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from memlab.errors import SettingError
+from memlab.protocol import Protocol
+from memlab.results.manifest import Manifest
+from memlab.results.trace import Trace
+from memlab.results.trial import Curve
+from memlab.settings import Share, Size
+from memlab.studies.crossing.levels import SPLITS, crossings
+from memlab.study import Forecast, Study
+from memlab.tasks.base import Task
+
+if TYPE_CHECKING:
+    from lightning import Callback
+    from pandas import DataFrame
+
+    from memlab.report.dashboard import Panel
+    from memlab.report.figures import Picture
+    from memlab.report.summary import Statement
+    from memlab.results.tables import Configuration, Tables
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossingStudy(Study):
+    """Trains each seed at each size, and notes when exact match first reaches each level."""
+
+    name = "crossing"
+    table_names = ("crossings", "cells", "crossing_summary", "sweet_spot", "train_speedup", "gap")
+    forecast_basis = "if no trial crosses before its budget ends"
+
+    levels: tuple[Share, ...]
+    train_sample: Size
+    stop_when_crossed: bool
+
+    def check(
+        self, task: Task, protocol: Protocol, seeds: Sequence[int], sizes: Sequence[int] | None
+    ) -> list[str]:
+        super().check(task, protocol, seeds, sizes)
+        return check_protocol(protocol)
+
+    def forecast(self, manifest: Manifest, trace: Trace, parameters: int) -> Iterator[Forecast]:
+        assert trace.missing
+        sample = min(trace.missing.size, self.train_sample)
+        yield Forecast(trace.missing, sample, validated=True)
+
+    def stop_rule(self) -> dict[str, Any]:
+        # Lower levels are read from the curve, so adding one retrains nothing.
+        return {
+            "name": self.name,
+            "revision": self.revision,
+            "train_sample": self.train_sample,
+            "stop_at": max(self.levels) if self.stop_when_crossed else None,
+        }
+
+    def early_outcome(self, curve: Curve, protocol: Protocol, at_budget: bool) -> str | None:
+        crossed = all(max(curve[split]) >= max(self.levels) for split in SPLITS if split in curve)
+        return "crossed" if crossed and self.stop_when_crossed else None
+
+    def milestones(self, curve: Curve) -> set[int]:
+        return {row["updates"] for row in crossings(curve, self.levels) if not row["censored"]}
+
+    def callback(self) -> type[Callback]:
+        from memlab.studies.crossing.callback import StackCrossingRecorder
+
+        return StackCrossingRecorder
+
+    def tables(self, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
+        from memlab.studies.crossing.tables import trial_tables
+
+        return trial_tables(configuration, self.levels)
+
+    def tracked(self, configuration: Configuration) -> dict[str, Any]:
+        from memlab.studies.crossing.tables import tracked
+
+        return tracked(configuration, self.levels)
+
+    @classmethod
+    def describe(cls, results: Tables) -> Iterable[Statement]:
+        from memlab.studies.crossing.findings import describe
+
+        return describe(results)
+
+    @classmethod
+    def figures(cls, results: Tables) -> Iterable[Picture]:
+        from memlab.studies.crossing.figures import crossing_figures
+
+        return crossing_figures(results)
+
+    @classmethod
+    def panels(cls, results: Tables) -> Iterator[Panel]:
+        from memlab.report.dashboard import Panel
+
+        for configuration in results.configurations.values():
+            for trial in configuration.trials:
+                size, seed = trial.spec.size, trial.spec.seed
+                series, title = f"size_{size}/seed_{seed}", f"Exact match, N = {size}, seed {seed}"
+                lines = tuple(f"{series}/{split}" for split in SPLITS if split in trial.curve)
+                yield Panel("Accuracy", title, f"{series}/updates", lines)
+
+
+def check_protocol(protocol: Protocol) -> list[str]:
+    """Refuses a protocol under which crossing times could not be compared, and gives warnings."""
+    if protocol.plateau_patience:
+        raise SettingError(
+            "protocol.plateau_patience: must be null in a crossing study, "
+            "because a plateau may come before a crossing"
+        )
+    if not (protocol.eval_every and protocol.max_updates):
+        key = "max_updates" if protocol.eval_every else "eval_every"
+        raise SettingError(
+            f"protocol.{key}: a crossing study needs a number of updates, "
+            "because counting in epochs would make larger sizes look slower"
+        )
+    if protocol.eval_every < protocol.max_updates:
+        return []
+    return [
+        f"protocol.eval_every={protocol.eval_every} is not below protocol.max_updates="
+        f"{protocol.max_updates}, so a run is scored once, and its crossings are dated at its end."
+    ]

@@ -1,0 +1,29 @@
+"""The callback of a search. It scores each probe on its whole training set."""
+
+from memlab.results.trace import Trace
+from memlab.results.trial import Curve, TrialSpec
+from memlab.training.evaluation import StudyCallback
+
+
+class ProbeRecorder(StudyCallback):
+    """Logs a point for each finished probe, since a search has too many to log their curves."""
+
+    def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
+        pass
+
+    def log_trace(self, trace: Trace) -> None:
+        trials = trace.trials
+        taken = [trial.metrics[metric.name] for trial in trials for metric in self.job.metrics]
+        extra = dict.fromkeys(column for metric in taken for column in metric["columns"])
+        probes = {
+            "probe": range(1, len(trials) + 1),
+            "size": [trial.spec.size for trial in trials],
+            "fitted": [int(trial.fitted) for trial in trials],
+            "outcome": [trial.outcome for trial in trials],
+            "exact_match": [trial.last("train") for trial in trials],
+            **{name: [t.last(name) for t in trials] for name in ("epochs", "loss", *extra)},
+        }
+        self.tracker.log_series(f"seed_{trace.run.seed}", "probe", probes)
+
+    def progress(self) -> tuple[float, str]:
+        return self.finished_runs, "N = " + " ".join(str(slot.spec.size) for slot in self.slots[:8])

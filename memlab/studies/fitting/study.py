@@ -1,0 +1,136 @@
+"""The stages of a study that looks for a limit: a learning rate, the search, and its repeat."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from memlab import published
+from memlab.errors import SettingError
+from memlab.protocol import Protocol
+from memlab.results.manifest import Manifest
+from memlab.results.trace import Finder, Run, Trace
+from memlab.results.trial import BUDGETS, Curve, Trial, TrialSpec, with_protocol
+from memlab.settings import Share, Size
+from memlab.studies.fitting.learning_rate import search_rate
+from memlab.study import Forecast, Study
+from memlab.tasks.base import Task
+
+if TYPE_CHECKING:
+    from lightning import Callback
+
+    from memlab.report.dashboard import Panel
+    from memlab.results.tables import Tables
+
+GUESSED_BITS_PER_PARAMETER = 1.0
+GUESSED_SHARE_OF_BUDGET = 0.5  # that a probe uses, unless it fails with no plateau rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class FittingStudy(Study, ABC):
+    """A study whose trials, called probes, each fit their training set or fail to."""
+
+    forecast_basis = "from guessed thresholds, so it may be off several times over"
+
+    first_size: Size
+    max_size: Size
+    fit_accuracy: Share
+
+    def __post_init__(self) -> None:
+        if self.first_size > self.max_size:
+            raise SettingError(
+                f"study.first_size={self.first_size}: is above study.max_size={self.max_size}"
+            )
+
+    @abstractmethod
+    def trace(self, recipe: dict[str, Any], run: Run, find: Finder) -> Trace:
+        """Follows the search itself, under a recipe whose learning rate is settled."""
+
+    @abstractmethod
+    def trace_again(self, recipe: dict[str, Any], first: Trace, find: Finder) -> Trace:
+        """Repeats a finished run's measurement under another recipe."""
+
+    def check(
+        self, task: Task, protocol: Protocol, seeds: Sequence[int], sizes: Sequence[int] | None
+    ) -> list[str]:
+        if sizes:
+            raise SettingError(
+                f"size: a {self.name} search picks its own sizes; "
+                "set study.first_size and study.max_size, or use study=crossing"
+            )
+        task.check_size(self.max_size, "study.max_size", drawn=False)  # it may never get there
+        task.check_size(self.first_size, "study.first_size")
+        return []
+
+    def follow(self, manifest: Manifest, run: Run, find: Finder) -> Trace:
+        recipe, tuning = manifest.recipe, []
+        if rates := manifest.settings.get("protocol.lr_search"):
+            search = search_rate(recipe, rates, self.max_size, find)
+            if search.missing:
+                return Trace(run, [], search.missing, search.trials)
+            tuning, recipe = search.trials, with_protocol(recipe, lr=search.chosen)
+        trace = replace(self.trace(recipe, run, find), tuning=tuning)
+        if trace.missing or not manifest.settings.get("protocol.double_budget"):
+            return trace
+        twice = {key: 2 * recipe["protocol"][key] for key in BUDGETS if recipe["protocol"][key]}
+        again = self.trace_again(with_protocol(recipe, **twice), trace, find)
+        return replace(trace, missing=again.missing, doubled=again.trials)
+
+    def forecast(self, manifest: Manifest, trace: Trace, parameters: int) -> Iterator[Forecast]:
+        """Plays the run out as if its answer were the published one, or else a bit a parameter."""
+        assert manifest.shape
+        stops_early = manifest.recipe["protocol"]["plateau_patience"]
+        bits = manifest.bits_per_example or manifest.shape["target_length"]
+        paper = published.threshold(manifest.recipe) if stops_early else {}
+        limit = paper.get("mean", GUESSED_BITS_PER_PARAMETER * parameters / bits)
+        known = {trial.spec.name: trial for trial in trace.every_trial}
+        guessed = []
+
+        def guess(spec: TrialSpec) -> Trial:
+            if spec.name in known:
+                return known[spec.name]
+            outcome = "fitted" if spec.size <= limit else "plateau"
+            guessed.append(Trial(spec, outcome, {"updates": [0], "loss": [0]}, 0, 0, None, 0, {}))
+            return guessed[-1]
+
+        self.follow(manifest, trace.run, guess)
+        for trial in guessed:
+            share = GUESSED_SHARE_OF_BUDGET if trial.fitted or stops_early else 1
+            yield Forecast(trial.spec, trial.spec.size, share)
+
+    def stop_rule(self) -> dict[str, Any]:
+        return {"name": self.name, "revision": self.revision, "fit_accuracy": self.fit_accuracy}
+
+    def early_outcome(self, curve: Curve, protocol: Protocol, at_budget: bool) -> str | None:
+        if curve["train"][-1] >= self.fit_accuracy:
+            return "fitted"
+        patience = None if at_budget else protocol.plateau_patience
+        if patience and on_plateau(curve["loss"], patience, protocol.plateau_delta):
+            return "plateau"
+        return None
+
+    def callback(self) -> type[Callback]:
+        from memlab.studies.fitting.callback import ProbeRecorder
+
+        return ProbeRecorder
+
+    @classmethod
+    def panels(cls, results: Tables) -> Iterator[Panel]:
+        from memlab.report.dashboard import Panel
+
+        traces = [trace for c in results.configurations.values() for trace in c.traces]
+        for seed in sorted({trace.run.seed for trace in traces if trace.trials}):
+            series = f"seed_{seed}"
+            title = f"Sizes tried, seed {seed}"
+            yield Panel("Probes", title, f"{series}/probe", (f"{series}/size",), log_y=True)
+
+
+def on_plateau(losses: Sequence[float], patience: int, delta: float) -> bool:
+    """Whether the last `patience` losses each failed to beat the best before them by `delta`.
+
+    The best moves on any improvement, as in Hugging Face's `EarlyStoppingCallback`.
+    """
+    recent = range(len(losses) - 1, len(losses) - 1 - patience, -1)
+    return len(losses) > patience and all(min(losses[:i]) - losses[i] <= delta for i in recent)

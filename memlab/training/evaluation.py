@@ -1,0 +1,163 @@
+"""The callback that carries a study out: it scores trials, ends them, and admits the next."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from lightning import Callback, Trainer
+from torch import Tensor
+
+from memlab.report.tracking import Tracker
+from memlab.results.trace import Run, Trace
+from memlab.results.trial import Curve, Trial, TrialSpec
+from memlab.training.checkpoint import restore_checkpoint, save_weights
+from memlab.training.data import Slot
+from memlab.training.measuring import take_metrics
+from memlab.training.stack import Score, Stack
+
+
+class StudyCallback(Callback):
+    """Scores each trial on its whole training set, and logs its curve.
+
+    A study that needs more overrides `examples` and `measure`, or the logging and `progress`.
+    """
+
+    def __init__(self, stack: Stack, tracker: Tracker, versions: dict[str, str]) -> None:
+        self.stack, self.job, self.slots = stack, stack.job, stack.data.slots
+        self.tracker, self.versions = tracker, versions
+        self.waiting = deque(self.job.runs)
+        self.running: dict[Slot, Run] = {}
+        self.sharing: list[Run] = []  # their next trial is live for another run
+        self.ended: dict[Slot, str] = {}  # with their outcomes
+        self.metrics: dict[Slot, dict[str, Any]] = {}  # as `Trial.metrics`
+        self.finished_runs = 0
+        self.clock = time.perf_counter()
+
+    def examples(self, slot: Slot) -> dict[str, Tensor]:
+        """The sets of examples to score a trial on, by name. One of them is `train`."""
+        return {"train": slot.tokens}
+
+    def measure(self, slot: Slot, scores: dict[str, Score]) -> dict[str, Any]:
+        """One point of the trial's curve, from those sets' scores: at least `loss` and `train`."""
+        score = scores["train"]
+        point = {"loss": score.loss, "train": exact_match(score.right)}
+        return point | subset_matches("train", score.right, slot.subsets)
+
+    def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
+        """Sends the logger the points that it has not had."""
+        plain = {m: v for m, v in curve.items() if m != "epochs" and not isinstance(v[0], list)}
+        self.tracker.log_series(f"size_{spec.size}/seed_{spec.seed}", "updates", plain)
+
+    def log_trace(self, trace: Trace) -> None:
+        """Logs a run's finished trials, which may come from an earlier command."""
+        for trial in trace.trials:
+            self.log_curve(trial.spec, trial.curve)
+
+    def progress(self) -> tuple[float, str]:
+        """How many runs are done, with fractions for those under way, and a note on those."""
+        done = self.finished_runs + sum(slot.updates / slot.budget for slot in self.slots)
+        return done, f"update {max((slot.updates for slot in self.slots), default=0):,}"
+
+    @cached_property
+    def held_out(self) -> Tensor | None:
+        """The validation set, on the device."""
+        data = self.stack.data
+        return data.on_device(data.held_out) if data.held_out else None
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        due = [slot for slot in self.slots if slot.updates == slot.next_evaluation]
+        sets = {slot: self.examples(slot) for slot in due}
+        requests = [(slot, tokens) for slot in due for tokens in sets[slot].values()]
+        scores = iter(self.stack.score_all(requests))  # together, so a GPU is read once
+        for slot in due:
+            self._evaluate(slot, {name: next(scores) for name in sets[slot]})
+        before, self.clock = self.clock, time.perf_counter()
+        for slot in self.slots:
+            slot.seconds += (self.clock - before) / len(self.slots)
+
+    def advance(self) -> None:
+        """Stores the trials that have ended, and gives each free row the next missing one."""
+        for slot, outcome in self.ended.items():
+            self._finish(slot, outcome)
+        self.ended.clear()
+        job = self.job
+        while self.waiting and len(self.slots) < self.stack.width:
+            run = self.waiting.popleft()
+            trace = job.study.follow(job.manifest, run, job.find)
+            self.log_trace(trace)
+            if trace.missing is None:
+                self.finished_runs += 1
+            elif any(slot.spec.name == trace.missing.name for slot in self.slots):
+                self.sharing.append(run)
+            else:
+                slot = self.stack.admit(trace.missing)
+                self.running[slot], self.metrics[slot] = run, restore_checkpoint(self.stack, slot)
+
+    def _evaluate(self, slot: Slot, scores: dict[str, Score]) -> None:
+        job, size = self.job, slot.spec.size
+        point = {"updates": slot.updates, "epochs": job.protocol.epochs(size, slot.updates)}
+        point |= self.measure(slot, scores)
+        if job.shape.end_token is not None:  # bits are the loss times the number of real tokens
+            point["tokens"] = scores["train"].tokens / len(scores["train"].right)
+        if job.metrics:
+            point |= take_metrics(self.stack, slot, scores, point, self.metrics[slot])
+        _append(slot.curve, point)
+        slot.next_evaluation = min(slot.updates + job.protocol.interval(size), slot.budget)
+        self.log_curve(slot.spec, slot.curve)
+        if slot.updates in job.kept_updates(slot.curve):
+            save_weights(self.stack, slot, slot.updates)
+        if outcome := job.study.outcome(slot.curve, job.protocol, slot.budget):
+            self.ended[slot] = outcome
+
+    def _finish(self, slot: Slot, outcome: str) -> None:
+        if self.job.options.save_weights:
+            save_weights(self.stack, slot)
+        trained = [p for p in self.stack.model_of(slot).parameters() if p.requires_grad]
+        trial = Trial(
+            slot.spec, outcome, slot.curve, slot.budget, sum(p.numel() for p in trained),
+            slot.seen_target_share, round(slot.seconds, 4), self.versions, self.metrics.pop(slot),
+        )  # fmt: skip
+        if earlier := self.job.store.find(slot.spec):
+            _keep_other_metrics(trial, earlier)
+        self.job.store.save_trial(trial)
+        self.stack.retire(slot)
+        self.waiting.extendleft([*reversed(self.sharing), self.running.pop(slot)])
+        self.sharing.clear()
+
+
+def exact_match(right: np.ndarray) -> float:
+    """The share of examples with every token right."""
+    return int(right.all(1).sum()) / len(right)
+
+
+def subset_matches(
+    split: str, right: np.ndarray, subsets: Mapping[str, np.ndarray]
+) -> dict[str, float | None]:
+    """Exact match on each named subset of a split; None where none of its examples was scored."""
+    parts = {name: right[flags[: len(right)]] for name, flags in subsets.items()}
+    return {f"{split}_{name}": exact_match(p) if len(p) else None for name, p in parts.items()}
+
+
+def _append(curve: Curve, point: dict[str, Any]) -> None:
+    """Adds a point to a curve. A measure that is missing or not finite becomes None."""
+    before = len(curve.get("updates", ()))
+    for name in curve | point:
+        value = point.get(name)
+        finite = not isinstance(value, float) or math.isfinite(value)
+        if name not in curve:
+            curve[name] = [None] * before
+        curve[name].append(value if finite else None)
+
+
+def _keep_other_metrics(trial: Trial, earlier: Trial) -> None:
+    """A trial trained again for one metric keeps the others, if it went just as before."""
+    if earlier.curve["loss"] != trial.curve["loss"]:
+        return
+    for name, metric in earlier.metrics.items():
+        if name not in trial.metrics and trial.curve.keys().isdisjoint(metric["columns"]):
+            trial.metrics[name] = metric
+            trial.curve.update({column: earlier.curve[column] for column in metric["columns"]})

@@ -1,0 +1,94 @@
+"""Takes a job's metrics of a live trial, in such a way that they cannot change its training."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from memlab import kernels
+from memlab.errors import SettingError
+from memlab.job import Job
+from memlab.metrics import Metric
+from memlab.training.data import Slot
+from memlab.training.live import model_copy, plain_model
+from memlab.training.stack import Score, Stack, initial_model
+from memlab.user_code import UserCode
+
+SAMPLE = 1000  # a user's metric gets the first this many training examples
+RESERVED = {"seed", "size", "size_share", "configuration", "trial", "sweep", "updates", "epochs"}
+RESERVED |= {"loss", "train", "val", "suffix", "gap", "cells", "tokens"}
+RESERVED |= {"model", "task", "protocol", "study", "probe", "fitted", "outcome", "exact_match"}
+
+
+def take_metrics(
+    stack: Stack,
+    slot: Slot,
+    scores: Mapping[str, Score],
+    taken: Collection[str],
+    record: dict[str, Any],
+) -> dict[str, float]:
+    """The value of each metric's columns. `record` is updated with their source and columns."""
+    values: dict[str, float] = {}
+    for metric in stack.job.metrics:
+        if metric.code:
+            own = _call(metric.code, model_copy(stack, slot), slot.tokens, stack.job)
+        elif metric.name == "val_loss":
+            assert stack.data.held_out
+            score = scores.get("val") or stack.score(
+                slot, stack.data.on_device(stack.data.held_out)
+            )
+            own = {"val_loss": score.loss}
+        else:
+            weights = [p.detach() for p in stack.model_of(slot).parameters() if p.requires_grad]
+            own = {"weight_norm": float(nn.utils.get_total_norm(weights))}
+        _refuse_clashes(metric, own, {*taken, *values})
+        before = record.get(metric.name, {}).get("columns", [])
+        record[metric.name] = {
+            "source": metric.source,
+            "columns": [*dict.fromkeys([*before, *own])],
+        }
+        values |= own
+    return values
+
+
+def check_metrics(job: Job) -> None:
+    """Tries each metric on an untrained model, so that a wrong one is refused before training."""
+    columns: set[str] = set()
+    for metric in job.metrics:
+        own = {metric.name: 0.0}
+        if metric.code:
+            examples = job.task.training_set(0, job.task.supply(min(job.sizes or [SAMPLE // 10])))
+            tokens = torch.cat([torch.tensor(examples.inputs), torch.tensor(examples.targets)], 1)
+            model = plain_model(job.model, job.shape, initial_model(job, 0).state_dict())
+            own = _call(metric.code, model, tokens, job)
+        elif metric.name == "val_loss" and not job.task.validation_size:
+            raise SettingError("metrics=val_loss: this task has no validation set")
+        _refuse_clashes(metric, own, columns)
+        columns |= own.keys()
+
+
+def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[str, float]:
+    """Calls the user's function on copies, under a generator of its own and in plain PyTorch."""
+    sample = tokens[:SAMPLE].long()
+    inputs, targets = (part.clone() for part in sample.tensor_split([job.shape.input_length], 1))
+    gpus = [tokens.device.index or 0] if tokens.is_cuda else []
+    with torch.random.fork_rng(gpus), kernels.enabled(False), code.blamed("calling it"):
+        for generator in torch.default_generator, *(torch.cuda.default_generators[g] for g in gpus):
+            generator.manual_seed(0)
+        with torch.enable_grad():  # the block also undoes any change that the metric makes to it
+            result = code.found(model, inputs, targets)
+        named = result if isinstance(result, Mapping) else {code.target.rpartition(".")[2]: result}
+        return {
+            str(name): float(value.detach() if isinstance(value, Tensor) else value)
+            for name, value in named.items()
+        }
+
+
+def _refuse_clashes(metric: Metric, columns: Collection[str], taken: set[str]) -> None:
+    for column in columns:
+        if column in RESERVED or column in taken or not column.isidentifier():
+            raise SettingError(
+                f"metrics={metric.name}: its column {column!r} needs a name of its own, "
+                "made of letters, digits and underscores"
+            )
