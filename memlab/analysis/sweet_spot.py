@@ -44,7 +44,7 @@ class Speedup:
 
 
 @dataclass(frozen=True)
-class _Curve:
+class Curve:
     sizes: list[float]  # ascending
     medians: Floats  # inf where not reached
     last_observed: float  # at the largest size
@@ -54,7 +54,7 @@ class _Curve:
 
 def find_sweet_spot(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> SweetSpot:
     """Find the fastest size, and test whether it is faster than the smallest and the largest."""
-    curve = _summarize(sizes, updates, censored)
+    curve = summarize(sizes, updates, censored)
     reached = np.isfinite(curve.medians)
     if not reached.any():
         return SweetSpot(None, None, math.nan, math.nan, math.nan, math.nan, "undecided")
@@ -78,7 +78,7 @@ def find_sweet_spot(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -
 
 def find_speedup(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> Speedup:
     """Find the pair of sizes with the best evidence that the larger crosses earlier; test it."""
-    curve = _summarize(sizes, updates, censored)
+    curve = summarize(sizes, updates, censored)
     smaller, larger = np.triu_indices(len(curve.sizes), 1)
     eligible = np.isfinite(curve.medians[larger])
     pairs = smaller[eligible], larger[eligible]
@@ -107,7 +107,8 @@ def find_speedup(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> S
     return Speedup(curve.sizes[i], curve.sizes[j], ratio, p_value, verdict)
 
 
-def _summarize(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> _Curve:
+def summarize(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> Curve:
+    """Each size's median, and the model that compares them."""
     times, flags = survival.checked_runs(updates, censored)
     counts = np.asarray(sizes, dtype=float)
     if counts.shape != times.shape:
@@ -116,7 +117,7 @@ def _summarize(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> _Cu
     if not whole and not np.all((counts > 0) & (counts <= 1)):
         raise ValueError("sizes must be whole numbers, or all be fractions of a dataset")
     if not times.size:
-        return _Curve([], times, math.nan, math.inf, None)
+        return Curve([], times, math.nan, math.inf, None)
 
     # One order of summation makes the result independent of row order, to the last bit.
     order = np.lexsort((flags, times, counts))
@@ -127,7 +128,7 @@ def _summarize(sizes: ArrayLike, updates: ArrayLike, censored: ArrayLike) -> _Cu
     comparable = distinct.size > 1 and np.bincount(group, ~flags).max() > 1
     fit = LogNormalFit(group, times, flags) if comparable else None
     first = float(times[~flags & (group < group[-1])].min(initial=math.inf))
-    return _Curve(
+    return Curve(
         distinct.astype(int if whole else float).tolist(), medians, float(times[-1]), first, fit
     )
 
@@ -136,7 +137,7 @@ def _ratio(slow: float, fast: float) -> float:
     return float(slow / fast) if math.isfinite(slow) and fast > 0 else math.nan
 
 
-def _valley_p_value(curve: _Curve, fit: LogNormalFit, best: int) -> float:
+def _valley_p_value(curve: Curve, fit: LogNormalFit, best: int) -> float:
     """Both ends must be slower than `best`, or the curve could dip and yet be fastest at an end."""
     count = len(curve.sizes)
     if best == 0 or curve.medians[-1] == curve.medians[best]:
@@ -166,7 +167,7 @@ def _null_falls(sizes: int) -> tuple[Floats, Floats]:
     return values, counts.astype(float)
 
 
-def _slowdown_interval(curve: _Curve, fit: LogNormalFit) -> tuple[float, float]:
+def _slowdown_interval(curve: Curve, fit: LogNormalFit) -> tuple[float, float]:
     """The factors by which the largest size may be slower than the truly fastest one."""
     others = np.arange(len(curve.sizes) - 1)
     last = np.full_like(others, others.size)
