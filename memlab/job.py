@@ -14,6 +14,7 @@ from memlab.models.specs import MAX_PARAMETERS, ModelSpec
 from memlab.protocol import Protocol
 from memlab.report.tracking import LoggerSettings, logger_settings
 from memlab.results.manifest import Manifest
+from memlab.results.shorter import shorter_specs
 from memlab.results.store import Store
 from memlab.results.trace import Run, Trace
 from memlab.results.trial import MAX_SEED, PER_TRIAL, Curve, Trial, TrialSpec, digest
@@ -37,6 +38,7 @@ class Options:
     kernels: bool
     compile: bool
     save_weights: Literal[False, True, "crossings"]
+    keep_state: bool
     checkpoint_seconds: Annotated[float, Between(0, 1e9)]
     profiler: Literal["simple", "advanced", "pytorch"] | None
 
@@ -107,10 +109,24 @@ class Job:
     def find(self, spec: TrialSpec, store: Store | None = None) -> Trial | None:
         """The stored trial, unless it lacks a metric or weights that are wanted."""
         store = store or self.store
-        trial = store.find(spec)
+        trial = store.find(spec) or self._ended_sooner(spec, store)
         if not trial or not self.has_all_wanted(spec, trial.curve, trial.metrics, store):
             return None
         return None if self.options.save_weights and not store.weights(spec.name) else trial
+
+    def _ended_sooner(self, spec: TrialSpec, store: Store) -> Trial | None:
+        """The same trial under a smaller budget, if this one would have ended there too."""
+        for shorter in filter(None, map(store.find, shorter_specs(store, spec))):
+            protocol = self.protocol_for(spec)
+            budget = protocol.budget(spec.size)
+            # A trial is also scored at its last update, where a longer one may not be.
+            scored_alike = shorter.last("updates") % protocol.interval(spec.size) == 0
+            if scored_alike and (outcome := self.study.outcome(shorter.curve, protocol, budget)):
+                trial = dataclasses.replace(shorter, spec=spec, outcome=outcome, budget=budget)
+                if store.repair:  # `plan` only reads
+                    store.save_trial(trial)
+                return trial
+        return None
 
     def has_all_wanted(
         self, spec: TrialSpec, curve: Curve, measured: dict[str, Any], store: Store
@@ -166,6 +182,11 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
     study, shared = _make_study(config, task)
     notes = [*task.notes(), *study.check(task, protocol, seeds, sizes)]
 
+    if config["keep_state"] is True and protocol.schedule != "constant":
+        raise SettingError(
+            f"keep_state=true: under protocol.schedule={protocol.schedule} a new budget changes "
+            "every update, so a trial cannot carry on; it can under protocol.schedule=constant"
+        )
     if not isinstance(callbacks := config["callbacks"] or {}, dict):
         raise SettingError("callbacks: choose one, or add yours as +callbacks.NAME._target_=CLASS")
     taken = {*GROUPS, "seed", "size", "logger", "preset", "metrics", "callbacks"}

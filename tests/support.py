@@ -64,6 +64,24 @@ def train(overrides, out, heartbeat=lambda study: True, device=CPU):
     return [trial for trace in job.traces() for trial in trace.trials]
 
 
+def count_updates(monkeypatch):
+    """A list that gains the number of updates of each step, over all live trials."""
+    counts, step = [], Stack.training_step
+
+    def counted(self, segment, index):
+        counts.append(segment.counts.size)
+        step(self, segment, index)
+
+    monkeypatch.setattr(Stack, "training_step", counted)
+    return counts
+
+
+def stop_after(steps):
+    """A heartbeat for `train`."""
+    countdown = iter(range(steps - 1, -1, -1))
+    return lambda study: bool(next(countdown))
+
+
 def curves(trials):
     return {(trial.spec.size, trial.spec.seed): trial.curve for trial in trials}
 

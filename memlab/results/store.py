@@ -67,6 +67,10 @@ class Store:
     def checkpoint_path(self, name: str) -> Path:
         return self.folder / "checkpoints" / f"{name}.pt"
 
+    def state_path(self, name: str) -> Path:
+        """Where the last checkpoint of a trial that used up its budget is kept."""
+        return self.folder / "states" / f"{name}.pt"
+
     def save_trial(self, trial: Trial) -> None:
         self._write(self.trial_path(trial.spec.name), {**vars(trial), "spec": trial.spec.as_dict()})
         self.checkpoint_path(trial.spec.name).unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from memlab.results.checks import check_archive
+from memlab.results.shorter import shorter_specs
 from memlab.results.store import FORMAT, known_format, write_atomically
 from memlab.training.data import Slot
 from memlab.training.stack import Stack
@@ -15,15 +16,16 @@ from memlab.training.stack import Stack
 PROGRESS = ("updates", "next_evaluation", "seconds", "curve")
 
 
-def save_checkpoint(stack: Stack, slot: Slot, metrics: dict[str, Any]) -> None:
-    """Saves a live trial, with the record of the metrics in its curve."""
+def save_checkpoint(stack: Stack, slot: Slot, metrics: dict[str, Any], last: bool = False) -> None:
+    """Saves a live trial with the record of its metrics; if `last`, for a larger budget to use."""
+    store = stack.job.store
     record = {"format": FORMAT, "metrics": metrics, **stack.snapshot(slot)}
     record |= {name: getattr(slot, name) for name in PROGRESS}
-    _save(stack.job.store.checkpoint_path(slot.spec.name), record)
+    _save((store.state_path if last else store.checkpoint_path)(slot.spec.name), record)
 
 
 def restore_checkpoint(stack: Stack, slot: Slot) -> dict[str, Any]:
-    """Takes a trial up from its checkpoint, if it has one, and returns its record of metrics.
+    """Takes a trial up from its checkpoint or a shorter trial's end; returns its record of metrics.
 
     A checkpoint that lacks a wanted metric or kept weights is passed over: the trial starts anew.
     """
@@ -37,8 +39,10 @@ def restore_checkpoint(stack: Stack, slot: Slot) -> dict[str, Any]:
         wanted = {name: record[name] for name in (*stack.snapshot(slot), *PROGRESS)}
         return wanted | {"metrics": record.get("metrics", {})}
 
-    saved = job.store.read(job.store.checkpoint_path(slot.spec.name), parse)
-    if not saved:
+    paths = [job.store.checkpoint_path(slot.spec.name)]
+    paths += [job.store.state_path(spec.name) for spec in shorter_specs(job.store, slot.spec)]
+    saved = next(filter(None, (job.store.read(path, parse) for path in paths)), None)
+    if not saved or saved["updates"] >= slot.budget:
         return {}
     measured = bool(saved["curve"])
     if measured and not job.has_all_wanted(slot.spec, saved["curve"], saved["metrics"], job.store):
@@ -46,6 +50,10 @@ def restore_checkpoint(stack: Stack, slot: Slot) -> dict[str, Any]:
     stack.restore(slot, saved)
     for name in PROGRESS:
         setattr(slot, name, saved[name])
+    interval = job.protocol.interval(slot.spec.size)
+    slot.next_evaluation = min((slot.updates // interval + 1) * interval, slot.budget)
+    if measured and slot.curve["updates"][-1] % interval:  # scored only because its budget ended
+        slot.curve = {measure: values[:-1] for measure, values in slot.curve.items()}
     wanted = {metric.name for metric in job.metrics}
     for name in saved["metrics"].keys() - wanted:  # it would be left with half a curve
         for column in saved["metrics"].pop(name)["columns"]:

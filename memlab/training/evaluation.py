@@ -14,7 +14,7 @@ from torch import Tensor
 from memlab.report.tracking import Tracker
 from memlab.results.trace import Run, Trace
 from memlab.results.trial import Curve, Trial, TrialSpec
-from memlab.training.checkpoint import restore_checkpoint, save_weights
+from memlab.training.checkpoint import restore_checkpoint, save_checkpoint, save_weights
 from memlab.training.data import Slot
 from memlab.training.measuring import take_metrics
 from memlab.training.stack import Score, Stack
@@ -116,6 +116,8 @@ class StudyCallback(Callback):
     def _finish(self, slot: Slot, outcome: str) -> None:
         if self.job.options.save_weights:
             save_weights(self.stack, slot)
+        if self.job.options.keep_state and outcome == "budget":
+            save_checkpoint(self.stack, slot, self.metrics[slot], last=True)
         trained = [p for p in self.stack.model_of(slot).parameters() if p.requires_grad]
         trial = Trial(
             slot.spec, outcome, slot.curve, slot.budget, sum(p.numel() for p in trained),
