@@ -9,7 +9,6 @@ import pytest
 import memlab
 from memlab.cli import main
 from memlab.job import GROUPS
-from memlab.report import figures
 from memlab.results.store import Store
 from memlab.sweep.compose import compose
 from tests.support import crossing_at, invent, tables
@@ -29,11 +28,6 @@ def fits_up_to(limits):
 
 def valley(spec):
     return crossing_at(TIMES[spec.size] + 1000 * spec.seed, 50_000, 1000)
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr(figures, "write_figures", lambda *_: {})
 
 
 def test_the_threshold_summary_stands_beside_the_published_row(tmp_path, capsys):

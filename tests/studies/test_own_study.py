@@ -1,0 +1,56 @@
+"""A user's study: the example in the manual, and a subclass of a built-in one."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import memlab
+from memlab.cli import main
+from tests.support import SEARCH
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "my_study.py"
+SMALL = [*SEARCH.split(), "protocol.max_epochs=5", "logger=none", "workers=1", "out=out"]
+GRID = [*SMALL, "study._target_=my_study.FinalLoss", "size=[4,16]", "seed=0,1"]
+IMPATIENT = """
+from dataclasses import dataclass
+from memlab.studies.threshold import ThresholdStudy
+
+@dataclass(frozen=True, kw_only=True)
+class Impatient(ThresholdStudy):
+    def early_outcome(self, curve, protocol, at_budget):
+        return super().early_outcome(curve, protocol, at_budget) or "gave up"
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    shutil.copy(EXAMPLE, tmp_path)
+
+
+def test_it_gets_its_table_sentences_and_figure_and_its_folder_opens_without_it(capsys):
+    assert main(["plan", *GRID]) == 0 and "left on" in capsys.readouterr().out
+    results = memlab.run(GRID)
+    assert results.final_loss["final_loss"].tolist() == results.trials["loss"].tolist()
+    mean = results.trials.query("size == 16")["loss"].mean()
+    assert f"{mean:.3f}" in results.summary().findings[1]
+    assert Path("out/figures/final_loss.png").exists() and len(results.curves) == 4 * 5
+
+    Path("my_study.py").write_text("open('ran', 'w')")
+    del sys.modules["my_study"]
+    assert main(["report", "out"]) == main(["report", "out", "out=merged"]) == 0
+    assert "only its trials are listed" in capsys.readouterr().out
+    assert not Path("ran").exists() and Path("out/final_loss.csv").exists()
+    for folder in ("out", "merged"):
+        assert memlab.load(folder).trials.equals(results.trials)
+
+
+def test_a_subclass_shares_no_trial_with_the_built_in_study(no_figures):
+    Path("impatient.py").write_text(IMPATIENT)
+    built_in = memlab.run([*SMALL, "study.max_size=2"]).trials
+    both = memlab.run([*SMALL, "study=threshold", "study._target_=impatient.Impatient"])
+    own = both.trials[~both.trials["trial"].isin(built_in["trial"])]
+    assert own["outcome"].tolist() == ["fitted", "gave up"] and len(both.thresholds) == 2
