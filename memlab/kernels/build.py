@@ -1,11 +1,13 @@
-"""Compiles the C++ for this CPU, and keeps the result in the user's cache folder."""
+"""Compiles the C++ for this CPU, and keeps the result in the temporary folder for other workers."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import logging
 import os
 import shlex
+import stat
 import subprocess
 import tempfile
 from pathlib import Path
@@ -41,30 +43,37 @@ def load(compiler: str) -> ctypes.CDLL:
     program = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
     command = [*words[:program], *FLAGS, *words[program:]]
     # The preprocessed source holds every header, the compiler's version and the CPU's features,
-    # so machines that share a home folder never load each other's build.
+    # so machines that share a folder never load each other's build.
     everything = _run([*command, "-E", "-P", "-dD", str(SOURCE)]) + shlex.join(command).encode()
     name = f"kernels-{hashlib.sha256(everything).hexdigest()[:24]}.so"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        try:
-            cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "memlab")
-            loaded = _load_or_build(command, cache / name)
-        except (OSError, RuntimeError):  # no home, or one that is read-only, as on some clusters
-            loaded = _load_or_build(command, Path(scratch, name))
+        loaded = _load_or_build(command, (_own_folder() or Path(scratch)) / name)
     for function, count in ARGUMENT_COUNTS.items():
         getattr(loaded, function).argtypes = [ctypes.c_void_p] * count  # integers and pointers
     return loaded
 
 
+def _own_folder() -> Path | None:
+    """Where builds are kept, unless another user could have put code there."""
+    if os.name != "posix":
+        return None
+    folder = Path(tempfile.gettempdir(), f"memlab-kernels-{os.getuid()}")
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    found = folder.lstat()
+    private = found.st_uid == os.getuid() and not found.st_mode & 0o077
+    return folder if private and stat.S_ISDIR(found.st_mode) else None
+
+
 def _load_or_build(command: list[str], path: Path) -> ctypes.CDLL:
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             built = Path(folder, path.name)
             _run([*command, "-shared", "-o", str(built), str(SOURCE)])
             with built.open("rb") as file:
                 os.fsync(file.fileno())
             built.replace(path)  # whole or not at all, whatever other workers do
-    return ctypes.CDLL(str(path.absolute()))
+    return ctypes.CDLL(str(path))
 
 
 def _run(command: list[str]) -> bytes:

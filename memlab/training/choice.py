@@ -12,9 +12,10 @@ from memlab.training.stack import Stack
 
 def choose_stack(job: Job, device: torch.device) -> tuple[type[Stack], int]:
     """The kind of stack and its width."""
+    native = kernel_stack.accepts(job, device)
     if needs_solo(job):
-        return SoloStack, 1
+        return (kernel_stack.KernelSoloStack if native else SoloStack), 1
     if uses_graph(job, device):
         return GraphStack, stack_width(job, device)
-    kind = kernel_stack.KernelStack if kernel_stack.accepts(job, device) else Stack
+    kind = kernel_stack.KernelStack if native else Stack
     return kind, stack_width(job, device)

@@ -1,7 +1,5 @@
 """Trains the built-in models on a CPU, with one C++ call for a segment and one for a score."""
 
-from itertools import accumulate
-
 import torch
 from torch import Tensor, nn
 
@@ -9,10 +7,11 @@ from memlab.job import Job
 from memlab.kernels import build
 from memlab.kernels.network import AdamW, Network
 from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
-from memlab.training.data import Segment, Slot
+from memlab.training.data import Batch, Segment, Slot
 from memlab.training.device import uses_kernels
 from memlab.training.optimizer import Layout
-from memlab.training.stack import Stack
+from memlab.training.solo import SoloStack
+from memlab.training.stack import Stack, initial_model
 
 COLUMNS_AT_ONCE = 384  # positions of examples in one pass: their activations should fit the cache
 ATTENTION = ("query", "key", "value", "out")
@@ -41,11 +40,42 @@ class KernelStack(Stack):
         return self.network.log_odds(self.weights[self.data.slots.index(slot)], tokens).flatten(1)
 
 
+class KernelSoloStack(SoloStack):
+    """For another optimizer. It keeps the model's own parameters, which are copied to a row."""
+
+    def allocate(self) -> None:
+        super().allocate()
+        model = initial_model(self.job, 0)
+        self.layout = Layout(model)
+        self.network = network_for(self.job, model, self.layout)
+        self.row = torch.zeros(self.layout.length)
+        self.places = self.layout.views(self.row)
+
+    def find_gradients(self, batch: Batch) -> Tensor:
+        real, gradient = slice(batch.counts[0]), torch.empty_like(self.row)
+        parameters = self._copy_to_row(self.models[0])
+        examples = batch.tokens[0, real], batch.shares[0, real]
+        loss = self.network.gradient(self.row, *examples, batch.keys[0], gradient)
+        for name, part in self.layout.views(gradient).items():
+            parameters[name].grad = part if parameters[name].requires_grad else None
+        return loss
+
+    def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
+        self._copy_to_row(self.model_of(slot))
+        return self.network.log_odds(self.row, tokens).flatten(1)
+
+    @torch.no_grad()
+    def _copy_to_row(self, model: nn.Module) -> dict[str, nn.Parameter]:
+        parameters = dict(model.named_parameters())
+        torch._foreach_copy_([self.places[name] for name in parameters], [*parameters.values()])
+        return parameters
+
+
 def network_for(job: Job, model: nn.Module, layout: Layout) -> Network:
     """The C++ twin of `model`, for weights that are laid out by `layout`."""
     spec, shape, library = job.model, job.shape, build.library()
     assert library and isinstance(spec, MLPSpec | TransformerSpec | GPTSpec)
-    starts = dict(zip(layout.shapes, accumulate(layout.sizes, initial=0), strict=False))
+    starts = layout.starts
     names = [name for part in _parts(spec) for name in starts if f"{name}.".startswith(f"{part}.")]
     assert sorted(names) == sorted(starts)
     # Attention runs across examples, so a multiple of 16 fills vectors of any width.

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from memlab import kernels
 from memlab.errors import SettingError
 from memlab.job import Job
 from memlab.metrics import Metric
@@ -69,11 +68,11 @@ def check_metrics(job: Job) -> None:
 
 
 def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[str, float]:
-    """Calls the user's function on copies, under a generator of its own and in plain PyTorch."""
+    """Calls the user's function on copies, under a generator of its own."""
     sample = tokens[:SAMPLE].long()
     inputs, targets = (part.clone() for part in sample.tensor_split([job.shape.input_length], 1))
     gpus = [tokens.device.index or 0] if tokens.is_cuda else []
-    with torch.random.fork_rng(gpus), kernels.enabled(False), code.blamed("calling it"):
+    with torch.random.fork_rng(gpus), code.blamed("calling it"):
         for generator in torch.default_generator, *(torch.cuda.default_generators[g] for g in gpus):
             generator.manual_seed(0)
         with torch.enable_grad():  # the block also undoes any change that the metric makes to it

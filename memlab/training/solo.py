@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from memlab import kernels
 from memlab.errors import SettingError
 from memlab.job import Job
 from memlab.models.layers import Dropout
@@ -129,7 +128,7 @@ def make_steppers(job: Job, model: nn.Module, protocol: Protocol) -> list[Steppe
 def hidden_names(job: Job) -> list[str]:
     """Traced in a model of its own on the CPU, so that every seed and machine gets the same."""
     model, shape = initial_model(job, 0), job.shape
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), kernels.enabled(False):
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
         hidden = hidden_matrices(model(*random_examples(shape), Dropout()))
     return [name for name, parameter in model.named_parameters() if parameter in hidden]

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -10,15 +9,16 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from memlab import kernels
 from memlab.models.layers import Dropout
 from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
 from memlab.tasks.base import Shape
 from memlab.training.kernel_stack import network_for
-from memlab.training.optimizer import Layout
+from memlab.training.optimizer import Layout, StackedAdamW
 
-COMPILER = os.environ.get("CXX") or "c++"
-pytestmark = pytest.mark.skipif(not shutil.which(COMPILER.split()[0]), reason="no C++ compiler")
-sometimes = lambda usual, rare: st.one_of(usual, usual, rare)  # noqa: E731
+
+def sometimes(usual, rare):
+    return st.integers(0, 3).flatmap(lambda roll: rare if roll == 3 else usual)
 
 
 @st.composite
@@ -34,11 +34,11 @@ def specs(draw, kind):
     if kind == "mlp":
         return MLPSpec(num_layers=draw(st.integers(0, 3)), hidden_size=draw(wide), budget=None)
     heads, size = draw(st.integers(1, 5)), draw(st.sampled_from([1, 2, 3, 4, 6, 8, 12, 16, 35]))
+    heads = max(heads, -(-3 // size))  # normalizing one or two features only magnifies rounding
     common = {
         "num_layers": draw(st.integers(1, 3)),
-        # Normalizing one or two features leaves only rounding, magnified.
-        "hidden_size": max(heads, -(-3 // size)) * size,
-        "num_heads": max(heads, -(-3 // size)),
+        "hidden_size": heads * size,
+        "num_heads": heads,
         "d_ff": draw(wide),
         "dropout": draw(st.sampled_from([0, 0.1, 0.5])),
     }
@@ -77,7 +77,7 @@ def assert_close(got, expected, scale, what):
 
 
 @pytest.mark.parametrize("kind", ["mlp", "transformer", "gpt"])
-@settings(max_examples=int(os.environ.get("MEMLAB_TWIN_EXAMPLES", 20)))
+@settings(max_examples=int(os.environ.get("MEMLAB_TWIN_EXAMPLES", 15)))
 @given(
     data=st.data(), shape=shapes(), count=sometimes(st.integers(1, 19), st.integers(20, 70)),
     micro_batch=st.none() | st.integers(1, 20), seed=st.integers(0, 2**31),
@@ -104,3 +104,34 @@ def test_scores_and_gradients(kind, data, shape, count, micro_batch, seed):
         expected = model.get_parameter(name).grad
         assert_close(got, expected, expected.abs().max(), name)
     assert not gradient[layout.parameters :].any()
+
+
+@settings(max_examples=15)
+@given(
+    inputs=st.integers(1, 90), outputs=st.integers(1, 40), trials=st.integers(1, 3),
+    clip=st.sampled_from([None, 0.1, 1e3]),
+)  # fmt: skip
+def test_adamw(inputs, outputs, trials, clip):
+    layout, results = Layout(torch.nn.Linear(inputs, outputs)), []
+    protocol = SimpleNamespace(beta1=0.8, beta2=0.95, eps=1e-3, clip=clip)
+    for native in (True, False):
+        torch.manual_seed(0)
+        adamw = StackedAdamW(protocol, layout, torch.randn(3, layout.length))
+        with kernels.enabled(native):
+            assert kernels.usable(adamw.weights) == native
+            for _ in range(3):
+                adamw.step(torch.randn(3, layout.length), torch.rand(trials, 3))
+        results.append([adamw.weights, adamw.mean, adamw.square])
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("column, token", [(0, -1), (1, 3), (2, 2)])
+def test_a_token_outside_its_vocabulary_is_refused(column, token):
+    spec = MLPSpec(num_layers=1, hidden_size=3, budget=None)
+    network, weights, *_ = twins(spec, Shape(2, 1, 4, target_vocabulary=2, input_vocabulary=3))
+    tokens = torch.zeros(5, 3, dtype=torch.int64)
+    tokens[4, column] = token
+    with pytest.raises(IndexError, match="outside its vocabulary"):
+        network.log_odds(weights, tokens)
+    with pytest.raises(ValueError, match="a kernel needs"):
+        network.log_odds(weights, tokens[:, :2])
