@@ -13,8 +13,11 @@ import memlab
 from memlab import published, user_code
 from memlab.cli import main
 from memlab.errors import SettingError, SweepError
+from memlab.models import size
+from memlab.models.user import UserModel
 from memlab.report import figures
 from memlab.sweep.compose import compose
+from memlab.tasks.base import Shape
 from memlab.training.choice import choose_stack
 from tests.support import CPU, CROSSING, curves, job_for, train
 
@@ -43,6 +46,22 @@ class OneArgument(Net):
 class Flat(Net):
     def forward(self, *arguments):
         return super().forward(*arguments).flatten(1)
+
+class Mixer(nn.Module):
+    def __init__(self, shape, mix="none", width=4, logits="target_vocabulary", seed=10**6):
+        super().__init__()
+        self.embedding, self.mix = nn.Embedding(shape.input_vocabulary, width), mix
+        self.inner = nn.Parameter(torch.randn(width, width))
+        self.scale = self.inner.norm().item() * 0 + 1 if mix == "reads" else 1
+        self.head = nn.Linear(width, getattr(shape, logits))
+
+    def forward(self, inputs, targets, dropout):
+        x = (self.embedding(inputs) @ self.inner)[:, None]
+        if self.mix == "attention":
+            x = nn.functional.scaled_dot_product_attention(x, x, x)
+        if self.mix == "windows":  # vmap has no rule for its gradient
+            x = x.unfold(2, 2, 1).sum(-1)
+        return self.head(x.mean(2)).expand(-1, targets.shape[1], -1)
 """
 PARTS = """\
 from torch import nn
@@ -97,6 +116,25 @@ def test_a_trial_of_any_model_is_the_same_alone_resumed_and_after_another(kind, 
     torch.manual_seed(99)
     assert not train(f"{overrides} seed=1", tmp_path / "alone", lambda study: False)
     assert curves(train(f"{overrides} seed=1", tmp_path / "alone"))[20, 1] == together[20, 1]
+
+
+@pytest.mark.parametrize(("mix", "width"), [("attention", 2), ("windows", 1), ("reads", 2)])
+def test_a_model_runs_alone_where_vmap_would_loop_and_nothing_warns(mix, width, recwarn):
+    job = job_for(f"{OWN} model._target_=net.Mixer model.mix={mix} seed=[0,1]")
+    assert choose_stack(job, CPU)[1] == width and not recwarn
+
+
+@pytest.mark.parametrize(("logits", "width"), [("target_vocabulary", 3), ("vocabulary", 9)])
+def test_logits_may_span_the_targets_vocabulary_or_all_of_it(logits, width):
+    code = user_code.load({"_target_": "net.Mixer", "logits": logits}, "model")
+    shape = Shape(2, 2, vocabulary=9, target_vocabulary=3, input_vocabulary=9)
+    assert UserModel(code=code).resolve(shape).build(shape).head.out_features == width
+
+
+def test_a_model_too_large_for_memory_is_refused_unbuilt_and_its_width_is_named(monkeypatch):
+    monkeypatch.setattr(size, "memory_limit", lambda: 6 * 10**9)
+    with pytest.raises(SettingError, match=r"^model.width=1000000: .* 1,000,020,000,010 .*6.0 GB"):
+        compose(["model._target_=net.Mixer", "model.seed=5000000", "model.width=1000000"])
 
 
 def test_editing_a_model_or_what_it_imports_makes_new_trials_with_the_new_code(tmp_path, capsys):

@@ -29,7 +29,7 @@ def count_unbuilt(build: Callable[[], nn.Module]) -> int:
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         with suppress(MemoryError), _SmallOnly():
             return count()
-        with suppress(Exception), torch.device("meta"):
+        with suppress(Exception), torch.device("meta"), _Undrawn():
             return count()
         return count()
 
@@ -44,13 +44,13 @@ def check_size(
         return
     halved = {fallback: parameters}
     for key, value in settings.items():
-        if type(value) is int:
+        if type(value) is int and value > 1:
             with suppress(Exception):  # half may not be a valid value
                 halved[f"{prefix}{key}={value}"] = count(settings | {key: value // 2})
     memory = f" in {memory_limit() / 1e9:.1f} GB of memory" if limit < MAX_PARAMETERS else ""
     raise SettingError(
-        f"{min(halved, key=halved.__getitem__)}: the model would have {parameters:,} parameters; "
-        f"the limit{memory} is {limit:,}"
+        f"{min(halved, key=halved.__getitem__)}: the model would have at least {parameters:,} "
+        f"parameters; the limit{memory} is {limit:,}"
     )
 
 
@@ -67,3 +67,13 @@ class _SmallOnly(TorchFunctionMode):
             if self.total > SMALL:
                 raise MemoryError
         return func(*args, **kwargs)
+
+
+class _Undrawn(TorchFunctionMode):
+    """Skips drawing normal numbers, which on the meta device first imports for seconds."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in (torch.Tensor.normal_, nn.init.normal_):
+            return args[0] if args else kwargs["tensor"]
+        return (torch.empty if func is torch.randn else func)(*args, **kwargs)

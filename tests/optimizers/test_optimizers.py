@@ -209,7 +209,7 @@ def test_a_snapshot_resumes_exactly(name, evaluated):
     assert first.score(slot, slot.tokens).loss == second.score(resumed, resumed.tokens).loss
 
 
-@pytest.mark.parametrize("name", ["Averaging", "Muon"])
+@pytest.mark.parametrize("name", ["Averaging", "Muon", "CountsOutsideItsState"])
 def test_an_interrupted_trial_gives_the_same_curve(name, tmp_path):
     overrides = (
         f"{MLP} study=crossing size=8 protocol.max_updates=8 protocol.eval_every=4 "

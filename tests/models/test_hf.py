@@ -1,0 +1,169 @@
+"""Hugging Face's architectures, against the library's own decoding."""
+
+import importlib.util
+import logging
+
+import pytest
+import torch
+
+import memlab
+from memlab.errors import SettingError
+from memlab.models import size
+from memlab.models.hf import HFSpec
+from memlab.sweep.compose import compose
+from memlab.tasks.base import Shape
+from memlab.training.choice import choose_stack
+from memlab.training.data import StackData
+from memlab.training.solo import hidden_names
+from memlab.training.stack import initial_model
+from tests.support import CPU, advance, job_for, train
+
+TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+CONFIGS = {
+    "gpt2": {"n_embd": 16, "n_layer": 1, "n_head": 2},
+    "llama": TINY | {"intermediate_size": 32},
+    "gpt_neox": TINY | {"intermediate_size": 32},
+    "qwen3": TINY | {"intermediate_size": 32, "num_key_value_heads": 1, "head_dim": 8},
+    "mixtral": TINY | {"intermediate_size": 8, "num_key_value_heads": 1},
+    "opt": TINY | {"ffn_dim": 32},
+    "bloom": TINY,
+    "mamba": {"hidden_size": 16, "num_hidden_layers": 1},
+    "bert": TINY | {"intermediate_size": 32},
+}
+MAIN = ["gpt2", "llama"]
+OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in CONFIGS if name not in MAIN]
+TASK = "task.length=3 task.vocabulary=5 protocol.lr=1e-2"
+PADDED = Shape(4, 3, vocabulary=11, target_vocabulary=6, end_token=5)
+
+
+def tiny(architecture):
+    keys = [f"model.config.{key}={value}" for key, value in CONFIGS[architecture].items()]
+    return " ".join([f"model=hf model.architecture={architecture}", *keys])
+
+
+@pytest.mark.parametrize("architecture", [*MAIN, *OTHERS])
+def test_exact_match_is_that_of_the_librarys_greedy_decoding(architecture):
+    job = job_for(f"{tiny(architecture)} {TASK}")
+    kind, width = choose_stack(job, CPU)
+    stack = kind(job, StackData(job, CPU), width)
+    slot = stack.admit(job.any_spec(32))
+    inputs, targets = slot.tokens.long().chunk(2, dim=1)
+    shares = []
+    for _ in range(3):
+        advance(stack, 25)
+        right = stack.score(slot, slot.tokens).right.all(1)
+        model = stack.model_of(slot).eval()
+        written = model.model.generate(
+            inputs, attention_mask=torch.ones_like(inputs), max_new_tokens=3, do_sample=False
+        )
+        model.train()
+        assert (written[:, 3:] == targets).all(1).tolist() == right.tolist()
+        shares.append(right.mean())
+    assert width == 1 and any(0.1 < share < 0.9 for share in shares)
+
+
+@pytest.mark.parametrize("architecture", MAIN)
+def test_padded_targets_with_a_vocabulary_of_their_own_decode_as_in_generate(architecture):
+    spec = HFSpec(architecture=architecture, config=CONFIGS[architecture]).resolve(PADDED)
+    torch.manual_seed(0)
+    model, inputs = spec.build(PADDED).eval(), torch.randint(11, (64, 4))
+    for parameter in model.parameters():
+        parameter.data += 0.2 * torch.randn_like(parameter) * (parameter.ndim == 2)
+    tied = architecture == "gpt2"  # an untied head is cut down to the target vocabulary
+    targets = model.model.generate(
+        inputs, attention_mask=torch.ones_like(inputs), max_new_tokens=3, do_sample=False,
+        suppress_tokens=list(range(6, 11)) if tied else None, pad_token_id=5,
+    )[:, 4:]  # fmt: skip
+    logits, scored = model(inputs, targets), PADDED.scored(targets)
+    assert logits.shape == (64, 3, 6) and not scored.all()
+    assert torch.equal(logits.argmax(2)[scored], targets[scored])
+    assert model.model.get_input_embeddings().padding_idx is None
+    assert spec.count_parameters(PADDED) == sum(p.numel() for p in model.parameters())
+
+
+def test_a_trial_is_quiet_resumes_exactly_and_records_the_librarys_version(tmp_path, caplog):
+    overrides = (
+        f"{tiny('gpt2')} {TASK} study=crossing size=8 protocol.max_updates=4 protocol.eval_every=2"
+    )
+    library = logging.getLogger("transformers")
+    library.addHandler(caplog.handler)
+    (whole,) = train(overrides, tmp_path / "whole")
+    library.removeHandler(caplog.handler)
+    assert not caplog.records and whole.versions["transformers"][0].isdigit()
+    assert not train(overrides, tmp_path, lambda study: False)
+    assert train(overrides, tmp_path)[0].curve == whole.curve
+    assert job_for(overrides, tmp_path).manifest.settings["model.config.n_embd"] == 16
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        tiny("gpt2"),
+        f"{tiny('llama')} model.config.rope_parameters.rope_theta=50.0",
+        "model._target_=examples.my_model.Recurrent model.width=8",
+    ],
+)
+def test_a_kept_model_is_built_again_and_scores_what_its_curve_says(model, tmp_path):
+    overrides = (
+        f"{model} {TASK} task.target_vocabulary=3 study=crossing size=8 protocol.max_updates=4 "
+        "protocol.eval_every=4 protocol.warmup_updates=0 save_weights=true"
+    )
+    (trial,) = train(overrides, tmp_path)
+    examples = job_for(overrides, tmp_path).task.training_set(0, 8)
+    inputs, targets = torch.tensor(examples.inputs).long(), torch.tensor(examples.targets).long()
+    logits = memlab.load(tmp_path).model(trial.spec.name)(inputs, targets)
+    loss = torch.nn.functional.cross_entropy(logits.mT, targets)
+    assert loss.item() == pytest.approx(trial.last("loss"), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "left_to_adamw"),
+    [("gpt2", ["wte", "wpe"]), ("llama", ["embed_tokens", "lm_head"])],
+)
+def test_muon_leaves_embeddings_positions_and_head_to_adamw(architecture, left_to_adamw):
+    job = job_for(f"{tiny(architecture)} {TASK}")
+    hidden = hidden_names(job)
+    matrices = [name for name, p in initial_model(job, 0).named_parameters() if p.ndim == 2]
+    assert [name.split(".")[-2] for name in matrices if name not in hidden] == left_to_adamw
+
+
+def test_a_nested_key_is_used_and_left_as_it_was_given():
+    job = job_for(f"{tiny('llama')} model.config.rope_parameters.rope_theta=50.0")
+    assert initial_model(job, 0).model.config.rope_parameters["rope_theta"] == 50
+    assert job.model.config["rope_parameters"] == {"rope_theta": 50}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ("model=hf", "model.architecture=null: .* such as gpt2"),
+        ("model=hf model.architecture=lama", "model.architecture=lama: .* such as llama"),
+        ("model=hf model.architecture=t5", "model.architecture=t5: must be .* causal"),
+        (f"{tiny('gpt2')} model.config.n_layers=2", "model.config.n_layers: .* mean n_layer"),
+        (f"{tiny('llama')} model.config.rope_parameters.rope_teta=5", "mean .*rope_theta"),
+        (f"{tiny('gpt2')} model.config.vocab_size=9", "model.config.vocab_size: .* the task"),
+        (f"{tiny('gpt2')} model.config.hidden_size=8", "another name for n_embd"),
+        (f"{tiny('gpt2')} model.config.n_head=3", "model.config: .* divisible"),
+        (f"{tiny('gpt2')} model.config.n_head=many", "model.config: .*n_head"),
+        (f"{tiny('gpt2')} model.config.n_layer=1e9", "model.config.n_layer=.* from 1 to 256"),
+        (f"{tiny('gpt2')} model.config.n_embd=100000", "model.config.n_embd=100000: .* 6.0 GB"),
+        (f"{tiny('gpt2')} model.config.n_embd=8192", "model.config.n_embd=8192: .* 6.0 GB"),
+        (f"{tiny('gpt2')} model.config.n_inner=100000000", "model.config.n_inner=100000000: "),
+        ("model=hf model.architecture=llama", "model.config.hidden_size=4096: .* parameters"),
+        pytest.param(
+            f"{tiny('bert')} model.config.is_decoder=false", "it sees the answer",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)  # fmt: skip
+def test_a_mistake_is_refused_in_one_line(overrides, message, monkeypatch):
+    monkeypatch.setattr(size, "memory_limit", lambda: 6 * 10**9)
+    with pytest.raises(SettingError, match=message) as refusal:
+        compose(overrides.split())
+    assert "\n" not in str(refusal.value)
+
+
+def test_without_the_library_the_extra_is_named(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(SettingError, match=r"memlab\[hf\]"):
+        HFSpec(architecture="gpt2", config={}).resolve(PADDED)
