@@ -40,6 +40,7 @@ def run_sweep(sweep: Sweep) -> "Results":
         workers = check_machine(sweep, pending)
     for job in sweep.jobs:
         store.save_manifest(replace(job.manifest, command=sweep.command))
+    store.add_names({key: name for job in sweep.jobs for key, name in job.names.items()})
     studies = {job.manifest.configuration: job.study for job in sweep.jobs}
     if not pending:
         return _publish(store, studies)

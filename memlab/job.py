@@ -18,7 +18,7 @@ from memlab.results.shorter import shorter_specs
 from memlab.results.store import Store
 from memlab.results.trace import Run, Trace
 from memlab.results.trial import MAX_SEED, PER_TRIAL, Curve, Trial, TrialSpec, digest
-from memlab.settings import Between, build, convert, count
+from memlab.settings import Between, build, convert, count, dotted
 from memlab.study import Study
 from memlab.tasks.base import Shape, Task
 
@@ -58,6 +58,7 @@ class Job:
     callbacks: dict[str, Any]  # the config of each of the user's, by name
     supply: int | None  # all that the task can supply, if a size was given as a share of it
     notes: list[str]  # warnings from the task and the study
+    names: dict[str, str]  # to show for settings and values
     share: tuple[Run, ...] | None = None  # this worker's runs, if others have the rest
 
     @cached_property
@@ -189,7 +190,8 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
         )
     if not isinstance(callbacks := config["callbacks"] or {}, dict):
         raise SettingError("callbacks: choose one, or add yours as +callbacks.NAME._target_=CLASS")
-    taken = {*GROUPS, "seed", "size", "logger", "preset", "metrics", "callbacks"}
+    names = dotted(convert(config["names"] or {}, dict[str, Any], "names"))
+    taken = {*GROUPS, "seed", "size", "logger", "preset", "metrics", "callbacks", "names"}
     return Job(
         model, task, protocol, study, seeds, sizes,
         options=build(Options, {key: value for key, value in config.items() if key not in taken}),
@@ -199,6 +201,7 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
         callbacks={name: entry for name, entry in callbacks.items() if entry is not None},
         supply=task.total() if shared or is_share(config["size"]) else None,
         notes=notes,
+        names={key: convert(name, str, f"names.{key}") for key, name in names.items()},
     )  # fmt: skip
 
 

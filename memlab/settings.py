@@ -80,19 +80,20 @@ class Component:
             value = getattr(self, field.name)
             if isinstance(value, UserCode):
                 prefix = value.key.partition(".")[2].removesuffix("_target_")
-                values |= _dotted({"_target_": value.target, **value.arguments}, prefix)
+                values |= dotted({"_target_": value.target, **value.arguments}, prefix)
             elif isinstance(value, dict):
-                values |= _dotted(value, f"{field.name}.")
+                values |= dotted(value, f"{field.name}.")
             elif field.type != UserCode | None:
                 values[field.name] = list(value) if isinstance(value, tuple) else value
         return values
 
 
-def _dotted(tree: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings as one mapping, under their dotted names."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         name = f"{prefix}{key}"
-        flat |= _dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}
+        flat |= dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}
     return flat
 
 
@@ -160,6 +161,8 @@ def convert(value: Any, kind: Any, key: str) -> Any:
         return str(value)
     if kind is bool and isinstance(value, bool):
         return value
+    if kind is float and type(value) is int:
+        raise SettingError(f"{key}: the number is too large")
     expected = {float: "a number", str: "text", bool: "true or false"}[kind]
     raise SettingError(f"{key}={value}: must be {expected}")
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from memlab.results.trace import Run, Trace
 from memlab.results.trial import PER_TRIAL, Trial, with_protocol
 from memlab.settings import build
 from memlab.study import Study
+from memlab.tasks.base import Task
 
 # Counts that may be missing, which pandas would otherwise turn into floats.
 COUNTS = ("parameters", "protocol.max_epochs", "protocol.max_updates")
@@ -64,6 +65,7 @@ def read_results(store: Store, running: Mapping[str, Study] | None = None) -> Re
         for name, table in _tables(configuration, studies[key]):
             parts[name].append(table.assign(configuration=key))
     settings = _settings(configurations)
+    settings.attrs["names"] = store.names()
     results = Results(
         store.folder,
         settings,
@@ -169,13 +171,21 @@ def _tables(
 
 
 def _settings(configurations: Mapping[str, Configuration]) -> pd.DataFrame:
-    rows = [{"sweep": c.manifest.sweep, **c.manifest.settings} for c in configurations.values()]
+    manifests = [configuration.manifest for configuration in configurations.values()]
+    rows = [{"sweep": job.sweep, **job.settings, **_later_settings(job)} for job in manifests]
     given = pd.DataFrame(rows, index=list(configurations), dtype=object)
     columns = {
         column: pd.array([str(value) if isinstance(value, list) else value for value in values])
         for column, values in given.items()
     }
     return pd.DataFrame(columns, index=given.index)
+
+
+def _later_settings(manifest: Manifest) -> dict[str, Any]:
+    """The task's settings that are newer than a job's file, each with the value that it had."""
+    kind = built_in("task").get(manifest.recipe["task"]["name"], Task)
+    later = {f"task.{f.name}": f.default for f in fields(kind) if "omitted_at" in f.metadata}
+    return {key: value for key, value in later.items() if key not in manifest.settings}
 
 
 def _joined(parts: list[pd.DataFrame | None]) -> pd.DataFrame:

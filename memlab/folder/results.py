@@ -81,6 +81,7 @@ class Results(Tables):
     def pictures(self) -> Iterator[Picture]:
         """Draws the figures one by one, each with its name and caption."""
         from memlab.report.metric_figures import metric_figures
+        from memlab.report.subset_figures import subset_figures
 
         taken: set[str] = set()
         for study, own in self.by_study():
@@ -89,6 +90,7 @@ class Results(Tables):
                 drawn.add(name := f"{study.name}_{name}" if name in taken else name)
                 yield name, caption, figure
             taken |= drawn
+        yield from subset_figures(self)
         yield from metric_figures(self)
 
     def panels(self) -> Iterator[Panel]:

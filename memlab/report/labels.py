@@ -1,15 +1,24 @@
-"""Short names that tell configurations apart."""
+"""Short names that tell configurations apart.
+
+A folder's display names, which replace any setting's name or value, are in `settings.attrs`.
+"""
 
 from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
 
 import pandas as pd
 
 GROUPS = ("study", "protocol", "model", "task")
 # Settings whose default depends on the choice made in another group.
 BORROWED = ("protocol.lr", "model.dropout", "study.max_size")
+# The tables give these as an optimizer really uses them, which may be not at all.
+OPTIMIZER = "protocol.optimizer._target_"
+USED_BY_OPTIMIZER = ("protocol.beta1", "protocol.beta2", "protocol.eps", "protocol.weight_decay")
 
 
 def varying(settings: pd.DataFrame) -> list[str]:
+    """The settings that have more than one value."""
     return [column for column in settings if settings[column].nunique(dropna=False) > 1]
 
 
@@ -36,6 +45,8 @@ def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[st
         and (column in BORROWED or column.partition(".")[0] in columns)
         and distinct([*groups, column]) == distinct(groups)
     ]
+    if OPTIMIZER in (*columns, *known):
+        derived += [c for c in USED_BY_OPTIMIZER if c in columns and settings[c].nunique() < 2]
     wanted = distinct([*known, *columns])
     for column in derived:
         fewer = [other for other in columns if other != column]
@@ -45,7 +56,32 @@ def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[st
 
 
 def short(column: str) -> str:
-    return column.rpartition(".")[2]
+    """The last part of a setting's name; for a `_target_`, the part before it."""
+    return column.removesuffix("._target_").rpartition(".")[2]
+
+
+def setting_name(settings: pd.DataFrame, column: str) -> str:
+    """A setting's display name: the user's, or else its shortest form that no other shares."""
+    names = settings.attrs.get("names", {})
+    alike = [c for c in settings if c != column and "." in c and short(c) == short(column)]
+    default = column if alike and varying(settings[alike]) else short(column)
+    return str(names.get(column) or names.get(default, default))
+
+
+def value_name(settings: pd.DataFrame, column: str, value: Any) -> str:
+    """A value's display name: the user's, or else a class's or a file's own name."""
+    text = "null" if pd.isna(value) else str(value)
+    if column.endswith("_target_"):
+        text = "AdamW" if column == OPTIMIZER and pd.isna(value) else text
+        brief = text.rpartition(".")[2]
+        others = {str(other).rpartition(".")[2] for other in settings[column] if str(other) != text}
+    else:
+        brief = PurePath(text).name if column.endswith("path") else text
+        paths = settings[column] if column.endswith("path") else ()
+        others = {PurePath(str(other)).name for other in paths if str(other) != text}
+    names = settings.attrs.get("names", {})
+    default = text if brief in others else brief
+    return str(names.get(text) or names.get(default, default))
 
 
 def labels(settings: pd.DataFrame, known: Sequence[str] = ()) -> pd.Series:
@@ -61,8 +97,13 @@ def labels(settings: pd.DataFrame, known: Sequence[str] = ()) -> pd.Series:
 def _assignments(settings: pd.DataFrame, column: str) -> list[str]:
     """An empty cell is null if the same choice of its group has a value elsewhere."""
     values, choices = settings[column], settings.get(column.partition(".")[0], settings[column])
-    has_it = choices.isin(choices[values.notna()].dropna())
+    has_it = choices.isin(choices[values.notna()].dropna()) | (column == OPTIMIZER)
+    name = "" if column.endswith("_target_") else f"{setting_name(settings, column)}="
+    texts = {
+        value: name + value_name(settings, column, value) for value in values.dropna().unique()
+    }
+    null = name + value_name(settings, column, None)
     return [
-        f"{short(column)}={'null' if pd.isna(value) else value}" * bool(has or pd.notna(value))
+        texts[value] if pd.notna(value) else null if has else ""
         for value, has in zip(values.astype(object), has_it, strict=True)
     ]

@@ -7,13 +7,18 @@ from memlab.report.display import Display
 from memlab.results.tables import Tables
 
 MAX_FINDINGS = 12
+MAX_NAMED = 4  # configurations in one warning
 
 
 @dataclass(frozen=True)
 class Caution:
-    """A warning that belongs to no one table."""
+    """A warning that belongs to no one table.
+
+    With a `label`, `text` is a clause about that configuration, and like ones become one line.
+    """
 
     text: str
+    label: str | None = None
 
 
 Statement = str | Caution | Display  # plain text is a finding
@@ -34,7 +39,7 @@ def summarize(results: Tables, statements: Iterable[Statement]) -> Summary:
     displays = [shown for shown in said if isinstance(shown, Display)]
     if len(findings) > MAX_FINDINGS:
         findings[MAX_FINDINGS:] = [f"The tables hold {len(findings) - MAX_FINDINGS} more results."]
-    cautions = [caution.text for caution in said if isinstance(caution, Caution)]
+    cautions = _merged(caution for caution in said if isinstance(caution, Caution))
     general = list(dict.fromkeys([*_warnings(results), *cautions]))
     warnings = [*general, *(text for shown in displays for text in shown.warnings)]
     waiting = "unfinished" in results.measured
@@ -45,6 +50,17 @@ def summarize(results: Tables, statements: Iterable[Statement]) -> Summary:
 def about(label: str, clause: str) -> str:
     """A clause as a sentence, which names its configuration if there are several."""
     return f"For {label}, {clause}." if label else f"{clause[0].upper()}{clause[1:]}."
+
+
+def _merged(cautions: Iterable[Caution]) -> Iterator[str]:
+    subjects: dict[str, list[str]] = {}
+    for caution in cautions:
+        subjects.setdefault(caution.text, []).extend(
+            [] if caution.label is None else [caution.label]
+        )
+    for text, names in subjects.items():
+        more = [f"{len(names) - MAX_NAMED} more"] if len(names) > MAX_NAMED else []
+        yield about("; ".join(names[:MAX_NAMED] + more), text) if names else text
 
 
 def _warnings(results: Tables) -> Iterator[str]:

@@ -125,6 +125,16 @@ class Store:
                 damaged.append(path)
         return sound, damaged
 
+    def names(self) -> dict[str, str]:
+        """The display names that the folder's commands have given to settings and values."""
+        read = self.read(self.folder / "names.json", lambda text, _: json.loads(text).items())
+        return {key: str(name) for key, name in read or ()}
+
+    def add_names(self, names: dict[str, str]) -> None:
+        if names:
+            text = json.dumps(self.names() | names, indent=2)
+            write_atomically(self.folder / "names.json", text.encode())
+
     def read(self, path: Path, parse: Callable[[bytes, Path], T]) -> T | None:
         """What `parse` makes of a file; None if the file is missing or damaged."""
         try:
@@ -146,6 +156,7 @@ class Store:
                 write_atomically(self.folder / "weights" / path.name, path.read_bytes())
         for manifest in other.manifests()[0]:
             self.save_manifest(manifest)
+        self.add_names(other.names() | self.names())
         for trial in new:
             self.save_trial(trial)
 

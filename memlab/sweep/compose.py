@@ -37,8 +37,7 @@ from memlab.sweep.checks import check_memory, check_parts
 
 MAX_JOBS = 10_000
 MAX_RUNS = 1_000_000
-# Their values are names or paths, which may have letters and signs that Hydra's grammar lacks.
-TEXT_KEYS = ("sweep", "task.path", "task.validation_path")
+PATH_KEYS = ("task.path", "task.validation_path")
 
 
 @dataclass(frozen=True)
@@ -186,14 +185,21 @@ def _parse(parser: OverridesParser, word: str) -> Override:
         path = re.sub(r"""^(['"])(.*)\1$""", r"\2", text)
         if not path:
             raise SettingError("out: give a folder")
-        word = f"out={QuotedString(str(Path(path).expanduser()), Quote.single).with_quotes()}"
-    elif key.lstrip("+") in TEXT_KEYS and text not in ("", "null") and text[0] not in "'\"$":
-        texts = (QuotedString(one, Quote.single).with_quotes() for one in text.split(","))
-        word = f"{key}={','.join(texts)}"
+        word = f"out={_quoted(str(Path(path).expanduser()))}"
+    elif key.lstrip("+").startswith("names.") and text[:1] not in "'\"":
+        word = f"{key}={_quoted(text)}"
+    elif (key.lstrip("+") in PATH_KEYS and text != "null") or not text.isascii():
+        # Hydra's grammar lacks many letters and signs, unless they stand in quotes.
+        word = word if text[:1] in "'\"$[" else f"{key}={','.join(map(_quoted, text.split(',')))}"
     try:
         return parser.parse_overrides([word])[0]
     except (HydraException, ValueError) as error:  # Python reads no number of 4,300 digits
-        raise SettingError(f"{word}: cannot be read ({str(error).splitlines()[0]})") from error
+        reason = str(error).splitlines()[0] if isinstance(error, HydraException) else "too long"
+        raise SettingError(f"{word}: cannot be read ({reason})") from error
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def _values(override: Override) -> list[str]:
@@ -201,7 +207,8 @@ def _values(override: Override) -> list[str]:
         return [override.get_value_element_as_str()]
     if not override.is_discrete_sweep():
         raise SettingError(f"{override.input_line}: give a list of values or a range()")
-    values = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
+    with _one_line(str(override.input_line)):
+        values = list(itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1))
     if not values:
         raise SettingError(f"{override.input_line}: has no values")
     return values

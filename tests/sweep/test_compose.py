@@ -148,11 +148,19 @@ BAD = {
     "task=addition study=crossing size=1e12": "size=1000000000000.0: must be from 1 to 10,000,000",
     "task.length=1e6": "task.length=",
     "model.hidden_size=1e6 model.num_layers=3": "the limit is 2,000,000,000",
+    f"protocol.lr={10**400}": "protocol.lr: the number is too large",
+    f"seed={10**400}": "must be from 0 to",
+    f"seed={'9' * 5000}": "cannot be read (too long)",
+    "seed=range(0,1,0)": "seed=range(0,1,0): range() arg 3",
+    "+sweep=modèle": "sweep=modèle: no such sweep",
+    "model=modèle": "model=modèle: no such model",
+    "+sweep=grokking size=101%": "size=101%: a share must be",
+    "study=crossing size=30%": "size=30%: that share of this task is over the limit",
     "seed=range(1000000000)": "at most 10,000 jobs",
 }
 
 
-@pytest.mark.parametrize("overrides", BAD)
+@pytest.mark.parametrize("overrides", BAD, ids=lambda words: words[:60])
 def test_a_bad_setting_gives_one_line_and_writes_nothing(overrides, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(overrides.split()) == 2

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import pty
 import random
 import resource
+import shlex
 import signal
 import subprocess
 import time
@@ -76,7 +78,7 @@ def undisturbed(tmp_path_factory):
     ("victim", "number"),
     [
         ("terminal", signal.SIGINT), ("parent", signal.SIGTERM), ("parent", signal.SIGKILL),
-        ("worker", signal.SIGTERM), ("alone", signal.SIGTERM),
+        ("worker", signal.SIGTERM), ("alone", signal.SIGTERM), ("terminal", signal.SIGHUP),
     ],
 )  # fmt: skip
 def test_a_signal_checkpoints_and_ends_everything(victim, number, tmp_path):
@@ -88,6 +90,51 @@ def test_a_signal_checkpoints_and_ends_everything(victim, number, tmp_path):
     if number != signal.SIGKILL:
         assert "Traceback" not in messages and "the same command carries on" in messages
         assert status == 128 + number and len(pd.read_csv(tmp_path / "unfinished.csv")) == 6
+
+
+def test_a_terminal_that_is_closed_leaves_checkpoints_and_tables(tmp_path):
+    window, terminal = pty.openpty()
+    words = command(*SWEEP, "protocol.max_updates=1M", "workers=1", f"out={tmp_path}")
+    process = subprocess.Popen(words, preexec_fn=lambda: os.login_tty(terminal))
+    os.close(terminal)
+    os.set_blocking(window, False)
+
+    def shows_training():
+        with contextlib.suppress(BlockingIOError):
+            os.read(window, 2**16)
+        return training(tmp_path)
+
+    wait_until(shows_training)
+    os.close(window)
+    assert process.wait(120) == 128 + signal.SIGHUP
+    assert len(list(tmp_path.glob("checkpoints/*.pt"))) == 2
+    assert len(pd.read_csv(tmp_path / "unfinished.csv")) == 6
+
+
+def test_a_sweep_outlives_the_pipe_that_it_prints_to(tmp_path):
+    words = shlex.join(command(*SEARCH.split(), "seed=0,1", "workers=2", f"out={tmp_path}"))
+    done = subprocess.run(["bash", "-c", f"set -o pipefail; {words} 2>&1 | head -1"], timeout=300)
+    assert done.returncode == 0 and pd.read_csv(tmp_path / "thresholds.csv")["finished"].all()
+
+
+@pytest.mark.parametrize(
+    ("words", "setting"),
+    [
+        ("plan model.budget=1.99e9 model.num_layers=2", "model.budget"),
+        ("study=crossing size=10M task.length=100", "size"),
+        (
+            "study=crossing size=9 task=needleman_wunsch task.length=48 task.held_out=1e6",
+            "task.held_out",
+        ),
+    ],
+)
+def test_what_memory_cannot_hold_is_refused_by_name(words, setting, tmp_path):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (6 * 10**9,) * 2)
+
+    done = run_command(*words.split(), cwd=tmp_path, preexec_fn=cap)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 2 and line.startswith(f"memlab: {setting}")
 
 
 def test_a_killed_worker_is_reported_and_the_jobs_still_queued_run(tmp_path, undisturbed):

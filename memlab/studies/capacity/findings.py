@@ -1,17 +1,24 @@
 """What a capacity study's tables come to: its sentences, warnings and summary tables."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from memlab.report.display import Display, display, interval, number
-from memlab.report.labels import distinguishing, labels
+from memlab.report.labels import distinguishing
 from memlab.report.summary import Caution, Statement, about
 from memlab.results.tables import Tables
 from memlab.studies.capacity.scaling import LEAST_MODELS, law_labels
 from memlab.studies.fitting.displays import Columns, bounded, by_model, extremes
 
+EXPLANATIONS = {
+    "plateau": "the plateau rule stopped the sizes just above it",
+    "budget": "more budget might fit more",
+    "diverged": "the sizes just above it diverged",
+    "last_batch": "the sizes just above it ended each epoch on a very short batch",
+}
 WIDE_RANGE = 1.5  # models whose parameters span this factor were probably meant to give a law
 
 
@@ -40,7 +47,7 @@ def _laws(scaling: pd.DataFrame, settings: pd.DataFrame) -> Iterator[Statement]:
     for law in scaling[scaling["measure"] == "n50"].itertuples():
         if pd.isna(law.exponent):
             lack = f"only {law.models} model(s) have an N50 with both limits, and it takes three"
-            yield Caution(about(names[law.configuration], f"there is no scaling law: {lack}"))
+            yield Caution(f"there is no scaling law: {lack}", names[law.configuration])
         else:
             yield about(
                 names[law.configuration],
@@ -84,11 +91,12 @@ def _capacity(capacity: pd.DataFrame, bits: pd.DataFrame | None, settings: pd.Da
     }
     notes = [_note(r, settings.loc[r.configuration, "study.max_size"]) for r in rows]
     title = "Capacity: the size that is fitted half of the time"
-    names = labels(settings.loc[capacity["configuration"]])
-    places = {key: name and f" at {name}" for key, name in names.items()}
-    warnings = [
-        f"The recipe may set N50{places[r.configuration]}: {r.warning}." for r in rows if r.warning
-    ]
+    warned = [row for row in rows if row.warning]
+    warnings = [f"The recipe may set N50: {row.warning}." for row in warned]
+    if len(rows) > 1 and warned:
+        counts = Counter(cause for row in warned for cause in row.set_by.split())
+        causes = "; ".join(f"in {count}, {EXPLANATIONS[cause]}" for cause, count in counts.items())
+        warnings = [f"The recipe may set {len(warned)} of the {len(rows)} values of N50: {causes}."]
     return display(title, *by_model(capacity, settings, columns, notes), warnings)
 
 

@@ -14,6 +14,7 @@ from memlab.report.axes import MAX_PANELS, compact, panels, plain_ticks
 from memlab.report.figures import Picture
 from memlab.report.labels import labels
 from memlab.results.tables import Tables
+from memlab.studies.crossing.phase_figure import phase_figures
 
 LINES = {"val": "-", "train": "--"}
 COLOURS = dict(
@@ -34,6 +35,7 @@ def crossing_figures(results: Tables) -> Iterator[Picture]:
         results.measured[n] for n in ("crossings", "crossing_summary", "curves")
     )
     titles = labels(results.settings.loc[summary["configuration"].unique()])
+    yield from phase_figures(results)
     caption = "When each seed reached the highest level of exact match."
     yield "crossings_by_seed", caption, _seeds(titles, runs, summary)
     caption = "When the median run reached each level of exact match."

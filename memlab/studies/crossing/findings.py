@@ -37,7 +37,7 @@ def describe(results: Tables) -> Iterator[Statement]:
         else:
             clauses = _sweet_spots(own.get("sweet_spot"), validation)
         yield from (about(label, clause) for clause in clauses)
-        yield from (Caution(about(label, text)) for text in _too_coarse(validation, own["curves"]))
+        yield from (Caution(text, label) for text in _too_coarse(validation, own["curves"]))
         yield from crossing_displays(own, label)
     yield from _seen_targets(results)
 

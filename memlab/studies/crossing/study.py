@@ -31,7 +31,15 @@ class CrossingStudy(Study):
     """Trains each seed at each size, and notes when exact match first reaches each level."""
 
     name = "crossing"
-    table_names = ("crossings", "cells", "crossing_summary", "sweet_spot", "train_speedup", "gap")
+    table_names = (
+        "crossings",
+        "cells",
+        "crossing_summary",
+        "sweet_spot",
+        "train_speedup",
+        "gap",
+        "phases",
+    )
     forecast_basis = "if no trial crosses before its budget ends"
 
     levels: tuple[Share, ...]
@@ -79,6 +87,13 @@ class CrossingStudy(Study):
         from memlab.studies.crossing.tables import tracked
 
         return tracked(configuration, self.levels)
+
+    @classmethod
+    def joint_tables(cls, results: Tables) -> Iterable[tuple[str, DataFrame]]:
+        from memlab.results.tables import table_of
+        from memlab.studies.crossing.phases import phase_rows
+
+        return [("phases", table_of(phase_rows(results)))]
 
     @classmethod
     def describe(cls, results: Tables) -> Iterable[Statement]:

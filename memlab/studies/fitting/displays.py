@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from memlab.report.display import number
-from memlab.report.labels import labels, short, varying
+from memlab.report.labels import labels, setting_name, varying
 
 DIMENSIONS = ("model.hidden_size", "model.d_ff", "model.num_layers", "model.num_heads")
 Columns = dict[str, Sequence[Any]]
@@ -49,7 +49,9 @@ def by_model(
     if set(varying(settings)) - set(dimensions):
         columns[""] = labels(settings, dimensions).replace("", "-")
     for column in dimensions:
-        columns[short(column).removeprefix("num_").removesuffix("_size")] = settings[column]
+        columns[setting_name(settings, column).removeprefix("num_").removesuffix("_size")] = (
+            settings[column]
+        )
     columns["params"] = [number(count) for count in table["parameters"]]
     searches = settings.get("protocol.lr_search", pd.Series(index=settings.index))
     if searches.notna().any():
