@@ -11,7 +11,7 @@ from torch import Tensor
 KINDS = ("mlp", "transformer", "gpt")
 SIZES = (
     "input_length", "target_length", "vocabulary", "input_vocabulary", "target_vocabulary",
-    "width", "layers", "heads", "d_ff", "examples_at_once", "row_length",
+    "width", "layers", "heads", "d_ff", "micro_batch", "row_length",
 )  # fmt: skip
 
 

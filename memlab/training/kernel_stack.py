@@ -13,7 +13,6 @@ from memlab.training.optimizer import Layout
 from memlab.training.solo import SoloStack
 from memlab.training.stack import Stack, initial_model
 
-COLUMNS_AT_ONCE = 384  # positions of examples in one pass: their activations should fit the cache
 ATTENTION = ("query", "key", "value", "out")
 
 
@@ -78,8 +77,6 @@ def network_for(job: Job, model: nn.Module, layout: Layout) -> Network:
     starts = layout.starts
     names = [name for part in _parts(spec) for name in starts if f"{name}.".startswith(f"{part}.")]
     assert sorted(names) == sorted(starts)
-    # Attention runs across examples, so a multiple of 16 fills vectors of any width.
-    at_once = max(1, COLUMNS_AT_ONCE // spec.passes_per_example(shape) // 16) * 16
     return Network(
         library, spec.name, [starts[name] for name in names], getattr(spec, "dropout", 0),
         dict(model.named_buffers()).get("positions"),
@@ -88,8 +85,7 @@ def network_for(job: Job, model: nn.Module, layout: Layout) -> Network:
         target_vocabulary=shape.target_vocabulary,
         width=spec.hidden_size or 0, layers=spec.num_layers or 0,
         heads=getattr(spec, "num_heads", 0), d_ff=getattr(spec, "d_ff", 0),
-        examples_at_once=min(at_once, job.protocol.micro_batch or at_once),
-        row_length=layout.length,
+        micro_batch=job.protocol.micro_batch or 0, row_length=layout.length,
     )  # fmt: skip
 
 

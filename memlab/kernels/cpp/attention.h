@@ -94,7 +94,7 @@ static void attend(const Attention& a, bool back) {
       products.dots(weight, q + t * size, k);
       Floats top = weight[0], total = {};
       FOR(s, seen) top = weight[s] > top ? weight[s] : top;
-      FOR(s, seen) total += weight[s] = exp_negative((weight[s] - top) * scale);
+      FOR(s, seen) total += weight[s] = power_of_two((weight[s] - top) * (scale * LOG2_E));
       const Floats inverse = 1.f / total;
       const BitLanes element = first_element + Bits((at.first + t) * at.length);
       if (mask.on) FOR(s, seen) kept[s] = weight[s] * inverse * mask.at(element + Bits(s));

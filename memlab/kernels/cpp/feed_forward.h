@@ -21,7 +21,7 @@ static void relu_and_dropout(const View h, const Mask mask, const View numbers, 
 static void gelu(const View h, const View derivative) {
   FOR(f, h.rows) FOR(v, h.vectors()) {
     const Floats x = h[f][v], t = 1.f / (1.f + 0.2316419f * (x < 0 ? -x : x));
-    const Floats density = 0.39894228f * exp_negative(-0.5f * x * x);
+    const Floats density = 0.39894228f * power_of_two(x * x * (-0.5f * LOG2_E));
     const Floats series =
         0.319381530f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f)));
     const Floats tail = density * t * series, below = x < 0 ? tail : 1.f - tail;
@@ -50,7 +50,7 @@ static Value feed_forward(Pass& pass, Value x, Nonlinearity kind, Positions at) 
 
     pass.going_back([=] {
       const View h = hidden->value, gain = derivative->value, dy = y->slope();
-      add(down.slope.some_columns(first, count), transposed(product(h, dy_flipped->value)));
+      add_transposed(down.slope.some_columns(first, count), product(h, dy_flipped->value));
       const Matrix slope = product(transposed(falling), dy);
       const View dh = slope;
       const float scale = mask.scale;

@@ -17,8 +17,7 @@ static Value ending(Pass& pass, Value x, Index columns) {
 
 static Value gpt(Pass& pass) {
   const Model& model = pass.model;
-  const Index width = model.width, examples = pass.examples;
-  const Index length = model.input_length + model.target_length - 1;
+  const Index width = model.width, examples = pass.examples, length = positions_of(model);
 
   // The table has an entry for each pair of a token and a position that occurs.
   std::vector<Entry> entries;

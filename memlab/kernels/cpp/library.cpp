@@ -6,6 +6,8 @@
 #include "mlp.h"
 #include "transformer.h"
 
+constexpr Index COLUMNS_AT_ONCE = 320;
+
 enum Status { DONE, OUT_OF_MEMORY, BAD_TOKEN };
 
 static Value logits_of(Pass& pass) {
@@ -14,7 +16,7 @@ static Value logits_of(Pass& pass) {
     const uint64_t limit = t < model.input_length ? model.input_vocabulary : model.target_vocabulary;
     if (uint64_t(pass.token(e, t)) >= limit) throw BAD_TOKEN;
   }
-  return (model.kind == 0 ? mlp : model.kind == 1 ? transformer : gpt)(pass);
+  return (model.kind == MLP ? mlp : model.kind == TRANSFORMER ? transformer : gpt)(pass);
 }
 
 // One trial's examples, and the places for what is wanted of them.
@@ -27,11 +29,18 @@ struct Batch {
   float* log_odds;  // [true or rival, example, target token]
 };
 
+// As many as keep their activations in the cache, in whole vectors for attention's sake.
+static Index examples_at_once(const Model& model) {
+  const Index examples = most(1, COLUMNS_AT_ONCE / positions_of(model) / LANES) * LANES;
+  return model.micro_batch ? least(examples, model.micro_batch) : examples;
+}
+
 static void run(const Model& model, float* weights, const Batch batch) {
   if (batch.gradient) __builtin_memset(batch.gradient, 0, 4 * model.row_length);
-  STEP(first, batch.count, model.examples_at_once) {
+  const Index at_once = examples_at_once(model);
+  STEP(first, batch.count, at_once) {
     const Index* tokens = batch.tokens + first * (model.input_length + model.target_length);
-    const Index examples = least(model.examples_at_once, batch.count - first);
+    const Index examples = least(at_once, batch.count - first);
     const Index place = first * model.target_length;
     Pass pass = {model, weights, batch.gradient, batch.key, tokens, examples, first};
     Value logits = logits_of(pass);

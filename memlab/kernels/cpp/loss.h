@@ -5,6 +5,17 @@
 #pragma once
 #include "pass.h"
 
+// exp(x) for x <= 0, to single precision: 2^n times a Taylor series in the remainder. It is
+// slower than `power_of_two`, but the MLP results kept in experiments/ depend on its every bit.
+INLINE Floats exp_negative(Floats x) {
+  x = x < -80.f ? all(-80.f) : x;
+  const Ints n = __builtin_convertvector(x * LOG2_E - 0.5f, Ints);
+  const Floats whole = __builtin_convertvector(n, Floats);
+  Floats r = x - whole * 0.693359375f + whole * 2.12194440e-4f, series = all(1.f);
+  UNROLLED(i, 7) series = 1.f + series * (r * (1.f / (7 - i)));
+  return series * (Floats)((BitLanes)(n + 127) << 23);
+}
+
 // Calls visit(group, column, place in [example, position], token) for each target token.
 template <class Visit>
 INLINE void each_target(const Pass& pass, const View logits, Visit visit) {
@@ -47,7 +58,7 @@ static void score_targets(const Pass& pass, const View logits, float* true_odds,
       const Floats lower = x[c][v] > top ? top : x[c][v];
       top = x[c][v] > top ? x[c][v] : top, second = lower > second ? lower : second;
     }
-    FOR(c, classes) total += exp_negative(x[c][v] - top);
+    FOR(c, classes) total += power_of_two((x[c][v] - top) * LOG2_E);
     tops[group][v] = top, seconds[group][v] = second, totals[group][v] = total;
   }
   each_target(pass, logits, [&](Index group, Index column, Index place, Index target) {

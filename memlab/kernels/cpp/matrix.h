@@ -32,33 +32,55 @@ static Matrix zeros(Index rows, Index columns) {
   return result;
 }
 
+// Adds the last `count` lanes of x to the vector at `to`.
+INLINE void add_last(float* to, Floats x, Index count) {
+  store(to, load(to) + (lane_numbers() >= int(LANES - count) ? x : Floats{}));
+}
+
+// Neither this nor `transpose_into` touches anything past a row's end: a last, partial vector is
+// moved back to overlap the one before it.
+static void add(const View to, const View from) {
+  const Index whole = to.columns / LANES * LANES, last = to.columns - LANES;
+  FOR(i, to.rows) {
+    float *sum = to.row(i), *term = from.row(i);
+    if (!whole) FOR(j, to.columns) sum[j] += term[j];
+    else if (whole < to.columns) add_last(sum + last, load(term + last), to.columns - whole);
+    STEP(j, whole, LANES) store(sum + j, load(sum + j) + load(term + j));
+  }
+}
+
+enum Into { OVERWRITE, ACCUMULATE };
+
+template <Into into>
+static void transpose_into(const View to, const View from) {
+  if (from.rows < LANES || from.columns < LANES) {
+    FOR(i, from.rows) FOR(j, from.columns) to.row(j)[i] = from.row(i)[j] + (into ? to.row(j)[i] : 0);
+    return;
+  }
+  STEP(wanted_j, from.columns, LANES) STEP(wanted_i, from.rows, LANES) {
+    const Index i = least(wanted_i, from.rows - LANES), j = least(wanted_j, from.columns - LANES);
+    const float* source = from.row(i) + j;
+    float* target = to.row(j) + i;
+    Floats square[LANES];
+    UNROLLED(r, LANES) square[r] = load(source), source += from.stride;
+    transpose(square);
+    if (into == OVERWRITE) { UNROLLED(c, LANES) store(target, square[c]), target += to.stride; }
+    else UNROLLED(c, LANES) {
+      if (j + c >= wanted_j) add_last(target, square[c], LANES - (wanted_i - i));
+      target += to.stride;
+    }
+  }
+}
+
 static Matrix transposed(const View from) {
   Matrix result(from.columns, from.rows);
   const View to = result;
-  STEP(i, from.rows, LANES) STEP(j, from.columns, LANES) {
-    const Index height = from.rows - i, width = from.columns - j;
-    Floats square[LANES];
-    if (height >= LANES && width >= LANES) {
-      UNROLLED(r, LANES) square[r] = load(from.row(i + r) + j);
-      transpose(square);
-      UNROLLED(c, LANES) store(to.row(j + c) + i, square[c]);
-    } else {
-      FOR(r, LANES) square[r] = r < height ? load(from.row(i + r) + j, width) : Floats{};
-      transpose(square);
-      FOR(c, least(LANES, width)) store(to.row(j + c) + i, square[c]);
-    }
-  }
+  if (to.columns % LANES) FOR(j, to.rows) to[j][to.vectors() - 1] = Floats{};
+  transpose_into<OVERWRITE>(to, from);
   return result;
 }
 
-static void add(const View to, const View from) {
-  const Index whole = to.columns / LANES * LANES;
-  FOR(i, to.rows) {
-    float *sum = to.row(i), *term = from.row(i);
-    STEP(j, whole, LANES) store(sum + j, load(sum + j) + load(term + j));
-    for (Index j = whole; j < to.columns; ++j) sum[j] += term[j];
-  }
-}
+static void add_transposed(const View to, const View from) { transpose_into<ACCUMULATE>(to, from); }
 
 static void add_row_sums(float* to, const View from) {
   FOR(i, from.rows) {

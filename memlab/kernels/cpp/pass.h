@@ -10,15 +10,22 @@
 
 #include "matrix.h"
 
+enum Kind { MLP, TRANSFORMER, GPT };
+
 struct Model {  // as `Model` in network.py
   Index kind, input_length, target_length, vocabulary, input_vocabulary, target_vocabulary;
   Index width, layers, heads, d_ff;
-  Index examples_at_once, row_length;
+  Index micro_batch, row_length;  // a micro_batch of 0 sets no limit
   Index dropout_cutoff;
   double dropout_scale;          // 1 / (1 - rate), or 0 for no dropout
   const float* fixed_positions;  // null if they are learned
   const Index* offsets;          // of each parameter in a trial's row, in the order of use
 };
+
+static Index positions_of(const Model& model) {
+  if (model.kind == GPT) return model.input_length + model.target_length - 1;
+  return model.kind == MLP ? 1 : most(model.input_length, model.target_length);
+}
 
 struct Activation {
   Matrix value, slope_, flipped_;

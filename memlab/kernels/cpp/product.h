@@ -10,8 +10,6 @@ constexpr int TILE_ROWS = 4;
 #endif
 constexpr int BLOCK_DEPTH = 160, BLOCK_ROWS = 192;  // sized for the L1 and L2 caches
 
-enum Into { OVERWRITE, ACCUMULATE };
-
 template <int VECTORS>
 static void multiply_panel(const View c, Into into, const View a, const View b, const float* bias) {
   STEP(top, a.rows, TILE_ROWS) {

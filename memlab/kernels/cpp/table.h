@@ -50,7 +50,7 @@ static void scatter(const View table_slope, const Picks& picks, const View dy) {
     Floats *sum = by_entry[picks[column][term]], *slope = by_column[column];
     FOR(v, by_entry.vectors()) sum[v] += slope[v];
   }
-  add(table_slope, transposed(by_entry));
+  add_transposed(table_slope, by_entry);
 }
 
 static Value look_up(Pass& pass, Value table, Picks picks, bool biased = false) {

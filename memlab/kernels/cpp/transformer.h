@@ -7,8 +7,7 @@
 
 static Value transformer(Pass& pass) {
   const Model& model = pass.model;
-  const Index width = model.width, examples = pass.examples;
-  const Index length = model.input_length > model.target_length ? model.input_length : model.target_length;
+  const Index width = model.width, examples = pass.examples, length = positions_of(model);
 
   // The memory is a token's embedding plus a position's. Projections are linear, so they need
   // only a table with an entry for each position and for each token that occurs.

@@ -27,10 +27,11 @@ typedef Bits BitLanes __attribute__((vector_size(4 * LANES)));
 #define INLINE static inline __attribute__((always_inline))
 
 INLINE Index least(Index a, Index b) { return a < b ? a : b; }
+INLINE Index most(Index a, Index b) { return a > b ? a : b; }
 INLINE Index vectors_for(Index floats) { return (floats + LANES - 1) / LANES; }
 INLINE Floats all(float x) { return x - Floats{}; }
 
-// Loads and stores need no alignment. With a `count`, they touch only that many lanes.
+// Loads and stores need no alignment. With a `count`, a load touches only that many lanes.
 INLINE void store(float* to, Floats x) { __builtin_memcpy(to, &x, sizeof x); }
 INLINE Floats load(const float* from) {
   Floats x;
@@ -42,10 +43,6 @@ INLINE Floats load(const float* from, Index count) {
   Floats x = {};
   UNROLLED(lane, LANES) if (lane < count) x[lane] = from[lane];
   return x;
-}
-INLINE void store(float* to, Floats x, Index count) {
-  if (count >= LANES) return store(to, x);
-  UNROLLED(lane, LANES) if (lane < count) to[lane] = x[lane];
 }
 
 INLINE Ints lane_numbers() {
@@ -68,14 +65,16 @@ INLINE Floats square_root(Floats x) {
   return root;
 }
 
-// exp(x) for x <= 0, to single precision: 2^n times a Taylor series in the remainder.
-INLINE Floats exp_negative(Floats x) {
-  x = x < -80.f ? all(-80.f) : x;
-  const Ints n = __builtin_convertvector(x * 1.44269504f - 0.5f, Ints);
-  const Floats whole = __builtin_convertvector(n, Floats);
-  Floats r = x - whole * 0.693359375f + whole * 2.12194440e-4f, series = all(1.f);
-  UNROLLED(i, 7) series = 1.f + series * (r * (1.f / (7 - i)));
-  return series * (Floats)((BitLanes)(n + 127) << 23);
+constexpr float LOG2_E = 1.44269504f;
+
+// 2^x for x <= 0, within 2e-7: 2^n times a minimax polynomial in the remainder. The terms are
+// grouped in pairs, because the length of the chain of operations is what takes the time.
+INLINE Floats power_of_two(Floats x) {
+  x = x < -115.f ? all(-115.f) : x;
+  const Floats shifted = x + 12583039.f;  // 1.5 * 2^23 + 127: its last bits become n + 127
+  const Floats r = x - (shifted - 12583039.f), r2 = r * r;
+  const Floats high = (0.240222421f + r * 0.0555073375f) + r2 * (0.00967151305f + r * 0.00132647273f);
+  return ((1.f + r * 0.693146978f) + r2 * high) * (Floats)((BitLanes)shifted << 23);
 }
 
 // One step of a transposition: the lower or upper half of a mixture of `a` and `b`. BLOCK 1
