@@ -1,33 +1,37 @@
 """memlab against its peers on the same work, core and precision.
 
-    python -m experiments.benchmark [section ...]
+    python -m experiments.benchmark [--quick] [section ...]
 
-With no section it runs all but `transformer_64k` and `gpu`. docs/performance.md gives the method.
+With no section it runs those in `SECTIONS`. docs/performance.md gives the method.
 """
 
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+import pandas as pd
 import torch
 
-from experiments import peers
+from experiments import op_counts, peers
 from memlab.report.tracking import Tracker
 from memlab.results.trial import TrialSpec
 from memlab.sweep.compose import compose
 from memlab.sweep.plan import matrix_product_rate
+from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic
 from memlab.training.fit import fit
-from memlab.training.stack import Stack
 
 CPU = torch.device("cpu")
-SEEDS = "seed=[0,1,2,3,4]"
+ROOT = Path(__file__).parents[1]
+BASELINE = "427a5fa"  # the last commit with a kernel for each layer
 PEERS = {"plain loop": peers.plain_epochs, "Trainer": peers.trainer_epochs}
 
 
@@ -35,10 +39,11 @@ def fresh_job(overrides):
     return compose([*overrides.split(), f"out={tempfile.mkdtemp(dir=SCRATCH.name)}"]).jobs[0]
 
 
-def searches(title, overrides):
+def searches(title, overrides, quick):
     """memlab runs five whole searches. As each probe ends, it waits while the peers repeat a few
     of that probe's epochs, so that a change in the machine's speed meets all three alike."""
-    job = fresh_job(f"{overrides} {SEEDS}")
+    work = "seed=[0,1] protocol.max_epochs=20" if quick else "seed=[0,1,2,3,4]"
+    job = fresh_job(f"{overrides} {work}")
     seconds = {name: Counter() for name in PEERS}
     live, rates, waited = set(), [], 0.0
     for peer in PEERS.values():  # imports are not counted against a peer
@@ -52,7 +57,8 @@ def searches(title, overrides):
             for name, peer in PEERS.items():
                 setup, epoch = peer(job, slot.spec, sampled)
                 seconds[name][slot.spec.seed] += setup + epoch * slot.curve["epochs"][-1]
-            rates.append(matrix_product_rate("fp32"))
+            if slot.spec.seed == 0:
+                rates.append(matrix_product_rate("fp32"))
         waited += (pause := time.perf_counter() - start)
         study.clock += pause
         return True
@@ -74,36 +80,31 @@ def searches(title, overrides):
         print(f"  {name:11} {theirs:8.1f} s, median search {each:7.1f} s, {ratio:.2f} x memlab")
 
 
-def updates(title, overrides, device, count, rounds, variants=("",)):
-    """Updates a second, in alternating rounds, after compilation and warm-up."""
-    job = fresh_job(f"{overrides} seed=0")
-    with arithmetic(job, device):
-        tools = {f"memlab {v}".strip(): _stack(f"{overrides} {v}", device) for v in variants}
-        tools["plain loop"] = peers.plain_gpt(job, device, compiled=False)
-        tools["plain loop, compiled"] = peers.plain_gpt(job, device, compiled=True)
+def updates(title, overrides, rounds, compiled=False):
+    """Updates a second, in alternating rounds of ten, after a round to warm up."""
+    job, count = fresh_job(f"{overrides} seed=0"), 10
+    with arithmetic(job, CPU):
+        tools = {"memlab": _stack(job), "plain loop": peers.plain_gpt(job, CPU, compiled)}
         times, rates = {name: [] for name in tools}, []
         for _ in range(rounds + 1):
             for name, tool in tools.items():
                 start = time.perf_counter()
                 tool(count)
-                if device.type == "cuda":
-                    torch.cuda.synchronize()
                 times[name].append((time.perf_counter() - start) / count)
-            rates.append(matrix_product_rate(job.protocol.precision, device))
+            rates.append(matrix_product_rate("fp32"))
     print(f"{title}; the matrix rate is {median(rates) / 1e9:,.0f} GFLOP/s")
     for name, (first, *taken) in times.items():
         ratio = median(a / b for a, b in zip(taken, times["memlab"][1:], strict=True))
         share = job.flops_per_example * job.protocol.batch_size / median(taken) / median(rates)
         print(
-            f"  {name:22} {1 / median(taken):7.1f} updates/s, {ratio:.2f} x memlab's time, "
+            f"  {name:11} {1 / median(taken):7.1f} updates/s, {ratio:.2f} x memlab's time, "
             f"{share:.0%} of the matrix rate, first round {first * count:.0f} s"
         )
 
 
-def _stack(overrides, device):
-    job = fresh_job(f"{overrides} seed=0")
-    stack = Stack(job, StackData(job, device), 1)
-    slot = stack.admit(TrialSpec(job.manifest.recipe, job.sizes[0], 0))
+def _stack(job):
+    stack = choose_stack(job, CPU)[0](job, StackData(job, CPU), 1)
+    slot = stack.admit(job.any_spec(job.sizes[0], 0))
 
     def train(count):
         slot.next_evaluation = slot.updates + count
@@ -111,6 +112,35 @@ def _stack(overrides, device):
             stack.training_step(stack.data.segment(), 0)
 
     return train
+
+
+def against_baseline(quick):
+    """Both versions train each of the preset's models for 20 epochs, evaluated every epoch, at
+    its median threshold. Whole searches would differ in their probes by chance."""
+    old = Path(SCRATCH.name, BASELINE)
+    old.mkdir()
+    archive = subprocess.run(["git", "archive", BASELINE], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        print(f"transformer_64k: skipped, because this checkout lacks commit {BASELINE}")
+        return
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=old, check=True)
+    work = (
+        "+sweep=transformer_64k study=crossing protocol=memorization size=30 "
+        "protocol.max_epochs=20 protocol.plateau_patience=null study.stop_when_crossed=false "
+        f"protocol.eval_every=1 workers=1 {'model.num_heads=8' if quick else ''}"
+    )
+    seconds = {}
+    for name, source in {"memlab": ROOT, BASELINE: old}.items():
+        out = Path(SCRATCH.name, f"by_{name}")
+        command = [sys.executable, "-m", "memlab", *work.split(), f"out={out}"]
+        subprocess.run(command, cwd=source, capture_output=True, check=True)
+        trials = pd.read_csv(out / "trials.csv")
+        seconds[name] = trials.groupby("model.num_layers").seconds.sum()
+    print(f"transformer_64k's models: {len(trials)} trials, {trials.epochs.sum():,.0f} epochs")
+    for name, theirs in seconds.items():
+        ratio, by_depth = theirs.sum() / seconds["memlab"].sum(), theirs / seconds["memlab"]
+        each = ", ".join(f"{value:.2f}" for value in by_depth)
+        print(f"  {name:11} {theirs.sum():8.1f} s, {ratio:.2f} x memlab; by depth {each}")
 
 
 def wall(*commands, status=0):
@@ -160,34 +190,35 @@ def memory():
         print(f"peak memory of a worker over {trials} trials: {usage.ru_maxrss / 1024:.0f} MB")
 
 
-def gpu():
-    print(torch.cuda.get_device_name(0))
-    work = "+sweep=nw_l5 size=100k"
-    updates("nw_l5's model", work, torch.device("cuda:0"), 100, 3, ("", "compile=true"))
-    whole = wall(f"{work} seed=0 protocol.max_updates=2000 study.stop_when_crossed=false")
-    print(f"  2,000 updates with evaluation and start-up: {whole:.0f} s")
-    row = "+sweep=transformer_64k model.num_layers=1 model.num_heads=8"
-    print(f"one of transformer_64k's 18 rows: {wall(row):.0f} s")
-
-
-TRANSFORMER = "model=transformer model.d_ff=768 model.num_heads="
-SECTIONS = {
-    "mlp": lambda: searches("MLP 149 x 1", "model.hidden_size=149"),
-    "heads8": lambda: searches("Transformer 64 / 768 / 1 layer, 8 heads", TRANSFORMER + "8"),
-    "heads32": lambda: searches("Transformer 64 / 768 / 1 layer, 32 heads", TRANSFORMER + "32"),
-    "gpt": lambda: updates("nw_cpu's model", "+sweep=nw_cpu size=5k", CPU, 10, 21),
-    "workers": workers,
-    "commands": commands,
-    "memory": memory,
+TRANSFORMER = "Transformer 64 / 768 / 1 layer, {} heads"
+WIDE = "model=transformer model.d_ff=768 model.num_heads={}"
+GPT = "nw_cpu's model", "+sweep=nw_cpu size=5k"
+SECTIONS = {  # each is told whether to be quick
+    "heads8": partial(searches, TRANSFORMER.format(8), WIDE.format(8)),
+    "baseline": against_baseline,
+    "gpt": lambda quick: updates(*GPT, 5 if quick else 21),
+    "mlp": partial(searches, "MLP 149 x 1", "model.hidden_size=149"),
+    "op_counts": lambda _: op_counts.print_counts(),
 }
-ON_REQUEST = {"transformer_64k": lambda: sweep("transformer_64k"), "gpu": gpu}
+ON_REQUEST = {
+    "heads32": partial(searches, TRANSFORMER.format(32), WIDE.format(32)),
+    "gpt_compiled": lambda quick: updates(*GPT, 5 if quick else 21, compiled=True),
+    "transformer_64k": lambda _: sweep("transformer_64k"),
+    "workers": lambda _: workers(),
+    "commands": lambda _: commands(),
+    "memory": lambda _: memory(),
+}
 SCRATCH = tempfile.TemporaryDirectory()
 
 if __name__ == "__main__":
-    sys.stdout.reconfigure(line_buffering=True)
     known = SECTIONS | ON_REQUEST
-    if unknown := set(sys.argv[1:]) - set(known):
-        sys.exit(f"no section named {unknown.pop()}; choose from {', '.join(known)}")
+    parser = argparse.ArgumentParser(description="Times memlab against its peers.")
+    parser.add_argument("sections", nargs="*", help=", ".join(known))
+    parser.add_argument("--quick", action="store_true", help="less work, and rougher ratios")
+    chosen = parser.parse_args()
+    if unknown := set(chosen.sections) - set(known):
+        parser.error(f"no section named {unknown.pop()}; choose from {', '.join(known)}")
+    sys.stdout.reconfigure(line_buffering=True)
     torch.set_num_threads(1)
-    for section in sys.argv[1:] or SECTIONS:
-        known[section]()
+    for section in chosen.sections or SECTIONS:
+        known[section](chosen.quick)

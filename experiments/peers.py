@@ -164,7 +164,8 @@ def _timing(start, marks):
 def plain_gpt(job, device, compiled):
     """A function that does `count` updates."""
     examples = job.task.training_set(0, job.sizes[0])
-    inputs, targets = (torch.tensor(a, device=device).long() for a in vars(examples).values())
+    parts = examples.inputs, examples.targets
+    inputs, targets = (torch.tensor(part, device=device).long() for part in parts)
     model = FusedGPT(job.model, job.task.shape).to(device)
     step = _stepper(model, job.protocol, job.protocol.max_updates)
     forward = torch.compile(model) if compiled else model
