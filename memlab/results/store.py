@@ -101,7 +101,8 @@ class Store:
         """Stores a job, unless it is there already and this one adds nothing to it."""
 
         def remarks(job: Manifest) -> list[Any]:  # what may change while the name does not
-            return [job.bits_per_example, job.notes, job.settings.get("task.path")]
+            labels = ("task.path", "study.max_trials", "study.all_claims")
+            return [job.bits_per_example, job.notes, *map(job.settings.get, labels)]
 
         path = self.folder / "jobs" / f"{manifest.name}.json"
         stored = self.read(path, _parse_manifest)

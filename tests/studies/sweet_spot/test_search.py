@@ -35,6 +35,7 @@ def test_the_published_curve_is_answered_with_half_the_updates_of_its_grid():
     assert rates["Slowdown covered"] >= 0.9 and rates["Critical covered"] >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -45,13 +46,14 @@ def test_the_published_curve_is_answered_with_half_the_updates_of_its_grid():
     ],
 )
 def test_wrong_verdicts_are_rare_on_the_hardest_curves(name):
-    rates = measure(name, 20)
+    rates = measure(name, 40)
     assert max(rates["Wrong"], rates["Wrong above"], rates["Wrong on train"]) <= 0.05
     assert rates["Slowdown covered"] >= 0.9
 
 
-def test_a_falling_curve_has_no_sweet_spot():
+def test_a_curve_without_a_valley_has_no_sweet_spot():
     assert measure("three never cross, then falling", 10)["`none`"] >= 0.8
+    assert measure("last slow", 10)["Wrong"] == 0
 
 
 @pytest.mark.parametrize("seed", range(3))
