@@ -8,6 +8,7 @@ import memlab
 
 FIGURES = (
     "threshold_vs_depth", "threshold_vs_heads", "capacity", "scaling", "crossings_by_seed", "gap",
+    "phases", "comparisons",
 )  # fmt: skip
 
 if __name__ == "__main__":

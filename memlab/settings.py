@@ -104,7 +104,7 @@ def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
         if key not in fields:
             raise SettingError(f"{prefix}{key}: no such setting{suggestion(key, list(fields))}")
     for key, field in fields.items():
-        if key not in values and field.default is dataclasses.MISSING:
+        if key not in values and field.default is field.default_factory is dataclasses.MISSING:
             raise SettingError(f"{prefix}{key}: a value is required")
     kinds = _field_types(cls)  # type: ignore[arg-type]
     return cls(**{key: convert(v, kinds[key], prefix + key) for key, v in values.items()})

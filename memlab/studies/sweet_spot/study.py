@@ -111,6 +111,11 @@ class SweetSpotStudy(CrossingStudy):
         return (dict(super().tables(configuration)) | own).items()
 
     @classmethod
+    def joint_tables(cls, results: Tables) -> Iterable[tuple[str, DataFrame]]:
+        """No phase diagram: each configuration tries other sizes, so most cells would be empty."""
+        return ()
+
+    @classmethod
     def describe(cls, results: Tables) -> Iterable[Statement]:
         from memlab.studies.sweet_spot.findings import describe
 
