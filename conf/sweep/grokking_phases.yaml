@@ -4,7 +4,7 @@ defaults:
   - grokking
   - _self_
 
-seed: [0, 1]
+seed: [0, 1, 2]
 task:
   modulus: 31
   held_out: 200

@@ -6,7 +6,7 @@ defaults:
 model:
   budget: 6k
 study:
-  trials: 16
+  trials: 48
 
 hydra:
   sweeper:
