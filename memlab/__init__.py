@@ -38,7 +38,7 @@ def analyze(
 ) -> "Results":
     """Does what `python -m memlab analyze` does. Without `out`, nothing is written or printed.
 
-    The options are `size`, `seed`, `place`, `percent`, `offset` and `horizon`.
+    Options: `size`, `seed`, `place`, `total`, `batch_size`, `percent`, `offset` and `horizon`.
     """
     from memlab.logs.analyze import analyze_logs
 

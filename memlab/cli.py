@@ -22,7 +22,7 @@ commands:
   memlab plan [key=value ...]          list the jobs, what is done, and the time left
   memlab examples task=NAME size=N     print a task's data as CSV
   memlab report DIR... [out=DIR]       rebuild tables and figures, or merge folders into out
-  memlab analyze CSV... out=DIR        crossings, verdict and figures from any trainer's logs
+  memlab analyze LOG... out=DIR        crossings, verdict and figures from any trainer's logs
   memlab dashboard DIR                 build the W&B workspace for a results folder
 
 examples:

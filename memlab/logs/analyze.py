@@ -6,7 +6,9 @@ from typing import Any
 
 from memlab.errors import SettingError
 from memlab.folder.results import Results
+from memlab.logs.advice import command
 from memlab.logs.curves import read_curves
+from memlab.logs.errors import LogError, MissingColumn
 from memlab.logs.options import checked_columns, checked_levels, checked_options
 from memlab.logs.tables import HORIZON, NAMES, tabulate
 from memlab.report.console import print_summary
@@ -20,19 +22,24 @@ def analyze_logs(
     columns: Mapping[str, str | None],
     others: Mapping[str, Any],
 ) -> Results:
+    named = {f"columns.{role}": name or "null" for role, name in columns.items()}
+    given = {"out": out, "levels": levels, **others, **named}
     options, levels = checked_options(others), checked_levels(levels)
     paths = [Path(f).expanduser() for f in ([files] if isinstance(files, str | Path) else files)]
     if not paths:
         raise SettingError("analyze: give at least one file")
 
-    curves = read_curves(paths, checked_columns(columns), options)
+    try:
+        curves = read_curves(paths, checked_columns(columns), options)
+    except MissingColumn as error:
+        raise LogError(f"{error}; {command(paths, given, error.fixes)}") from None
     results = tabulate(curves, levels, options.horizon, Path(out or ".").expanduser())
     if out is not None:
         _check_out(results.folder, paths)
         summary = results.summary()
         write_files(results, NAMES, summary, results.pictures())
         print_summary(summary, results.folder)
-        print(f"Restricted means run to update {results.settings[HORIZON].item():,} (horizon).")
+        print(f"Restricted means run to update {results.settings[HORIZON].max():,} (horizon).")
         if curves["train"].isna().all():
             print("No train accuracy was read; columns.train=NAME names its column.")
     return results

@@ -17,22 +17,18 @@ def read_share(text: str, percent: bool) -> float:
     """With `percent`, every number is out of 100. No share has thousands, so a comma is decimal."""
     if text.lower() in MISSING:
         return math.nan
-    match = SHARE.fullmatch(text)
-    if not match:
+    if math.isnan(share := _number(text, percent)):
         raise ValueError("is not a number")
-    # In floats, 57.7 / 100 is not 0.577.
-    share = float(Decimal(match[1].replace(",", ".")) / (100 if percent or match[2] else 1))
     if not 0 <= share <= 1 + ROUNDING:
-        hint = "; for accuracies out of 100, add percent=true" * (1 < share <= 100 and not percent)
-        raise ValueError(f"is not a share between 0 and 1{'' if match[2] else hint}")
+        hint = "; for accuracies out of 100, add percent=true"
+        fixable = 1 < share <= 100 and not (percent or text.endswith("%"))
+        raise ValueError(f"is not a share between 0 and 1{hint if fixable else ''}")
     return share
 
 
 def read_count(text: str, least: int, decimal: str | None = None) -> int:
     """`decimal` is the mark that the file's accuracies use, if they agree on one."""
-    if not text:
-        raise ValueError("is empty; every row with an accuracy needs one")
-    if match := GROUPED.fullmatch(text):
+    if match := GROUPED.fullmatch(read_name(text)):
         digits, mark, fraction = match.groups()
         text = digits.replace(mark, "")
         if mark in ".," and digits.count(mark) == 1 and not fraction and decimal in (None, mark):
@@ -49,8 +45,40 @@ def read_count(text: str, least: int, decimal: str | None = None) -> int:
     return number
 
 
-def read_seed(text: str) -> str:
-    """Any name will do. A column with gaps is often exported as floats, so 3.0 is seed 3."""
+def read_size(text: str, total: int | None = None, decimal: str | None = None) -> float:
+    """A number of examples, or a fraction of them all, which `total` turns into a number."""
+    fraction = _number(text)
+    if total:
+        if not 0.5 / total < fraction <= 1:
+            raise ValueError(f"is not a fraction of total={total}, such as 0.25 or 25%")
+        return round(fraction * total)
+    if 0 < fraction < 1 or (fraction == 1 and text.endswith("%")):
+        return round(fraction, 12)  # 0.1 + 0.2 is the size 0.3
+    return read_count(text, 1, decimal)
+
+
+def read_epochs(text: str, decimal: str | None) -> float:
+    """Unlike updates, epochs may have a fractional part."""
+    grouped = GROUPED.fullmatch(text)
+    if (grouped and grouped[2] != decimal) or text.endswith("%") or not _number(text) >= 0:
+        return read_count(text, 0, decimal)
+    return _number(text)
+
+
+def read_name(text: str) -> str:
     if not text:
         raise ValueError("is empty; every row with an accuracy needs one")
-    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", text)
+    return text
+
+
+def read_seed(text: str) -> str:
+    """Any name will do. A column with gaps is often exported as floats, so 3.0 is seed 3."""
+    return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", read_name(text))
+
+
+def _number(text: str, percent: bool = False) -> float:
+    """NaN for what is no plain number. A comma is decimal, and a % sign divides by 100."""
+    if not (match := SHARE.fullmatch(text)):
+        return math.nan
+    # In floats, 57.7 / 100 is not 0.577.
+    return float(Decimal(match[1].replace(",", ".")) / (100 if percent or match[2] else 1))

@@ -2,54 +2,81 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
 
-from memlab.logs.doubts import of_runs, of_units
+from memlab.logs import doubts
+from memlab.logs.doubts import RUN, run_name
 from memlab.logs.errors import LogError
-from memlab.logs.options import Columns, Options
-from memlab.logs.reader import read_log
+from memlab.logs.formats import read_sheets
+from memlab.logs.options import Columns, Options, check_together
+from memlab.logs.reader import read_observations
 
 log = logging.getLogger("memlab")
-RUN = ["size", "seed"]
 POINT = [*RUN, "updates"]
+APART = "tell runs apart by seed or group, and metrics by {split} in place or by columns.split"
 
 
 def read_curves(paths: Sequence[Path], columns: Columns, options: Options) -> pd.DataFrame:
-    """A row per size, seed and update, in that order, whatever the order of the files' rows.
+    """A row per group, size, seed and update, in that order, whatever the order of the files' rows.
 
-    What looks wrong is logged, and listed in the table's `attrs["warnings"]` for the report.
+    Only logs with groups get the column `group`. What looks wrong is logged, and listed in the
+    table's `attrs["warnings"]` for the report.
     """
-    seen = pd.concat([read_log(path, columns, options) for path in paths], ignore_index=True)
+    check_together(columns, options)
+    warnings, tables = [], []
+    for sheet in (sheet for path in paths for sheet in read_sheets(path, columns)):
+        tables.append(read_observations(sheet, columns, options))
+        warnings += doubts.of_sheet(sheet, columns, options)
+    seen = pd.concat(tables, ignore_index=True)
+    _refuse_mixed_sizes(seen)
     _refuse_respelled_seeds(seen)
     if seen["seed"].str.fullmatch(r"0|-?[1-9][0-9]{0,14}").all():
         seen["seed"] = seen["seed"].astype(int)
-    measured = seen.dropna(subset="accuracy").drop_duplicates([*POINT, "split", "accuracy"])
+    logged = seen.dropna(subset="accuracy")
+    measured = logged.drop_duplicates([*POINT, "split", "accuracy"])
+    if "val" not in set(measured["split"]):
+        raise LogError(f"{paths[0]}: holds train accuracies, and no file holds val's")
     _refuse_conflicts(measured)
+    _refuse_parallel_files(logged)
 
     curves = measured.pivot(index=POINT, columns="split", values="accuracy")
     # A run with no accuracy at all keeps one empty row, so that it is still counted.
     firsts = seen.sort_values("updates").drop_duplicates(RUN).set_index(POINT).index
     silent = firsts[~firsts.droplevel("updates").isin(curves.index.droplevel("updates"))]
-    curves = curves.reindex(curves.index.union(silent)).sort_index().reset_index()
+    curves = curves.reindex(curves.index.union(silent)).sort_index()
+    curves = curves.assign(epochs=seen.groupby(POINT)["epochs"].first()).reset_index()
 
-    curves = curves.reindex(columns=["seed", "size", "updates", "epochs", "loss", "train", "val"])
-    curves.attrs["warnings"] = [*of_units(measured, columns, options), *of_runs(curves, measured)]
+    warnings += [*doubts.of_units(measured, options), *doubts.of_runs(curves, measured)]
+    group = ["group"] if curves["group"].iloc[0] else []
+    names = [*group, "seed", "size", "updates", "epochs", "loss", "train", "val"]
+    curves = curves.reindex(columns=names)
+    curves.attrs["warnings"] = list(dict.fromkeys(warnings))
     for warning in curves.attrs["warnings"]:
         log.warning("%s", warning)
     return curves
+
+
+def _refuse_mixed_sizes(seen: pd.DataFrame) -> None:
+    if seen["size"].min() < 1 < seen["size"].max():
+        small, large = seen.loc[seen["size"].idxmin()], seen.loc[seen["size"].idxmax()]
+        raise LogError(
+            f"{small['where']}: size {small['size']} is a fraction, but {large['size']:.0f} in "
+            f"{large['where']} is a number of examples; write all sizes one way"
+        )
 
 
 def _refuse_respelled_seeds(seen: pd.DataFrame) -> None:
     """One run under two spellings would count as two."""
     runs = seen.drop_duplicates(RUN)
     plain = runs["seed"].str.casefold().str.lstrip("'0")
-    if pair := _first_pair(runs.assign(plain=plain), ["size", "plain"]):
+    if pair := _first_pair(runs.assign(plain=plain), ["group", "size", "plain"]):
         first, second = pair
         raise LogError(
-            f"{_where(second)}: seed {second['seed']!r} is spelled {first['seed']!r} in "
-            f"{_where(first)}; use one spelling for one run, and distinct names for two"
+            f"{second['where']}: seed {second['seed']!r} is spelled {first['seed']!r} in "
+            f"{first['where']}; use one spelling for one run, and distinct names for two"
         )
 
 
@@ -57,10 +84,24 @@ def _refuse_conflicts(measured: pd.DataFrame) -> None:
     if pair := _first_pair(measured, [*POINT, "split"]):
         first, second = pair
         raise LogError(
-            f"{_where(second)}: {second['split']} is {second['accuracy']} for {_run(second)} at "
-            f"update {second['updates']}, but {first['accuracy']} in {_where(first)}; "
-            "remove one, or give separate runs their own seeds"
+            f"{second['where']}: {second['split']} is {second['accuracy']} for "
+            f"{run_name(*second[RUN])} at update {second['updates']}, but {first['accuracy']} in "
+            f"{first['where']}; remove one, or {APART}"
         )
+
+
+def _refuse_parallel_files(logged: pd.DataFrame) -> None:
+    """The files of a resumed run follow each other, or agree. Those of two metrics take turns."""
+    joined = logged[logged.groupby([*RUN, "split"])["file"].transform("nunique") > 1]
+    for (*run, split), rows in joined.groupby([*RUN, "split"]):
+        updates = rows.groupby("file")["updates"].agg(set)
+        for (one, a), (other, b) in combinations(updates.items(), 2):
+            overlap = min(max(a), max(b)) - max(min(a), min(b))
+            if overlap > (max(a | b) - min(a | b)) / 3 and len(a & b) < 2:
+                raise LogError(
+                    f"{other}: takes turns with {one} as {split} of {run_name(*run)}, so they "
+                    f"look like two metrics or two runs; {APART}"
+                )
 
 
 def _first_pair(rows: pd.DataFrame, keys: list[str]) -> tuple[pd.Series, pd.Series] | None:
@@ -70,11 +111,3 @@ def _first_pair(rows: pd.DataFrame, keys: list[str]) -> tuple[pd.Series, pd.Seri
         return None
     second = repeats.iloc[0]
     return rows[(rows[keys] == second[keys]).all(axis=1)].iloc[0], second
-
-
-def _where(row: pd.Series) -> str:
-    return f"{row['file']}, line {row['line']}"
-
-
-def _run(row: pd.Series) -> str:
-    return f"size {row['size']}, seed {row['seed']}"

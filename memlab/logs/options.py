@@ -1,19 +1,22 @@
 """The options of `analyze`, from Python or from the command line's words."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
 
 from memlab.errors import SettingError
-from memlab.logs.cells import MAX_COUNT, read_count
+from memlab.logs.cells import MAX_COUNT, read_count, read_size
 from memlab.presets import CONF
 from memlab.settings import Between, Share, build, convert, suggestion
 
-USAGE = "memlab analyze curves.csv [more.csv ...] out=DIR"
+USAGE = "memlab analyze LOG [LOG ...] out=DIR"
 Count = Annotated[int, Between(1, MAX_COUNT)]
+PLACEHOLDER = re.compile(r"\{(size|seed|split|group)\}")
 WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -26,29 +29,53 @@ class Columns:
     updates: str = "updates"
     val: str = "val"
     train: str | None = "train"
+    epochs: str | None = None  # stands in for `updates`
+    group: str | None = None  # tells apart the alternatives to compare
+    split: str | None = None  # says of each row whether its accuracy is train's or val's
+
+    @property
+    def clock(self) -> str:
+        """Which of them measures time."""
+        return "epochs" if self.epochs else "updates"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    size: Count | None = None
+    size: str | None = None
     seed: str | None = None
     place: str | None = None
+    total: Count | None = None
+    batch_size: Count | None = None
     percent: bool | None = None
     offset: Annotated[int, Between(0, MAX_COUNT)] | None = None
     horizon: Count | None = None
+
+    @property
+    def placeholders(self) -> list[str]:
+        return PLACEHOLDER.findall(self.place or "")
 
 
 def checked_options(values: Mapping[str, Any]) -> Options:
     known = ["out", "levels", *vars(Options()), *(f"columns.{role}" for role in vars(Columns()))]
     for key in values.keys() - known:
         raise SettingError(f"{key}: no such option{suggestion(key, known)}")
-    for key in values.keys() & {"size", "horizon"}:
+    size = values.get("size")
+    options = build(Options, {**values, "size": None if size is None else str(size)})
+    readers = dict.fromkeys(("total", "batch_size", "horizon"), partial(read_count, least=1))
+    for key, read in {**readers, "size": partial(read_size, total=options.total)}.items():
         try:
-            if isinstance(values[key], str):
-                read_count(values[key], least=1)
+            if getattr(options, key):
+                read(str(values[key]))  # which refuses 1.000, since it may mean a thousand
         except ValueError as error:
             raise SettingError(f"{key}={values[key]}: {error}") from None
-    return build(Options, values)
+
+    roles = [*options.placeholders, *(role for role in ("size", "seed") if getattr(options, role))]
+    if options.place and (not options.placeholders or len(set(roles)) < len(roles)):
+        raise SettingError(
+            f"place={options.place}: needs {{size}}, {{seed}}, {{split}} or {{group}}, "
+            "and each may be given only once"
+        )
+    return options
 
 
 def checked_levels(levels: Sequence[float] | float | None) -> tuple[float, ...]:
@@ -58,12 +85,25 @@ def checked_levels(levels: Sequence[float] | float | None) -> tuple[float, ...]:
 
 
 def checked_columns(names: Mapping[str, str | None]) -> Columns:
-    columns = build(Columns, names, "columns.")
+    return build(Columns, names, "columns.")
+
+
+def check_together(columns: Columns, options: Options) -> None:
+    if columns.epochs and columns.updates != Columns.updates:
+        raise SettingError("columns.epochs: stands in for columns.updates; give one of the two")
+    if columns.epochs and not options.batch_size:
+        raise SettingError("batch_size: is needed to turn columns.epochs into updates")
+    if options.batch_size and not columns.epochs:
+        raise SettingError("batch_size: only turns epochs into updates; add columns.epochs=NAME")
+    for role in {"group", "split"}.intersection(options.placeholders):
+        if getattr(columns, role):
+            raise SettingError(f"columns.{role}: place gives a {role} too; use one of the two")
+    one_column = columns.split or "split" in options.placeholders  # it serves both splits
     roles: dict[str, str] = {}
-    for role, name in vars(columns).items():
+    for role in ("size", "seed", columns.clock, "val", "group", "split", "train"):
+        name = None if role == "train" and one_column else getattr(columns, role)
         if name and (other := roles.setdefault(folded(name), role)) != role:
             raise SettingError(f"columns.{role}={name}: that is also the column for {other}")
-    return columns
 
 
 def folded(name: str) -> str:

@@ -1,115 +1,163 @@
-"""One log file as observations: a row per accuracy, with its run, update and line."""
+"""One sheet as observations: a row per accuracy, with its run, its update and where it stood."""
 
-import re
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from memlab.errors import SettingError
-from memlab.logs.cells import MISSING, read_count, read_seed, read_share
-from memlab.logs.errors import LogError
+from memlab.logs import cells
+from memlab.logs.advice import no_column
 from memlab.logs.options import Columns, Options
-from memlab.logs.sheet import Sheet, read_sheet
+from memlab.logs.place import SPLITS, read_place
+from memlab.logs.sheet import Sheet
 
-PLACEHOLDERS = {"size": r"(?P<size>\d+(?:[.,_e]\d+)*[kKM]?)", "seed": r"(?P<seed>[^/]+?)"}
+Texts = dict[str, pd.Series]  # a sheet's columns, by the roles that `Columns` names
 
 
-def read_log(path: Path, columns: Columns, options: Options) -> pd.DataFrame:
+def read_observations(sheet: Sheet, columns: Columns, options: Options) -> pd.DataFrame:
     """An accuracy of NaN shows only that a run exists."""
-    sheet = read_sheet(path, [name for name in vars(columns).values() if name])
-    texts = _find_columns(sheet, columns, _stand_ins(path, options))
-    splits = [split for split in ("train", "val") if split in texts]
-    filled = pd.DataFrame(
-        {role: ~text.str.lower().isin(MISSING) for role, text in texts.items()}, dtype=bool
-    )
-    if not filled["val"].any():
-        raise sheet.error(sheet.header_line, f"the column {columns.val!r} has no values")
-    placed = filled["size"] & filled["updates"] & (texts["seed"] != "")
-    kept = filled[splits].any(axis=1) | placed
-    texts = {role: text[kept] for role, text in texts.items()}
+    texts = _find_columns(sheet, columns, options)
+    metrics = [split for split in ("train", "val") if split in texts]
+    if not _filled(texts["val"]).any():
+        raise sheet.error(f"the column {texts['val'].name!r} has no values")
+    measured = _filled(texts["val"]) | _filled(texts[metrics[0]])
+    texts |= _spread_settings(texts, measured)
+    placed = _filled(texts["size"]) & _filled(texts[columns.clock]) & (texts["seed"] != "")
+    texts = {role: text[measured | placed] for role, text in texts.items()}
 
-    shares = {split: _shares(sheet, texts[split], options.percent) for split in splits}
-    written = "".join("".join(texts[split]) for split in splits)
+    shares = {split: _shares(sheet, texts[split], options.percent) for split in metrics}
+    written = "".join("".join(texts[split]) for split in metrics)
     marks = [mark for mark in ".," if mark in written]
-    count = partial(read_count, decimal=marks[0] if len(marks) == 1 else None)
+    decimal = marks[0] if len(marks) == 1 else None
+    size = sheet.parse(
+        texts["size"], partial(cells.read_size, total=options.total, decimal=decimal)
+    )
     keys = {
-        "size": sheet.parse(texts["size"], partial(count, least=1)),
-        "seed": sheet.parse(texts["seed"], read_seed),
-        "updates": sheet.parse(texts["updates"], partial(count, least=0)) + (options.offset or 0),
+        "group": sheet.parse(texts["group"], cells.read_name) if "group" in texts else "",
+        "size": size,
+        "seed": sheet.parse(texts["seed"], cells.read_seed),
+        **_times(sheet, texts[columns.clock], size, options, decimal),
+        "file": str(sheet.path),
+        "where": size.index.map(sheet.where),
     }
-    table = pd.DataFrame(keys | shares).rename_axis("line").reset_index().assign(file=str(path))
-    return table.melt([*keys, "file", "line"], splits, "split", "accuracy")
+    table = pd.DataFrame(keys | shares)
+    _refuse_configurations(sheet, table)
+    table = table.melt(list(keys), metrics, "split", "accuracy")
+    if "split" in texts:  # the one column of accuracies holds train's too
+        table.loc[table["split"] == "val", "split"] = _splits(sheet, texts["split"]).to_numpy()
+    return table[table["split"].isin(["train", "val"] if columns.train else ["val"])]
 
 
-def _find_columns(sheet: Sheet, columns: Columns, given: dict[str, str]) -> dict[str, pd.Series]:
-    found: dict[str, pd.Series] = {}
-    for role in ("val", "updates", "size", "seed", "train"):
+def _find_columns(sheet: Sheet, columns: Columns, options: Options) -> Texts:
+    given = _stand_ins(sheet, columns, options)
+    if columns.train == Columns.train and sheet.column(columns.train) is None:
+        columns = replace(columns, train=None)
+    if "split" in given:  # the file holds one metric, whose column may be named for its split
+        name = columns.train if SPLITS[given["split"].lower()] == "train" else None
+        columns = replace(columns, val=name or columns.val, train=None)
+    if columns.split and columns.train == columns.val:
+        columns = replace(columns, train=None)
+
+    found = {}
+    for role in ("val", columns.clock, "size", "seed", "train", "group", "split"):
         name = getattr(columns, role)
-        column = sheet.column(name) if name else None
+        column = sheet.column(name)
         if role in given and column is not None:
             raise sheet.error(
-                sheet.header_line,
-                f"has a column {name!r}, and the options give a {role} too; use one of the two",
+                f"has a column {name!r}, and the options give a {role} too; use one of the two"
             )
         if role in given:
             found[role] = pd.Series(given[role], sheet.cells.index, object, name=role)
         elif column is not None:
             found[role] = column
-        elif name and (role, name) != ("train", "train"):
-            raise sheet.error(sheet.header_line, _no_column(sheet.names, role, name))
-
-    configurations = sheet.column("configuration")
-    if configurations is not None and configurations.nunique() > 1:
-        line = configurations.drop_duplicates().index[1]
-        raise sheet.error(line, "a second configuration starts here; analyze one at a time")
+        elif name:
+            raise no_column(sheet, role, columns, set(given))
     return found
 
 
-def _no_column(names: list[str], role: str, name: str) -> str:
-    if role == "val" and any(own.endswith(("__MIN", f" - {name}")) for own in names):
-        return (
-            "this is a W&B chart export, which has a column per run and no sizes; "
-            "save each run's scan_history() instead, as a row per step"
-        )
-    others = f", or give {role}=VALUE or place=PATTERN" * (role in PLACEHOLDERS)
-    shown = ", ".join(repr(own[:40]) for own in names[:20]) + ", ..." * (len(names) > 20)
-    return f"no column {name!r} among {shown}; name it with columns.{role}=NAME{others}"
-
-
-def _stand_ins(path: Path, options: Options) -> dict[str, str]:
-    """The size and seed that the options give this file."""
-    constants = {"size": options.size, "seed": options.seed}
-    given = {role: str(value) for role, value in constants.items() if value is not None}
+def _stand_ins(sheet: Sheet, columns: Columns, options: Options) -> dict[str, str]:
+    """What the options and the path give in place of columns."""
+    given = {role: value for role in ("size", "seed") if (value := getattr(options, role))}
+    if sheet.run and sheet.column(columns.seed) is None:
+        given.setdefault("seed", sheet.run)
     if options.place is None:
         return given
-    parts = re.split(r"\{(size|seed)\}", options.place.strip("/"))
-    roles = [*parts[1::2], *given]
-    if len(parts) == 1 or len(set(roles)) < len(roles):
-        raise SettingError(
-            f"place={options.place}: needs {{size}} or {{seed}}, and each may be given only once"
-        )
-    pattern = "".join(PLACEHOLDERS[p] if n % 2 else re.escape(p) for n, p in enumerate(parts))
-    # Whole names only, or n{size} would read 1 from n1x5. The match nearest the file wins.
-    match = re.fullmatch(rf".*/{pattern}(?:/.*|\.[ct]sv)?", path.absolute().as_posix())
-    if not match:
-        raise LogError(f"{path}: no part of its path matches place={options.place}")
-    if "size" in match.groupdict():
-        try:
-            read_count(match["size"], least=1)
-        except ValueError as error:
-            raise LogError(f"{path}: the size {match['size']!r} in its path {error}") from None
-    return given | match.groupdict()
+    placed = read_place(sheet.address, options.place)
+    if placed is None:
+        raise replace(sheet, header="").error(f"no part of its path matches place={options.place}")
+    if "size" in placed:
+        in_path = pd.Series([placed["size"]], ["in its path"], name="size")
+        sheet.parse(in_path, partial(cells.read_size, total=options.total))
+    return given | placed
+
+
+def _filled(text: pd.Series) -> pd.Series:
+    return ~text.str.lower().isin(cells.MISSING)
+
+
+def _spread_settings(texts: Texts, measured: pd.Series) -> Texts:
+    """A seed, size or group that is written once for a run holds for the rows that follow."""
+    spread: Texts = {}
+    for role in ("seed", "size", "group"):
+        if role not in texts or (texts[role][measured] != "").all():
+            continue
+        values = texts[role].mask(texts[role] == "")
+        if (values[measured] == values[measured].shift()).any():
+            continue  # it is written on every row, so an empty cell is a gap
+        if values.nunique() == 1:
+            values = values.bfill().ffill()
+        elif role == "seed":
+            values = values.ffill()
+        else:
+            values = values.groupby(spread.get("seed", texts["seed"])).ffill()
+        spread[role] = values.fillna("")
+    return spread
 
 
 def _shares(sheet: Sheet, column: pd.Series, percent: bool | None) -> pd.Series:
-    shares = sheet.parse(column, partial(read_share, percent=bool(percent))).astype(float)
+    shares = sheet.parse(column, partial(cells.read_share, percent=bool(percent))).astype(float)
     signed = column.str.endswith("%").astype(bool)
     if percent is None and (signed.any() or "%" in str(column.name)):
-        for line in column.index[~signed & (shares > 0)]:
+        for row in column.index[~signed & (shares > 0)]:
             raise sheet.error(
-                line,
-                f"{column.name} {column[line]!r} has no % sign in a column of percentages; "
+                f"{column.name} {column[row]!r} has no % sign in a column of percentages; "
                 "add percent=true if it is out of 100, or percent=false if out of 1",
+                row,
             )
     return shares
+
+
+def _times(
+    sheet: Sheet, column: pd.Series, size: pd.Series, options: Options, decimal: str | None
+) -> dict[str, pd.Series | float]:
+    offset = options.offset or 0
+    if options.batch_size is None:
+        updates = sheet.parse(column, partial(cells.read_count, least=0, decimal=decimal))
+        return {"updates": updates + offset, "epochs": np.nan}
+    if (size <= 1).all() and not options.total:
+        raise sheet.error("its sizes are fractions; add total=N to turn epochs into updates")
+    epochs = sheet.parse(column, partial(cells.read_epochs, decimal=decimal)) + offset
+    updates = (epochs * np.ceil(size / options.batch_size)).round()
+    for row in updates.index[updates > cells.MAX_COUNT]:
+        raise sheet.error(f"{column.name} {column[row]!r} is too many updates", row)
+    return {"updates": updates.astype(int), "epochs": epochs}
+
+
+def _splits(sheet: Sheet, column: pd.Series) -> pd.Series:
+    """A test split stands in for val, unless the file has both."""
+    names = column.str.lower()
+    if (splits := names.map(SPLITS)).isna().all():
+        raise sheet.error(f"the column {column.name!r} holds none of {', '.join(SPLITS)}")
+    held_out = set(names[splits == "val"])
+    return splits.mask(names == "test") if len(held_out) > 1 else splits
+
+
+def _refuse_configurations(sheet: Sheet, table: pd.DataFrame) -> None:
+    """A sweep's curves.csv may hold several models, which must not pass for one."""
+    if (names := sheet.column("configuration")) is not None:
+        pairs = table[["group"]].assign(name=names).query("name != ''").drop_duplicates()
+        for row in pairs.index[pairs.duplicated("group")]:
+            raise sheet.error(
+                "a second configuration starts here; add columns.group=configuration", row
+            )

@@ -1,5 +1,6 @@
 """A crossing sweep's tables, from logged curves."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -15,19 +16,47 @@ from memlab.studies.crossing.tables import crossing_tables, with_sizes
 NAMES = ("curves", "crossings", "crossing_summary", "sweet_spot", "train_speedup")
 CONFIGURATION = "logs"
 HORIZON = "study.horizon"
-KINDS = dict.fromkeys(("median_epochs", "published_mean"), "float")
+FLOATS = ("median_epochs", "published_mean")  # even where they are empty
 
 
 def tabulate(
     curves: pd.DataFrame, levels: Sequence[float], horizon: int | None, folder: Path
 ) -> Results:
-    splits = [split for split in ("train", "val") if curves[split].notna().any()]
+    """Each group of runs becomes a configuration, whose setting `group` holds its name."""
+    horizon = horizon or int(curves["updates"].max())
+    settings = {"study": "crossing", "study.levels": str(list(levels)), HORIZON: horizon}
+    own_settings, own_curves = {CONFIGURATION: settings}, {CONFIGURATION: curves}
+    if "group" in curves:
+        groups = {f"{CONFIGURATION}_{n}": name for n, name in enumerate(curves["group"].unique())}
+        own_settings = {key: settings | {"group": name} for key, name in groups.items()}
+        own_curves = {
+            key: curves[curves["group"] == name].drop(columns="group")
+            for key, name in groups.items()
+        }
+
+    parts = defaultdict(list)
+    for key, own in own_curves.items():
+        for name, table in _tables(own, levels, horizon).items():
+            typed = table.astype({column: "float" for column in FLOATS if column in table})
+            parts[name].append(typed.rename_axis(columns=None).assign(configuration=key))
+    return Results(
+        folder,
+        pd.DataFrame.from_dict(own_settings, orient="index"),
+        {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()},
+        notes=curves.attrs.get("warnings", []),
+        studies=dict.fromkeys(own_settings, CrossingStudy),
+    )
+
+
+def _tables(curves: pd.DataFrame, levels: Sequence[float], horizon: int) -> dict[str, pd.DataFrame]:
+    splits = ["train", "val"] if curves["train"].notna().any() else ["val"]
     rows = []
     for (size, seed), run in curves.set_index("updates").groupby(["size", "seed"]):
         points = {split: run[split].dropna().to_dict() for split in splits}
-        rows += [{"seed": seed, "size": size, **row} for row in logged_crossings(points, levels)]
+        for row in logged_crossings(points, levels):
+            epochs = run["epochs"].get(row["updates"], float("nan"))
+            rows.append({"seed": seed, "size": size, **row, "epochs": epochs})
     crossings = pd.DataFrame(rows)
-    horizon = horizon or int(curves["updates"].max())
 
     # A log does not say why a run ended, so censored runs are not extended as a sweep's are.
     summaries = crossing_tables(crossings.assign(budget=horizon))
@@ -35,15 +64,4 @@ def tabulate(
         nothing = asdict(find_speedup([], [], []))
         undecided = [{"level": level, **nothing, "unfinished": 0} for level in levels]
         summaries["train_speedup"] = with_sizes(undecided)
-    measured = {}
-    for name, table in {"curves": curves, "crossings": crossings, **summaries}.items():
-        typed = table.astype({column: kind for column, kind in KINDS.items() if column in table})
-        measured[name] = typed.rename_axis(columns=None).assign(configuration=CONFIGURATION)
-    settings = {"study": "crossing", "study.levels": str(list(levels)), HORIZON: horizon}
-    return Results(
-        folder,
-        pd.DataFrame(settings, index=[CONFIGURATION]),
-        measured,
-        notes=curves.attrs.get("warnings", []),
-        studies={CONFIGURATION: CrossingStudy},
-    )
+    return {"curves": curves, "crossings": crossings, **summaries}

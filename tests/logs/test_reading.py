@@ -8,33 +8,12 @@ import pytest
 import memlab
 from memlab.errors import MemlabError
 from memlab.logs.cells import read_count
-from memlab.logs.curves import read_curves
-from memlab.logs.options import checked_columns, checked_options
+from tests.logs.reading import read, rows
 
 HEADER = "size,seed,updates,val\n"
 PLAIN = HEADER + "1000,0,500,0.25\n1000,0,1500,0.577\n2000,1,500,1\n"
 ROWS = [[1000, 0, 500, 0.25], [1000, 0, 1500, 0.577], [2000, 1, 500, 1.0]]
 SEMICOLONS = PLAIN.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(text, name="log.csv"):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return path
-
-    return write
-
-
-def read(*paths, columns=None, **options):
-    return read_curves(paths, checked_columns(columns or {}), checked_options(options))
-
-
-def rows(*paths, **options):
-    curves = read(*paths, **options)
-    return curves[["size", "seed", "updates", "val"]].astype(object).to_numpy().tolist()
 
 
 SAME = {

@@ -6,11 +6,12 @@ import pandas as pd
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
 import memlab
 from memlab import CrossingRecorder
 from memlab.errors import MemlabError
+from tests.logs.reading import read
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
 BATCHES = range(6)
@@ -147,6 +148,27 @@ def test_saved_rows_and_lightnings_own_log_give_the_recorders_crossings(tmp_path
         assert results.crossings[["size", "seed"]].drop_duplicates().values.tolist() == [[5000, 0]]
         expected = recorder.crossings
         pd.testing.assert_frame_equal(results.crossings[expected.columns], expected)
+
+
+@pytest.mark.parametrize(("kind", "name"), [(CSVLogger, "metrics.csv"), (TensorBoardLogger, "")])
+def test_lightnings_loggers_are_read_by_step_and_by_epoch(tmp_path, kind, name):
+    logger = kind(tmp_path, name="n60")
+    fit(logger=logger, max_epochs=3)
+    options = {"place": "n{size}/version_{seed}", "offset": 1}
+    log = Path(logger.log_dir, name)
+    by_step = read(log, columns={"updates": "step", "train": "late"}, **options)
+    by_epoch = read(log, columns={"epochs": "epoch", "train": "late"}, batch_size=10, **options)
+    for curves in by_step, by_epoch:
+        for split in "train", "val":
+            assert curves.set_index("updates")[split].to_dict() == twentieths(6, 12, 18)
+
+
+def test_under_accumulation_lightnings_step_needs_no_offset_between_updates(tmp_path):
+    logger = CSVLogger(tmp_path)
+    fit(logger=logger, max_epochs=1, val_check_interval=3, accumulate_grad_batches=2)
+    log = Path(logger.log_dir, "metrics.csv")
+    curves = read(log, columns={"updates": "step"}, size=6, seed=0, offset=1).dropna(subset="val")
+    assert (curves["updates"] - (curves["val"] * 20).round()).tolist() == [1, 0]
 
 
 def test_the_example_runs(tmp_path, monkeypatch):
