@@ -1,0 +1,129 @@
+"""Small logs whose right answers are known, analyzed with the words that a user would type."""
+
+import shlex
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import memlab
+from memlab.cli import main
+from memlab.errors import MemlabError
+from memlab.logs.options import from_words
+
+CASES = Path(__file__).parent / "cases"
+
+
+@pytest.fixture(autouse=True)
+def among_the_cases(monkeypatch):
+    monkeypatch.chdir(CASES)
+    monkeypatch.setattr("memlab.report.figures.write_figures", lambda *_: {})
+
+
+def analyze(line):
+    return memlab.analyze(**from_words([*shlex.split(line), "out=unused"]) | {"out": None})
+
+
+def crossed(results, split="val"):
+    table = results.crossings
+    return table.loc[(table["split"] == split) & ~table["censored"], "updates"].tolist()
+
+
+@pytest.fixture
+def printed(tmp_path, capsys):
+    def printed(line):
+        assert main(["analyze", *shlex.split(line), f"out={tmp_path}"]) == 0
+        return capsys.readouterr().out
+
+    return printed
+
+
+def test_a_dip_is_no_sweet_spot_when_the_largest_size_is_fastest(printed, tmp_path):
+    assert "There is a sweet spot" not in printed("dip_then_fastest.csv levels=[0.98]")
+    (row,) = pd.read_csv(tmp_path / "sweet_spot.csv").itertuples()
+    assert row.sweet_spot == 100_000 and row.verdict != "interior"
+
+
+def test_one_size_alone_crossed_and_its_median_has_two_ends(printed, tmp_path):
+    text = printed("one_size_crossed.csv levels=[0.98]")
+    assert "only at N = 400" in text and "no slowdown" not in text and "250 to 1,200" in text
+    summary = pd.read_csv(tmp_path / "crossing_summary.csv").set_index("size")
+    assert summary.loc[400, ["median", "median_high"]].tolist() == [250, 1200]
+
+
+def test_epochs_are_warned_of_in_the_report_until_they_are_converted(printed, tmp_path):
+    line = "epochs.csv columns.val=val_accuracy offset=1 levels=[0.9]"
+    assert "counts epochs" in printed(f"{line} columns.updates=epoch")
+    assert "counts epochs" in (tmp_path / "report.html").read_text()
+
+    results = analyze(f"{line} columns.epochs=epoch batch_size=25")
+    assert results.crossing_summary["median"].tolist() == [1680, 480, 880, 1696]
+    assert results.crossing_summary["median_epochs"].tolist() == [420, 60, 55, 53]
+    assert results.sweet_spot[["verdict", "sweet_spot"]].iloc[0].tolist() == ["interior", 200]
+    assert "counts epochs" not in str(results.summary())
+
+
+def test_percentages():
+    names = "columns.updates=step columns.val=val_acc columns.train=train_acc"
+    results = analyze(f"percent.csv size=50 seed=0 {names} percent=true levels=[0.5,0.98]")
+    assert results.crossings["updates"].tolist() == [200, 300, 400, 400]
+    assert crossed(results, "train") == [200, 300] and crossed(results) == []
+
+
+def test_a_file_per_metric():
+    line = "run_train.csv run_val.csv size=5 seed=0 columns.updates=Step columns.val=Value"
+    results = analyze(f"{line} place=run_{{split}} levels=[0.5,0.9]")
+    assert crossed(results, "train") == [5, 15] and crossed(results) == [30, 30]
+    with pytest.raises(MemlabError, match="look like two metrics"):
+        analyze(line)
+
+
+SEEDS = "trial_wide_seed_1.csv trial_wide_seed_2.csv"
+
+
+@pytest.mark.parametrize(
+    ("line", "sizes", "updates"),
+    [
+        (f"{SEEDS} place=*_seed_{{seed}} size=9", [9, 9], [30, 40]),
+        ("fractions.csv columns.size=fraction", [0.25, 0.5], [300, 200]),
+        ("fractions.csv columns.size=fraction total=400", [100, 200], [300, 200]),
+    ],
+)
+def test_runs_named_by_paths_and_fractions(line, sizes, updates):
+    results = analyze(f"{line} levels=[0.98]")
+    assert results.crossings["size"].tolist() == sizes and crossed(results) == updates
+
+
+@pytest.mark.parametrize(
+    ("files", "sizes", "updates"),
+    [
+        ("run.jsonl", {50}, [50, 100]),
+        ("trainer_state.json", {7}, [50, 100]),
+        ("run_train.csv run_val.csv", {7}, [30]),
+        (SEEDS, {7}, [30, 30, 40, 40]),
+        ("fractions.csv", {0.25, 0.5}, [300, 300, 200, 200]),
+        ("percent.csv percent=true columns.train=null", {7}, []),
+    ],
+)
+def test_the_command_that_a_missing_column_suggests_works(files, sizes, updates):
+    with pytest.raises(MemlabError, match=r"no column .* among '") as caught:
+        analyze(f"{files} levels=[0.5,0.98]")
+    suggested = str(caught.value).partition("python -m memlab analyze ")[2]
+    results = analyze(suggested.replace("size=N", "size=7"))
+    assert set(results.crossings["size"]) == sizes and crossed(results) == updates
+
+
+def test_each_group_has_the_tables_that_it_has_alone(printed, write, tmp_path):
+    logs = {"=b": "dip_then_fastest.csv", "a": "one_size_crossed.csv"}
+    both = pd.concat(pd.read_csv(file).assign(optimizer=name) for name, file in logs.items())
+    path = write(both.to_csv(index=False), "in/log.csv")
+    line = f"{path} columns.group=optimizer levels=[0.98]"
+    together = analyze(line)
+    for name, file in logs.items():
+        alone = analyze(f"{file} levels=[0.98] horizon=34k")
+        for table in alone.measured:
+            ours, theirs = together.table(table), alone.table(table).drop(columns="configuration")
+            ours = ours.loc[ours["group"] == name, theirs.columns].reset_index(drop=True)
+            assert ours.astype(object).equals(theirs.astype(object))
+    assert "group=a" in printed(line)
+    assert pd.read_csv(tmp_path / "sweet_spot.csv")["group"].tolist() == ["'=b", "a"]
