@@ -26,7 +26,8 @@ def read_curves(paths: Sequence[Path], columns: Columns, options: Options) -> pd
     table's `attrs["warnings"]` for the report.
     """
     check_together(columns, options)
-    warnings, tables = [], []
+    warnings: list[str] = []
+    tables = []
     for sheet in (sheet for path in paths for sheet in read_sheets(path, columns)):
         tables.append(read_observations(sheet, columns, options))
         warnings += doubts.of_sheet(sheet, columns, options)

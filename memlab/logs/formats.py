@@ -114,7 +114,8 @@ def _runs_of_chart(sheet: Sheet, columns: Columns) -> list[Sheet]:
 
 
 def _json(path: Path, wanted: set[str], by_line: bool) -> Sheet:
-    text, rows = _text(path), {}
+    text = _text(path)
+    rows: dict[str, dict[str, Any]] = {}
     for number, document in enumerate(text.split("\n") if by_line else [text], 1):
         try:
             value = json.loads(document) if document.strip() else {}

@@ -61,8 +61,8 @@ def checked_options(values: Mapping[str, Any]) -> Options:
         raise SettingError(f"{key}: no such option{suggestion(key, known)}")
     size = values.get("size")
     options = build(Options, {**values, "size": None if size is None else str(size)})
-    readers = dict.fromkeys(("total", "batch_size", "horizon"), partial(read_count, least=1))
-    for key, read in {**readers, "size": partial(read_size, total=options.total)}.items():
+    for key in ("total", "batch_size", "horizon", "size"):
+        read = partial(read_size, total=options.total) if key == "size" else _read_positive
         try:
             if getattr(options, key):
                 read(str(values[key]))  # which refuses 1.000, since it may mean a thousand
@@ -76,6 +76,10 @@ def checked_options(values: Mapping[str, Any]) -> Options:
             "and each may be given only once"
         )
     return options
+
+
+def _read_positive(text: str) -> float:
+    return read_count(text, least=1)
 
 
 def checked_levels(levels: Sequence[float] | float | None) -> tuple[float, ...]:
