@@ -131,7 +131,8 @@ class Task(Component, ABC):
                 f"task.{'target_length' if own else 'length'}: an example has "
                 f"{self._example_length:,} tokens; the limit is {limits.MAX_LENGTH:,}"
             )
-        self._check_room(self.validation_size, "task.held_out", limits.spare_bytes())
+        key = "validation_path" if getattr(self, "validation_path", None) else "held_out"
+        self._check_room(self.validation_size, f"task.{key}", limits.spare_bytes(), scored=True)
         if self._adds_noise:
             self._wrong_targets(self.draw(0, self.supply(1)).targets, 0)
 
@@ -199,8 +200,8 @@ class Task(Component, ABC):
         held_out = self.validation_size * self._example_length * limits.STORED_BYTES_PER_TOKEN
         return limits.spare_bytes() - 2 * held_out  # as an array and as a tensor
 
-    def _check_room(self, count: int, key: str, room: int | None) -> None:
-        each = limits.peak_bytes(1, self._example_length)
+    def _check_room(self, count: int, key: str, room: int | None, scored: bool = False) -> None:
+        each = limits.peak_bytes(1, self._example_length, scored)
         if room is not None and count * each > room and room // each < self.size_limit:
             needed = limits.shortage(count * each + limits.spare_bytes() - room)
             raise SettingError(

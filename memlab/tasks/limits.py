@@ -11,9 +11,9 @@ COUNTABLE = 2**24  # examples that may be listed one by one to count them
 Vocabulary = Annotated[int, Between(2, MAX_VOCABULARY)]
 
 LIBRARY_BYTES = 1_200_000_000  # PyTorch, Lightning and a small model
-# Drawing a set, and scoring it, hold a few copies of its tokens at once.
 STORED_BYTES_PER_TOKEN = 2
-PEAK_BYTES_PER_TOKEN = 8
+PEAK_BYTES_PER_TOKEN = 8  # drawing a set holds a few copies of its tokens at once
+SCORED_BYTES_PER_TOKEN = 32  # scoring holds each token's result and its cell
 PEAK_BYTES_PER_EXAMPLE = 64  # hashes and their order
 
 
@@ -23,8 +23,9 @@ def spare_bytes() -> int:
     return limit - min(LIBRARY_BYTES, limit // 2)
 
 
-def peak_bytes(examples: int, length: int) -> int:
-    return examples * (PEAK_BYTES_PER_TOKEN * length + PEAK_BYTES_PER_EXAMPLE)
+def peak_bytes(examples: int, length: int, scored: bool = False) -> int:
+    per_token = SCORED_BYTES_PER_TOKEN if scored else PEAK_BYTES_PER_TOKEN
+    return examples * (per_token * length + PEAK_BYTES_PER_EXAMPLE)
 
 
 def shortage(needed: int) -> str:
