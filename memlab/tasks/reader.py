@@ -89,7 +89,11 @@ def _delimited(file: DataFile, text: str, notes: list[str]) -> pd.DataFrame:
         first = _names(top[start - 1], separator)
         if len(first) != 2 or {*first} & {*names}:
             raise file.refusal(f"line {start} is {top[start - 1][:40]!r}, but {FORMS}")
-        notes.append(f"no header names input and target, so line {start} is read as an example.")
+        if first == ["0", "1"] or all(any(map(str.isalpha, cell)) for cell in first):
+            # These could be the names of columns; pandas numbers those that have none.
+            notes.append(
+                f"no header names input and target, so line {start} is read as an example."
+            )
 
     if separator == "\t" and '"' in text and (broken := BROKEN_CELL.search(text)):
         line = text.count("\n", 0, broken.start()) + 1

@@ -101,12 +101,14 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, pairs, separa
     assert shape.scored(examples.targets).sum() == sum(len(t) + ends for t in pairs.values())
 
 
-def test_headerless_lines_keep_their_quotes_and_say_how_they_were_read(task_of):
+def test_headerless_lines_keep_their_quotes_and_a_possible_header_is_noted(task_of):
     task = task_of('+ 12 + 18\t+ 6\n"Hamlet" is by\t"W. S.\n"To be\tor not\n')
     assert everything(task) == [
         ('"Hamlet" is by', '"W. S.'), ('"To be', "or not"), ("+ 12 + 18", "+ 6"),
     ]  # fmt: skip
-    assert "line 1 is read as an example" in task.notes()[0]
+    assert not task.notes()
+    for header in "question\tanswer", "0\t1":
+        assert "line 1 is read as an example" in task_of(f"{header}\n1 2\t3\n").notes()[0]
 
 
 def test_json_numbers_stay_as_written_and_lists_are_words(task_of):
