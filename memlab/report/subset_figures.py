@@ -12,10 +12,14 @@ from memlab.report.figures import Picture
 from memlab.report.labels import labels
 from memlab.results.tables import Tables
 
-NOISE = {"train_clean": "train, clean", "train_noisy": "train, noisy", "val": "validation"}
 MAX_GROUPS = 10
 MAX_TRIALS = 10  # in a panel
 Lines = dict[str, tuple[str, int, str]]  # by column: a label, a colour's number and a style
+NOISE: Lines = {  # train and validation have the colours of the learning curves
+    "train_clean": ("train, clean", 1, "-"),
+    "train_noisy": ("train, noisy", 4, "-"),
+    "val": ("validation", 0, "-"),
+}
 
 
 def subset_figures(results: Tables) -> Iterator[Picture]:
@@ -26,8 +30,8 @@ def subset_figures(results: Tables) -> Iterator[Picture]:
     metrics = {name for t in trials for metric in t.metrics.values() for name in metric["columns"]}
     measured = [name for name in curves if name not in metrics and curves[name].count()]
     if "train_noisy" in measured:
-        lines = {c: (text, n, "-") for n, (c, text) in enumerate(NOISE.items()) if c in measured}
-        caption = "Exact match on training examples with true and with random targets."
+        lines = {column: line for column, line in NOISE.items() if column in measured}
+        caption = "Exact match on training examples with right and with wrong targets."
         yield "noise", caption, _figure(results, curves.dropna(subset="train_noisy"), lines)
     parts = [
         c.split("_", 1) for c in measured if c.startswith(("train_", "val_")) and c not in NOISE
