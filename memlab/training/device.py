@@ -26,6 +26,7 @@ OUT_OF_MEMORY = re.compile(
 
 
 def gpu_count(device: str) -> int:
+    """The cards that PyTorch sees, without starting CUDA. It may not be able to use them all."""
     count = 0 if device == "cpu" else torch.cuda.device_count()
     if device == "cuda" and not count:
         raise SettingError("device=cuda: PyTorch sees no CUDA device")
@@ -100,7 +101,10 @@ def arithmetic(job: Job, device: torch.device) -> Iterator[None]:
     """
     if device.type == "cuda":
         torch.cuda.set_device(device)  # else graphs and libraries would set up on the first card
-    threads = torch.get_num_threads()
+    threads, matmul = torch.get_num_threads(), torch.backends.cuda.matmul
+    rough_sums = matmul.allow_bf16_reduced_precision_reduction
+    # Else cuBLAS may round partial sums to bf16, at some stack widths and not at others.
+    matmul.allow_bf16_reduced_precision_reduction = False
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # a dead unit's moments decay into slow denormal numbers
     try:
@@ -109,6 +113,7 @@ def arithmetic(job: Job, device: torch.device) -> Iterator[None]:
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
+        matmul.allow_bf16_reduced_precision_reduction = rough_sums
 
 
 def versions(job: Job, device: torch.device) -> dict[str, str]:

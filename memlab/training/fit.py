@@ -20,7 +20,7 @@ from memlab.training.callbacks import make_callbacks
 from memlab.training.checkpoint import save_checkpoint
 from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
-from memlab.training.device import arithmetic, versions
+from memlab.training.device import arithmetic, out_of_memory, versions
 from memlab.training.evaluation import StudyCallback
 from memlab.training.stack import Stack
 
@@ -57,13 +57,15 @@ class Supervisor(Callback):
 
 def fit(job: Job, device: torch.device, tracker: Tracker, heartbeat: Heartbeat) -> bool:
     """Trains a job, and returns whether it finished. If it is stopped, it is checkpointed."""
+    if device.type == "cuda":
+        _free_memory()  # or what the worker's last job left would narrow this one's stack
     kind, width = choose_stack(job, device)
     while True:
         try:
             with arithmetic(job, device):
                 return _fit_stack(kind(job, StackData(job, device), width), tracker, heartbeat)
-        except (RuntimeError, MemoryError) as error:
-            if not _out_of_memory(error):
+        except Exception as error:
+            if not out_of_memory(error):
                 raise
             if width == 1:
                 raise MemlabError(
@@ -73,13 +75,12 @@ def fit(job: Job, device: torch.device, tracker: Tracker, heartbeat: Heartbeat) 
                 ) from error
         width //= 2
         log.warning("out of memory on %s: carrying on with stack_width=%d", device, width)
-        gc.collect()
-        torch.cuda.empty_cache()
+        _free_memory()
 
 
-def _out_of_memory(error: Exception) -> bool:
-    on_cpu = "can't allocate memory" in str(error)  # a plain RuntimeError
-    return on_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)
+def _free_memory() -> None:
+    gc.collect()  # a stack and its Trainer refer to each other
+    torch.cuda.empty_cache()
 
 
 def _fit_stack(stack: Stack, tracker: Tracker, heartbeat: Heartbeat) -> bool:
@@ -92,6 +93,8 @@ def _fit_stack(stack: Stack, tracker: Tracker, heartbeat: Heartbeat) -> bool:
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="lightning")
+        if device.type == "cpu":  # Lightning starts CUDA anyway, even on a card that was refused
+            warnings.filterwarnings("ignore", module=r"torch\.cuda")
         trainer = Trainer(
             accelerator=device.type,
             devices=[device.index or 0] if device.type == "cuda" else 1,

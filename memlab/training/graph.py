@@ -1,5 +1,6 @@
 """The stack for a GPU: it records one update as a CUDA graph, and replays it with new inputs."""
 
+import gc
 import logging
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from memlab.job import Job
 from memlab.training.data import Batch, Segment, StackData
+from memlab.training.device import out_of_memory
 from memlab.training.gradients import Gradients, Vectorized
 from memlab.training.stack import Stack
 from memlab.training.twin import TwinGradients, has_twin
@@ -22,6 +24,7 @@ TOLERANCE = 0.1
 
 def cuda_graph(work: Work) -> Work:
     """Records `work` on the current card, and returns the function that replays it."""
+    gc.collect()  # an old graph that was collected during the capture would abort it
     graph, main, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), torch.cuda.Stream()
     side.wait_stream(main)
     try:
@@ -107,7 +110,10 @@ class GraphStack(Stack):
                 raise RuntimeError("its replay differs from an eager update")
             self.replay = replay
         except Exception as failure:
-            reason = f"{type(failure).__name__}: {failure}".splitlines()[0]
+            cause = failure.__context__ or failure  # ending an aborted capture raises a vaguer one
+            if self.width > 1 and out_of_memory(cause):
+                raise cause from None  # `fit` narrows the stack, which can then have its graph
+            reason = f"{type(cause).__name__}: {cause}".splitlines()[0]
             log.warning("training without a CUDA graph, which is slower: %s", reason)
             self.capture = None
         rewind()

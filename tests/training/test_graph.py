@@ -1,7 +1,10 @@
 """The GPU's stack. On a CPU, a tape of operations stands in for the CUDA graph."""
 
+import gc
 import itertools
+import weakref
 from functools import partial
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -11,6 +14,7 @@ from experiments.op_counts import Tape, recorded
 from memlab.models.layers import Dropout
 from memlab.training import fit, gradients
 from memlab.training.data import StackData
+from memlab.training.device import arithmetic
 from memlab.training.graph import GraphStack, cuda_graph
 from memlab.training.masks import Masks
 from memlab.training.stack import Stack, initial_model
@@ -103,6 +107,12 @@ def test_bf16_does_the_same_arithmetic_at_every_width(model, alone, monkeypatch)
     assert 1e-4 < (narrow - exact).norm() / exact.norm() < 0.1
 
 
+def test_cublas_is_told_to_add_bf16_products_in_float32_while_a_job_runs():
+    with arithmetic(job_for(f"{MLP} protocol.precision=bf16"), CPU):
+        assert not torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction
+    assert torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("model", [MLP, TRANSFORMER, GPT])
 def test_an_update_never_reads_the_device(model, precision):
@@ -189,6 +199,33 @@ def test_a_failed_capture_warns_once_and_changes_nothing(capture, caplog):
     assert torch.equal(failed.weights, eager.weights)
     (message,) = caplog.messages
     assert "without a CUDA graph" in message and "\n" not in message
+
+
+def test_a_capture_that_runs_out_of_memory_narrows_the_stack(tmp_path, monkeypatch, caplog):
+    def cramped(work):
+        widths.append(work.__self__.width)
+        try:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        finally:  # as `torch.cuda.graph` does, when it ends a capture that CUDA has aborted
+            raise RuntimeError("operation failed due to a previous error during capture")
+
+    widths = []
+    monkeypatch.setattr(fit, "choose_stack", lambda *_: (partial(GraphStack, capture=cramped), 2))
+    trials = train(f"{SEARCH} seed=[0,1] study.max_size=1 kernels=false", tmp_path)
+    assert widths == [2, 1] and len(trials) == 2
+    narrowed, eager = caplog.messages
+    assert "stack_width=1" in narrowed and "slower: OutOfMemoryError" in eager
+
+
+def test_an_earlier_jobs_graph_is_collected_before_a_capture_and_not_during_it(monkeypatch):
+    for name in ("CUDAGraph", "current_stream", "Stream", "stream", "graph"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    earlier = filled(MLP)
+    earlier.cycle = earlier  # as with its Trainer
+    gc.collect()  # it is now too old for a routine collection
+    earlier, alive = weakref.ref(earlier), []
+    cuda_graph(lambda: alive.append(earlier() is not None))
+    assert alive == [False] * 4
 
 
 @pytest.mark.cuda
