@@ -22,6 +22,7 @@ from memlab.tasks import listing
 
 if TYPE_CHECKING:
     from memlab.folder.results import Results
+    from memlab.training.cards import Group
 
 log = logging.getLogger("memlab")
 
@@ -37,7 +38,7 @@ def run_sweep(sweep: Sweep) -> "Results":
     if pending := pending_pieces(sweep):
         from memlab.sweep.launch import check_machine
 
-        workers = check_machine(sweep, pending)
+        groups = check_machine(sweep, pending)
     for job in sweep.jobs:
         store.save_manifest(replace(job.manifest, command=sweep.command))
     store.add_names({key: name for job in sweep.jobs for key, name in job.names.items()})
@@ -47,7 +48,7 @@ def run_sweep(sweep: Sweep) -> "Results":
 
     for note in dict.fromkeys(note for job in sweep.jobs for note in job.notes):
         log.warning("%s", note)
-    problem = _train(sweep, pending, workers)
+    problem = _train(sweep, pending, groups)
     if problem and problem.status:
         with suppress(StoreError):  # the sweep's own failure is the one to report
             _publish(store, studies)
@@ -59,12 +60,12 @@ def run_sweep(sweep: Sweep) -> "Results":
     return results
 
 
-def _train(sweep: Sweep, pending: list[Piece], workers: int) -> SweepError | None:
+def _train(sweep: Sweep, pending: list[Piece], groups: list["Group"]) -> SweepError | None:
     """Launches round after round until no work is left, and returns what stopped it early."""
     from memlab.sweep.launch import launch
 
     while pending:
-        if problem := launch(sweep, pending, workers):
+        if problem := launch(sweep, pending, groups):
             return problem
         if not any(job.study.in_rounds for job in sweep.jobs):
             break

@@ -4,9 +4,8 @@ import os
 import signal
 from collections.abc import Sequence, Sized
 from concurrent.futures import BrokenExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import joblib
 from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
@@ -17,39 +16,41 @@ from memlab.sweep import signals
 from memlab.sweep.board import Board, Status
 from memlab.sweep.compose import Sweep
 from memlab.sweep.pieces import Piece
+from memlab.sweep.placement import count_workers as count_workers
+from memlab.sweep.placement import local_groups, requests_gpu
 from memlab.sweep.progress import Progress
 from memlab.sweep.worker import Worker
+
+if TYPE_CHECKING:
+    from memlab.training.cards import Group
 
 CARRY_ON = "the same command carries on from here"
 KILLED = "a worker was killed while this job ran; if memory ran out, lower workers or stack_width"
 
 
-def count_workers(sweep: Sweep, gpus: int) -> int:
-    n_jobs = sweep.master.hydra.launcher.get("n_jobs", 1)
-    return sweep.jobs[0].options.workers or (n_jobs if n_jobs > 0 else gpus or joblib.cpu_count())
-
-
-def check_machine(sweep: Sweep, pending: Sized) -> int:
-    """The number of local workers. It warns now if the work is too much for this machine."""
+def check_machine(sweep: Sweep, pending: Sized) -> list["Group"]:
+    """Decides where each job runs. It warns now if the work is too much for the cores."""
     for logger in dict.fromkeys(job.logger for job in sweep.jobs):
         logger.check()
-    if sweep.on_cluster:
-        return 0
     from memlab.sweep.plan import warn_if_paper_scale
-    from memlab.training.device import gpu_count
+    from memlab.training.cards import Group
 
-    gpus = gpu_count(sweep.jobs[0].options.device)
-    workers = count_workers(sweep, gpus)
-    if not gpus:
-        warn_if_paper_scale(sweep, min(workers, len(pending)))
-    return workers
+    if sweep.on_cluster:
+        if sweep.jobs[0].options.device == "cpu" or not requests_gpu(sweep):
+            warn_if_paper_scale(sweep, len(pending))
+        return [Group(list(range(len(sweep.jobs))), len(pending))]
+    groups = local_groups(sweep)
+    if not groups[0].cards:
+        warn_if_paper_scale(sweep, min(groups[0].workers, len(pending)))
+    return groups
 
 
-def launch(sweep: Sweep, pending: Sequence[Piece], workers: int) -> SweepError | None:
+def launch(sweep: Sweep, pending: Sequence[Piece], groups: Sequence["Group"]) -> SweepError | None:
     """Runs the pieces of work. It returns what went wrong, so that the tables can come first."""
     board = Board.open(sweep.jobs[0].store.folder)
-    labels = [_label(sweep, piece) for piece in pending]
-    runs, workers = [piece.runs for piece in pending], min(workers, len(pending))
+    homes = [group for group in groups for piece in pending if piece.job in group.jobs]
+    pending = [piece for group in groups for piece in pending if piece.job in group.jobs]
+    labels, runs = [_label(sweep, piece) for piece in pending], [piece.runs for piece in pending]
     received: list[int] = []
 
     def stop(number: int) -> None:
@@ -64,13 +65,14 @@ def launch(sweep: Sweep, pending: Sequence[Piece], workers: int) -> SweepError |
         for place, piece in enumerate(pending):
             job = {"label": labels[place], "name": sweep.jobs[piece.job].manifest.name}
             share = [(run.seed, run.size) for run in piece.share]
-            board.post_job(place, vars(sweep.rows[piece.job]) | job | {"share": share})
+            work = {"share": share, "cards": homes[place].cards}
+            board.post_job(place, vars(sweep.rows[piece.job]) | job | work)
         overrides = [sweep.rows[piece.job].overrides for piece in pending]
         with (
             signals.handling(signals.stop_signals(), stop),
             Progress(board, labels, runs) as progress,
         ):
-            statuses = _run_all(sweep, board, overrides, workers)
+            statuses = _run_all(sweep, board, overrides, homes)
             progress.show(statuses)
     except KeyboardInterrupt:
         statuses = {}
@@ -100,8 +102,9 @@ def _label(sweep: Sweep, piece: Piece) -> str:
 
 
 def _run_all(
-    sweep: Sweep, board: Board, overrides: list[list[str]], workers: int
+    sweep: Sweep, board: Board, overrides: list[list[str]], homes: list["Group"]
 ) -> dict[int, Status]:
+    """Launches one group after the other, so that a card has no more workers than it should."""
     callbacks = Callbacks(sweep.master)
     launcher: Any = Plugins.instance().instantiate_launcher(
         hydra_context=HydraContext(sweep.loader, callbacks),
@@ -110,7 +113,6 @@ def _run_all(
     )
     if hasattr(launcher, "joblib"):
         launcher.joblib |= {
-            "n_jobs": workers,
             "batch_size": 1,
             "initializer": signals.start_local_worker,
             "initargs": (board, os.getpid()),
@@ -118,11 +120,14 @@ def _run_all(
     callbacks.on_multirun_start(config=sweep.master, config_name="config")
     statuses: dict[int, Status] = {}
     while (first := len(statuses)) < len(overrides) and not board.stopped:
+        stop = first + homes[first:].count(homes[first])
+        if hasattr(launcher, "joblib"):
+            launcher.joblib["n_jobs"] = min(homes[first].workers, homes.count(homes[first]))
         try:
-            returns = launcher.launch(overrides[first:], initial_job_idx=first)
+            returns = launcher.launch(overrides[first:stop], initial_job_idx=first)
             statuses |= {first + n: _status(result) for n, result in enumerate(returns)}
         except BrokenExecutor:
-            statuses |= _after_a_kill(board, range(first, len(overrides)))
+            statuses |= _after_a_kill(board, range(first, stop))
         except RuntimeError as error:
             if not sweep.on_cluster:
                 raise

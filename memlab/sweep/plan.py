@@ -12,6 +12,8 @@ from memlab.job import Job
 from memlab.results.store import Store
 from memlab.results.trace import Trace
 from memlab.sweep.compose import Sweep
+from memlab.sweep.placement import local_groups, requests_gpu
+from memlab.training.cards import Group
 
 log = logging.getLogger("memlab")
 MEASURED_SECONDS = 0.1
@@ -22,19 +24,18 @@ MEASURED_JOBS = 24  # further ones are scaled from these by their operation coun
 def print_plan(sweep: Sweep) -> None:
     from memlab.report.console import print_display
     from memlab.report.display import display
-    from memlab.sweep.launch import count_workers
-    from memlab.training.device import gpu_count
 
-    gpus = gpu_count(sweep.jobs[0].options.device)
-    timer = Timer(torch.device("cuda:0" if gpus else "cpu"))
+    groups = local_groups(sweep)
+    timers = {group.device: Timer(group.device) for group in groups}
+    devices = {number: group.device for group in groups for number in group.jobs}
     store = Store(sweep.jobs[0].store.folder)
     models = [job.manifest.recipe["model"] for job in sweep.jobs]
     dimensions = [key for key in published.DIMENSIONS if any(key in model for model in models)]
     rows, times = [], []
-    for row, job, model in zip(sweep.rows, sweep.jobs, models, strict=True):
+    for number, (row, job, model) in enumerate(zip(sweep.rows, sweep.jobs, models, strict=True)):
         traces = job.traces(store)
         examples = sum(_examples_left(job, trace) for trace in traces if trace.missing)
-        times.append(examples and examples * timer.seconds_per_example(job))
+        times.append(examples and examples * timers[devices[number]].seconds_per_example(job))
         with torch.device("meta"):
             built = job.model.build(job.task.shape)
         parameters = sum(p.numel() for p in built.parameters() if p.requires_grad)
@@ -45,24 +46,34 @@ def print_plan(sweep: Sweep) -> None:
                 f"{parameters:,}",
                 f"{sum(not trace.missing for trace in traces)}/{len(traces)}",
                 len({t.spec.name for trace in traces for t in trace.trials + trace.doubled}),
+                devices[number].type,
                 duration(times[-1]) if times[-1] else "done",
             ]
         )
-    headings = ["job", *dimensions, "parameters", "runs done", "trials stored", "time left"]
+    headings = ["job", *dimensions, "parameters", "runs done", "trials stored"]
+    headings += ["device", "time left"]
     print_display(display(f"{len(rows)} job(s), with results in {store.folder}", headings, rows))
     if not any(times):
         print("\nEverything is done.")
         return
-    workers = count_workers(sweep, gpus)
-    # A job stays on one worker, unless its study goes in rounds.
-    whole = [time for time, job in zip(times, sweep.jobs, strict=True) if not job.study.in_rounds]
-    if len(whole) == len(times):
-        workers = min(workers, sum(map(bool, times)))
+    busy = [_time_left(sweep, g, times) for g in groups if any(times[n] for n in g.jobs)]
+    left, where = duration(sum(s for s, _ in busy)), " and then ".join(words for _, words in busy)
     basis = " or ".join(dict.fromkeys(job.study.forecast_basis for job in sweep.jobs))
-    left = duration(max([sum(times) / workers, *whole]))
-    print(f"\nAbout {left} left on {workers} {timer.device.type} worker(s), {basis}.")
-    if not gpus and (small := _small_preset(sweep)):
+    print(f"\nAbout {left} left on {where}, {basis}.")
+    if not groups[0].cards and (small := _small_preset(sweep)):
         print(f"This preset is meant for a GPU; +sweep={small} suits a CPU.")
+
+
+def _time_left(sweep: Sweep, group: Group, times: list[float]) -> tuple[float, str]:
+    """A group's seconds, and its workers in words."""
+    left = [number for number in group.jobs if times[number]]
+    # A job stays on one worker, unless its study goes in rounds.
+    whole = [times[number] for number in left if not sweep.jobs[number].study.in_rounds]
+    workers = min(group.workers, len(left)) if len(whole) == len(left) else group.workers
+    at_once = min(workers, len(group.cards) or workers)  # workers take turns on a card
+    shared = f" on {at_once} card(s)" if group.cards else ""
+    seconds = max([sum(times[number] for number in left) / at_once, *whole])
+    return seconds, f"{workers} {group.device.type} worker(s){shared}"
 
 
 def warn_if_paper_scale(sweep: Sweep, workers: int) -> None:
@@ -76,10 +87,12 @@ def warn_if_paper_scale(sweep: Sweep, workers: int) -> None:
         if trace.missing
     )
     rate = matrix_product_rate(sweep.jobs[0].protocol.precision)
+    unasked = sweep.on_cluster and not requests_gpu(sweep)
+    ask = " Ask for one with hydra.launcher.gpus_per_node=1." if unasked else ""
     log.warning(
-        "this preset is meant for a GPU: here its whole budget would take at least %s. "
+        "this preset is meant for a GPU: here its whole budget would take at least %s.%s "
         "+sweep=%s suits a CPU. Stopping with Ctrl-C loses nothing.",
-        duration(flops / rate / workers), small,
+        duration(flops / rate / workers), ask, small,
     )  # fmt: skip
 
 
@@ -131,7 +144,7 @@ class Timer:
         options = dataclasses.replace(job.options, compile=False)
         job = dataclasses.replace(job, protocol=protocol, options=options)
         kind, width = choose_stack(job, self.device)
-        width = width if batch * job.flops_per_example < 1e9 else 1
+        width = width if self.device.type == "cuda" or batch * job.flops_per_example < 1e9 else 1
         with arithmetic(job, self.device):
             stack = kind(job, StackData(job, self.device), width)
             for seed in range(width):

@@ -1,5 +1,6 @@
 """The function that Hydra's launcher calls for each job, here or on another machine."""
 
+import functools
 import itertools
 import logging
 import os
@@ -78,7 +79,7 @@ class Attempt(logging.Handler):
         tracker = Tracker(job.logger, job.store.folder, job.manifest)
         try:
             tracker.start(posted["label"])
-            finished = self._train(job, tracker, on_cluster)
+            finished = self._train(job, tracker, posted["cards"], on_cluster)
             if tracker.active:
                 tracker.summarize(_tracked(job))
             self.status.state = "finished" if finished else "stopped"
@@ -91,23 +92,23 @@ class Attempt(logging.Handler):
         self.board.post_status(self.number, self.status)
         return self.status
 
-    def _train(self, job: Job, tracker: Tracker, on_cluster: bool) -> bool:
+    def _train(self, job: Job, tracker: Tracker, cards: list[int], on_cluster: bool) -> bool:
         import torch
 
-        from memlab.training.device import gpu_count
+        from memlab.training.cards import place
         from memlab.training.fit import fit
 
-        gpus = gpu_count(job.options.device)
         if not on_cluster:
-            with claim_gpu(self.board, gpus) as gpu:
-                device = torch.device("cpu" if gpu is None else f"cuda:{gpu}")
-                return fit(job, device, tracker, self._heartbeat)
+            gpu, _ = keep_gpu(self.board, len(cards))
+            device = torch.device("cpu" if gpu is None else f"cuda:{cards[gpu]}")
+            return fit(job, device, tracker, self._heartbeat)
 
+        (group,) = place([job], cores=1)  # only this node knows its cards
         # Checkpoint first, then let submitit have the signal: it requeues the job on SIGUSR2, and
         # ignores SIGTERM so that SLURM still finds a job to pre-empt.
         while not self.board.stopped:
             with signals.handling((signal.SIGTERM, signal.SIGUSR2), self.signals.append):
-                if fit(job, torch.device("cuda:0" if gpus else "cpu"), tracker, self._heartbeat):
+                if fit(job, group.device, tracker, self._heartbeat):
                     return True
             if not self.signals:  # the command or a callback stopped it
                 break
@@ -139,6 +140,16 @@ def claim_gpu(board: Board, gpus: int) -> Iterator[int | None]:
         with lock:
             yield seat % gpus
         return
+
+
+@functools.lru_cache(maxsize=1)
+def keep_gpu(board: Board, gpus: int) -> tuple[int | None, ExitStack]:
+    """Claims a GPU for all of this process's jobs. The cache keeps the claim alive.
+
+    A worker that moved would leave memory behind on each card that it had used.
+    """
+    claim = ExitStack()
+    return claim.enter_context(claim_gpu(board, gpus)), claim
 
 
 def _tracked(job: Job) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Decides which jobs take a GPU and how many workers share one, by counting operations."""
 
 import logging
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,7 +46,8 @@ def place(jobs: Sequence[Job], cores: int) -> list[Group]:
     wanted = choice == "cuda" or (seen and any(suits_a_card(job, 1) for job in jobs))
     cards = usable_cards(required=choice == "cuda") if wanted else ()
     # The cores that would be at work, for each card that would be.
-    rivals = min(cores, len(jobs)) / max(1, min(len(cards), len(jobs)))
+    pieces = math.inf if any(job.study.in_rounds for job in jobs) else len(jobs)
+    rivals = min(cores, pieces) / max(1, min(len(cards), pieces))
     large = [
         n for n, job in enumerate(jobs) if cards and (choice == "cuda" or suits_a_card(job, rivals))
     ]
@@ -61,18 +63,21 @@ def place(jobs: Sequence[Job], cores: int) -> list[Group]:
 
 def suits_a_card(job: Job, cores: float) -> bool:
     """Whether a card would get through such jobs sooner than that many cores, start-up included."""
-    solo = needs_solo(job)
-    graph = job.options.compile or job.options.kernels
+    graph = (job.options.compile or job.options.kernels) and not needs_solo(job)
     updates = job.protocol.budget(typical_size(job))
-    on_card = START_SECONDS + updates * (GRAPH_SECONDS if graph and not solo else EAGER_SECONDS)
-    trials = 1 if solo else card_width(job)
-    return on_card < updates * trials * flops_per_update(job) / (CORE_RATE * max(cores, 1))
+    on_card = START_SECONDS + updates * (GRAPH_SECONDS if graph else EAGER_SECONDS)
+    return on_card < updates * _stack_flops(job) / (CORE_RATE * max(cores, 1))
 
 
 def workers_per_card(job: Job) -> int:
     """Workers take turns on a card, so more of them help only while it would wait for the host."""
-    trials = 1 if needs_solo(job) else card_width(job)
-    return WORKERS_PER_CARD if trials * flops_per_update(job) < BUSIES_A_GPU else 1
+    return WORKERS_PER_CARD if _stack_flops(job) < BUSIES_A_GPU else 1
+
+
+def _stack_flops(job: Job) -> int:
+    """The operations in one update of all the trials that a card would train at once."""
+    alone = needs_solo(job) or job.study.in_rounds
+    return flops_per_update(job) * (1 if alone else card_width(job))
 
 
 def usable_cards(required: bool = False) -> tuple[int, ...]:

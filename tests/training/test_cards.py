@@ -1,16 +1,24 @@
 """Which jobs take a GPU, with PyTorch's queries about cards answered by a stand-in."""
 
+import re
 import warnings
 
 import pytest
 import torch
 
 from memlab.errors import SettingError
+from memlab.sweep import plan
+from memlab.sweep.board import Board
+from memlab.sweep.compose import compose
+from memlab.sweep.launch import check_machine, launch
+from memlab.sweep.pieces import pending_pieces
+from memlab.sweep.worker import claim_gpu, keep_gpu
+from memlab.training import fit
 from memlab.training.cards import Group, place, runs_on, usable_cards
 from memlab.training.choice import choose_stack
 from memlab.training.device import out_of_memory
 from memlab.training.graph import GraphStack
-from tests.support import job_for
+from tests.support import SEARCH, job_for, train
 
 SEEDS = "seed=[0,1,2,3,4]"
 SMALL = f"model.budget=10k {SEEDS}"
@@ -94,6 +102,18 @@ def test_a_card_that_cannot_be_used_gives_one_line_and_the_cpu(
         placed([f"{LARGE} device=cuda"])
 
 
+def test_a_job_on_the_cores_does_not_repeat_pytorchs_warning(monkeypatch, tmp_path, recwarn):
+    def available():
+        asked.append(True)
+        warnings.warn_explicit("driver too old", UserWarning, "__init__.py", 1, module="torch.cuda")
+        return False
+
+    asked = []
+    monkeypatch.setattr(torch.cuda, "is_available", available)
+    assert train(f"{SEARCH} study.max_size=1 protocol.max_epochs=1", tmp_path)
+    assert asked and not recwarn.list
+
+
 def test_an_old_card_beside_a_new_one_is_passed_over(install):
     install(V100, H100)
     assert usable_cards() == (1,)
@@ -129,3 +149,54 @@ def test_every_form_of_running_out_of_memory_is_known():
     ]:
         assert out_of_memory(error)
     assert not out_of_memory(torch.AcceleratorError("CUDA error: an illegal memory access"))
+
+
+def test_a_sweep_sends_each_job_to_its_device_and_plan_shows_it(
+    install, tmp_path, monkeypatch, capsys
+):
+    install(V100, H100)
+    jobs = f"model=transformer model.hidden_size=16 model.d_ff=8,4096 {SEEDS}"
+    sweep = compose(f"{jobs} workers=1 logger=none out={tmp_path}".split())
+    monkeypatch.setattr(plan.Timer, "_measure", lambda timer, job: 1e-4)
+    plan.print_plan(sweep)
+    said = capsys.readouterr().out
+    assert re.search(r"d_ff=8 .* cpu .*d_ff=4096 .* cuda ", said, re.DOTALL)
+    assert "1 cuda worker(s) on 1 card(s) and then 1 cpu worker(s)" in said
+
+    sent = []
+    monkeypatch.setattr(fit, "fit", lambda job, on, *_: not sent.append((job.model.d_ff, str(on))))
+    pending = pending_pieces(sweep)
+    assert launch(sweep, pending, check_machine(sweep, pending)) is None
+    assert sent == [(4096, "cuda:1"), (8, "cpu")]
+
+
+def test_a_worker_stays_on_its_card_and_no_other_takes_it(tmp_path):
+    board = Board.open(tmp_path)
+    with claim_gpu(board, 3) as first:
+        assert (first, keep_gpu(board, 3)[0]) == (0, 1)
+    assert keep_gpu(board, 3)[0] == 1  # though the first card is free now
+    with claim_gpu(board, 3) as second, claim_gpu(board, 3) as third:
+        assert (second, third) == (0, 2)
+    keep_gpu.cache_clear()  # as when the next sweep begins
+    with claim_gpu(board, 3), claim_gpu(board, 3) as freed:
+        assert freed == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "warned"),
+    [
+        ("hydra.launcher.partition=gpu", True),
+        ("+hydra.launcher.additional_parameters.qos=gpu", True),
+        ("hydra.launcher.gpus_per_node=1 device=cpu", True),
+        ("hydra.launcher.gpus_per_node=1", False),
+        ("hydra.launcher.gres=gpu:h100:1", False),
+        ("+hydra.launcher.additional_parameters.gpus=1", False),
+    ],
+)
+def test_a_paper_scale_preset_warns_on_a_cluster_unless_it_gets_a_gpu(
+    words, warned, tmp_path, caplog
+):
+    sweep = compose(f"{LARGE} hydra/launcher=slurm {words} logger=none out={tmp_path}".split())
+    check_machine(sweep, [0])
+    assert ("meant for a GPU" in caplog.text) == warned
+    assert ("Ask for one" in caplog.text) == (warned and "device" not in words)
