@@ -22,9 +22,7 @@ bench: .venv/has-bench
 	$(BIN)/python -m experiments.benchmark
 
 gpu-check: .venv/has-test
-	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'PyTorch sees no CUDA device'"
-	$(BIN)/pytest -q -m cuda
-	$(BIN)/python -m experiments.benchmark gpu
+	$(BIN)/python -m experiments.gpu_check
 
 # `make experiment-nw_cpu` runs a preset and keeps its small tables in experiments/nw_cpu/.
 experiment-%: .venv/has-core
