@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from memlab.components import make_sizes, make_task
 from memlab.errors import SettingError, StoreError, SweepError
 from memlab.job import Seeds
-from memlab.report.tracking import Tracker
+from memlab.report.tracking import Tracker, forget_failures
 from memlab.results.store import Store
 from memlab.settings import convert
 from memlab.study import Study
@@ -48,6 +48,7 @@ def run_sweep(sweep: Sweep) -> "Results":
 
     for note in dict.fromkeys(note for job in sweep.jobs for note in job.notes):
         log.warning("%s", note)
+    forget_failures(store.folder)
     problem = _train(sweep, pending, groups)
     if problem and problem.status:
         with suppress(StoreError):  # the sweep's own failure is the one to report

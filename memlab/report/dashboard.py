@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from memlab.errors import SettingError
-from memlab.report.tracking import check_login
+from memlab.errors import MemlabError, SettingError
+from memlab.report.loggers.base import one_line
+from memlab.report.loggers.weights_and_biases import check_login
 from memlab.results.store import write_atomically
 from memlab.results.tables import Tables
 
 MAX_PANELS = 24  # in a section
+MAX_RUNS = 100  # in a panel; W&B's own default is ten
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Panel:
 def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -> Any:
     """The workspace: the folder's figures, then the panels that its studies ask for."""
     try:
-        from wandb_workspaces import workspaces
+        from wandb_workspaces import expr, workspaces
         from wandb_workspaces.reports import v2 as panels
     except ImportError as error:
         raise SettingError("dashboard: needs wandb-workspaces, the `dashboard` extra") from error
@@ -44,7 +46,13 @@ def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -
             x, y = panels.SummaryMetric(panel.x), panels.SummaryMetric(panel.y[0])
             plot: Any = panels.ScatterPlot(title=panel.title, x=x, y=y)
         else:
-            plot = panels.LinePlot(title=panel.title, x=panel.x, y=[*panel.y], log_y=panel.log_y)
+            plot = panels.LinePlot(
+                title=panel.title,
+                x=panel.x,
+                y=[*panel.y],
+                log_y=panel.log_y,
+                max_runs_to_show=MAX_RUNS,
+            )
         sections.setdefault(panel.section, []).append(plot)
 
     groups = {
@@ -59,21 +67,24 @@ def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -
             for name, shown in sections.items()
             if shown
         ],
+        settings=workspaces.WorkspaceSettings(max_runs=MAX_RUNS),
         runset_settings=workspaces.RunsetSettings(
-            filters=[workspaces.Metric("Group").isin(sorted(groups))]
+            filters=expr.And(workspaces.Metric("Group").isin(sorted(groups)))
         ),
     )
 
 
 def publish(results: Tables, wanted: Iterable[Panel], entity: str | None, project: str) -> None:
     """Writes dashboard.json and, given an entity, saves the workspace on the W&B server."""
-    if entity:
-        check_login(f"logger.entity={entity}")
+    host = check_login(f"logger.entity={entity}") if entity else None
     workspace = build(results, wanted, entity or "", project)
     path = results.folder / "dashboard.json"
     spec = workspace._to_model().spec.model_dump_json(by_alias=True, exclude_none=True)
     write_atomically(path, spec.encode(), durable=False)
-    if entity:
-        print(workspace.save().url)
-    else:
+    if not entity:
         print(f"Wrote {path}. Add logger.entity=NAME to save the workspace to W&B.")
+        return
+    try:
+        print(workspace.save().url)
+    except Exception as error:  # W&B's errors have no common base
+        raise MemlabError(f"dashboard: {host} did not save it: {one_line(error)}") from error

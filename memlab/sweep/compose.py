@@ -118,7 +118,7 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
     preset_axes = (master.hydra.sweeper.params or {}).items()
     swept = {o.key_or_group: o for o in (_parse(parser, f"{k}={v}") for k, v in preset_axes)}
     axes = swept | given
-    for group in ("model", "task", "study"):
+    for group in ("model", "task", "study", "logger"):
         target = axes.get(f"{group}._target_")
         built_in = group == "study" and "=memlab." in str(target and target.input_line)
         if target and group not in axes and not built_in:  # the default's keys are not its own

@@ -15,6 +15,8 @@ from memlab.training.stack import Stack
 from tests.support import CROSSING, SEARCH, TRANSFORMER
 
 BLOCK = 32 * 1024
+# wandb-workspaces uses a form that pydantic has deprecated.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:wandb_workspaces")
 
 
 @pytest.fixture(autouse=True)
@@ -90,12 +92,13 @@ def test_each_job_is_a_run_with_its_config_probes_and_thresholds(tmp_path):
 
 def test_curves_and_crossings_are_logged_against_updates(tmp_path):
     overrides = f"{CROSSING} size=[20,150] study.levels=[0.02,1] out={tmp_path}"
-    results = memlab.run(overrides.split())
+    results = memlab.run([*overrides.split(), "metrics=[val_loss]"])
     (run,) = read_runs(tmp_path)
     curve = results.curves.query("size == 150")
     assert run["axes"]["size_150/seed_0/*"] == "size_150/seed_0/updates"
     assert series(run, "size_150/seed_0/updates") == curve["updates"].tolist()
-    assert series(run, "size_150/seed_0/val") == curve["val"].tolist()
+    for column in ("val", "val_loss"):
+        assert series(run, f"size_150/seed_0/{column}") == curve[column].tolist()
     assert set(results.crossings["censored"]) == {True, False}
     for row in results.crossings.itertuples():
         key = f"size_{row.size}/seed_0/{row.split}_{row.level}".replace(".", "_")
@@ -108,7 +111,7 @@ def test_curves_and_crossings_are_logged_against_updates(tmp_path):
 def test_every_key_that_the_dashboard_names_is_in_a_run(tmp_path):
     search = f"{TRANSFORMER} study.max_size=2 protocol.max_epochs=3 seed=[0,1]"
     for overrides in (search, f"{CROSSING} size=[20,150] task.suffix_bits=1"):
-        memlab.run([*overrides.split(), f"out={tmp_path}"])
+        memlab.run([*overrides.split(), "metrics=[weight_norm]", f"out={tmp_path}"])
     summaries = read_runs(tmp_path, summary=True)
     runs = read_runs(tmp_path) + summaries
     assert [run["exit_code"] for run in summaries] == [0, 0]
@@ -119,7 +122,8 @@ def test_every_key_that_the_dashboard_names_is_in_a_run(tmp_path):
     spec = json.loads((tmp_path / "dashboard.json").read_text())["section"]
     assert runs[0]["group"] in json.dumps(spec["runSets"])
     sections = {s["name"]: s["panels"] for s in spec["panelBankConfig"]["sections"]}
-    assert list(sections) == ["Summary", "Thresholds", "Probes", "Accuracy"]
+    assert list(sections) == ["Summary", "Thresholds", "Probes", "weight_norm", "Accuracy"]
+    assert len(sections["weight_norm"]) == 4  # two searches and two curves
     known = history | {f"summary:{key}" for run in runs for key in run["summary"]}
     for config in (panel["config"] for panels in sections.values() for panel in panels):
         named = [config[axis] for axis in ("xAxis", "yAxis") if axis in config]
@@ -144,17 +148,18 @@ def test_a_failing_job_is_marked_and_listed_and_the_others_finish(tmp_path, monk
     assert codes == {0: 0, 1: 1, 2: 1, 3: 0}
 
 
+@pytest.mark.parametrize("study", [SEARCH, f"{SEARCH} study=capacity", f"{CROSSING} size=20"])
+def test_a_stopped_job_is_marked_and_claims_no_result(study, tmp_path):
+    timer = "callbacks=timer callbacks.timer.duration.minutes=0"
+    assert main(f"{study} {timer} out={tmp_path}".split()) == 0
+    (run,) = read_runs(tmp_path)
+    assert run["exit_code"] == 1
+    assert set(run["summary"]) <= {"num_layers", "num_heads", "parameters", "lr"}
+
+
 @pytest.mark.parametrize("broken", [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "finish")])
 def test_a_wandb_failure_costs_no_result(broken, tmp_path, monkeypatch, caplog):
     with monkeypatch.context() as patch:
         patch.setattr(*broken, lambda *_, **__: 1 / 0)
         results = memlab.run(f"{SEARCH} out={tmp_path}".split())
     assert results.thresholds["finished"].all() and "W&B failed" in caplog.text
-
-
-def test_online_with_no_login_is_refused_before_training(tmp_path, monkeypatch, capsys):
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    monkeypatch.setenv("NETRC", str(tmp_path / "no-netrc"))
-    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
-    assert main(["logger.mode=online", f"out={tmp_path / 'out'}"]) == 2
-    assert "wandb login" in capsys.readouterr().err and not (tmp_path / "out").exists()

@@ -117,6 +117,9 @@ class CrossingStudy(Study):
                 series, title = f"size_{size}/seed_{seed}", f"Exact match, N = {size}, seed {seed}"
                 lines = tuple(f"{series}/{split}" for split in SPLITS if split in trial.curve)
                 yield Panel("Accuracy", title, f"{series}/updates", lines)
+                for name in (c for metric in trial.metrics.values() for c in metric["columns"]):
+                    title = f"{name}, N = {size}, seed {seed}"
+                    yield Panel(name, title, f"{series}/updates", (f"{series}/{name}",))
 
 
 def check_protocol(protocol: Protocol) -> list[str]:

@@ -121,10 +121,13 @@ class FittingStudy(Study, ABC):
         from memlab.report.dashboard import Panel
 
         traces = [trace for c in results.configurations.values() for trace in c.traces]
+        metrics = [m for trace in traces for trial in trace.trials for m in trial.metrics.values()]
         for seed in sorted({trace.run.seed for trace in traces if trace.trials}):
             series = f"seed_{seed}"
             title = f"Sizes tried, seed {seed}"
             yield Panel("Probes", title, f"{series}/probe", (f"{series}/size",), log_y=True)
+            for name in dict.fromkeys(c for metric in metrics for c in metric["columns"]):
+                yield Panel(name, f"{name}, seed {seed}", f"{series}/probe", (f"{series}/{name}",))
 
 
 def on_plateau(losses: Sequence[float], patience: int, delta: float) -> bool:

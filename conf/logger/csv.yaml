@@ -1,0 +1,2 @@
+_target_: lightning.pytorch.loggers.CSVLogger
+save_dir: csv   # within out
