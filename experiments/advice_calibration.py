@@ -4,6 +4,7 @@ python -m experiments.advice_calibration [--repetitions 200] [SCENARIO ...]
 """
 
 import argparse
+import itertools
 import math
 import zlib
 from collections import Counter
@@ -72,14 +73,17 @@ class Capacities:
     right: tuple[str, ...]
     ratio: float
     spread: float
-    seeds: int = 14  # trials
+    trials: int = 14  # for each seed
+    seeds: int = 1
 
     def ask(self, seed: int) -> tuple[str, Advice]:
         sides = []
         for side in (0, 1):
             truth = n50.Truth(self.spread, 500 * self.ratio**side)
-            chain = n50.run_chain(truth, 256, self.seeds, np.random.default_rng([seed, side]))
-            sides.append(Outcomes(*zip(*chain, strict=True)))
+            rng = np.random.default_rng([seed, side])
+            chains = [n50.run_chain(truth, 256, self.trials, rng) for _ in range(self.seeds)]
+            sizes, fitted = zip(*itertools.chain(*chains), strict=True)
+            sides.append(Outcomes(sizes, fitted, self.seeds))
         return compare_n50(*sides).verdict, undecided.advise_n50(*sides)
 
     def following(self, advice: Advice) -> "Capacities":

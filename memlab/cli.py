@@ -13,7 +13,7 @@ from memlab.presets import descriptions
 from memlab.terminal import Lossy, discard
 from memlab.version import __version__
 
-COMMANDS = ("run", "plan", "examples", "report", "analyze", "dashboard")
+COMMANDS = ("run", "plan", "examples", "report", "compare", "analyze", "dashboard")
 DESCRIPTION = """\
 Measure how much a small network memorizes, and at what dataset size it generalizes soonest.
 
@@ -22,6 +22,8 @@ commands:
   memlab plan [key=value ...]          list the jobs, what is done, and the time left
   memlab examples task=NAME size=N     print a task's data as CSV
   memlab report DIR... [out=DIR]       rebuild tables and figures, or merge folders into out
+  memlab compare DIR by=KEY [baseline=V]
+                                       each value of a setting against a baseline, as a ratio
   memlab analyze LOG... out=DIR        crossings, verdict and figures from any trainer's logs
   memlab dashboard DIR                 build the W&B workspace for a results folder
 
@@ -100,6 +102,8 @@ def _dispatch(arguments: argparse.Namespace) -> None:
     if command == "report":
         gc.set_threshold(100_000)  # or a tenth of a large report's time goes on rescanning rows
         commands.report(words)
+    elif command == "compare":
+        commands.compare(words)
     elif command == "analyze":
         commands.analyze(words)
     elif command == "dashboard":

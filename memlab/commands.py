@@ -99,6 +99,29 @@ def report(words: Sequence[str]) -> None:
     _publish(store, redraw=True)
 
 
+def compare(words: Sequence[str]) -> None:
+    """Compares a folder's configurations along one setting, and writes its report with that."""
+    from memlab.comparisons.choice import checked_setting, store_baseline
+    from memlab.folder.reading import damaged_job, open_folder, read_studies
+    from memlab.folder.writing import write_report
+    from memlab.report.console import print_summary
+    from memlab.report.summary import summarize
+
+    folders = [word for word in words if not word.startswith(("by=", "baseline="))]
+    given = dict(word.split("=", 1) for word in words if word not in folders)
+    if len(folders) != 1 or len(given) < len(words) - 1:
+        raise SettingError("compare: give one results folder, by=SETTING and maybe baseline=VALUE")
+    store = open_folder(folders[0].removeprefix("out="))
+    if damaged := store.manifests()[1]:
+        raise StoreError(damaged_job(damaged[0]))
+    by = checked_setting(read_studies(store), given.get("by"), given.get("baseline"))
+    store_baseline(store, by, given.get("baseline"))
+    results = write_report(store, by=by)
+    if "comparisons" not in results.measured:
+        raise SettingError(f"by={by}: no pair has results of the same kind on both sides")
+    print_summary(summarize(results, results.compared()), store.folder)
+
+
 def analyze(words: Sequence[str]) -> None:
     """Gives the crossing statistics of another trainer's logs."""
     from memlab.logs.analyze import analyze_logs

@@ -13,6 +13,7 @@ from memlab import user_code
 from memlab.errors import SettingError
 from memlab.models.specs import ModelSpec
 from memlab.presets import CONF
+from memlab.results.manifest import Manifest
 from memlab.settings import MAX_SIZE, Component, Size, build, convert
 from memlab.tasks.base import Task
 from memlab.tasks.user import UserTask
@@ -96,3 +97,16 @@ def as_count(size: Any, task: Task, key: str) -> Any:
         amount = f"over the limit of {MAX_SIZE:,} examples" if count else "less than one example"
         raise SettingError(f"{key}={size}: that share of this task is {amount}")
     return count
+
+
+def stored_config(manifest: Manifest, group: str) -> dict[str, Any]:
+    """The config that would give a job's model or task again."""
+    values: dict[str, Any] = {}
+    if kind := built_in(group).get(manifest.recipe[group]["name"]):
+        values["_target_"] = f"{kind.__module__}.{kind.__name__}"
+    for key, value in manifest.group(group).items():
+        *parents, last = key.split(".")
+        functools.reduce(lambda node, part: node.setdefault(part, {}), parents, values)[last] = (
+            value
+        )
+    return {group: values}

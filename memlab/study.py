@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # these take seconds to import, and a bad setting should be r
 
     from memlab.report.dashboard import Panel
     from memlab.report.figures import Picture
+    from memlab.report.measures import Measure
     from memlab.report.summary import Statement
     from memlab.results.tables import Configuration, Tables
 
@@ -130,8 +131,13 @@ class Study(Component):
         return ()
 
     @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measure]:
+        """Each configuration's results run by run, so that configurations can be compared."""
+        return ()
+
+    @classmethod
     def describe(cls, results: Tables) -> Iterable[Statement]:
-        """What the results come to: sentences, `Caution`s and summary tables."""
+        """What the results come to: sentences, `Caution`s, `NextStep`s and summary tables."""
         return ()
 
     @classmethod

@@ -1,5 +1,6 @@
 """Short ways to build jobs and stacks, and to run the real command."""
 
+import dataclasses
 import functools
 import subprocess
 import sys
@@ -102,8 +103,9 @@ def tables(out):
 
 def invent(overrides, out, curve_for, skip=lambda spec: False, parameters=lambda spec: 1000):
     """Stores made-up trials for a sweep. `curve_for(spec)` gives an outcome and a curve."""
-    for job in compose([*overrides.split(), f"out={out}"]).jobs:
-        job.store.save_manifest(job.manifest)
+    sweep = compose([*overrides.split(), f"out={out}"])
+    for job in sweep.jobs:
+        job.store.save_manifest(dataclasses.replace(job.manifest, command=sweep.command))
 
         def make(spec, job=job):
             if skip(spec):

@@ -94,6 +94,7 @@ class Outcomes:
 
     sizes: ArrayLike
     fitted: ArrayLike
+    seeds: int = 1  # each adds a chain of trials
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from memlab.analysis import capacity
 from memlab.analysis.comparison import (
     Outcomes,
     Sample,
@@ -37,7 +38,7 @@ class Advice:
     """The main obstacle, and everything to change. None, or no sizes, means no change."""
 
     reason: Reason  # `level`: the level is met before training, so only a higher one can help
-    seeds: int | None = None  # in all, at each size; for N50, the number of trials
+    seeds: int | None = None  # in all, at each size
     sizes: tuple[float, ...] = ()  # to add
     budget: int | None = None  # in updates; for thresholds and N50, the largest size to allow
     step: int | None = None  # the evaluation interval; for thresholds, the resolution
@@ -123,19 +124,39 @@ def advise_comparison(first: Sample, second: Sample, tests: int = 1) -> Advice:
     return Advice("seeds", seeds)
 
 
+def advise_capacity(trials: Outcomes) -> Advice | None:
+    """What would give an N50 both of its limits. None if it has them."""
+    sizes, fitted = np.asarray(trials.sizes), np.asarray(trials.fitted, bool)
+    found = capacity.estimate(sizes, fitted)
+    if found.n50_low > 0 and found.n50 <= found.n50_high < math.inf:
+        return None
+    if sizes.size and not fitted.any():
+        return Advice("level")
+    if sizes.size and found.n50_high == math.inf and fitted[sizes == sizes.max()].mean() > 0.5:
+        return Advice("range", budget=4 * int(sizes.max()))
+    return _more_trials(max(2 * sizes.size, _FIRST_TRIALS), trials)
+
+
 def advise_n50(first: Outcomes, second: Outcomes, tests: int = 1) -> Advice:
+    for advice in map(advise_capacity, (first, second)):
+        if advice and advice.reason != "seeds":
+            return advice
     present = min(np.size(side.sizes) for side in (first, second))
-    if beyond := [s for s in (first, second) if np.size(s.sizes) and np.all(s.fitted)]:
-        return Advice("range", budget=4 * int(max(np.max(side.sizes) for side in beyond)))
     found = compare_n50(first, second, tests)
     if math.isnan(found.ratio) or found.ratio_low == 0 or found.ratio_high == math.inf:
-        return Advice("seeds", max(2 * present, _FIRST_TRIALS))
+        return _more_trials(max(2 * present, _FIRST_TRIALS), first, second)
     # The first trials only find the transition, so the interval shrinks about as 1 / trials.
     margin = math.log(found.ratio_high / found.ratio_low) / 2
     wanted = _nearer_verdict(math.log(found.ratio)) / (
         1 - _POWER / special.ndtri(ALPHA / 2 / tests)
     )
-    return Advice("seeds", _more(math.ceil(present * margin / wanted), present))
+    return _more_trials(_more(math.ceil(present * margin / wanted), present), first, second)
+
+
+def _more_trials(wanted: int, *sides: Outcomes) -> Advice:
+    """The seeds that would give each side so many trials."""
+    seeds = (math.ceil(side.seeds * wanted / (np.size(side.sizes) or wanted)) for side in sides)
+    return Advice("seeds", max(seeds))
 
 
 def _obstacle(runs: Sample, curve: Curve) -> Advice | None:

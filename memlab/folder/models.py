@@ -1,16 +1,14 @@
 """Builds a stored trial's model again, with its weights."""
 
 import io
-from functools import reduce
 from typing import Any
 
 import torch
 from torch import nn
 
-from memlab.components import built_in, make_component, make_task
+from memlab.components import make_component, make_task, stored_config
 from memlab.errors import SettingError, StoreError
 from memlab.models.specs import ModelSpec
-from memlab.results.manifest import Manifest
 from memlab.results.store import Store
 from memlab.results.tables import Tables
 from memlab.tasks.base import Shape
@@ -42,20 +40,11 @@ def stored_model(results: Tables, wanted: Any, updates: int | None) -> nn.Module
         )
     # A job's file of format 1 does not hold the shape.
     shape = (
-        Shape(**manifest.shape) if manifest.shape else make_task(_config(manifest, "task")).shape
+        Shape(**manifest.shape)
+        if manifest.shape
+        else make_task(stored_config(manifest, "task")).shape
     )
-    spec = make_component(ModelSpec, "model", _config(manifest, "model")).resolve(shape)
+    spec = make_component(ModelSpec, "model", stored_config(manifest, "model")).resolve(shape)
     if spec.identity() != trial.spec.recipe["model"]:
         raise StoreError(f"trial {name}: its model's code has changed since it was trained")
     return plain_model(spec, shape, torch.load(io.BytesIO(weights), "cpu", weights_only=True))
-
-
-def _config(manifest: Manifest, group: str) -> dict[str, Any]:
-    """The config that would give a job's model or task again."""
-    values: dict[str, Any] = {}
-    if kind := built_in(group).get(manifest.recipe[group]["name"]):
-        values["_target_"] = f"{kind.__module__}.{kind.__name__}"
-    for key, value in manifest.group(group).items():
-        *parents, last = key.split(".")
-        reduce(lambda node, part: node.setdefault(part, {}), parents, values)[last] = value
-    return {group: values}

@@ -9,8 +9,10 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from memlab.comparisons.choice import stored_baselines
 from memlab.components import built_in
 from memlab.errors import StoreError
+from memlab.folder.comparing import add_comparisons
 from memlab.folder.results import Results
 from memlab.results.manifest import Manifest
 from memlab.results.store import Store
@@ -46,8 +48,17 @@ def damaged_job(path: Path) -> str:
     )
 
 
-def read_results(store: Store, running: Mapping[str, Study] | None = None) -> Results:
-    """Every table of a folder.
+def read_results(
+    store: Store, running: Mapping[str, Study] | None = None, by: str | None = None
+) -> Results:
+    """Every table of a folder. With `by`, the comparisons keep to that setting."""
+    results = read_studies(store, running)
+    add_comparisons(results, stored_baselines(store), by)
+    return results
+
+
+def read_studies(store: Store, running: Mapping[str, Study] | None = None) -> Results:
+    """Every table but the comparisons.
 
     `running` holds the studies of the current command, by configuration. A user's own study is
     known in no other way, so without it only its trials are listed.

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from memlab.components import built_in
-from memlab.report.summary import Summary, summarize
+from memlab.report.summary import Statement, Summary, summarize
 from memlab.results.tables import COMMON_TABLES, DETAILED, Tables
 from memlab.study import Study
 
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
     from memlab.report.dashboard import Panel
     from memlab.report.figures import Picture
+    from memlab.report.measures import Measure
 
-TABLES = tuple(
-    dict.fromkeys([*COMMON_TABLES, *(n for s in built_in("study").values() for n in s.table_names)])
-)
+_OF_STUDIES = (name for study in built_in("study").values() for name in study.table_names)
+TABLES = tuple(dict.fromkeys([*COMMON_TABLES, *_OF_STUDIES, "comparisons"]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +48,31 @@ class Results(Tables):
 
     def summary(self) -> Summary:
         """The findings, warnings and summary tables that the report opens with."""
-        return summarize(self, (s for study, own in self.by_study() for s in study.describe(own)))
+        described = (said for study, own in self.by_study() for said in study.describe(own))
+        return summarize(self, described, self.compared())
+
+    def compared(self) -> Iterator[Statement]:
+        """What the comparisons come to."""
+        if "comparisons" in self.measured:
+            from memlab.comparisons.findings import describe
+
+            yield from describe(self, self.measures())
+
+    def measures(self) -> Iterator[Measure]:
+        """What the studies offer for comparison."""
+        return (measure for study, own in self.by_study() for measure in study.measures(own))
+
+    def only(self, keys: Collection[str]) -> Self:
+        """The same, for some of the configurations. A comparison stays if both of its sides do."""
+        chosen = super().only(keys)
+        if chosen is self or (table := chosen.measured.pop("comparisons", None)) is None:
+            return chosen
+        table = table[table["baseline_configuration"].isin(keys)]
+        return (
+            replace(chosen, measured=chosen.measured | {"comparisons": table})
+            if len(table)
+            else chosen
+        )
 
     def figures(self) -> dict[str, Figure]:
         """The report's figures by name, drawn anew as Matplotlib objects that you may change."""
@@ -90,6 +114,10 @@ class Results(Tables):
                 drawn.add(name := f"{study.name}_{name}" if name in taken else name)
                 yield name, caption, figure
             taken |= drawn
+        if "comparisons" in self.measured:
+            from memlab.comparisons.figure import forest_plot
+
+            yield from forest_plot(self)
         yield from subset_figures(self)
         yield from metric_figures(self)
 

@@ -13,7 +13,10 @@ from memlab.study import Study
 
 
 def write_report(
-    store: Store, running: Mapping[str, Study] | None = None, redraw: bool = False
+    store: Store,
+    running: Mapping[str, Study] | None = None,
+    redraw: bool = False,
+    by: str | None = None,
 ) -> Results:
     """Reads the folder and writes everything that is derived from it."""
     folder = store.folder
@@ -23,6 +26,6 @@ def write_report(
     except OSError as error:
         raise StoreError(f"out: cannot write in {folder}: {error.strerror}") from error
     with lock:
-        results = read_results(store, running)
+        results = read_results(store, running, by)
         write_files(results, TABLES, results.summary(), results.pictures(), redraw)
     return results

@@ -36,4 +36,6 @@ def print_summary(summary: Summary, folder: Path) -> None:
     for shown in summary.displays:
         print_display(shown)
     print("", *summary.findings, *(f"Warning: {text}" for text in summary.warnings), sep="\n")
+    for step in summary.next_steps:
+        print(f"\n{step.text}" + (f"\n  {step.command}" if step.command else ""))
     print(f"\nTables, figures and report.html: {folder}")

@@ -33,5 +33,9 @@ def number(value: Any, digits: int = 0) -> str:
     return "-" if pd.isna(value) else f"{value:,.{digits}f}"
 
 
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else number(p, 3)
+
+
 def interval(low: Any, high: Any, digits: int = 0) -> str:
     return "-" if pd.isna(low) else f"{number(low, digits)} to {number(high, digits)}"

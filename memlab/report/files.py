@@ -78,10 +78,9 @@ def as_csv(results: Tables, name: str) -> str:
 
 
 def with_safe_seeds(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with its seeds fit for a spreadsheet: a log's may be any text."""
-    if "seed" not in table or pd.api.types.is_numeric_dtype(table["seed"]):
-        return table
-    return table.assign(seed=table["seed"].map(_spreadsheet_safe, na_action="ignore"))
+    """The table fit for a spreadsheet: a log's seeds and the values compared may be any text."""
+    texts = table.filter(["seed", "baseline", "value"]).select_dtypes(exclude="number")
+    return table.assign(**texts.map(_spreadsheet_safe, na_action="ignore"))
 
 
 def _spreadsheet_safe(value: object) -> str:

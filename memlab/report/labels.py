@@ -42,7 +42,7 @@ def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[st
         column
         for column in columns
         if "." in column
-        and (column in BORROWED or column.partition(".")[0] in columns)
+        and (column in BORROWED or column.partition(".")[0] in (*columns, *known))
         and distinct([*groups, column]) == distinct(groups)
     ]
     if OPTIMIZER in (*columns, *known):

@@ -1,6 +1,7 @@
 """The summary tables as Markdown and as LaTeX, with every cell kept as text."""
 
 import re
+import textwrap
 
 import pandas as pd
 from rich import box
@@ -17,12 +18,15 @@ LATEX = str.maketrans(
 
 
 def markdown(summary: Summary) -> str:
-    """The findings, warnings and summary tables."""
+    """The findings, warnings, next steps and summary tables."""
 
     def text(cell: str) -> str:
         return re.sub(r"([\\`*\[\]<>|&$~]|\b_|_\b)", r"\\\1", " ".join(cell.split()))
 
     blocks = [*map(text, summary.findings), *(f"Warning: {text(w)}" for w in summary.warnings)]
+    for step in summary.next_steps:
+        blocks.append(text(step.text))
+        blocks += [textwrap.indent(step.command, "    ")] if step.command else []
     console = plain_console(color_system=None)
     for shown in summary.displays:
         with console.capture() as table:

@@ -1,7 +1,7 @@
 """What a folder's results come to: findings in sentences, warnings, and summary tables."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from memlab.report.display import Display
 from memlab.results.tables import Tables
@@ -21,7 +21,20 @@ class Caution:
     label: str | None = None
 
 
-Statement = str | Caution | Display  # plain text is a finding
+@dataclass(frozen=True)
+class NextStep:
+    """What to do about undecided results. It reads "To PURPOSE, ACTION", and then the command."""
+
+    purpose: str
+    action: str
+    command: str | None = None
+
+    @property
+    def text(self) -> str:
+        return f"To {self.purpose}, {self.action}{':' if self.command else '.'}"
+
+
+Statement = str | Caution | Display | NextStep  # plain text is a finding
 
 
 @dataclass(frozen=True)
@@ -30,26 +43,38 @@ class Summary:
     warnings: list[str]
     displays: list[Display]
     general_warnings: list[str]  # those that belong to no one table
+    next_steps: list[NextStep] = field(default_factory=list)
 
 
-def summarize(results: Tables, statements: Iterable[Statement]) -> Summary:
+def summarize(results: Tables, *parts: Iterable[Statement]) -> Summary:
     """Sorts what the studies have to say, and adds the warnings that hold for any study."""
-    said = list(statements)
-    findings = [text for text in said if isinstance(text, str)]
+    said: list[Statement] = []
+    findings: list[str] = []
+    for part in map(list, parts):  # each is cut short on its own, so none crowds out another
+        said += part
+        own = [text for text in part if isinstance(text, str)]
+        more = len(own) - MAX_FINDINGS
+        findings += own[:MAX_FINDINGS]
+        findings += [f"The tables hold {more} more results."] if more > 0 else []
     displays = [shown for shown in said if isinstance(shown, Display)]
-    if len(findings) > MAX_FINDINGS:
-        findings[MAX_FINDINGS:] = [f"The tables hold {len(findings) - MAX_FINDINGS} more results."]
     cautions = _merged(caution for caution in said if isinstance(caution, Caution))
     general = list(dict.fromkeys([*_warnings(results), *cautions]))
     warnings = [*general, *(text for shown in displays for text in shown.warnings)]
     waiting = "unfinished" in results.measured
     nothing = "There is no result yet." if waiting else "The results are in the tables."
-    return Summary(findings or [nothing], warnings, displays, general)
+    steps = _merged_steps(step for step in said if isinstance(step, NextStep))
+    return Summary(findings or [nothing], warnings, displays, general, steps)
 
 
 def about(label: str, clause: str) -> str:
     """A clause as a sentence, which names its configuration if there are several."""
     return f"For {label}, {clause}." if label else f"{clause[0].upper()}{clause[1:]}."
+
+
+def listed(names: list[str]) -> str:
+    """The first few of several configurations' labels."""
+    more = [f"{len(names) - MAX_NAMED} more"] if len(names) > MAX_NAMED else []
+    return "; ".join(names[:MAX_NAMED] + more)
 
 
 def _merged(cautions: Iterable[Caution]) -> Iterator[str]:
@@ -59,8 +84,14 @@ def _merged(cautions: Iterable[Caution]) -> Iterator[str]:
             [] if caution.label is None else [caution.label]
         )
     for text, names in subjects.items():
-        more = [f"{len(names) - MAX_NAMED} more"] if len(names) > MAX_NAMED else []
-        yield about("; ".join(names[:MAX_NAMED] + more), text) if names else text
+        yield about(listed(names), text) if names else text
+
+
+def _merged_steps(steps: Iterable[NextStep]) -> list[NextStep]:
+    purposes: dict[NextStep, dict[str, None]] = {}
+    for step in steps:
+        purposes.setdefault(replace(step, purpose=""), {})[step.purpose] = None
+    return [replace(step, purpose=", and to ".join(own)) for step, own in purposes.items()]
 
 
 def _warnings(results: Tables) -> Iterator[str]:

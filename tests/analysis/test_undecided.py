@@ -65,7 +65,7 @@ def test_comparison():
 def test_n50():
     sizes = np.array([100, 200, 400, 800])
     placed, beyond = Outcomes(sizes, sizes < 300), Outcomes(sizes, sizes > 0)
-    assert advise_n50(placed, placed) == Advice("seeds", 24)
+    assert advise_n50(placed, placed) == Advice("seeds", 6)
     assert advise_n50(placed, beyond) == Advice("range", budget=3200)
 
 

@@ -72,7 +72,7 @@ def test_the_headline_also_gives_the_highest_level_reached(tmp_path):
     curve = {"updates": [100], "epochs": [1], "loss": [1.0], "cells": [[0]]}
     curve |= {"train": [1.0], "val": [0.6]}
     invent("+sweep=nw_cpu size=[1k,2k]", tmp_path, lambda spec: ("budget", curve))
-    reached, missed = memlab.load(tmp_path).summary().findings
+    missed, reached = memlab.load(tmp_path).summary().findings
     assert "exact match 0.5 comes soonest" in reached and missed.endswith("exact match 0.98.")
 
 

@@ -6,10 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from memlab.next_step import Need, next_steps
 from memlab.report.display import Display, display, interval, number
-from memlab.report.labels import distinguishing
-from memlab.report.summary import Caution, Statement, about
+from memlab.report.labels import distinguishing, labels
+from memlab.report.reasons import N50_REASONS
+from memlab.report.summary import Caution, Statement, about, listed
 from memlab.results.tables import Tables
+from memlab.studies.capacity.samples import REMEDIES, advise_doubling, advise_estimate
 from memlab.studies.capacity.scaling import LEAST_MODELS, law_labels
 from memlab.studies.fitting.displays import Columns, bounded, by_model, extremes
 
@@ -27,6 +30,7 @@ def describe(results: Tables) -> Iterator[Statement]:
     capacity, settings = results.measured["capacity"], results.settings
     yield from extremes("The size that is fitted half of the time", capacity, "n50", _n50, settings)
     yield _capacity(capacity, results.measured.get("bits"), settings)
+    yield from _undecided(results)
     if "scaling" in results.measured:
         yield from _laws(results.measured["scaling"], settings)
         return
@@ -40,6 +44,23 @@ def describe(results: Tables) -> Iterator[Statement]:
 
 def _n50(row: Any) -> str:
     return f"{row.n50:,.1f} examples (95% interval {interval(row.n50_low, row.n50_high, 1)})"
+
+
+def _undecided(results: Tables) -> Iterator[Statement]:
+    """Why an N50, or its gain at twice the budget, is undecided, and the commands to run next."""
+    table, names = results.measured["capacity"].query("trials > 0"), labels(results.settings)
+    for column, subject, advise in (
+        ("reason", "N50", advise_estimate),
+        ("doubling_reason", "whether twice the budget fits more", advise_doubling),
+    ):
+        needs = []
+        for reason, keys in table.groupby(column)["configuration"]:
+            clause = f"{subject} is undecided, because {N50_REASONS[reason]}"
+            yield about(listed(names[keys].tolist()), clause)
+            for key in keys:
+                advice = advise(results.configurations[key])
+                needs += [Need((key,), advice, REMEDIES)] if advice else []
+        yield from next_steps(results, f"decide {subject}", needs)
 
 
 def _laws(scaling: pd.DataFrame, settings: pd.DataFrame) -> Iterator[Statement]:

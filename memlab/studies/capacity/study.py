@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from memlab.report.figures import Picture
+    from memlab.report.measures import Measure
     from memlab.report.summary import Statement
     from memlab.results.tables import Configuration, Tables
 
@@ -87,6 +88,12 @@ class CapacityStudy(FittingStudy):
         from memlab.studies.capacity.scaling import scaling_rows
 
         yield "scaling", table_of(scaling_rows(results))
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measure]:
+        from memlab.studies.capacity.samples import capacity_measures
+
+        return capacity_measures(results)
 
     @classmethod
     def describe(cls, results: Tables) -> Iterable[Statement]:

@@ -1,13 +1,16 @@
 """The capacity study's table: N50 with its interval, and what set it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, fields
 
 import pandas as pd
 
 from memlab.analysis.capacity import Capacity, estimate, ratio
+from memlab.analysis.comparison import Comparison
 from memlab.results.tables import Configuration, Row
 from memlab.results.trial import Trial
+from memlab.studies.capacity.samples import advise_doubling, advise_estimate
 from memlab.studies.fitting.diagnosis import diagnose
 from memlab.studies.fitting.tables import chosen_rate, per_parameter, probe_tables, tracked_model
 
@@ -29,9 +32,10 @@ def capacity_row(configuration: Configuration) -> Row:
     trials, doubled = configuration.trials, configuration.doubled
     found = estimate(*_outcomes(trials))
     repeat = dict.fromkeys(("n50_doubled", "doubling", "doubling_low", "doubling_high"))
-    limits = ""
+    limits, verdict, advice = "", None, advise_estimate(configuration)
     if doubled:
         gains = ratio(*_outcomes(trials), *_outcomes(doubled))
+        verdict = Comparison(*gains, p_value=math.nan).verdict
         limits = f" (95% interval {gains[1]:.2f} to {gains[2]:.2f})"
         repeat = dict(zip(repeat, (estimate(*_outcomes(doubled)).n50, *gains), strict=True))
     failed = [trial for trial in trials if not trial.fitted]
@@ -50,6 +54,11 @@ def capacity_row(configuration: Configuration) -> Row:
         ),
         "unfinished": sum(bool(trace.missing) for trace in configuration.traces),
         **chosen_rate(configuration),
+        "reason": advice and advice.reason,
+        "doubling_verdict": verdict,
+        "doubling_reason": advise_doubling(configuration).reason
+        if verdict == "undecided"
+        else None,
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.report.display import Display, display, interval, number, quantity
+from memlab.report.display import Display, display, interval, number, p_value, quantity
 
 
 def median_text(row: Any) -> str:
@@ -57,10 +57,10 @@ def crossing_displays(tables: dict[str, pd.DataFrame], label: str) -> Iterator[D
             ["level", "critical size", "sweet spot", "slowdown", "95% interval", "p", "verdict"],
             (
                 [
-                    f"{r.level:g}", quantity(r.critical_size), quantity(r.sweet_spot),
+                    _level(r), quantity(r.critical_size), quantity(r.sweet_spot),
                     number(r.slowdown, 2),
                     interval(r.slowdown_low, r.slowdown_high, 2),
-                    _p_value(r.p_value), r.verdict,
+                    p_value(r.p_value), _verdict(r),
                 ]
                 for r in tables["sweet_spot"].itertuples()
             ),
@@ -71,8 +71,8 @@ def crossing_displays(tables: dict[str, pd.DataFrame], label: str) -> Iterator[D
             ["level", "from size", "to size", "times faster", "p", "verdict"],
             (
                 [
-                    f"{r.level:g}", quantity(r.from_size), quantity(r.to_size), number(r.ratio, 2),
-                    _p_value(r.p_value), r.verdict,
+                    _level(r), quantity(r.from_size), quantity(r.to_size), number(r.ratio, 2),
+                    p_value(r.p_value), _verdict(r),
                 ]
                 for r in tables["train_speedup"].itertuples()
             ),
@@ -88,5 +88,10 @@ def crossing_displays(tables: dict[str, pd.DataFrame], label: str) -> Iterator[D
         )
 
 
-def _p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else number(p, 3)
+def _level(row: Any) -> str:
+    """Only one level is the question, since a verdict at any of several comes too easily."""
+    return f"{row.level:g} ({'the question' if row.question else 'exploratory'})"
+
+
+def _verdict(row: Any) -> str:
+    return row.verdict if pd.isna(row.reason) else f"{row.verdict} ({row.reason})"

@@ -6,21 +6,31 @@ from typing import Any
 
 import pandas as pd
 
+from memlab.analysis.comparison import Sample
+from memlab.analysis.undecided import advise_speedup, advise_sweet_spot
+from memlab.next_step import Need, next_steps
 from memlab.report.display import interval, quantity
 from memlab.report.labels import labels
-from memlab.report.summary import Caution, Statement, about
+from memlab.report.reasons import REASONS
+from memlab.report.summary import Caution, NextStep, Statement, about
 from memlab.results.tables import Tables
 from memlab.studies.crossing.displays import crossing_displays, median_text, size_text
+from memlab.studies.crossing.samples import crossing_measures
 
 VERDICTS = {
     "interior": "there is a sweet spot",
     "none": "there is no sweet spot",
     "undecided": "whether there is a sweet spot is undecided",
 }
+# Each test's table, its split, its advice, and the purpose of the command that follows from that.
+_TESTS = (
+    ("sweet_spot", "val", advise_sweet_spot, "decide whether there is a sweet spot"),
+    ("train_speedup", "train", advise_speedup, "decide whether train crossings get earlier"),
+)
 
 
 def describe(results: Tables) -> Iterator[Statement]:
-    """For each configuration: its verdict, any warnings, and its summary tables."""
+    """For each configuration: its verdict, warnings and summary tables. Then what to run next."""
     if "crossing_summary" not in results.measured:
         return
     keys = results.measured["crossing_summary"]["configuration"].unique()
@@ -33,13 +43,27 @@ def describe(results: Tables) -> Iterator[Statement]:
             own = {
                 name: t for name, t in own.items() if name not in ("sweet_spot", "train_speedup")
             }
-            clauses = _lone_size(validation)
-        else:
-            clauses = _sweet_spots(own.get("sweet_spot"), validation)
-        yield from (about(label, clause) for clause in clauses)
+            yield from (about(label, clause) for clause in _lone_size(validation))
+        elif "sweet_spot" in own:
+            yield from _sweet_spots(own["sweet_spot"], validation, label)
         yield from (Caution(text, label) for text in _too_coarse(validation, own["curves"]))
         yield from crossing_displays(own, label)
     yield from _seen_targets(results)
+    yield from _next_steps(results)
+
+
+def _next_steps(results: Tables) -> Iterator[NextStep]:
+    """The commands for the tests that are undecided at the level that was the question."""
+    measures = {(m.configuration, m.split, m.level): m for m in crossing_measures(results)}
+    for name, split, advise, purpose in _TESTS:
+        if name not in results.measured:
+            continue
+        needs = []
+        for row in results.measured[name].query("question and verdict == 'undecided'").itertuples():
+            if measure := measures.get((row.configuration, split, row.level)):
+                assert isinstance(measure.sample, Sample)
+                needs.append(Need((row.configuration,), advise(measure.sample), measure.remedies))
+        yield from next_steps(results, purpose, needs)
 
 
 def _lone_size(validation: pd.DataFrame) -> Iterator[str]:
@@ -54,27 +78,28 @@ def _lone_size(validation: pd.DataFrame) -> Iterator[str]:
         )
 
 
-def _sweet_spots(table: pd.DataFrame | None, validation: pd.DataFrame) -> Iterator[str]:
+def _sweet_spots(table: pd.DataFrame, validation: pd.DataFrame, label: str) -> Iterator[str]:
     """At the highest level and, if no size reaches that, at the highest one reached."""
-    if table is None:
-        return
     tops = {table["level"].max(), table.dropna(subset="sweet_spot")["level"].max()}
-    for row in table[table["level"].isin(tops)].itertuples():
-        yield _verdict(row, validation[validation["level"] == row.level])
+    for row in table[table["level"].isin(tops)][::-1].itertuples():
+        sentence = about(label, _verdict(row, validation[validation["level"] == row.level]))
+        yield sentence if row.question else f"Exploratory: {sentence}"
 
 
 def _verdict(row: Any, by_size: pd.DataFrame) -> str:
     level = f"validation exact match {row.level:g}"
+    verdict = VERDICTS[row.verdict]
+    verdict += "" if pd.isna(row.reason) else f", because {REASONS[row.reason]}"
     if pd.isna(row.sweet_spot):
-        return f"at no size does the median run reach {level}"
+        return f"{verdict}: at no size does the median run reach {level}"
     (fastest,) = by_size[by_size["size"] == row.sweet_spot].itertuples()
     at = f"N = {size_text(fastest)}"
     if fastest.median == 0:
         return f"{level} is met before training at {at}; use a higher level"
-    best = f"{VERDICTS[row.verdict]}: {level} comes soonest at {at}"
+    best = f"{verdict}: {level} comes soonest at {at}"
     if by_size["median"].count() == 1:
         only = f"only at {at} does the median run reach {level}"
-        best = f"{VERDICTS[row.verdict]}: {only}, after {median_text(fastest)} updates"
+        best = f"{verdict}: {only}, after {median_text(fastest)} updates"
         if row.sweet_spot == by_size["size"].max():  # a slowdown would compare it with itself
             return best
     if math.isinf(row.slowdown_high):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from memlab.report.dashboard import Panel
     from memlab.report.figures import Picture
+    from memlab.report.measures import Measure
     from memlab.report.summary import Statement
     from memlab.results.tables import Configuration, Tables
 
@@ -94,6 +95,12 @@ class CrossingStudy(Study):
         from memlab.studies.crossing.phases import phase_rows
 
         return [("phases", table_of(phase_rows(results)))]
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measure]:
+        from memlab.studies.crossing.samples import crossing_measures
+
+        return crossing_measures(results)
 
     @classmethod
     def describe(cls, results: Tables) -> Iterable[Statement]:

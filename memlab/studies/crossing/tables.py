@@ -7,8 +7,12 @@ from dataclasses import asdict
 import pandas as pd
 
 from memlab import published
+from memlab.analysis import survival
+from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
+from memlab.analysis.undecided import advise_speedup, advise_sweet_spot
 from memlab.results.tables import Configuration, Row, curve_table, place
 from memlab.studies.crossing.levels import crossings
+from memlab.studies.crossing.samples import sample_of, with_budgets
 
 
 def trial_tables(
@@ -28,7 +32,8 @@ def trial_tables(
     yield "curves", curves
     yield "crossings", crossed
     yield "cells", pd.DataFrame(_cell_rows(configuration))
-    yield from crossing_tables(runs, waiting, paper).items()
+    step = configuration.manifest.settings["protocol.eval_every"]
+    yield from crossing_tables(runs, waiting, paper, step).items()
     if "gap" in curves:
         yield "gap", gap_summary(crossed, curves)
 
@@ -57,28 +62,22 @@ def _cell_rows(configuration: Configuration) -> Iterator[Row]:
             yield place(trial) | {"split": split, "position": position, "accuracy": accuracy}
 
 
-def with_budgets(crossings: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
-    """Crossings ready for statistics: a censored run counts as watched for its whole budget.
-
-    Only a diverged run is censored earlier. It could never have crossed, whereas Kaplan-Meier would
-    assume that it went on like the others.
-    """
-    runs = crossings.merge(trials[["seed", "size", "budget"]], on=["seed", "size"])
-    return runs.assign(updates=runs["updates"].mask(runs["censored"], runs["budget"]))
-
-
 def crossing_tables(
     runs: pd.DataFrame,
     unfinished: Mapping[int, int] | None = None,
     published: Mapping[tuple, float] | None = None,
+    step: float = 1,
 ) -> dict[str, pd.DataFrame]:
-    """The statistics over crossings, by table name. `budget` is each run's horizon."""
+    """The statistics over crossings, by table name.
+
+    The column `budget` is each run's horizon, and `step` is the updates between evaluations.
+    """
     unfinished = unfinished or {}
     waiting = sum(unfinished.values())
     return {
         "crossing_summary": pd.DataFrame(crossing_summary(runs, unfinished, published or {})),
-        "sweet_spot": with_sizes(size_tests(runs, "val", waiting)),
-        "train_speedup": with_sizes(size_tests(runs, "train", waiting)),
+        "sweet_spot": with_sizes(size_tests(runs, "val", waiting, step)),
+        "train_speedup": with_sizes(size_tests(runs, "train", waiting, step)),
     }
 
 
@@ -95,8 +94,6 @@ def crossing_summary(
     runs: pd.DataFrame, unfinished: Mapping[int, int], published: Mapping[tuple, float]
 ) -> Iterator[Row]:
     """A row for each size, split and level: how many runs crossed, and their median time."""
-    from memlab.analysis import survival  # scipy.stats takes a second to import
-
     for key, group in runs.groupby(["size", "split", "level"]):
         times, censored = group["updates"].to_numpy(), group["censored"].to_numpy()
         median, median_high = survival.median_range(times, censored)
@@ -114,14 +111,20 @@ def crossing_summary(
         }
 
 
-def size_tests(runs: pd.DataFrame, split: str, unfinished: int) -> Iterator[Row]:
+def size_tests(runs: pd.DataFrame, split: str, unfinished: int, step: float) -> Iterator[Row]:
     """For each level: the sweet spot of `val` crossings, or the speed-up of `train` crossings."""
-    from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
-
     test = find_sweet_spot if split == "val" else find_speedup
+    advise = advise_sweet_spot if split == "val" else advise_speedup
     for level, group in runs[runs["split"] == split].groupby("level"):
         result = test(group["size"], group["updates"], group["censored"])
-        yield {"level": level, **asdict(result), "unfinished": unfinished}
+        undecided = result.verdict == "undecided"
+        yield {
+            "level": level,
+            **asdict(result),
+            "unfinished": unfinished,
+            "reason": advise(sample_of(group, step)).reason if undecided else None,
+            "question": level == runs["level"].max(),
+        }
 
 
 def gap_summary(crossings: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:

@@ -1,28 +1,24 @@
 """What a sweet-spot study's tables come to, and what to run next."""
 
 import math
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from memlab.report.display import Display, display, interval, number
+from memlab.next_step import priced, run_seconds
+from memlab.report.display import Display, display, interval, number, p_value
 from memlab.report.labels import labels
-from memlab.report.summary import Statement, about
+from memlab.report.reasons import REASONS
+from memlab.report.summary import NextStep, Statement, about
+from memlab.results.store import Store
 from memlab.results.tables import Configuration, Tables
 from memlab.studies.crossing import CrossingStudy
+from memlab.studies.crossing.findings import VERDICTS
 
-VERDICTS = {
-    "interior": "there is a sweet spot",
-    "none": "there is no sweet spot",
-    "undecided": "whether there is a sweet spot is undecided",
-}
-REASONS = {
+SEARCH_REASONS = REASONS | {
     "range": "the smallest size allowed already generalizes",
-    "censored": "too many runs end their budget without crossing",
-    "coarse": "evaluations are too far apart",
     "seeds": "there are too few trials",
     "level": "the level is met before training; use a higher study.level",
 }
@@ -41,7 +37,7 @@ def describe(results: Tables) -> Iterator[Statement]:
         if pd.notna(spot.sweet_spot):
             yield about(label, f"{_critical(spot)}; {_above(spot)}; {_speedup(speedup)}")
         if pd.notna(spot.next) and own.commands:
-            yield f"{about(label, _price(spot, own))[:-1]}: {_command(results, own, spot.next)}"
+            yield _next_step(results, spot, own)
         yield _answers(spot, speedup, label)
     shared = CrossingStudy.describe(replace(results, measured=measured))
     yield from (statement for statement in shared if not isinstance(statement, str))
@@ -51,7 +47,7 @@ def _verdict(spot: Any) -> str:
     level, trials = f"validation exact match {spot.level:g}", f"after {spot.trials} trials"
     if spot.unfinished:
         trials += ", with more to come"
-    why = f", because {REASONS[spot.reason]}" if pd.notna(spot.reason) else ""
+    why = f", because {SEARCH_REASONS[spot.reason]}" if pd.notna(spot.reason) else ""
     opening = f"{VERDICTS[spot.verdict]} at {level} {trials}{why}"
     if pd.isna(spot.sweet_spot) or str(spot.reason) == "level":
         return opening
@@ -95,32 +91,17 @@ def _speedup(speedup: Any) -> str:
     }[speedup.verdict]
 
 
-def _price(spot: Any, configuration: Configuration) -> str:
-    """The next step's cost, at the speed of the trials so far."""
-    trials = configuration.trials
-    minutes = sum(trial.seconds for trial in trials) / 60
-    changes = dict(word.split("=") for word in spot.next.split())
+def _next_step(results: Tables, spot: Any, configuration: Configuration) -> NextStep:
+    """The command with the `next` settings, and its cost at the speed of the trials so far."""
+    changes = {key: int(value) for key, value in (word.split("=") for word in spot.next.split())}
+    manifest, done = configuration.manifest, [t for t in configuration.traces if not t.missing]
+    costs = [run_seconds(trace, manifest, changes, Store(results.folder)) for trace in done]
+    whole, kept = map(sum, zip(*costs, strict=True))
+    most, purpose = changes.get("study.max_trials", len(done)), "search again"
     if "study.max_trials" in changes:
-        more = int(changes["study.max_trials"]) - len(trials)
-        return f"to carry on, for at most {more} trials and {_time(minutes * more / len(trials))}"
-    if "protocol.max_updates" in changes:  # only the runs that did not cross take longer
-        minutes += sum(trial.seconds for trial in trials if trial.outcome == "budget") / 60
-    return f"to search again, with new trials and {_time(minutes)}"
-
-
-def _time(minutes: float) -> str:
-    amount = f"{minutes / 60:,.0f} hours" if minutes >= 120 else f"{max(minutes, 1):.0f} min"
-    return f"about {amount} of one worker"
-
-
-def _command(results: Tables, configuration: Configuration, changes: str) -> str:
-    """The command that asked for a configuration, with some of its settings changed."""
-    added = [*changes.split(), f"out={results.folder}"]
-    keys = {word.partition("=")[0] for word in added}
-    typed = shlex.split(configuration.commands[-1])
-    kept = [word for word in typed if word.lstrip("+").partition("=")[0] not in keys]
-    end = kept.index("--config-dir") if "--config-dir" in kept else len(kept)
-    return shlex.join(kept[:end] + added + kept[end:])
+        purpose = f"carry the search on, for at most {most - len(done)} trials"
+    seconds = whole * most / len(done) - kept
+    return priced(results, purpose, configuration.commands[-1], changes, seconds, manifest)
 
 
 def _limits(low: float, high: float, digits: int = 0) -> str:
@@ -133,8 +114,7 @@ def _answers(spot: Any, speedup: Any, label: str) -> Display:
     def test(
         question: str, slow: Any, fast: Any, ratio: float, p: float, verdict: str
     ) -> list[str]:
-        p_text = "<0.001" if p < 0.001 else number(p, 3)
-        return [question, slow, number(fast), number(ratio, 2), p_text, verdict]
+        return [question, slow, number(fast), number(ratio, 2), p_value(p), verdict]
 
     return display(
         f"Verdicts at exact match {spot.level:g}{label and f': {label}'}",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from memlab.errors import SettingError
@@ -18,6 +18,7 @@ from memlab.tasks.base import Task
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from memlab.report.measures import Measure
     from memlab.report.summary import Statement
     from memlab.results.tables import Configuration, Tables
     from memlab.studies.sweet_spot.search import Progress
@@ -114,6 +115,14 @@ class SweetSpotStudy(CrossingStudy):
     def joint_tables(cls, results: Tables) -> Iterable[tuple[str, DataFrame]]:
         """No phase diagram: each configuration tries other sizes, so most cells would be empty."""
         return ()
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measure]:
+        from memlab.studies.crossing.samples import REMEDIES, crossing_measures
+
+        # The search picks its own seeds, and stops at its own verdict.
+        grid = "in a grid over the sizes that they share (study=crossing reuses these trials)"
+        return crossing_measures(results, replace(REMEDIES, elsewhere=grid))
 
     @classmethod
     def describe(cls, results: Tables) -> Iterable[Statement]:

@@ -36,7 +36,7 @@ def verdict_tables(progress: Progress, level: float, manifest: Manifest) -> dict
     rows = {"sweet_spot": spot, "train_speedup": _speedup(look)}
     return {
         name: table_of(
-            [{"level": level, **row, "unfinished": len(progress.missing)}],
+            [{"level": level, **row, "unfinished": len(progress.missing), "question": True}],
             counts=[*_SIZES, "trials_needed"],
         )
         for name, row in rows.items()

@@ -5,11 +5,14 @@ from typing import Any
 
 import pandas as pd
 
+from memlab.analysis.undecided import Advice
+from memlab.next_step import Need, next_steps
 from memlab.published import follows_threshold_recipe
 from memlab.report.display import Display, display, interval, number
 from memlab.report.summary import Statement
 from memlab.results.tables import Tables
 from memlab.studies.fitting.displays import Columns, bounded, by_model, extremes
+from memlab.studies.threshold.samples import REMEDIES
 from memlab.studies.threshold.tables import SET_BY
 
 EXPLANATIONS = {
@@ -28,6 +31,15 @@ def describe(results: Tables) -> Iterator[Statement]:
     yield from extremes("The mean memorization threshold", summary, "mean", _mean, settings)
     yield from _against_the_paper(summary, settings)
     yield _table(summary, settings)
+    needs = [
+        Need(
+            (key,),
+            Advice("censored", budget=4 * int(settings.loc[key, "study.max_size"])),
+            REMEDIES,
+        )
+        for key in summary.query("lower_bounds > 0")["configuration"]
+    ]
+    yield from next_steps(results, "measure the thresholds that reached study.max_size", needs)
 
 
 def _mean(row: Any) -> str:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from memlab.report.dashboard import Panel
     from memlab.report.figures import Picture
+    from memlab.report.measures import Measure
     from memlab.report.summary import Statement
     from memlab.results.tables import Configuration, Tables
 
@@ -77,6 +78,12 @@ class ThresholdStudy(FittingStudy):
         from memlab.studies.threshold.tables import tracked
 
         return tracked(configuration)
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measure]:
+        from memlab.studies.threshold.samples import threshold_measures
+
+        return threshold_measures(results)
 
     @classmethod
     def describe(cls, results: Tables) -> Iterable[Statement]:

@@ -50,8 +50,8 @@ def row(results):
 
 def printed(results):
     """The settings of the command that the findings say to run next."""
-    (advice,) = [text for text in results.summary().findings if "python -m memlab" in text]
-    *words, out = shlex.split(advice.partition("python -m memlab")[2])
+    (step,) = results.summary().next_steps
+    *words, out = shlex.split(step.command.removeprefix("python -m memlab"))
     assert out == f"out={results.folder}"
     return " ".join(words)
 
@@ -100,9 +100,8 @@ def test_the_printed_command_raises_max_trials_and_carries_on(tmp_path):
     spot = row(results)
     assert (spot.verdict, spot.reason) == ("undecided", "seeds")
     assert len(first) <= 15 < spot.trials_needed
-    assert f"at most {30 - len(first)} trials and about {30 - len(first)} min" in str(
-        results.summary().findings
-    )
+    (step,) = results.summary().next_steps
+    assert f"at most {30 - len(first)} trials, run this (about {30 - len(first)} min" in step.text
     rest, results = invent(printed(results), out)
     assert first | rest == whole and not first & rest
     assert row(results).p_value == row(expected).p_value
