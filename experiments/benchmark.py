@@ -115,8 +115,8 @@ def _stack(job):
 
 
 def against_baseline(quick):
-    """Both versions train each of the preset's models for 20 epochs, evaluated every epoch, at
-    its median threshold. Whole searches would differ in their probes by chance."""
+    """Both versions train each of the preset's models on one probe, of 30 examples for 30
+    epochs. Whole searches would differ in their probes by chance."""
     old = Path(SCRATCH.name, BASELINE)
     old.mkdir()
     archive = subprocess.run(["git", "archive", BASELINE], cwd=ROOT, capture_output=True)
@@ -125,9 +125,9 @@ def against_baseline(quick):
         return
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=old, check=True)
     work = (
-        "+sweep=transformer_64k study=crossing protocol=memorization size=30 "
-        "protocol.max_epochs=20 protocol.plateau_patience=null study.stop_when_crossed=false "
-        f"protocol.eval_every=1 workers=1 {'model.num_heads=8' if quick else ''}"
+        "+sweep=transformer_64k study.first_size=30 study.max_size=30 study.resolution=30 "
+        "protocol.max_epochs=30 protocol.plateau_patience=null workers=1 "
+        f"{'model.num_heads=8' if quick else ''}"
     )
     seconds = {}
     for name, source in {"memlab": ROOT, BASELINE: old}.items():
