@@ -38,7 +38,7 @@ def analyze(
 ) -> "Results":
     """Does what `python -m memlab analyze` does. Without `out`, nothing is written or printed.
 
-    Options: `size`, `seed`, `place`, `total`, `batch_size`, `percent`, `offset` and `horizon`.
+    `options` are the command's others, such as `place`, `percent` and `baseline`.
     """
     from memlab.logs.analyze import analyze_logs
 

@@ -36,12 +36,12 @@ examples:
 
 
 def parser() -> argparse.ArgumentParser:
-    presets = "\n".join(f"  {name:20}{about}" for name, about in descriptions().items())
+    presets = "\n".join(f"  {name:27}{about}" for name, about in descriptions().items())
     made = argparse.ArgumentParser(
         prog="memlab",
         usage="memlab [command] [key=value ...] [options]",
         description=DESCRIPTION,
-        epilog=f"presets, for +sweep=NAME, with times on two cores:\n{presets}",
+        epilog=f"presets, for +sweep=NAME, with their time on one core:\n{presets}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     made.add_argument("words", nargs="*", help=argparse.SUPPRESS)

@@ -233,7 +233,8 @@ def _seconds(
             paid += kept
     typical = {size: statistics.mean(times) for size, times in costs.items()}
     slowest = max(typical.values(), default=0)  # for a size not yet tried
-    return len(seeds) * sum(typical.get(size, slowest) for size in sizes or [None]) - paid
+    per_seed = sum(typical.get(size, slowest) for size in sizes) if sizes else slowest
+    return len(seeds) * per_seed - paid
 
 
 def run_seconds(

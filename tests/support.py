@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import math
 import subprocess
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -101,7 +103,9 @@ def tables(out):
     return {name: t.drop(columns="seconds", errors="ignore").to_csv() for name, t in read.items()}
 
 
-def invent(overrides, out, curve_for, skip=lambda spec: False, parameters=lambda spec: 1000):
+def invent(
+    overrides, out, curve_for, skip=lambda spec: False, parameters=lambda spec: 1000, seconds=1.0
+):
     """Stores made-up trials for a sweep. `curve_for(spec)` gives an outcome and a curve."""
     sweep = compose([*overrides.split(), f"out={out}"])
     for job in sweep.jobs:
@@ -111,7 +115,7 @@ def invent(overrides, out, curve_for, skip=lambda spec: False, parameters=lambda
             if skip(spec):
                 return None
             budget = job.protocol_for(spec).budget(spec.size)
-            trial = Trial(spec, *curve_for(spec), budget, parameters(spec), None, 1.0, {})
+            trial = Trial(spec, *curve_for(spec), budget, parameters(spec), None, seconds, {})
             job.store.save_trial(trial)
             return trial
 
@@ -125,6 +129,33 @@ def crossing_at(update, last, step=100):
     curve = {"updates": updates, "epochs": [u / 10 for u in updates], "loss": [1.0] * len(level)}
     curve |= {"train": level, "val": level, "cells": [[value] for value in level]}
     return "crossed" if update <= last else "budget", curve
+
+
+def fitting_up_to(limit):
+    """A `curve_for` under which a probe fits if its size is at most `limit(spec)`."""
+
+    def curve_for(spec):
+        fitted = spec.size <= limit(spec)
+        curve = {"updates": [1], "epochs": [1], "loss": [0.1], "train": [float(fitted)]}
+        return "fitted" if fitted else "plateau", curve
+
+    return curve_for
+
+
+def crossing_after(time):
+    """A `curve_for` under which a run crosses at its first evaluation after `time(spec)`."""
+
+    def curve_for(spec):
+        budget, step = spec.protocol["max_updates"], spec.protocol["eval_every"]
+        return crossing_at(math.ceil(min(time(spec), 2 * budget) / step) * step, budget, step)
+
+    return curve_for
+
+
+def scatter(spec, deviation):
+    """A log-normal factor that is fixed for a trial, whatever its budget."""
+    key = [spec.seed, spec.size, round(1000 * spec.protocol["weight_decay"])]
+    return math.exp(np.random.default_rng(key).normal(0, deviation))
 
 
 def wait_until(condition, seconds=120):

@@ -108,6 +108,8 @@ def _clause(row: Any, by_size: pd.DataFrame) -> str:
     if (row.ratio_low, row.ratio_high) != (0, math.inf):
         allowance = f", allowing for {row.tests} pairs" if row.tests > 1 else ""
         ratio += f" (95% interval {_limits(row)}{allowance})"
+    elif pd.notna(row.ratio):
+        ratio += " (95% interval open at both ends)"
     return f"{opening}: {ratio}{_against(row, by_size)}"
 
 

@@ -33,7 +33,7 @@ def analyze_logs(
         curves = read_curves(paths, checked_columns(columns), options)
     except MissingColumn as error:
         raise LogError(f"{error}; {command(paths, given, error.fixes)}") from None
-    results = tabulate(curves, levels, options.horizon, Path(out or ".").expanduser())
+    results = tabulate(curves, levels, options, Path(out or ".").expanduser())
     if out is not None:
         _check_out(results.folder, paths)
         summary = results.summary()

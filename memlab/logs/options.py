@@ -49,6 +49,7 @@ class Options:
     percent: bool | None = None
     offset: Annotated[int, Between(0, MAX_COUNT)] | None = None
     horizon: Count | None = None
+    baseline: str | None = None  # the group that the others are compared with
 
     @property
     def placeholders(self) -> list[str]:
@@ -59,8 +60,8 @@ def checked_options(values: Mapping[str, Any]) -> Options:
     known = ["out", "levels", *vars(Options()), *(f"columns.{role}" for role in vars(Columns()))]
     for key in values.keys() - known:
         raise SettingError(f"{key}: no such option{suggestion(key, known)}")
-    size = values.get("size")
-    options = build(Options, {**values, "size": None if size is None else str(size)})
+    texts = {key: str(values[key]) for key in ("size", "baseline") if values.get(key) is not None}
+    options = build(Options, {**values, **texts})
     for key in ("total", "batch_size", "horizon", "size"):
         read = partial(read_size, total=options.total) if key == "size" else _read_positive
         try:

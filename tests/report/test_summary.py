@@ -6,15 +6,10 @@ import pytest
 import memlab
 from memlab.report.labels import labels
 from memlab.sweep.compose import compose
-from tests.support import crossing_at, invent
+from tests.support import crossing_at, fitting_up_to, invent
 
 FAITHFUL = ("", "+sweep=transformer_32k seed=0 model.num_heads=1 model.num_layers=1")
-
-
-def fits_twenty(spec):
-    fitted = spec.size <= 20
-    curve = {"updates": [1], "epochs": [1], "loss": [0.1], "train": [float(fitted)]}
-    return "fitted" if fitted else "plateau", curve
+fits_twenty = fitting_up_to(lambda spec: 20)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +55,7 @@ def test_the_headline_admits_to_configurations_without_an_estimate(tmp_path):
 
 @pytest.mark.parametrize(
     ("largest", "expected"),
-    [(500, "shows no slowdown"), (2000, "takes 2.00 times as long"), (5000, "does not reach it")],
+    [(500, "no size was faster"), (2000, "takes 2.00 times as long"), (5000, "does not reach it")],
 )
 def test_the_headline_says_how_the_largest_size_fares(largest, expected, tmp_path):
     times = {1000: 1000, 2000: largest}

@@ -109,7 +109,7 @@ def _verdict(row: Any, by_size: pd.DataFrame) -> str:
     if pd.isna(row.slowdown):
         largest = f"the largest size's median run does not reach it (slowdown: {limits})"
     elif row.slowdown == 1:
-        largest = f"the largest size shows no slowdown ({limits})"
+        largest = f"no size was faster than the largest (slowdown: {limits})"
     else:
         largest = f"the largest size takes {row.slowdown:.2f} times as long ({limits})"
     return f"{best}, and {largest}"

@@ -58,7 +58,7 @@ def _verdict(spot: Any) -> str:
     if pd.isna(spot.slowdown):
         largest = "does not reach it in the median run"
     elif spot.slowdown == 1:
-        largest = "shows no slowdown"
+        largest = "is as fast"
     limits = _limits(spot.slowdown_low, spot.slowdown_high, 2)
     return f"{opening}: it comes soonest at {fastest}, and the largest size {largest} ({limits})"
 

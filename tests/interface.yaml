@@ -1,0 +1,120 @@
+commands: [run, plan, examples, report, compare, analyze, dashboard]
+analyze options: [size, seed, place, total, batch_size, percent, offset, horizon, baseline]
+analyze columns: [size, seed, updates, val, train, epochs, group, split]
+presets: [addition, addition_cpu, grokking, grokking_phases, mlp_10k, mlp_30k, mlp_90k, mlp_vs_transformer,
+  multiplication, multiplication_cpu, nw_cpu, nw_depth, nw_l4, nw_l5, nw_quick, nw_suffix, nw_suffix_cpu,
+  scaling, sweet_spot_addition, sweet_spot_multiplication, sweet_spot_nw_cpu, sweet_spot_nw_l5, sweet_spot_nw_unseen,
+  sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k, transformer_ff4]
+memlab.run: [overrides, config_dir]
+memlab.load: [out]
+memlab.analyze: [files, out, levels, columns, options]
+memlab.CrossingRecorder: [monitor, train, levels, stop_when_crossed, percent]
+memlab.live_trials: [stack]
+memlab.study.Study: []
+memlab.tasks.base.Task: [suffix_bits, noise]
+memlab.analysis.sweet_spot.find_sweet_spot: [sizes, updates, censored]
+memlab.analysis.sweet_spot.find_speedup: [sizes, updates, censored]
+memlab.analysis.separability.linear_ceiling: [inputs, targets, vocabulary]
+memlab.models.specs.MLPSpec: [num_layers, hidden_size, budget]
+memlab.models.specs.TransformerSpec: [num_layers, hidden_size, num_heads, d_ff, dropout, positions, budget]
+memlab.models.specs.GPTSpec: [depth, num_layers, hidden_size, num_heads, d_ff, dropout]
+memlab.models.hf.HFSpec: [architecture, config]
+memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabulary, target_length, target_vocabulary,
+  distinct_targets]
+memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out]
+memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation]
+memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits]
+memlab.tasks.arithmetic.Multiplication: [suffix_bits, noise, held_out, split, digits]
+memlab.tasks.needleman_wunsch.NeedlemanWunsch: [suffix_bits, noise, held_out, split, length, alphabet,
+  encoding, order, match, mismatch, gap]
+memlab.tasks.smith_waterman.SmithWaterman: [suffix_bits, noise, held_out, split, length, alphabet, encoding,
+  order, match, mismatch, gap]
+memlab.tasks.edit_distance.EditDistance: [suffix_bits, noise, held_out, split, length, alphabet, encoding,
+  order]
+memlab.training.protocol.Protocol: [lr, schedule, final_lr_ratio, warmup_updates, beta1, beta2, eps, weight_decay,
+  clip, batch_size, last_batch, max_epochs, max_updates, eval_every, plateau_patience, plateau_delta,
+  precision, micro_batch, lr_search, double_budget, optimizer]
+memlab.studies.threshold.ThresholdStudy: [first_size, max_size, fit_accuracy, resolution, rerun_epochs]
+memlab.studies.capacity.CapacityStudy: [first_size, max_size, fit_accuracy, trials, overload]
+memlab.studies.crossing.CrossingStudy: [levels, train_sample, stop_when_crossed]
+memlab.studies.sweet_spot.SweetSpotStudy: [levels, train_sample, stop_when_crossed, level, min_size, max_size,
+  max_trials, all_claims]
+results.summary: [self]
+results.figures: [self]
+results.model: [self, trial, updates]
+callbacks/device_stats.yaml: [device_stats, device_stats._target_]
+callbacks/none.yaml: []
+callbacks/timer.yaml: [timer, timer._target_, timer.duration, timer.duration.minutes, timer.verbose]
+config.yaml: [defaults, seed, size, out, workers, device, stack_width, kernels, compile, metrics, names,
+  save_weights, keep_state, profiler, checkpoint_seconds, hydra, hydra.mode, hydra.output_subdir, hydra.sweep,
+  hydra.sweep.dir, hydra.sweep.subdir]
+hydra/launcher/slurm.yaml: [defaults, name, cpus_per_task, timeout_min, max_num_timeout]
+logger/csv.yaml: [_target_, save_dir]
+logger/custom.yaml: [_target_]
+logger/none.yaml: [mode]
+logger/tensorboard.yaml: [_target_, save_dir, flush_secs]
+logger/wandb.yaml: [_target_, mode, project, entity]
+model/custom.yaml: [_target_]
+model/gpt.yaml: [_target_, depth, num_layers, hidden_size, num_heads, d_ff, dropout]
+model/hf.yaml: [_target_, architecture, config]
+model/mlp.yaml: [_target_, num_layers, hidden_size, budget]
+model/narrow_transformer.yaml: [defaults, hidden_size]
+model/transformer.yaml: [_target_, num_layers, hidden_size, num_heads, d_ff, budget, dropout, positions]
+protocol/converged.yaml: [protocol, protocol._target_, protocol.lr, protocol.lr_search, protocol.schedule,
+  protocol.final_lr_ratio, protocol.warmup_updates, protocol.optimizer, protocol.beta1, protocol.beta2,
+  protocol.eps, protocol.weight_decay, protocol.clip, protocol.batch_size, protocol.last_batch, protocol.micro_batch,
+  protocol.max_epochs, protocol.max_updates, protocol.double_budget, protocol.eval_every, protocol.plateau_patience,
+  protocol.plateau_delta, protocol.precision, preset, preset.dropout]
+protocol/converged_short.yaml: [defaults, protocol, protocol.batch_size, protocol.max_updates]
+protocol/memorization.yaml: [_target_, lr, lr_search, schedule, final_lr_ratio, warmup_updates, optimizer,
+  beta1, beta2, eps, weight_decay, clip, batch_size, last_batch, micro_batch, max_epochs, max_updates,
+  double_budget, eval_every, plateau_patience, plateau_delta, precision]
+protocol/sweet_spot.yaml: [_target_, lr, lr_search, schedule, final_lr_ratio, optimizer, beta1, beta2,
+  weight_decay, batch_size, micro_batch, max_epochs, max_updates, double_budget, eval_every, plateau_patience,
+  plateau_delta, warmup_updates, eps, clip, last_batch, precision]
+study/capacity.yaml: [defaults, _target_, first_size, max_size, fit_accuracy, trials, overload]
+study/crossing.yaml: [defaults, _target_, levels, train_sample, stop_when_crossed]
+study/custom.yaml: [_target_]
+study/sweet_spot.yaml: [defaults, _target_, level, min_size, max_size, max_trials, all_claims, levels,
+  train_sample, stop_when_crossed]
+study/threshold.yaml: [_target_, first_size, max_size, resolution, fit_accuracy, rerun_epochs]
+task/addition.yaml: [_target_, digits, held_out, split, suffix_bits, noise]
+task/custom.yaml: [_target_, length, min_length, vocabulary, target_length, target_vocabulary, answer_vocabulary,
+  held_out, split, suffix_bits, noise, entropy]
+task/edit_distance.yaml: [_target_, length, alphabet, encoding, order, held_out, split, suffix_bits, noise]
+task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy]
+task/modular.yaml: [_target_, modulus, operation, held_out, split, suffix_bits, noise]
+task/multiplication.yaml: [_target_, digits, held_out, split, suffix_bits, noise]
+task/needleman_wunsch.yaml: [_target_, length, alphabet, match, mismatch, gap, encoding, order, held_out,
+  split, suffix_bits, noise]
+task/random_mapping.yaml: [_target_, length, vocabulary, target_length, target_vocabulary, distinct_targets,
+  suffix_bits]
+task/smith_waterman.yaml: [_target_, length, alphabet, match, mismatch, gap, encoding, order, held_out,
+  split, suffix_bits, noise]
+trials.csv: [seed, size, outcome, updates, epochs, loss, exact_match, val, seen_target_share, bits_stored,
+  seconds, budget, doubled, parameters, trial, protocol.lr, protocol.max_epochs, protocol.max_updates,
+  configuration]
+bits.csv: [peak_size, peak_bits, peak_bits_per_parameter, parameters, lower_bound, configuration]
+thresholds.csv: [seed, threshold, first_failure, lower_bound, budget_limited, parameters, bits_per_parameter,
+  probes, finished, threshold_doubled, lower_bound_doubled, failed_plateau, failed_budget, failed_diverged,
+  set_by, warning, protocol.lr, configuration]
+threshold_summary.csv: [seeds, mean, median, std, published_mean, published_median, published_std, parameters,
+  bits_per_parameter, lower_bounds, budget_limited_seeds, unfinished, mean_doubled, lower_bounds_doubled,
+  set_by_plateau, set_by_budget, set_by_diverged, set_by_last_batch, set_by_resolution, protocol.lr, configuration]
+comparisons.csv: [setting, baseline, value, measure, split, level, size, ratio, ratio_low, ratio_high,
+  p_value, verdict, reason, question, tests, baseline_configuration, configuration]
+capacity.csv: [n50, n50_low, n50_high, spread, trials, parameters, bits_per_parameter, n50_doubled, doubling,
+  doubling_low, doubling_high, failed_plateau, failed_budget, failed_diverged, set_by, warning, unfinished,
+  protocol.lr, reason, doubling_verdict, doubling_reason, configuration]
+lr_search.csv: [seed, size, outcome, updates, epochs, loss, exact_match, seconds, protocol.lr, configuration]
+curves.csv: [seed, size, updates, epochs, loss, train, val, configuration]
+crossings.csv: [seed, size, split, level, updates, epochs, censored, configuration]
+cells.csv: [seed, size, split, position, accuracy, configuration]
+crossing_summary.csv: [size, split, level, runs, crossed, median, median_epochs, restricted_mean, published_mean,
+  unfinished, median_high, configuration]
+sweet_spot.csv: [level, critical_size, sweet_spot, slowdown, slowdown_low, slowdown_high, p_value, verdict,
+  sizes_crossed, unfinished, reason, question, configuration, critical_size_low, critical_size_high, least_crossed,
+  above_ratio, above_p_value, above_verdict, trials, trials_needed, next]
+train_speedup.csv: [level, from_size, to_size, ratio, p_value, verdict, unfinished, reason, question,
+  configuration]
+phases.csv: [size, level, runs, neither, memorized, grokked, generalized, phase, configuration]
