@@ -17,18 +17,21 @@ from memlab.sweep.worker import claim_gpu
 from tests.support import CROSSING, SEARCH, run_command, tables, train
 
 
-def imported_by(*words):
+def imported_by(*words, cwd=None):
     """Which of the slow libraries a command loads."""
     script = (
         "import sys, contextlib, memlab.cli\n"
         "with contextlib.suppress(SystemExit): memlab.cli.main(sys.argv[1:])\n"
         "print(*{'torch', 'lightning', 'wandb', 'matplotlib', 'pandas'} & set(sys.modules))"
     )
-    done = subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script, *words], capture_output=True, text=True, cwd=cwd
+    )
     assert done.returncode == 0, done.stderr
     return set(done.stdout.splitlines()[-1].split())
 
 
+@pytest.mark.slow
 def test_a_multirun_on_two_workers_equals_the_list_form_and_a_rerun_trains_nothing(tmp_path):
     home, folder = tmp_path / "home", tmp_path / "work"
     home.mkdir(), folder.mkdir()
@@ -54,7 +57,7 @@ def test_a_multirun_on_two_workers_equals_the_list_form_and_a_rerun_trains_nothi
         == 0
     )
     assert tables(listed) == tables(out)
-    assert imported_by(*swept, f"out={out}") == {"pandas"}
+    assert imported_by(*swept, cwd=folder) == {"pandas"}
 
 
 def test_help_and_bad_settings_load_nothing_slow():

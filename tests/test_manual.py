@@ -17,9 +17,10 @@ SMALL = "protocol.max_epochs=null protocol.max_updates=2 seed=0 workers=1 logger
 COMMAND = re.compile(r"^(?:\.venv/bin/)?python -m memlab ([^#\n]*)", re.MULTILINE)
 
 
-@pytest.mark.parametrize("name", ["threshold", "sweet_spot", "your_model"])
-def test_a_notebook_runs_to_its_figure(name, tmp_path):
-    notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_to_its_figure(path, tmp_path):
+    notebook = nbformat.read(path, 4)
     nbclient.execute(notebook, cwd=tmp_path)
     shown = [
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])

@@ -154,13 +154,12 @@ def outcomes(n50, trials=40):
 def test_n50s_are_compared_by_their_posterior():
     a, b = outcomes(500), outcomes(650)
     found, among_ten = compare_n50(a, b), compare_n50(a, b, tests=10)
-    assert astuple(found)[:3] == capacity.ratio(*astuple(a), *astuple(b))
+    assert astuple(found)[:3] == capacity.ratio(a.sizes, a.fitted, b.sizes, b.fitted)
     assert among_ten.ratio_low < found.ratio_low < 1.3 < found.ratio_high < among_ten.ratio_high
     assert found.verdict == "higher"
     p_value = compare_n50(a, close := outcomes(550)).p_value
-    assert capacity.ratio(*astuple(a), *astuple(close), p_value / 2)[1] == pytest.approx(
-        1, abs=0.005
-    )
+    _, low, _ = capacity.ratio(a.sizes, a.fitted, close.sizes, close.fitted, p_value / 2)
+    assert low == pytest.approx(1, abs=0.005)
     assert compare_n50(a, close, tests=2).p_value == pytest.approx(2 * p_value, rel=0.05)
     assert compare_n50(a, a).verdict == "same"
 

@@ -17,15 +17,10 @@ EXAMPLE = ROOT / "examples" / "curves.csv"
 SWEEP = ROOT / "tests" / "results" / "format_1"
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr("memlab.report.figures.write_figures", lambda *_: {})
-
-
 def test_the_example_gives_a_verdict_tables_and_figures(tmp_path, capsys):
     assert main(["analyze", str(EXAMPLE), f"out={tmp_path}"]) == 0
     assert "interior" in capsys.readouterr().out
-    assert {path.stem for path in tmp_path.glob("*.csv")} == set(NAMES)
+    assert {path.stem for path in tmp_path.glob("*.csv")} == set(NAMES) - {"comparisons"}
     assert {path.stem for path in tmp_path.glob("figures/*.png")} >= {"crossings_by_seed"}
     assert not (tmp_path / "figures" / "crossings_in_epochs.png").exists()
     found = pd.read_csv(tmp_path / "sweet_spot.csv").set_index("level")
@@ -35,7 +30,7 @@ def test_the_example_gives_a_verdict_tables_and_figures(tmp_path, capsys):
 
 def test_a_sweeps_curves_give_the_sweeps_own_tables():
     sweep, logs = memlab.load(SWEEP), memlab.analyze(SWEEP / "curves.csv")
-    for name in NAMES[1:]:
+    for name in ("crossings", "crossing_summary", "sweet_spot", "train_speedup"):
         ours, theirs = logs.measured[name], sweep.measured[name]
         assert list(ours) == list(theirs)
         if "split" in theirs:

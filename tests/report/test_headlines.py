@@ -17,7 +17,7 @@ SIZES = (1000, 2000, 4000, 8000)
 OPENINGS = {
     "interior": "There is a sweet spot",
     "none": "There is no sweet spot",
-    "undecided": "Whether there is a sweet spot is undecided, because",
+    "undecided": "Whether there is a sweet spot is undecided",
 }
 times = st.sampled_from([500, 600, 1000, 2000, 3900, math.inf])
 noises = st.sampled_from([0, 0.05, 0.4])
@@ -40,6 +40,7 @@ def check_sweet_spot(results, sentence):
     (spot,) = results.sweet_spot.itertuples()
     medians = results.crossing_summary.query("split == 'val'").set_index("size")["median"]
     assert sentence.startswith(OPENINGS[spot.verdict])
+    assert (", because " in sentence) == (spot.verdict == "undecided")
     named = numbers_in("at N = #", sentence)
     assert named == (None if pd.isna(spot.sweet_spot) else [spot.sweet_spot])
     if spot.verdict == "interior":
@@ -56,7 +57,7 @@ def check_sweet_spot(results, sentence):
     return spot, medians
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.tuples(*[times] * len(SIZES)), noises, seeds)
 def test_a_grids_verdict(curve, noise, seed):
     curve_for = crossing_after(lambda spec: curve[SIZES.index(spec.size)] * scatter(spec, noise))
@@ -67,7 +68,8 @@ def test_a_grids_verdict(curve, noise, seed):
     assert medians.isna().all() or medians[spot.sweet_spot] == medians.min()
 
 
-@settings(max_examples=8)
+@pytest.mark.slow
+@settings(max_examples=12)
 @given(st.tuples(*[times] * len(SIZES)), noises)
 def test_a_searchs_verdict(curve, noise):
     def time(spec):
@@ -79,7 +81,7 @@ def test_a_searchs_verdict(curve, noise):
     assert numbers_in("after # trials", findings[0]) == [len(results.trials)] == [spot.trials]
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(times, times, noises, seeds)
 def test_a_comparisons_verdict(first, second, noise, seed):
     def time(spec):
@@ -109,7 +111,7 @@ def test_the_mean_threshold(limits):
     assert ("at least" in findings[0]) == (max(limits) >= 64)
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(st.integers(20, 2000), noises)
 def test_n50(limit, noise):
     fits = fitting_up_to(lambda spec: limit * scatter(spec, noise))

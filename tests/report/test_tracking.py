@@ -148,13 +148,14 @@ def test_a_failing_job_is_marked_and_listed_and_the_others_finish(tmp_path, monk
     assert codes == {0: 0, 1: 1, 2: 1, 3: 0}
 
 
-@pytest.mark.parametrize("study", [SEARCH, f"{SEARCH} study=capacity", f"{CROSSING} size=20"])
-def test_a_stopped_job_is_marked_and_claims_no_result(study, tmp_path):
+@pytest.mark.parametrize("study", [SEARCH, "study=capacity", f"{CROSSING} size=20"])
+def test_a_stopped_job_is_marked_and_claims_no_result(study, tmp_path, no_figures):
     timer = "callbacks=timer callbacks.timer.duration.minutes=0"
     assert main(f"{study} {timer} out={tmp_path}".split()) == 0
     (run,) = read_runs(tmp_path)
     assert run["exit_code"] == 1
-    assert set(run["summary"]) <= {"num_layers", "num_heads", "parameters", "lr"}
+    claimed = {key for key in run["summary"] if not key.startswith("_")}  # not W&B's own
+    assert claimed <= {"num_layers", "num_heads", "parameters", "lr"}
 
 
 @pytest.mark.parametrize("broken", [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "finish")])

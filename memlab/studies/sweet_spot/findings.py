@@ -44,7 +44,7 @@ def describe(results: Tables) -> Iterator[Statement]:
 
 
 def _verdict(spot: Any) -> str:
-    level, trials = f"validation exact match {spot.level:g}", f"after {spot.trials} trials"
+    level, trials = f"validation exact match {spot.level:g}", f"after {number(spot.trials)} trials"
     if spot.unfinished:
         trials += ", with more to come"
     why = f", because {SEARCH_REASONS[spot.reason]}" if pd.notna(spot.reason) else ""
