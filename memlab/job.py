@@ -24,6 +24,7 @@ from memlab.tasks.base import Shape, Task
 
 GROUPS = ("model", "task", "protocol", "study")
 Seeds = tuple[Annotated[int, Between(0, MAX_SEED)], ...]
+ADVISED_GROWTH = 4  # the most by which the advice for an undecided result multiplies a size
 DEFAULT_MAX_SIZE = 2**20
 
 
@@ -91,8 +92,16 @@ class Job:
             study=self.study.name,
             shape=dataclasses.asdict(self.shape),
             supply=self.supply,
+            room=self._room(settings),
             notes=self.notes,
         )
+
+    def _room(self, settings: dict[str, Any]) -> int | None:
+        """How far advice may raise the size. A report cannot ask a user's file or code."""
+        if not settings.keys() & {"task._target_", "task.path"}:
+            return None
+        largest = max(self.sizes or [settings.get("study.max_size") or 1])
+        return self.task.supply(min(ADVISED_GROWTH * largest, self.task.size_limit))
 
     @cached_property
     def shape(self) -> Shape:

@@ -168,10 +168,9 @@ def _possible(results: Tables, needs: Sequence[Need], swept: Sequence[Configurat
 def _room(manifests: Iterable[Manifest], wanted: int) -> int:
     """The largest size, up to `wanted`, that all of the tasks can supply."""
     for manifest in manifests:
-        # A report runs none of a user's code, and needs none of a user's files.
-        if manifest.supply:
-            wanted = min(wanted, manifest.supply)
-        elif manifest.recipe["task"]["name"] in built_in("task"):
+        if stored := manifest.supply or manifest.room:
+            wanted = min(wanted, stored)
+        elif manifest.recipe["task"]["name"] in built_in("task"):  # a report runs no user's code
             with suppress(MemlabError):
                 task = make_task(stored_config(manifest, "task"))
                 wanted = task.supply(min(wanted, task.size_limit))

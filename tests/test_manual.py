@@ -51,3 +51,21 @@ def test_every_link_between_pages_leads_somewhere():
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     ]
     assert links and not [link for link in links if not (link[0].parent / link[1]).exists()]
+
+
+@pytest.mark.slow
+def test_the_tutorial_ends_with_a_decided_comparison_and_a_figure(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    text = (ROOT / "docs" / "tutorial.md").read_text()
+    blocks = dict(re.findall(r"^```(yaml|python)\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+    (tmp_path / "my_conf/sweep").mkdir(parents=True)
+    (tmp_path / "my_conf/sweep/sorting.yaml").write_text(blocks["yaml"])
+    *_, first, _ = commands = [shlex.split(command) for command in COMMAND.findall(text)]
+    for words in commands:
+        assert main(words) == 0, words
+    assert "hidden_size=32 generalizes sooner" in capsys.readouterr().out
+    exec(blocks["python"], {})
+    assert "lower" in capsys.readouterr().out and (tmp_path / "sorting.pdf").stat().st_size
+    additions = re.findall(r"\? \| `(.*)` \|", text)
+    assert additions and all(main([*first, *a.split(), "--cfg", "job"]) == 0 for a in additions)

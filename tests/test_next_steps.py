@@ -87,6 +87,24 @@ def test_the_advice_says_what_a_larger_budget_keeps(words, note, tmp_path):
     assert note in printed(memlab.load(tmp_path), "sweet spot")[0].text
 
 
+@pytest.mark.parametrize(
+    "task",
+    [
+        "task=file task.path={file}",
+        "task._target_=statistics.median_low task.length=2 task.vocabulary=10",
+    ],
+)
+def test_the_command_asks_for_no_more_examples_than_a_users_task_has(task, tmp_path):
+    file = tmp_path / "data.tsv"
+    file.write_text("".join(f"{n}\t{n % 3}\n" for n in range(100)))
+    words = (
+        f"{task.format(file=file)} task.held_out=10 study=crossing size=40 protocol.max_updates=2k"
+    )
+    invent(words, tmp_path / "out", crossing_after(lambda spec: 1000))
+    file.unlink()
+    assert "size=10,20,40,80,90" in printed(memlab.load(tmp_path / "out"), "sweet spot")[1]
+
+
 def test_only_the_highest_level_is_the_question(tmp_path):
     invent("+sweep=nw_cpu size=500,2k,20k", tmp_path, crossing_after(valley))
     results = memlab.load(tmp_path)

@@ -116,6 +116,7 @@ def _configuration(
         jobs[0],
         bits_per_example=min(stated, default=None),
         supply=max(job.supply or 0 for job in jobs) or None,
+        room=max(job.room or 0 for job in jobs) or None,
         shape=next((job.shape for job in jobs if job.shape), None),
     )
     notes = list(dict.fromkeys(note for job in jobs for note in job.notes))

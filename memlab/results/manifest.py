@@ -22,6 +22,7 @@ class Manifest:
     study: str | None = None  # the study's name, which is "custom" for a user's
     shape: dict[str, Any] | None = None  # the task's
     supply: int | None = None  # all that the task can supply, if a size was given as a share of it
+    room: int | None = None  # the largest size to advise, for a task from a user's file or code
     notes: list[str] = field(default_factory=list)  # for the reader of the report
 
     @property
