@@ -3,7 +3,6 @@
 python -m experiments.advice_calibration [--repetitions 200] [SCENARIO ...]
 """
 
-import argparse
 import itertools
 import math
 import zlib
@@ -14,6 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from experiments import capacity_calibration as n50
+from experiments.arguments import chosen
 from memlab.analysis import undecided
 from memlab.analysis.comparison import Outcomes, Sample, compare, compare_n50
 from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
@@ -131,12 +131,7 @@ def measure(name: str, repetitions: int) -> tuple[Counter[str], float, float, fl
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repetitions", type=int, default=200)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), help="default: all")
-    args = parser.parse_args()
-    if unknown := set(args.scenarios) - set(SCENARIOS):
-        parser.error(f"unknown scenarios {sorted(unknown)}; choose from {list(SCENARIOS)}")
+    args = chosen(__doc__, SCENARIOS, 200)
     print(
         "| Truth | Undecided | Usual reason | Seeds advised | Decided at once | Or next | Wrong |"
     )

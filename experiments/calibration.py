@@ -3,7 +3,6 @@
 python -m experiments.calibration [--repetitions 1000] [SCENARIO ...]
 """
 
-import argparse
 import math
 import zlib
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from experiments.arguments import chosen
 from memlab.analysis.survival import Flags, Floats
 from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
 
@@ -142,12 +142,7 @@ def measure(name: str, repetitions: int) -> Rates:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repetitions", type=int, default=1000)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), help="default: all")
-    args = parser.parse_args()
-    if unknown := set(args.scenarios) - set(SCENARIOS):
-        parser.error(f"unknown scenarios {sorted(unknown)}; choose from {list(SCENARIOS)}")
+    args = chosen(__doc__, SCENARIOS, 1000)
     print("| Truth | `interior` | `none` | Covered | `earlier` | `none` (speedup) |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
     for name in args.scenarios:

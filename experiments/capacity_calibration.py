@@ -3,7 +3,6 @@
 python -m experiments.capacity_calibration [--repetitions 200] [SCENARIO ...]
 """
 
-import argparse
 import math
 import zlib
 from collections.abc import Callable, Sequence
@@ -11,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from experiments.arguments import chosen
 from memlab.analysis.capacity import estimate, ratio
 from memlab.analysis.placement import next_size
 from memlab.analysis.scaling import fit_power_law
@@ -187,12 +187,7 @@ def exponent_coverage(models: int, scatter: float, noise: float, repetitions: in
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repetitions", type=int, default=200)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), help="default: all")
-    args = parser.parse_args()
-    if unknown := set(args.scenarios) - set(SCENARIOS):
-        parser.error(f"unknown scenarios {sorted(unknown)}; choose from {list(SCENARIOS)}")
+    args = chosen(__doc__, SCENARIOS, 200)
 
     print("| Truth | Covered | NaN | Margin | Error | Bisections' error | Ratio covered | Margin |")
     print("| --- |" + " ---: |" * 7)

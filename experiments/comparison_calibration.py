@@ -3,7 +3,6 @@
 python -m experiments.comparison_calibration [--repetitions 1000] [SCENARIO ...]
 """
 
-import argparse
 import math
 import zlib
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from experiments import capacity_calibration as n50
+from experiments.arguments import chosen
 from memlab.analysis.comparison import Comparison, Outcomes, Sample, compare, compare_n50
 
 CURVE = [30_000, 20_000, 15_000, 18_000, 24_000]
@@ -136,12 +136,7 @@ def measure(name: str, repetitions: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repetitions", type=int, default=1000, help="a fifth of it for N50")
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS), help="default: all")
-    args = parser.parse_args()
-    if unknown := set(args.scenarios) - set(SCENARIOS):
-        parser.error(f"unknown scenarios {sorted(unknown)}; choose from {list(SCENARIOS)}")
+    args = chosen(__doc__, SCENARIOS, 1000)
     print("| True ratio | `higher` | `lower` | `same` | Covered |")
     print("| --- | ---: | ---: | ---: | ---: |")
     for name in args.scenarios:

@@ -3,7 +3,6 @@
 python -m experiments.sweet_spot_calibration [--repetitions 400] [TRUTH ...]
 """
 
-import argparse
 import functools
 import math
 import zlib
@@ -16,6 +15,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from experiments import calibration as grid
+from experiments.arguments import chosen
 from memlab.analysis.survival import Floats
 from memlab.analysis.sweet_spot import NEGLIGIBLE
 from memlab.studies.sweet_spot.look import Crossing
@@ -180,15 +180,10 @@ def measure(name: str, repetitions: int) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repetitions", type=int, default=400)
-    parser.add_argument("truths", nargs="*", default=list(TRUTHS), help="default: all")
-    args = parser.parse_args()
-    if unknown := set(args.truths) - set(TRUTHS):
-        parser.error(f"unknown truths {sorted(unknown)}; choose from {list(TRUTHS)}")
-    for name in args.truths:
+    args = chosen(__doc__, TRUTHS, 400)
+    for name in args.scenarios:
         rates = measure(name, args.repetitions)
-        if name == args.truths[0]:
+        if name == args.scenarios[0]:
             print(f"| Truth | {' | '.join(rates)} |\n| --- |{' ---: |' * len(rates)}")
         trials = rates.pop("Trials")
         cells = ["" if math.isnan(rate) else f"{100 * rate:.1f}" for rate in rates.values()]

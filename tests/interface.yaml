@@ -107,7 +107,7 @@ capacity.csv: [n50, n50_low, n50_high, spread, trials, parameters, bits_per_para
   doubling_low, doubling_high, failed_plateau, failed_budget, failed_diverged, set_by, warning, unfinished,
   protocol.lr, reason, doubling_verdict, doubling_reason, configuration]
 lr_search.csv: [seed, size, outcome, updates, epochs, loss, exact_match, seconds, protocol.lr, configuration]
-curves.csv: [seed, size, updates, epochs, loss, train, val, configuration]
+curves.csv: [seed, size, updates, epochs, loss, train, val, configuration, suffix, gap]
 crossings.csv: [seed, size, split, level, updates, epochs, censored, configuration]
 cells.csv: [seed, size, split, position, accuracy, configuration]
 crossing_summary.csv: [size, split, level, runs, crossed, median, median_epochs, restricted_mean, published_mean,
@@ -118,3 +118,4 @@ sweet_spot.csv: [level, critical_size, sweet_spot, slowdown, slowdown_low, slowd
 train_speedup.csv: [level, from_size, to_size, ratio, p_value, verdict, unfinished, reason, question,
   configuration]
 phases.csv: [size, level, runs, neither, memorized, grokked, generalized, phase, configuration]
+gap.csv: [size, level, runs, val, gap, train, suffix, configuration]

@@ -24,10 +24,17 @@ PINNED = ROOT / "tests" / "interface.yaml"
 NAME = re.compile(r"\bmemlab(?:\.\w+)+")
 FITS = fitting_up_to(lambda spec: spec.recipe["model"]["hidden_size"] + spec.seed % 3)
 CROSSES = crossing_after(lambda spec: 1000)
+
+
+def with_suffix(spec):
+    outcome, curve = CROSSES(spec)
+    return outcome, curve | {"suffix": curve["train"]}
+
+
 SWEEPS = {
     "study=threshold model.hidden_size=8,16 seed=[0,1]": FITS,
-    "study=capacity model.hidden_size=8,16,32 study.trials=6": FITS,
-    "+sweep=nw_cpu size=1k,2k protocol.weight_decay=0,1 seed=0": CROSSES,
+    "study=capacity model.hidden_size=16,32,64 study.trials=12 protocol.lr=0.1": FITS,
+    "+sweep=nw_suffix_cpu size=1k,2k protocol.weight_decay=0,1 seed=0": with_suffix,
     "+sweep=sweet_spot_nw_cpu study.max_trials=6": CROSSES,
 }
 

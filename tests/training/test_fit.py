@@ -4,25 +4,9 @@ import torch
 from memlab.errors import MemlabError
 from memlab.training.device import stack_width
 from memlab.training.stack import Stack
-from tests.support import CROSSING, SEARCH, curves, job_for, train
+from tests.support import CROSSING, SEARCH, count_updates, curves, job_for, stop_after, train
 
 JOBS = [f"{SEARCH} seed=[0,1]", f"{CROSSING} size=[20,30] model.dropout=0.1"]
-
-
-def stop_after(segments):
-    countdown = iter(range(segments - 1, -1, -1))
-    return lambda study: bool(next(countdown))
-
-
-def count_updates(monkeypatch):
-    counts, update = [], Stack.training_step
-
-    def counted(self, segment, index):
-        counts.append(segment.counts.size)
-        update(self, segment, index)
-
-    monkeypatch.setattr(Stack, "training_step", counted)
-    return counts
 
 
 @pytest.mark.parametrize("overrides", JOBS, ids=["search", "crossing"])
