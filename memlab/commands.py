@@ -44,7 +44,7 @@ def run_sweep(sweep: Sweep) -> "Results":
     store.add_names({key: name for job in sweep.jobs for key, name in job.names.items()})
     studies = {job.manifest.configuration: job.study for job in sweep.jobs}
     if not pending:
-        return _publish(store, studies)
+        return _publish(store, studies, sweep.placing)
 
     for note in dict.fromkeys(note for job in sweep.jobs for note in job.notes):
         log.warning("%s", note)
@@ -52,9 +52,9 @@ def run_sweep(sweep: Sweep) -> "Results":
     problem = _train(sweep, pending, groups)
     if problem and problem.status:
         with suppress(StoreError):  # the sweep's own failure is the one to report
-            _publish(store, studies)
+            _publish(store, studies, sweep.placing)
         raise problem
-    results = _publish(store, studies)
+    results = _publish(store, studies, sweep.placing)
     Tracker(first.logger, store.folder, first.manifest).log_summary(results.summary_tables())
     if problem:
         log.warning("%s", problem)
@@ -101,7 +101,9 @@ def report(words: Sequence[str]) -> None:
 
 def compare(words: Sequence[str]) -> None:
     """Compares a folder's configurations along one setting, and writes its report with that."""
-    from memlab.comparisons.choice import checked_setting, store_baseline
+    from memlab.comparisons.choice import checked_setting, store_baseline, stored_baselines
+    from memlab.comparisons.pairs import find_pairs
+    from memlab.comparisons.table import matched
     from memlab.folder.reading import damaged_job, open_folder, read_studies
     from memlab.folder.writing import write_report
     from memlab.report.console import print_summary
@@ -114,11 +116,13 @@ def compare(words: Sequence[str]) -> None:
     store = open_folder(folders[0].removeprefix("out="))
     if damaged := store.manifests()[1]:
         raise StoreError(damaged_job(damaged[0]))
-    by = checked_setting(read_studies(store), given.get("by"), given.get("baseline"))
-    store_baseline(store, by, given.get("baseline"))
-    results = write_report(store, by=by)
-    if "comparisons" not in results.measured:
+    results = read_studies(store)
+    by = checked_setting(results, given.get("by"), given.get("baseline"))
+    baseline = given.get("baseline", stored_baselines(store).get(by))
+    if not matched(find_pairs(results, {by: baseline}, by), results.measures()):
         raise SettingError(f"by={by}: no pair has results of the same kind on both sides")
+    store_baseline(store, by, baseline)
+    results = write_report(store, by=by)
     print_summary(summarize(results, results.compared()), store.folder)
 
 
@@ -150,14 +154,17 @@ def dashboard(words: Sequence[str]) -> None:
 
 
 def _publish(
-    store: Store, running: Mapping[str, Study] | None = None, redraw: bool = False
+    store: Store,
+    running: Mapping[str, Study] | None = None,
+    placing: Sequence[str] = (),
+    redraw: bool = False,
 ) -> "Results":
     """Writes the whole folder's results, and prints those of the current command."""
     from memlab.folder.writing import write_report
     from memlab.report.console import print_summary
 
     results = write_report(store, running, redraw)
-    print_summary((results.only(running) if running else results).summary(), store.folder)
+    print_summary((results.only(running) if running else results).summary(), store.folder, placing)
     return results
 
 

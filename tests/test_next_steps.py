@@ -8,7 +8,15 @@ import pytest
 
 import memlab
 from memlab.cli import main
-from tests.support import CROSSING, SEARCH, crossing_after, fitting_up_to, invent, scatter
+from tests.support import (
+    CROSSING,
+    SEARCH,
+    crossing_after,
+    crossing_at,
+    fitting_up_to,
+    invent,
+    scatter,
+)
 
 GRID = "+sweep=nw_cpu study.levels=[0.98]"
 
@@ -103,6 +111,54 @@ def test_the_command_asks_for_no_more_examples_than_a_users_task_has(task, tmp_p
     invent(words, tmp_path / "out", crossing_after(lambda spec: 1000))
     file.unlink()
     assert "size=10,20,40,80,90" in printed(memlab.load(tmp_path / "out"), "sweet spot")[1]
+
+
+def diverging_from(rate):
+    def curve_for(spec):
+        if spec.protocol["lr"] >= rate:
+            return "diverged", crossing_at(math.inf, 100)[1]
+        return crossing_after(lambda spec: 1000 * scatter(spec, 0.3))(spec)
+
+    return curve_for
+
+
+@pytest.mark.parametrize("words", [f"{GRID} size=1k,2k", "+sweep=sweet_spot_nw_cpu"])
+def test_runs_that_all_diverged_get_a_lower_rate(words, tmp_path):
+    invent(f"{words} protocol.lr=3", tmp_path, diverging_from(1))
+    (step,) = memlab.load(tmp_path).summary().next_steps
+    assert "protocol.lr=1.0 " in step.command and "max_updates" not in step.command
+
+
+def test_one_rate_that_diverged_leaves_the_advice_for_the_others(tmp_path):
+    invent(f"{GRID} size=1k,2k protocol.lr=0.001,0.003,1", tmp_path, diverging_from(1))
+    words, *commands = memlab.load(tmp_path).summary().next_steps
+    assert words.text.endswith("lower protocol.lr where runs diverged (lr=1.0).")
+    assert commands and all("protocol.lr=0.001,0.003,1 " in step.command for step in commands)
+
+
+def test_protocols_with_budgets_of_two_kinds_get_no_command_that_is_refused(tmp_path):
+    def curve_for(spec):
+        return "budget", fitting_up_to(lambda spec: 0)(spec)[1]
+
+    words = "study=capacity protocol.lr=0.1 protocol=converged_short,memorization"
+    invent(words, tmp_path, curve_for)
+    (step,) = memlab.load(tmp_path).summary().next_steps
+    assert step.action == "run each protocol alone, with twice its budget"
+
+
+def test_the_price_of_a_search_covers_every_configuration_of_its_command(tmp_path):
+    words = "+sweep=sweet_spot_nw_cpu protocol.weight_decay=0,0.5,1 study.max_trials=8"
+    invent(words, tmp_path, crossing_after(valley), seconds=60)
+    results = memlab.load(tmp_path)
+    step, more = printed(results, "carry on")[0], 3 * 16 - len(results.trials)
+    assert f"at most {more} trials" in step.text and f"about {more} min" in step.text
+
+
+def test_a_sweep_prints_its_command_with_its_own_logger_and_workers(tmp_path, no_figures, capsys):
+    words = f"{GRID} size=1k,2k seed=0"
+    invent(words, tmp_path, crossing_after(valley))
+    assert main([*words.split(), "logger=none", "workers=1", f"out={tmp_path}"]) == 0
+    assert f"out={tmp_path} logger=none workers=1\n" in capsys.readouterr().out
 
 
 def test_only_the_highest_level_is_the_question(tmp_path):

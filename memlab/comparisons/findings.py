@@ -7,14 +7,15 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.sweet_spot import NEGLIGIBLE
-from memlab.comparisons.pairs import shown
+from memlab.comparisons.pairs import Pair, other_differences, shown
 from memlab.comparisons.table import advise
-from memlab.next_step import Need, next_steps
+from memlab.next_step.changes import Need
+from memlab.next_step.steps import next_steps
 from memlab.report.display import Display, display, number, p_value, quantity
-from memlab.report.labels import labels, setting_name
+from memlab.report.labels import GROUPS, labels, setting_name
 from memlab.report.measures import Measure
 from memlab.report.reasons import N50_REASONS, REASONS, THRESHOLD_REASONS
-from memlab.report.summary import Statement, about
+from memlab.report.summary import Caution, Statement, about
 from memlab.results.tables import Tables
 
 _MOST_DETAILED = 3  # pairs that are shown size by size
@@ -37,7 +38,9 @@ def describe(results: Tables, measures: Iterable[Measure]) -> Iterator[Statement
         sizes = by_size.get((row.baseline_configuration, row.configuration, row.split, row.level))
         sentence = about(row.among, _clause(row, table[:0] if sizes is None else sizes))
         yield sentence if row.question else f"Exploratory: {sentence}"
-    yield _table(shown_rows(results))
+    if len(table):
+        yield _table(shown_rows(results))
+    yield from _brought_along(results.settings, overall)
 
     asked = {(m.configuration, m.name): m for m in measures if m.question}
     needs = []
@@ -46,6 +49,15 @@ def describe(results: Tables, measures: Iterable[Measure]) -> Iterator[Statement
         first, second = (asked[key, row.measure] for key in keys)
         needs.append(Need(keys, advise(first, second, row.tests), first.remedies, row.setting))
     yield from next_steps(results, "decide the comparisons", needs)
+
+
+def _brought_along(settings: pd.DataFrame, overall: pd.DataFrame) -> Iterator[Caution]:
+    """A group's choice has defaults of its own, which the ratio measures too."""
+    for group, rows in overall[overall["setting"].isin(GROUPS)].groupby("setting"):
+        pairs = (Pair(group, a, b, None, None) for a, b in rows[_PAIR].to_numpy())
+        others = dict.fromkeys(c for pair in pairs for c in other_differences(settings, pair))
+        if names := ", ".join(c for c in others if not c.endswith("_target_")):
+            yield Caution(f"The choices of {group} that are compared also differ in {names}.")
 
 
 def headline_rows(results: Tables) -> pd.DataFrame:
@@ -57,20 +69,25 @@ def headline_rows(results: Tables) -> pd.DataFrame:
     chosen = table["question"]
     blank = table["ratio"].isna() & (table["ratio_low"] == 0) & (table["ratio_high"] == math.inf)
     if blank[chosen].all():
-        same_split = table["split"].isin(table.loc[chosen, "split"])
+        same_split = table["split"] == ("val" if (table["split"] == "val").any() else "train")
         chosen = chosen | same_split & (table["level"] == table[same_split & ~blank]["level"].max())
     rows = list(table[chosen].itertuples())
     others = {setting: labels(settings, [setting]) for setting in table["setting"].unique()}
 
-    def among(row: Any) -> str:
-        both = others[row.setting][[row.baseline_configuration, row.configuration]]
-        return ", ".join(dict.fromkeys(part for text in both for part in text.split(", ") if part))
+    def parts(row: Any, key: str, shared: bool) -> str:
+        """The parts of one side's label that the other side has too, or those that it lacks."""
+        sides = {k: others[row.setting][k].split(", ") for k in (getattr(row, n) for n in _PAIR)}
+        return ", ".join(p for p in sides[key] if all(p in s for s in sides.values()) == shared)
+
+    def side(row: Any, key: str, value: Any) -> str:
+        own = parts(row, key, shared=False)
+        return shown(settings, row.setting, value) + (own and f" ({own})")
 
     return table[chosen].assign(
-        among=[among(row) for row in rows],
+        among=[parts(row, row.configuration, shared=True) for row in rows],
         name=[setting_name(settings, row.setting) for row in rows],
-        first=[shown(settings, row.setting, row.baseline) for row in rows],
-        second=[shown(settings, row.setting, row.value) for row in rows],
+        first=[side(row, row.baseline_configuration, row.baseline) for row in rows],
+        second=[side(row, row.configuration, row.value) for row in rows],
     )
 
 
@@ -102,7 +119,9 @@ def _clause(row: Any, by_size: pd.DataFrame) -> str:
     if row.verdict == "undecided":
         why = _WHY.get(row.measure, REASONS)[row.reason]
         opening = f"the comparison of {second} with {first} is undecided, because {why}"
-    over = " over all sizes" if len(by_size) > 1 else ""
+    over = " over their common sizes" if len(by_size) > 1 else ""
+    if len(by_size) == 1:
+        over = f" at N = {quantity(by_size['size'].item())}"
     ratio = f"the ratio of their {subject(row)}{over}"
     ratio += " has no estimate" if pd.isna(row.ratio) else f" is {_ratio(row.ratio)}"
     if (row.ratio_low, row.ratio_high) != (0, math.inf):

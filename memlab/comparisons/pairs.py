@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from memlab.report.labels import GROUPS, distinguishing, value_name
+from memlab.results.superseded import LOWERED, RAISED, superseded
 from memlab.results.tables import Tables
 
 _SUFFIXES = {"k": "e3", "K": "e3", "M": "e6"}
@@ -47,7 +48,37 @@ def find_pairs(
                 scope, axis, rest, given or _first_typed(results, axis), bool(given)
             ):
                 found.setdefault(frozenset((pair.first, pair.second)), pair)
-    return list(found.values())
+    outdone = set() if by in (*RAISED, *LOWERED) else superseded(results)
+
+    def is_stale(pair: Pair) -> bool:
+        sides = {pair.first, pair.second} & outdone
+        about_effort = pair.setting in (*RAISED, *LOWERED) and pair.setting not in baselines
+        return len(sides) == 2 or bool(sides and about_effort)
+
+    return [p for p in found.values() if not is_stale(p) and not _is_confounded(results, p)]
+
+
+def other_differences(settings: pd.DataFrame, pair: Pair) -> list[str]:
+    """The settings beside the compared one that both sides have, with different values."""
+    first, second = settings.loc[pair.first].dropna(), settings.loc[pair.second].dropna()
+    return [c for c in first.index if c != pair.setting and c in second and first[c] != second[c]]
+
+
+def _is_confounded(results: Tables, pair: Pair) -> bool:
+    """Whether the sides also differ in something that was chosen, and is no mere default."""
+    differing = set(other_differences(results.settings, pair))
+    if "sweep" in differing:  # a preset may have chosen anything
+        return bool(differing - {"sweep", "task.content"})
+    sides = (results.configurations.get(key) for key in (pair.first, pair.second))
+    typed = {key for side in sides if side for key, _ in _typed(side.commands)}
+    return bool(differing & {*typed, "model.budget"})
+
+
+def _typed(commands: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for command in dict.fromkeys(commands):
+        for word in shlex.split(command):
+            key, _, text = word.lstrip("+").partition("=")
+            yield key, text
 
 
 def matches(settings: pd.DataFrame, column: str, value: Any, text: str) -> bool:
@@ -117,8 +148,5 @@ def _along(
 def _first_typed(results: Tables, axis: str) -> str | None:
     """The first value that a command lists for a setting."""
     commands = (text for each in results.configurations.values() for text in each.commands)
-    for word in (word for command in dict.fromkeys(commands) for word in shlex.split(command)):
-        key, _, text = word.lstrip("+").partition("=")
-        if key == axis and "," in text:
-            return text.split(",")[0]
-    return None
+    lists = (text for key, text in _typed(commands) if key == axis and "," in text)
+    return next((text.split(",")[0] for text in lists), None)

@@ -1,6 +1,7 @@
 """The summary printed after a sweep."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,11 +32,13 @@ def print_display(shown: Display) -> None:
     console.print(as_table(shown, box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), show_edge=False))
 
 
-def print_summary(summary: Summary, folder: Path) -> None:
+def print_summary(summary: Summary, folder: Path, placing: Sequence[str] = ()) -> None:
     """Prints the tables first, so that the findings are the last thing on the screen."""
     for shown in summary.displays:
         print_display(shown)
     print("", *summary.findings, *(f"Warning: {text}" for text in summary.warnings), sep="\n")
     for step in summary.next_steps:
-        print(f"\n{step.text}" + (f"\n  {step.command}" if step.command else ""))
+        print(f"\n{step.text}")
+        if step.command:  # on the same launcher and logger as this command, which no folder stores
+            print(" ", step.command, *map(shlex.quote, placing))
     print(f"\nTables, figures and report.html: {folder}")

@@ -64,7 +64,8 @@ class Grid:
 @dataclass(frozen=True)
 class Sweep(Grid):
     jobs: list[Job]  # one per row
-    command: str  # as typed, less what only says where and how to run
+    command: str  # as typed, less `out` and these
+    placing: list[str]  # the words that only say where to run and to log
 
 
 def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep:
@@ -84,12 +85,11 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
     for key in ("out", "workers", "device"):
         if len({getattr(job.options, key) for job in jobs}) > 1:
             raise SettingError(f"{key}: all jobs of a sweep must share one value")
-    incidental = re.compile(r"\+*(out=|workers=|hydra|logger)")
-    typed = [word for word in words if not incidental.match(word)]
+    placing = [word for word in words if re.match(r"\+*(workers=|hydra|logger)", word)]
+    typed = [word for word in words if word not in placing and not re.match(r"\+*out=", word)]
     typed += ["--config-dir", str(config_dir)] if config_dir else []
-    return Sweep(
-        rows, grid.master, grid.loader, jobs, shlex.join(["python", "-m", "memlab", *typed])
-    )
+    command = shlex.join(["python", "-m", "memlab", *typed])
+    return Sweep(rows, grid.master, grid.loader, jobs, command, placing)
 
 
 def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:

@@ -54,8 +54,9 @@ def test_compare_picks_the_baseline_and_the_folder_remembers_it(swept, capsys):
     assert "weight_decay=1.0, weight_decay=0.0 generalizes later" in capsys.readouterr().out
     written = pd.read_csv(swept / "comparisons.csv")
     assert set(overall(written)["verdict"]) == {"higher"}
-    assert main(["report", str(swept)]) == 0
-    assert pd.read_csv(swept / "comparisons.csv").equals(written)
+    for command in ("report", "compare"):
+        assert main([command, str(swept)]) == 0
+        assert pd.read_csv(swept / "comparisons.csv").equals(written)
 
 
 @pytest.mark.parametrize(
@@ -158,3 +159,47 @@ def test_undecided_logs_get_advice_in_words(tmp_path):
     assert overall(results.comparisons)["reason"].tolist() == ["seeds"]
     step = results.summary().next_steps[-1]
     assert step.command is None and step.text.startswith("To decide the comparisons, try ")
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ("model=mlp model.budget=10k", "model=transformer model.budget=128k"),
+        ("model=mlp protocol.lr=0.1", "model=transformer protocol.lr=0.001"),
+        ("+sweep=mlp_10k model.num_layers=1", "+sweep=transformer_ff4 model.num_layers=1"),
+    ],
+)
+def test_a_setting_that_was_chosen_does_not_pass_for_a_groups_default(commands, tmp_path):
+    for words in commands:
+        invent(f"{words} seed=0", tmp_path, fitting_up_to(lambda spec: 5))
+    table = memlab.load(tmp_path).comparisons
+    assert table.empty or "model" not in set(table["setting"])
+
+
+def test_the_defaults_that_a_group_brings_along_are_named(tmp_path):
+    invent("model=mlp,transformer", tmp_path, fitting_up_to(lambda spec: 5))
+    (warning,) = (w for w in memlab.load(tmp_path).summary().warnings if "also differ" in w)
+    assert "protocol.lr" in warning and "model.hidden_size" in warning
+
+
+def test_a_larger_budget_replaces_the_pair_and_adds_none(tmp_path):
+    for budget in (400, 1800):
+        words = f"{GRID} size=1k protocol.weight_decay=0,1 protocol.max_updates={budget}"
+        invent(words, tmp_path, crossing_after(by_weight_decay))
+    results = memlab.load(tmp_path)
+    (row,) = overall(results.comparisons).to_dict("records")
+    assert (row["verdict"], row["tests"], row["protocol.max_updates"]) == ("lower", 1, 1800)
+    assert not any("comparisons" in step.purpose for step in results.summary().next_steps)
+
+
+def test_a_ratio_at_one_common_size_says_so(tmp_path):
+    for words in ("protocol.weight_decay=0 size=1k,5k", "protocol.weight_decay=1 size=5k,10k"):
+        invent(f"{GRID} {words}", tmp_path, crossing_after(by_weight_decay))
+    assert "at N = 5,000 is 0.4" in memlab.load(tmp_path).summary().findings[-1]
+
+
+def test_a_setting_that_only_one_side_has_stands_with_that_side(tmp_path):
+    words = "protocol.optimizer={_target_:torch.optim.SGD,momentum:0.9},null"
+    invent(f"{GRID} size=1k {words}", tmp_path, crossing_after(by_weight_decay))
+    sentence = memlab.load(tmp_path).summary().findings[-1]
+    assert "optimizer=SGD (momentum=0.9)" in sentence and not sentence.startswith("For")

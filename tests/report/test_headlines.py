@@ -92,7 +92,7 @@ def test_a_comparisons_verdict(first, second, noise, seed):
     (row,) = results.comparisons.query("question and size.isna()").itertuples()
     claims = {"higher": "later", "lower": "sooner", "same": "as soon", "undecided": "undecided"}
     assert [v for v, claim in claims.items() if claim in findings[-1]] == [row.verdict]
-    ratio = numbers_in(r"match 0.9 is #", findings[-1])
+    ratio = numbers_in(r"at N = 1,000 is #", findings[-1])
     assert ratio == (None if pd.isna(row.ratio) else pytest.approx([row.ratio], abs=0.006))
     if limits := numbers_in("interval # to #", findings[-1]):
         assert limits == pytest.approx([row.ratio_low, row.ratio_high], abs=0.006)

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.next_step import Need, next_steps
+from memlab.next_step.changes import Need
+from memlab.next_step.steps import next_steps
 from memlab.report.display import Display, display, interval, number
 from memlab.report.labels import distinguishing, labels
 from memlab.report.reasons import N50_REASONS

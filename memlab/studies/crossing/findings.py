@@ -8,7 +8,8 @@ import pandas as pd
 
 from memlab.analysis.comparison import Sample
 from memlab.analysis.undecided import advise_speedup, advise_sweet_spot
-from memlab.next_step import Need, next_steps
+from memlab.next_step.changes import Need
+from memlab.next_step.steps import next_steps
 from memlab.report.display import interval, quantity
 from memlab.report.labels import labels
 from memlab.report.reasons import REASONS

@@ -1,5 +1,6 @@
 """What a sweet-spot study's tables come to, and what to run next."""
 
+import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,13 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.next_step import priced, run_seconds
+from memlab.next_step.command import priced
+from memlab.next_step.price import run_seconds
 from memlab.report.display import Display, display, interval, number, p_value
 from memlab.report.labels import labels
 from memlab.report.reasons import REASONS
 from memlab.report.summary import NextStep, Statement, about
 from memlab.results.store import Store
-from memlab.results.tables import Configuration, Tables
+from memlab.results.superseded import superseded
+from memlab.results.tables import Tables
 from memlab.studies.crossing import CrossingStudy
 from memlab.studies.crossing.findings import VERDICTS
 
@@ -32,13 +35,12 @@ def describe(results: Tables) -> Iterator[Statement]:
     spots, speedups = measured.pop("sweet_spot"), measured.pop("train_speedup")
     names = labels(results.settings.loc[spots["configuration"]])
     for spot, speedup in zip(spots.itertuples(), speedups.itertuples(), strict=True):
-        label, own = names[spot.configuration], results.configurations[spot.configuration]
+        label = names[spot.configuration]
         yield about(label, _verdict(spot))
         if pd.notna(spot.sweet_spot):
             yield about(label, f"{_critical(spot)}; {_above(spot)}; {_speedup(speedup)}")
-        if pd.notna(spot.next) and own.commands:
-            yield _next_step(results, spot, own)
         yield _answers(spot, speedup, label)
+    yield from _next_steps(results, spots)
     shared = CrossingStudy.describe(replace(results, measured=measured))
     yield from (statement for statement in shared if not isinstance(statement, str))
 
@@ -91,17 +93,30 @@ def _speedup(speedup: Any) -> str:
     }[speedup.verdict]
 
 
-def _next_step(results: Tables, spot: Any, configuration: Configuration) -> NextStep:
-    """The command with the `next` settings, and its cost at the speed of the trials so far."""
-    changes = {key: int(value) for key, value in (word.split("=") for word in spot.next.split())}
-    manifest, done = configuration.manifest, [t for t in configuration.traces if not t.missing]
-    costs = [run_seconds(trace, manifest, changes, Store(results.folder)) for trace in done]
-    whole, kept = map(sum, zip(*costs, strict=True))
-    most, purpose = changes.get("study.max_trials", len(done)), "search again"
-    if "study.max_trials" in changes:
-        purpose = f"carry the search on, for at most {most - len(done)} trials"
-    seconds = whole * most / len(done) - kept
-    return priced(results, purpose, configuration.commands[-1], changes, seconds, manifest)
+def _next_steps(results: Tables, spots: pd.DataFrame) -> Iterator[NextStep]:
+    """Each command with its `next` settings, and its cost at the speed of the trials so far."""
+    own, outdone = results.configurations, superseded(results)
+    open_ = spots[spots["next"].notna() & ~spots["configuration"].isin(outdone)]
+    asked = {
+        (own[spot.configuration].commands[-1], spot.next): None
+        for spot in open_.itertuples()
+        if own[spot.configuration].commands
+    }
+    for command, words in asked:
+        changes = {key: json.loads(value) for key, value in (w.split("=") for w in words.split())}
+        most = changes.get("study.max_trials")
+        # More trials leave a decided search as it is, but any other change runs it again.
+        keys = open_["configuration"] if most else own
+        searches = [own[key] for key in keys if command in own[key].commands]
+        trials = seconds = 0.0
+        for search in searches:
+            done = [trace for trace in search.traces if not trace.missing]
+            for trace in done:
+                whole, kept = run_seconds(trace, search.manifest, changes, Store(results.folder))
+                seconds += whole * (most or len(done)) / len(done) - kept
+            trials += (most or 0) - len(done)
+        purpose = f"carry on, for at most {trials:,.0f} trials" if most else "search again"
+        yield priced(results, purpose, command, changes, seconds, searches[0].manifest)
 
 
 def _limits(low: float, high: float, digits: int = 0) -> str:

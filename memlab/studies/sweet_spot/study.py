@@ -108,7 +108,7 @@ class SweetSpotStudy(CrossingStudy):
             configuration.manifest, lambda spec: stored.get(spec.name), most, self.all_claims
         )
         # A grid's tests would not allow for the search's choices and looks, so they are replaced.
-        own = verdict_tables(progress, self.level, configuration.manifest)
+        own = verdict_tables(progress, self.level, configuration)
         return (dict(super().tables(configuration)) | own).items()
 
     @classmethod

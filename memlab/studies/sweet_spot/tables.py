@@ -6,8 +6,9 @@ import pandas as pd
 
 from memlab.analysis.comparison import Sample
 from memlab.analysis.undecided import Advice, advise_sweet_spot
+from memlab.next_step.changes import lower_rate, only_diverged
 from memlab.results.manifest import Manifest
-from memlab.results.tables import Row, table_of
+from memlab.results.tables import Configuration, Row, table_of
 from memlab.studies.sweet_spot.look import Look
 from memlab.studies.sweet_spot.search import Progress, critical_size
 from memlab.studies.sweet_spot.study import MOST_TRIALS
@@ -15,9 +16,11 @@ from memlab.studies.sweet_spot.study import MOST_TRIALS
 _SIZES = ("critical_size", "sweet_spot", "least_crossed", "from_size", "to_size")
 
 
-def verdict_tables(progress: Progress, level: float, manifest: Manifest) -> dict[str, pd.DataFrame]:
+def verdict_tables(
+    progress: Progress, level: float, configuration: Configuration
+) -> dict[str, pd.DataFrame]:
     """A row each, for the level that was the question, as of the search's latest look."""
-    look = progress.look
+    look, manifest = progress.look, configuration.manifest
     middle, low, high = critical_size(progress.val)
     spot = {
         "critical_size": None if math.isnan(middle) else round(middle),
@@ -30,7 +33,7 @@ def verdict_tables(progress: Progress, level: float, manifest: Manifest) -> dict
         "next": None,
     }
     if spot["verdict"] == "undecided" and not progress.missing:
-        spot["reason"], spot["next"] = _advice(progress, manifest)
+        spot["reason"], spot["next"] = _advice(progress, configuration)
     elif progress.needed:  # only the further claims are open
         spot["next"] = _more_trials(progress, manifest)
     rows = {"sweet_spot": spot, "train_speedup": _speedup(look)}
@@ -73,13 +76,18 @@ def _speedup(look: Look | None) -> Row:
     }
 
 
-def _advice(progress: Progress, manifest: Manifest) -> tuple[str, str | None]:
+def _advice(progress: Progress, configuration: Configuration) -> tuple[str, str | None]:
     """Why a search ended undecided, and the settings with which to run it next."""
-    settings, look = manifest.settings, progress.look
-    longer = f"protocol.max_updates={2 * settings['protocol.max_updates']}"
+    manifest, look = configuration.manifest, progress.look
+    settings = manifest.settings
+    further = f"protocol.max_updates={2 * settings['protocol.max_updates']}"
+    if only_diverged(configuration):
+        further = f"protocol.lr={lower_rate(settings['protocol.lr'])}"
     if look is None:
         return (
-            ("seeds", _more_trials(progress, manifest)) if progress.needed else ("censored", longer)
+            ("seeds", _more_trials(progress, manifest))
+            if progress.needed
+            else ("censored", further)
         )
     advice = _diagnose(look, settings["protocol.eval_every"])
     if advice.reason == "level":
@@ -87,7 +95,7 @@ def _advice(progress: Progress, manifest: Manifest) -> tuple[str, str | None]:
     if advice.reason == "coarse":
         return "coarse", f"protocol.eval_every={advice.step}"
     if advice.reason == "censored" or not progress.needed:
-        return "censored", longer
+        return "censored", further
     if advice.reason == "range" and look.edge == settings["study.min_size"] > 1:
         return (
             "range",

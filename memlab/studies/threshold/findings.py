@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.undecided import Advice
-from memlab.next_step import Need, next_steps
+from memlab.next_step.changes import Need
+from memlab.next_step.steps import next_steps
 from memlab.published import follows_threshold_recipe
 from memlab.report.display import Display, display, interval, number
 from memlab.report.summary import Statement

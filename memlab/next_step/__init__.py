@@ -1,0 +1,1 @@
+"""The command to run next for an undecided result, with its estimated time."""
