@@ -123,6 +123,8 @@ def _run_all(
         stop = first + homes[first:].count(homes[first])
         if hasattr(launcher, "joblib"):
             launcher.joblib["n_jobs"] = min(homes[first].workers, homes.count(homes[first]))
+            if launcher.joblib["n_jobs"] > 1:
+                signals.shield_resource_trackers()
         try:
             returns = launcher.launch(overrides[first:stop], initial_job_idx=first)
             statuses |= {first + n: _status(result) for n, result in enumerate(returns)}

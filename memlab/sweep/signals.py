@@ -33,6 +33,20 @@ def handling(numbers: Sequence[int], handler: Callable[[int], None]) -> Iterator
             signal.signal(number, previous)
 
 
+def shield_resource_trackers() -> None:
+    """Starts joblib's helper processes deaf to a closing terminal, which would kill them."""
+    from multiprocessing import resource_tracker
+
+    from joblib.externals.loky.backend import resource_tracker as lokys_tracker
+
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # a child inherits this
+    try:
+        resource_tracker.ensure_running()
+        lokys_tracker.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def start_local_worker(board: Board, parent: int) -> None:
     """A signal to any worker stops the sweep, and no worker outlives the command."""
     for number in stop_signals():

@@ -228,4 +228,4 @@ def test_a_sweep_is_seen_in_a_browser(tensorboard, tmp_path):
     assert all(f"{loss:.4f}".rstrip("0") in page for loss in last_losses)  # under the chart
 
     page = in_chromium(f"{tensorboard}/#text", tmp_path / "text.png")
-    assert all(tag in page for tag in ("findings", "settings", "tables"))
+    assert results.summary().findings[0] in page and "size_20/seed_0/val_0_98/censored_at" in page

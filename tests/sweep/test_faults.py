@@ -17,8 +17,9 @@ import pytest
 from tests.support import CROSSING, SEARCH, command, run_command, tables, wait_until
 
 pytestmark = pytest.mark.slow
-LONG = f"{CROSSING} model.dropout=0.1 protocol.eval_every=50 study.stop_when_crossed=false"
-SWEEP = f"{LONG} protocol.max_updates=1500 size=20,40,80 seed=[0,1] workers=2".split()
+LONG = f"{CROSSING} model.dropout=0.1 protocol.eval_every=400 study.stop_when_crossed=false"
+# Each job must last some seconds, or it would end before it is killed.
+SWEEP = f"{LONG} protocol.max_updates=20k size=20,40,80 seed=[0,1] workers=2".split()
 SEARCHES = f"{SEARCH} protocol.lr=0.01 protocol.max_epochs=500 seed=0,1,2 workers=2".split()
 
 
@@ -167,6 +168,8 @@ def test_twenty_random_kills_end_in_the_same_tables(tmp_path, undisturbed):
         if process.poll() is None:
             status, _ = kill(process, rng.choice(victims), number)
             assert status != 0 or len(stamps(tmp_path)) == 6
+        else:
+            process.communicate()
         assert finished.items() <= stamps(tmp_path).items()  # none lost, none made again
         finished = stamps(tmp_path)
     assert run_command(*words).returncode == 0

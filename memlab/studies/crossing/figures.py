@@ -100,12 +100,14 @@ def _seeds(titles: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame) -> Figu
                 for t in (runs, summary)
             )
             colour, crossed = COLOURS[split], seeds[~seeds["censored"]]
-            band = crossed.groupby("size")["updates"].agg(["min", "max"]).reindex(line["size"])
+            # A search scouts some sizes with one run, whose luck would bend the line.
+            joined = line[line["runs"] >= min(2, line["runs"].max())]
+            band = crossed.groupby("size")["updates"].agg(["min", "max"]).reindex(joined["size"])
             axes.fill_between(band.index, band["min"], band["max"], color=colour, alpha=0.15, lw=0)
             dots = crossed.groupby(["size", "updates"]).head(10)  # more would hide behind these
             axes.plot(dots["size"], dots["updates"], ".", color=colour, alpha=0.5)
             side = 7 if split == "val" else 4  # so that equal medians both show
-            axes.plot(line["size"], line["median"], style, color=colour, ms=side, **MEDIAN)
+            axes.plot(joined["size"], joined["median"], style, color=colour, ms=side, **MEDIAN)
             last_seen = seeds.groupby("size")["updates"].max()
             _mark_median_ranges(axes, line, "median", last_seen, colour)
             axes.plot(line["size"], line["published_mean"], "x:", color=colour)
