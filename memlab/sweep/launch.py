@@ -16,7 +16,6 @@ from memlab.sweep import signals
 from memlab.sweep.board import Board, Status
 from memlab.sweep.compose import Sweep
 from memlab.sweep.pieces import Piece
-from memlab.sweep.placement import count_workers as count_workers
 from memlab.sweep.placement import local_groups, requests_gpu
 from memlab.sweep.progress import Progress
 from memlab.sweep.worker import Worker

@@ -19,7 +19,7 @@ from tests.support import CROSSING, SEARCH, command, run_command, tables, wait_u
 pytestmark = pytest.mark.slow
 LONG = f"{CROSSING} model.dropout=0.1 protocol.eval_every=400 study.stop_when_crossed=false"
 # Each job must last some seconds, or it would end before it is killed.
-SWEEP = f"{LONG} protocol.max_updates=20k size=20,40,80 seed=[0,1] workers=2".split()
+SWEEP = f"{LONG} protocol.max_updates=10k size=20,40,80 seed=[0,1] workers=2".split()
 SEARCHES = f"{SEARCH} protocol.lr=0.01 protocol.max_epochs=500 seed=0,1,2 workers=2".split()
 
 

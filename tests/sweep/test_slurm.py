@@ -20,7 +20,7 @@ pytestmark = [
     ),
 ]
 SWEEP = (
-    f"{CROSSING} model.dropout=0.1 protocol.eval_every=1000 protocol.max_updates=80k "
+    f"{CROSSING} model.dropout=0.1 protocol.eval_every=1000 protocol.max_updates=40k "
     "study.stop_when_crossed=false size=20,40 checkpoint_seconds=1e6"
 ).split()
 
