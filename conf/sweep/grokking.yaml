@@ -1,5 +1,5 @@
 # @package _global_
-# Classic grokking on addition modulo 47. A minute.
+# Classic grokking on addition modulo 47. 30 s.
 defaults:
   - override /model: gpt
   - override /task: modular

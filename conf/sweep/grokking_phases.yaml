@@ -1,5 +1,5 @@
 # @package _global_
-# Grokking's phases, by train fraction and weight decay.
+# Grokking's phases, by train fraction and weight decay. 2 min.
 defaults:
   - grokking
   - _self_

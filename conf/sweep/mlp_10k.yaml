@@ -1,5 +1,5 @@
 # @package _global_
-# Table 1: MLPs of 10,000 parameters, depth 0 to 5. A minute or two.
+# Table 1: MLPs of 10,000 parameters, depth 0 to 5. 85 s.
 defaults:
   - override /model: mlp
 

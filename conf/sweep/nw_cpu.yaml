@@ -1,5 +1,5 @@
 # @package _global_
-# Needleman-Wunsch at length 4 with a small model. Half an hour.
+# Needleman-Wunsch at length 4 with a small model. 20 min.
 defaults:
   - override /model: gpt
   - override /task: needleman_wunsch

@@ -1,5 +1,5 @@
 # @package _global_
-# A first look: Needleman-Wunsch at length 3, three seeds. 3 minutes.
+# A first look: Needleman-Wunsch at length 3, three seeds. 3 min.
 defaults:
   - nw_cpu
   - _self_

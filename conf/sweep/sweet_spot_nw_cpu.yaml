@@ -1,5 +1,5 @@
 # @package _global_
-# The search for a sweet spot, in the setting of nw_cpu. Up to about an hour.
+# The search for a sweet spot, in the setting of nw_cpu. 41 min.
 defaults:
   - override /model: gpt
   - override /task: needleman_wunsch

@@ -1,5 +1,5 @@
 # @package _global_
-# The same search, validated on tables that never occur in training. Up to about an hour.
+# The same search, validated on tables that never occur in training. 37 min.
 defaults:
   - sweet_spot_nw_cpu
   - _self_

@@ -1,5 +1,5 @@
 # @package _global_
-# A first search for a sweet spot, on addition modulo 47. A minute.
+# A first search for a sweet spot, on addition modulo 47. 45 s.
 defaults:
   - override /model: gpt
   - override /task: modular
