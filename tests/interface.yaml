@@ -119,3 +119,5 @@ train_speedup.csv: [level, from_size, to_size, ratio, p_value, verdict, unfinish
   configuration]
 phases.csv: [size, level, runs, neither, memorized, grokked, generalized, phase, configuration]
 gap.csv: [size, level, runs, val, gap, train, suffix, configuration]
+scaling.csv: [measure, models, exponent, exponent_low, exponent_high, coefficient, model.hidden_size,
+  configuration]

@@ -22,8 +22,12 @@ from tests.support import crossing_after, fitting_up_to, invent
 ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests" / "interface.yaml"
 NAME = re.compile(r"\bmemlab(?:\.\w+)+")
-FITS = fitting_up_to(lambda spec: spec.recipe["model"]["hidden_size"] + spec.seed % 3)
+FITS = fitting_up_to(lambda spec: width(spec) + spec.seed % 3)
 CROSSES = crossing_after(lambda spec: 1000)
+
+
+def width(spec):
+    return spec.recipe["model"]["hidden_size"]
 
 
 def with_suffix(spec):
@@ -33,7 +37,7 @@ def with_suffix(spec):
 
 SWEEPS = {
     "study=threshold model.hidden_size=8,16 seed=[0,1]": FITS,
-    "study=capacity model.hidden_size=16,32,64 study.trials=12 protocol.lr=0.1": FITS,
+    "study=capacity model.hidden_size=16,32,64 study.trials=12 study.first_size=16": FITS,
     "+sweep=nw_suffix_cpu size=1k,2k protocol.weight_decay=0,1 seed=0": with_suffix,
     "+sweep=sweet_spot_nw_cpu study.max_trials=6": CROSSES,
 }
@@ -62,7 +66,7 @@ def present():
         parts[str(path.relative_to(CONF))] = list(dotted(yaml.safe_load(path.read_text()) or {}))
     for words, curve_for in SWEEPS.items():
         with tempfile.TemporaryDirectory() as out:
-            invent(words, Path(out), curve_for)
+            invent(words, Path(out), curve_for, parameters=width)
             for name, table in memlab.load(out).measured.items():
                 parts[f"{name}.csv"] = list(dict.fromkeys([*parts.get(f"{name}.csv", []), *table]))
     return parts

@@ -100,6 +100,7 @@ def test_like_warnings_are_one_line(tmp_path):
     invent("+sweep=mlp_vs_transformer protocol=memorization study.trials=6", tmp_path, fails)
     sweep = "+sweep=grokking size=700 protocol.lr=1,2,3,4,5,6"
     invent(sweep, tmp_path, lambda spec: two_crossings(100, 100))
-    capacity, crossing = sorted(memlab.load(tmp_path).summary().warnings, reverse=True)
+    warnings = [w for w in memlab.load(tmp_path).summary().warnings if "also differ" not in w]
+    capacity, crossing = sorted(warnings, reverse=True)
     assert capacity.startswith("The recipe may set 6 of the 6 values of N50: in 6, the plateau")
     assert crossing.startswith("For lr=1.0; lr=2.0; lr=3.0; lr=4.0; 2 more, the median run")
