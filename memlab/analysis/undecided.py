@@ -166,11 +166,10 @@ def _obstacle(runs: Sample, curve: Curve) -> Advice | None:
         return Advice("level")
     if fastest == math.inf:
         return Advice("censored", sizes=_beyond(curve.sizes[-1], 2), budget=_longer(runs))
-    if runs.step > max(_COARSE * fastest, 1):
-        return Advice("coarse", step=_finer(fastest))
+    step = _finer(fastest) if runs.step > max(_COARSE * fastest, 1) else None
     if len(curve.sizes) == 1:
-        return Advice("range", sizes=_beyond(curve.sizes[0], 1 / 4, 1 / 2, 2, 4))
-    return None
+        return Advice("range", sizes=_beyond(curve.sizes[0], 1 / 4, 1 / 2, 2, 4), step=step)
+    return Advice("coarse", step=step) if step else None
 
 
 def _nearer_verdict(log_ratio: float) -> float:

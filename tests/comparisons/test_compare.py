@@ -189,7 +189,7 @@ def test_a_larger_budget_replaces_the_pair_and_adds_none(tmp_path):
     results = memlab.load(tmp_path)
     (row,) = overall(results.comparisons).to_dict("records")
     assert (row["verdict"], row["tests"], row["protocol.max_updates"]) == ("lower", 1, 1800)
-    assert not any("comparisons" in step.purpose for step in results.summary().next_steps)
+    assert not results.summary().next_steps
 
 
 def test_a_ratio_at_one_common_size_says_so(tmp_path):

@@ -55,6 +55,8 @@ def describe(results: Tables) -> Iterator[Statement]:
 
 def _next_steps(results: Tables) -> Iterator[NextStep]:
     """The commands for the tests that are undecided at the level that was the question."""
+    if "comparisons" in results.measured and results.measured["crossings"]["size"].nunique() == 1:
+        return  # such a sweep asks which alternative is sooner, and nothing about sizes
     measures = {(m.configuration, m.split, m.level): m for m in crossing_measures(results)}
     for name, split, advise, purpose in _TESTS:
         if name not in results.measured:
