@@ -55,7 +55,8 @@ def summarize(results: Tables, *parts: Iterable[Statement]) -> Summary:
         own = [text for text in part if isinstance(text, str)]
         more = len(own) - MAX_FINDINGS
         findings += own[:MAX_FINDINGS]
-        findings += [f"The tables hold {more} more results."] if more > 0 else []
+        if more > 0:
+            findings.append(f"The tables hold {more} more {'results' if more > 1 else 'result'}.")
     displays = [shown for shown in said if isinstance(shown, Display)]
     cautions = _merged(caution for caution in said if isinstance(caution, Caution))
     general = list(dict.fromkeys([*_warnings(results), *cautions]))

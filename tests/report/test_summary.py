@@ -5,6 +5,7 @@ import pytest
 
 import memlab
 from memlab.report.labels import labels
+from memlab.report.summary import MAX_FINDINGS, summarize
 from memlab.sweep.compose import compose
 from tests.support import crossing_at, fitting_up_to, invent
 
@@ -108,3 +109,10 @@ def test_a_level_met_before_training_is_called_so(tmp_path):
     (tmp_path / "log.csv").write_text("\n".join(["size,seed,updates,val", *rows]))
     results = memlab.analyze(tmp_path / "log.csv", tmp_path / "out", levels=[0.5])
     assert "is met before training" in results.summary().findings[0]
+
+
+@pytest.mark.parametrize(("extra", "expected"), [(1, "1 more result."), (2, "2 more results.")])
+def test_findings_that_are_cut_off_are_counted(extra, expected, tmp_path):
+    invent("seed=0", tmp_path, fits_twenty)
+    findings = summarize(memlab.load(tmp_path), ["Found."] * (MAX_FINDINGS + extra)).findings
+    assert findings[MAX_FINDINGS:] == [f"The tables hold {expected}"]
