@@ -1,5 +1,5 @@
 # @package _global_
-# The addition control, with 3 digits and a small model. 15 minutes.
+# The addition control, with 3 digits and a small model. 13 min.
 defaults:
   - override /model: gpt
   - override /task: addition

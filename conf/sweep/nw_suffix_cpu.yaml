@@ -1,5 +1,5 @@
 # @package _global_
-# nw_cpu with the random-suffix probe. 25 minutes.
+# nw_cpu with the random-suffix probe. 24 min.
 defaults:
   - nw_cpu
   - _self_

@@ -1,5 +1,5 @@
 # @package _global_
-# Three table tasks in three cell orders, at length 3. 12 minutes.
+# Three table tasks in three cell orders, at length 3. 15 min.
 defaults:
   - override /model: gpt
   - override /task: needleman_wunsch

@@ -1,5 +1,5 @@
 # @package _global_
-# Table 6: transformers of about 534,000 parameters, by depth and heads. 11 minutes.
+# Table 6: transformers of about 534,000 parameters, by depth and heads. 15 min.
 defaults:
   - override /model: transformer
 

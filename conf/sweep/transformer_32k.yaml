@@ -1,5 +1,5 @@
 # @package _global_
-# Table 4: transformers of about 34,000 parameters, by depth and heads. 8 minutes.
+# Table 4: transformers of about 34,000 parameters, by depth and heads. 3 min.
 defaults:
   - override /model: transformer
 

@@ -1,5 +1,5 @@
 # @package _global_
-# The first paper's future work: d_ff = 4 x hidden, across hidden sizes. 5 minutes.
+# The first paper's future work: d_ff = 4 x hidden, across hidden sizes. 4 min.
 defaults:
   - override /model: transformer
 
