@@ -95,6 +95,7 @@ def working_directory(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("example", ["my_model.py", "my_task.py"])
+@pytest.mark.slow
 def test_each_example_runs_the_command_in_its_docstring(example, tmp_path):
     text = (EXAMPLES / example).read_text().replace("\\\n", "")
     words = shlex.split(re.search("python -m memlab (.*)", text)[1])
@@ -105,6 +106,7 @@ def test_each_example_runs_the_command_in_its_docstring(example, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["plain", "dropout", "norm", "constant"])
+@pytest.mark.slow
 def test_a_trial_of_any_model_is_the_same_alone_resumed_and_after_another(kind, tmp_path):
     overrides = f"{OWN} model.kind={kind}"
     _, width = choose_stack(job_for(f"{overrides} seed=[0,1]"), CPU)
@@ -137,6 +139,7 @@ def test_a_model_too_large_for_memory_is_refused_unbuilt_and_its_width_is_named(
         compose(["model._target_=net.Mixer", "model.seed=5000000", "model.width=1000000"])
 
 
+@pytest.mark.slow
 def test_editing_a_model_or_what_it_imports_makes_new_trials_with_the_new_code(tmp_path, capsys):
     def run():
         return memlab.run([*OWN.split(), "logger=none", "out=out"]).trials

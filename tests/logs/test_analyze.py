@@ -62,6 +62,7 @@ def test_each_split_of_each_run_is_censored_where_it_ends(tmp_path):
     assert shorter.query("split == 'val'")["restricted_mean"].tolist() == [25, 30]
 
 
+@pytest.mark.slow
 def test_a_log_without_train_is_drawn_and_its_names_stay_text(tmp_path, capsys):
     path, out = tmp_path / "log.csv", tmp_path / "out"
     path.write_text('size,seed,updates,val\n5k,=1+1,0,1\n5k,"a,b",10,0\n9k,NA,10,\n')

@@ -25,6 +25,7 @@ def parameters(job):
     return sum(p.numel() for p in initial_model(job, 0).parameters())
 
 
+@pytest.mark.slow
 def test_the_budget_solver_gives_all_15_published_widths():
     rows = [
         r for r in published.rows("thresholds") if "mlp" in r["sweep"] and r["num_layers"] != "0"
@@ -62,6 +63,7 @@ def test_depth_gives_the_papers_gpt_and_each_dimension_can_be_set_alone():
 @pytest.mark.parametrize(
     "model", [MLP, f"{TRANSFORMER} model.positions=learned", GPT], ids=["mlp", "transformer", "gpt"]
 )
+@pytest.mark.slow
 def test_every_model_runs_both_studies_on_every_task(model, task, tmp_path):
     search = f"{model} {task} protocol.max_epochs=4 study.max_size=2"
     crossing = f"{model} {task} study=crossing size=9 protocol.batch_size=4 protocol.max_updates=3"

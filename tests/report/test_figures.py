@@ -96,6 +96,7 @@ def test_a_setting_that_old_jobs_lack_does_not_tell_them_from_new_ones(tmp_path)
     assert not [text for text in labels(memlab.load(folder).settings) if "noise" in text]
 
 
+@pytest.mark.slow
 def test_like_warnings_are_one_line(tmp_path):
     invent("+sweep=mlp_vs_transformer protocol=memorization study.trials=6", tmp_path, fails)
     sweep = "+sweep=grokking size=700 protocol.lr=1,2,3,4,5,6"

@@ -151,6 +151,7 @@ def test_any_logger_is_given_settings_then_points_and_is_closed_once(no_figures,
 
 
 @pytest.mark.parametrize("call", ["settings", "metrics", "own", "finalize"])
+@pytest.mark.slow
 def test_a_failing_logger_gives_one_warning_and_costs_no_result(call, no_figures, caplog):
     words = [*PROBES, "seed=0,1", "study.max_size=1", *LINES, f"logger.fails_at={call}", COUNTS]
     assert memlab.run(words).thresholds["finished"].tolist() == [True, True]

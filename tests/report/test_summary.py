@@ -104,6 +104,7 @@ def test_a_partial_fit_claims_no_bits(tmp_path):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.slow
 def test_a_level_met_before_training_is_called_so(tmp_path):
     rows = [f"{n},{seed},{u},0.51" for n in (10, 20, 30) for seed in range(3) for u in (0, 100)]
     (tmp_path / "log.csv").write_text("\n".join(["size,seed,updates,val", *rows]))

@@ -108,6 +108,7 @@ def test_curves_and_crossings_are_logged_against_updates(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_every_key_that_the_dashboard_names_is_in_a_run(tmp_path):
     search = f"{TRANSFORMER} study.max_size=2 protocol.max_epochs=3 seed=[0,1]"
     for overrides in (search, f"{CROSSING} size=[20,150] task.suffix_bits=1"):
@@ -131,6 +132,7 @@ def test_every_key_that_the_dashboard_names_is_in_a_run(tmp_path):
         assert named and set(named) <= known, config
 
 
+@pytest.mark.slow
 def test_a_failing_job_is_marked_and_listed_and_the_others_finish(tmp_path, monkeypatch, capsys):
     admit = Stack.admit
 
@@ -149,6 +151,7 @@ def test_a_failing_job_is_marked_and_listed_and_the_others_finish(tmp_path, monk
 
 
 @pytest.mark.parametrize("study", [SEARCH, "study=capacity", f"{CROSSING} size=20"])
+@pytest.mark.slow
 def test_a_stopped_job_is_marked_and_claims_no_result(study, tmp_path, no_figures):
     timer = "callbacks=timer callbacks.timer.duration.minutes=0"
     assert main(f"{study} {timer} out={tmp_path}".split()) == 0
@@ -159,6 +162,7 @@ def test_a_stopped_job_is_marked_and_claims_no_result(study, tmp_path, no_figure
 
 
 @pytest.mark.parametrize("broken", [(wandb, "init"), (wandb.Run, "log"), (wandb.Run, "finish")])
+@pytest.mark.slow
 def test_a_wandb_failure_costs_no_result(broken, tmp_path, monkeypatch, caplog):
     with monkeypatch.context() as patch:
         patch.setattr(*broken, lambda *_, **__: 1 / 0)

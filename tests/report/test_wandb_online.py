@@ -68,6 +68,7 @@ def uploaded(run, key):
     return run["files"][run["summary"][key]["path"]]
 
 
+@pytest.mark.slow
 def test_after_wandb_login_a_sweep_goes_to_that_host(server, no_figures, monkeypatch, caplog):
     monkeypatch.delenv("WANDB_BASE_URL")
     monkeypatch.delenv("WANDB_API_KEY")
@@ -92,6 +93,7 @@ def test_online_with_no_usable_key_is_refused_before_training(
 @pytest.mark.parametrize(
     "fault", ["down", *(pytest.param(f, marks=pytest.mark.slow) for f in ("hung", "another key"))]
 )
+@pytest.mark.slow
 def test_a_server_that_opens_no_run_is_asked_once_in_each_command(
     fault, server, no_figures, tmp_path, monkeypatch, caplog
 ):

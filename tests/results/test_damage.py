@@ -50,6 +50,7 @@ EDITS = {
 
 
 @pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
+@pytest.mark.slow
 def test_a_trial_without_a_checksum_is_checked_by_what_it_says(edit, tmp_path, caplog):
     folder = shutil.copytree(FORMAT_1, tmp_path / "copy")
     path = next(p for p in sorted(folder.glob("trials/*")) if '"fitted"' in p.read_text())
@@ -101,6 +102,7 @@ def test_a_passing_failure_sets_nothing_aside(error, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("harm", [lambda p: p.write_text(p.read_text()[:40]), Path.unlink])
+@pytest.mark.slow
 def test_without_its_job_file_report_changes_nothing_and_the_sweep_mends_it(harm, tmp_path, capsys):
     sweep = [*SEARCH.split(), "logger=none", f"out={tmp_path}"]
     assert main(sweep) == 0
@@ -135,6 +137,7 @@ def test_a_newline_in_a_setting_is_kept(tmp_path, monkeypatch):
     assert '"two\nlines"' in tables(Path("out"))["thresholds"]
 
 
+@pytest.mark.slow
 def test_a_deleted_page_or_figure_is_made_again(tmp_path, monkeypatch):
     monkeypatch.undo()
     sweep = [*SEARCH.split(), "study.max_size=2", "logger=none", f"out={tmp_path}"]

@@ -62,6 +62,7 @@ def test_an_unfinished_search_has_no_threshold(tmp_path, capsys, no_figures):
     assert not (tmp_path / "unfinished.csv").exists()
 
 
+@pytest.mark.slow
 def test_configurations_are_never_pooled_and_rows_can_be_typed_back(tmp_path, no_figures):
     invent("model.budget=10k,30k seed=[0,1] protocol.clip=1,null", tmp_path, fits_up_to([3, 5]))
     invent("model=transformer study.max_size=2,4", tmp_path, fits_up_to([3]))
@@ -121,6 +122,7 @@ def test_diverged_runs_do_not_flatter_the_median(tmp_path):
     assert results.crossing_summary["median"].isna().all()
 
 
+@pytest.mark.slow
 def test_the_gap_is_train_minus_suffix_beside_validation(tmp_path, capsys):
     def probed(spec):
         outcome, curve = crossing_at(200, 200)

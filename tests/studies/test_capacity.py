@@ -90,6 +90,7 @@ def test_asking_for_more_trials_keeps_those_near_the_transition(tmp_path):
 
 
 @pytest.mark.parametrize(("limit", "side"), [(10**9, "n50_high"), (0.5, "n50_low")])
+@pytest.mark.slow
 def test_a_capacity_outside_the_sizes_allowed_is_left_open(limit, side, tmp_path, capsys):
     invent("study=capacity study.max_size=100", tmp_path, lambda spec: ending(spec, limit))
     row = memlab.load(tmp_path).capacity.iloc[0]
@@ -97,6 +98,7 @@ def test_a_capacity_outside_the_sizes_allowed_is_left_open(limit, side, tmp_path
     assert main(["report", str(tmp_path)]) == 0 and "do not place N50" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_scaling_law_is_fitted_to_each_family(tmp_path, capsys):
     def truth(spec):
         model = spec.recipe["model"]

@@ -144,6 +144,7 @@ def test_needleman_wunsch_data_is_pinned(encoding, split, digest):
     assert hashlib.sha256(tokens.astype("<i2").tobytes()).hexdigest()[:12] == digest
 
 
+@pytest.mark.slow
 def test_each_task_and_order_has_its_own_trials():
     jobs = [
         job_for(f"model=gpt study=crossing size=500 task={kind.name} task.order={order}")

@@ -105,6 +105,7 @@ def test_metrics_agree_with_the_kept_model_and_change_nothing(tmp_path):
     assert titles == {"val_loss", "weight_norm", "drawn", "curvature"}
 
 
+@pytest.mark.slow
 def test_a_trial_is_trained_again_only_for_a_metric_that_it_lacks(monkeypatch):
     counts = count_updates(monkeypatch)
 
@@ -162,6 +163,7 @@ def test_a_callback_sees_every_evaluation_of_every_live_trial(tmp_path):
     assert table["loss"].tolist() == [loss for trial in unwatched for loss in trial.curve["loss"]]
 
 
+@pytest.mark.slow
 def test_the_timer_stops_a_job_and_the_same_command_carries_on(tmp_path, caplog):
     timed = f"{ONE} callbacks=timer callbacks.timer.duration.minutes=1e-7 profiler=simple"
     assert len(run(timed).unfinished) == 1 and "a callback stopped 1 job" in caplog.text

@@ -168,6 +168,7 @@ def test_updates_never_read_the_device(model, trials, precision):
 
 
 @each_model
+@pytest.mark.slow
 def test_the_update_is_one_graph_for_a_whole_job(model):
     graphs = []
 

@@ -83,6 +83,7 @@ def test_a_search_that_is_cut_off_at_any_point_resumes_to_the_same_answer(tmp_pa
     assert made == whole and results.sweet_spot.equals(expected.sweet_spot)
 
 
+@pytest.mark.slow
 def test_a_crossing_grids_trials_are_reused_and_do_not_change_the_answer(tmp_path):
     whole, alone = invent(SEARCH, tmp_path / "alone")
     grid, _ = invent(f"{SETTING} size=[1k,2k,5k,50k] seed=[0,1,2]", tmp_path / "both")
@@ -94,6 +95,7 @@ def test_a_crossing_grids_trials_are_reused_and_do_not_change_the_answer(tmp_pat
     assert set(alone.summary().findings) <= set(both.summary().findings)
 
 
+@pytest.mark.slow
 def test_the_printed_command_raises_max_trials_and_carries_on(tmp_path):
     whole, expected = invent(SEARCH, tmp_path / "whole")
     first, results = invent(f"{SEARCH} study.max_trials=15", out := tmp_path / "a folder")
