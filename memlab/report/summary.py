@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+from memlab.plural import counted
 from memlab.report.display import Display
 from memlab.results.tables import Tables
 
@@ -55,8 +56,7 @@ def summarize(results: Tables, *parts: Iterable[Statement]) -> Summary:
         own = [text for text in part if isinstance(text, str)]
         more = len(own) - MAX_FINDINGS
         findings += own[:MAX_FINDINGS]
-        if more > 0:
-            findings.append(f"The tables hold {more} more {'results' if more > 1 else 'result'}.")
+        findings += [f"The tables hold {counted(more, 'more result')}."] if more > 0 else []
     displays = [shown for shown in said if isinstance(shown, Display)]
     cautions = _merged(caution for caution in said if isinstance(caution, Caution))
     general = list(dict.fromkeys([*_warnings(results), *cautions]))

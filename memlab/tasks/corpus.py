@@ -13,6 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from memlab.errors import SettingError
+from memlab.plural import counted
 from memlab.randomness import stream
 from memlab.tasks import limits
 from memlab.tasks.base import NOISE_SUBSETS, Examples, Shape
@@ -91,7 +92,7 @@ def load(files: tuple[DataFile, ...], unit: str) -> Corpus:
             raise lines.clash(order[first], order[first + 1], what)
     for number, file in enumerate(files):
         if dropped := int((repeat & (source[1:] == number)).sum()):
-            notes.append(f"{file.path}: {_some(dropped, 'exact repeat')} dropped.")
+            notes.append(f"{file.path}: {counted(dropped, 'exact repeat')} dropped.")
     kept = np.concatenate([[True], ~repeat])
     inputs, targets, groups, validation = (
         inputs[kept],
@@ -101,7 +102,7 @@ def load(files: tuple[DataFile, ...], unit: str) -> Corpus:
     )
     if shared := int((same_input & ~same_file).sum()):
         notes.append(
-            f"{files[1].path} shares {shared:,} of its {_some(validation.sum(), 'input')} with "
+            f"{files[1].path} shares {shared:,} of its {counted(validation.sum(), 'input')} with "
             f"{files[0].path}, so validation accuracy can rise by memorizing them."
         )
     return Corpus(tokenizer, inputs, targets, groups, names, validation, tuple(notes))
@@ -195,7 +196,3 @@ def _groups(lines: _Lines) -> tuple[NDArray[np.int8], tuple[str, ...]]:
     if (many := len({*names} - {""})) > MAX_GROUPS:
         raise lines.files[0].refusal(f"there are {many:,} groups; the limit is {MAX_GROUPS}")
     return np.array([names.index(name) for name in tidy], np.int8)[found], tuple(names)
-
-
-def _some(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

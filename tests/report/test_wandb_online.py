@@ -90,9 +90,7 @@ def test_online_with_no_usable_key_is_refused_before_training(
     assert said.format(server.url) in capsys.readouterr().err and not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(
-    "fault", ["down", *(pytest.param(f, marks=pytest.mark.slow) for f in ("hung", "another key"))]
-)
+@pytest.mark.parametrize("fault", ["down", "hung", "another key"])
 @pytest.mark.slow
 def test_a_server_that_opens_no_run_is_asked_once_in_each_command(
     fault, server, no_figures, tmp_path, monkeypatch, caplog
