@@ -21,7 +21,7 @@ import torch
 
 from experiments import op_counts, peers
 from memlab.report.tracking import Tracker
-from memlab.results.trial import TrialSpec
+from memlab.store.trial import TrialSpec
 from memlab.sweep.compose import compose
 from memlab.sweep.plan import matrix_product_rate
 from memlab.training.choice import choose_stack

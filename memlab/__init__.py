@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from memlab.version import __version__
 
 if TYPE_CHECKING:
-    from memlab.folder.results import Results
     from memlab.logs.recorder import CrossingRecorder
+    from memlab.report.results import Results
     from memlab.training.live import live_trials
 
 __all__ = ["CrossingRecorder", "__version__", "analyze", "live_trials", "load", "run"]
@@ -24,7 +24,7 @@ def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> "Resu
 
 def load(out: str | Path) -> "Results":
     """The tables of a results folder, derived from its trials. Nothing is written."""
-    from memlab.folder.reading import open_folder, read_results
+    from memlab.report.reading import open_folder, read_results
 
     return read_results(open_folder(out))
 

@@ -1,16 +1,17 @@
 """The command line. It imports little, so that help and bad settings are answered at once."""
 
 import argparse
+import errno
 import gc
 import logging
+import os
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
+from memlab.config.presets import descriptions
 from memlab.errors import MemlabError, SettingError
-from memlab.presets import descriptions
-from memlab.terminal import Lossy, discard
 from memlab.version import __version__
 
 COMMANDS = ("run", "plan", "examples", "report", "compare", "analyze", "dashboard")
@@ -88,7 +89,7 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _dispatch(arguments: argparse.Namespace) -> None:
     from memlab import commands
-    from memlab.settings import suggestion
+    from memlab.config.settings import suggestion
     from memlab.sweep.compose import compose, expand
 
     words, command = list(arguments.words), "run"
@@ -123,3 +124,36 @@ class _ToStderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         print(self.format(record), file=sys.stderr)
+
+
+class Lossy:
+    """A text stream that drops what is written once nobody is left to read it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> int:
+        with self._unless_closed():
+            self.stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._unless_closed():
+            self.stream.flush()
+
+    @contextmanager
+    def _unless_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise
+            discard(self.stream)
+
+
+def discard(stream: TextIO) -> None:
+    """Sends all later output of a stream nowhere, that of new child processes too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -9,19 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from memlab.components import make_sizes, make_task
+from memlab.config.settings import convert
 from memlab.errors import SettingError, StoreError, SweepError
-from memlab.job import Seeds
 from memlab.report.tracking import Tracker, forget_failures
-from memlab.results.store import Store
-from memlab.settings import convert
+from memlab.store.files import Store
 from memlab.study import Study
 from memlab.sweep.compose import Row, Sweep
 from memlab.sweep.pieces import Piece, pending_pieces
 from memlab.tasks import listing
+from memlab.training.components import make_sizes, make_task
+from memlab.training.job import Seeds
 
 if TYPE_CHECKING:
-    from memlab.folder.results import Results
+    from memlab.report.results import Results
     from memlab.training.cards import Group
 
 log = logging.getLogger("memlab")
@@ -29,8 +29,8 @@ log = logging.getLogger("memlab")
 
 def run_sweep(sweep: Sweep) -> "Results":
     """Trains what the folder lacks, then writes and prints its results."""
-    from memlab.folder.results import TABLES
     from memlab.report.files import refuse_to_overwrite
+    from memlab.report.results import TABLES
 
     first, store = sweep.jobs[0], sweep.jobs[0].store
     refuse_to_overwrite(store.folder, TABLES)
@@ -78,9 +78,9 @@ def _train(sweep: Sweep, pending: list[Piece], groups: list["Group"]) -> SweepEr
 
 def report(words: Sequence[str]) -> None:
     """Makes a folder's tables and figures again, or merges several folders into `out`."""
-    from memlab.folder.reading import damaged_job, open_folder
-    from memlab.folder.results import TABLES
     from memlab.report.files import refuse_to_overwrite
+    from memlab.report.reading import damaged_job, open_folder
+    from memlab.report.results import TABLES
 
     outs = [word.removeprefix("out=") for word in words if word.startswith("out=")]
     folders = [word for word in words if not word.startswith("out=")] or outs
@@ -101,13 +101,13 @@ def report(words: Sequence[str]) -> None:
 
 def compare(words: Sequence[str]) -> None:
     """Compares a folder's configurations along one setting, and writes its report with that."""
+    from memlab.answers.summary import summarize
     from memlab.comparisons.choice import checked_setting, store_baseline, stored_baselines
     from memlab.comparisons.pairs import find_pairs
     from memlab.comparisons.table import matched
-    from memlab.folder.reading import damaged_job, open_folder, read_studies
-    from memlab.folder.writing import write_report
     from memlab.report.console import print_summary
-    from memlab.report.summary import summarize
+    from memlab.report.reading import damaged_job, open_folder, read_studies
+    from memlab.report.writing import write_report
 
     folders = [word for word in words if not word.startswith(("by=", "baseline="))]
     given = dict(word.split("=", 1) for word in words if word not in folders)
@@ -138,8 +138,8 @@ def analyze(words: Sequence[str]) -> None:
 
 def dashboard(words: Sequence[str]) -> None:
     """Builds the W&B workspace of a results folder."""
-    from memlab.folder.reading import open_folder, read_results
     from memlab.report.dashboard import publish
+    from memlab.report.reading import open_folder, read_results
 
     folders = [word for word in words if not word.startswith(("logger.entity=", "logger.project="))]
     if len(folders) != 1:
@@ -160,8 +160,8 @@ def _publish(
     redraw: bool = False,
 ) -> "Results":
     """Writes the whole folder's results, and prints those of the current command."""
-    from memlab.folder.writing import write_report
     from memlab.report.console import print_summary
+    from memlab.report.writing import write_report
 
     results = write_report(store, running, redraw)
     print_summary((results.only(running) if running else results).summary(), store.folder, placing)

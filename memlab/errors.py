@@ -21,3 +21,8 @@ class SweepError(MemlabError):
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 input" or "2,000 inputs"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -10,23 +10,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, final
 
+from memlab.config.settings import Component
 from memlab.errors import SettingError
-from memlab.protocol import Protocol
-from memlab.results.manifest import Manifest
-from memlab.results.trace import Finder, Run, Trace
-from memlab.results.trial import Curve, TrialSpec
-from memlab.settings import Component
+from memlab.store.trial import Curve, Finder, Manifest, Run, Trace, TrialSpec
 from memlab.tasks.base import Task
 
 if TYPE_CHECKING:  # these take seconds to import, and a bad setting should be refused at once
     from lightning import Callback
     from pandas import DataFrame
 
-    from memlab.report.dashboard import Panel
-    from memlab.report.figures import Picture
-    from memlab.report.measures import Measure
-    from memlab.report.summary import Statement
-    from memlab.results.tables import Configuration, Tables
+    from memlab.answers.measures import Measure
+    from memlab.answers.plotting import Picture
+    from memlab.answers.summary import Panel, Statement
+    from memlab.answers.tables import Configuration, Tables
+    from memlab.training.protocol import Protocol
 
 
 @dataclass(frozen=True)

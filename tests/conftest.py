@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("memlab.report.figures.write_figures", lambda *_: {})
+    monkeypatch.setattr("memlab.answers.plotting.write_figures", lambda *_: {})
 
 
 def pytest_runtest_setup(item):

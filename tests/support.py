@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 
 from memlab.report.tracking import Tracker
-from memlab.results.trial import Trial, TrialSpec
+from memlab.store.trial import Trial, TrialSpec
 from memlab.sweep.compose import compose
 from memlab.training.data import StackData
 from memlab.training.fit import fit

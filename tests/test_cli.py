@@ -101,7 +101,7 @@ def test_no_command_overwrites_a_file_of_the_users(name, tmp_path, capsys):
     (mine := tmp_path / "mine").mkdir()
     (mine / name).write_text("mine")
     root = Path(__file__).parents[1]
-    report = ["report", str(root / "tests/results/format_1")]
+    report = ["report", str(root / "tests/store/format_1")]
     for words in SEARCH.split(), report, ["analyze", str(root / "examples/curves.csv")]:
         assert main([*words, f"out={mine}"]) == 2
         assert name in capsys.readouterr().err

@@ -14,9 +14,9 @@ import yaml
 
 import memlab
 from memlab.cli import COMMANDS
-from memlab.folder.results import Results
+from memlab.config.presets import CONF
 from memlab.logs.options import Columns, Options
-from memlab.presets import CONF
+from memlab.report.results import Results
 from tests.support import crossing_after, fitting_up_to, invent
 
 ROOT = Path(__file__).parents[1]

@@ -10,12 +10,13 @@ import pytest
 import torch
 
 import memlab
-from memlab import published, user_code
+from memlab.analysis import published
+from memlab.answers import plotting as figures
 from memlab.cli import main
+from memlab.config import user_code
 from memlab.errors import SettingError, SweepError
 from memlab.models import size
 from memlab.models.user import UserModel
-from memlab.report import figures
 from memlab.sweep.compose import compose
 from memlab.tasks.base import Shape
 from memlab.training.choice import choose_stack

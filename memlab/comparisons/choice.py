@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
+from memlab.answers.labels import distinguishing, varying
+from memlab.answers.tables import Tables
 from memlab.comparisons.pairs import find_pairs, matches, shown, values_of
+from memlab.config.settings import suggestion
 from memlab.errors import SettingError
-from memlab.report.labels import distinguishing, varying
-from memlab.results.store import Store, write_atomically
-from memlab.results.tables import Tables
-from memlab.settings import suggestion
+from memlab.store.files import Store, write_atomically
 
 
 def checked_setting(results: Tables, by: str | None, baseline: str | None) -> str:

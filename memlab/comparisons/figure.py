@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from memlab.analysis.sweet_spot import NEGLIGIBLE
+from memlab.answers.plotting import Picture
+from memlab.answers.summary import quantity
+from memlab.answers.tables import Tables
 from memlab.comparisons.findings import shown_rows, subject
-from memlab.report.display import quantity
-from memlab.report.figures import Picture
-from memlab.results.tables import Tables
 
 _MOST_ROWS = 40
 

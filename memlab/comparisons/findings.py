@@ -7,16 +7,23 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.sweet_spot import NEGLIGIBLE
+from memlab.answers.labels import GROUPS, labels, setting_name
+from memlab.answers.measures import N50_REASONS, REASONS, THRESHOLD_REASONS, Measure
+from memlab.answers.summary import (
+    Caution,
+    Display,
+    Statement,
+    about,
+    display,
+    number,
+    p_value,
+    quantity,
+)
+from memlab.answers.tables import Tables
 from memlab.comparisons.pairs import Pair, other_differences, shown
 from memlab.comparisons.table import advise
 from memlab.next_step.changes import Need
 from memlab.next_step.steps import next_steps
-from memlab.report.display import Display, display, number, p_value, quantity
-from memlab.report.labels import GROUPS, labels, setting_name
-from memlab.report.measures import Measure
-from memlab.report.reasons import N50_REASONS, REASONS, THRESHOLD_REASONS
-from memlab.report.summary import Caution, Statement, about
-from memlab.results.tables import Tables
 
 _MOST_DETAILED = 3  # pairs that are shown size by size
 _PAIR = ["baseline_configuration", "configuration"]

@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.report.labels import GROUPS, distinguishing, value_name
-from memlab.results.superseded import LOWERED, RAISED, superseded
-from memlab.results.tables import Tables
+from memlab.answers.labels import GROUPS, distinguishing, value_name
+from memlab.answers.superseded import LOWERED, RAISED, superseded
+from memlab.answers.tables import Tables
 
 _SUFFIXES = {"k": "e3", "K": "e3", "M": "e6"}
 _SOLVED = ("model.hidden_size", "model.d_ff")  # from model.budget, if it is given

@@ -9,9 +9,9 @@ import pandas as pd
 
 from memlab.analysis.comparison import Sample, compare, compare_n50
 from memlab.analysis.undecided import Advice, advise_comparison, advise_n50
+from memlab.answers.measures import Measure
+from memlab.answers.tables import Row
 from memlab.comparisons.pairs import Pair
-from memlab.report.measures import Measure
-from memlab.results.tables import Row
 
 _MOST_ROWS = 1000  # take seconds; a report that would have more keeps to the question
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from memlab.errors import SettingError
-from memlab.folder.results import Results
 from memlab.logs.advice import command
 from memlab.logs.curves import read_curves
 from memlab.logs.errors import LogError, MissingColumn
@@ -13,6 +12,7 @@ from memlab.logs.options import checked_columns, checked_levels, checked_options
 from memlab.logs.tables import HORIZON, NAMES, tabulate
 from memlab.report.console import print_summary
 from memlab.report.files import refuse_to_overwrite, write_files
+from memlab.report.results import Results
 
 
 def analyze_logs(

@@ -4,8 +4,8 @@ import math
 import re
 from decimal import Decimal
 
+from memlab.config.settings import count
 from memlab.logs.crossings import ROUNDING
-from memlab.settings import count
 
 MAX_COUNT = 10**15  # whole numbers stay exact as floats
 MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import yaml
 
+from memlab.config.presets import CONF
+from memlab.config.settings import Between, Share, build, convert, suggestion
 from memlab.errors import SettingError
 from memlab.logs.cells import MAX_COUNT, read_count, read_size
-from memlab.presets import CONF
-from memlab.settings import Between, Share, build, convert, suggestion
 
 USAGE = "memlab analyze LOG [LOG ...] out=DIR"
 Count = Annotated[int, Between(1, MAX_COUNT)]

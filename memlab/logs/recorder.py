@@ -9,13 +9,13 @@ import pandas as pd
 from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from memlab.config.settings import convert
 from memlab.logs.crossings import ROUNDING, logged_crossings
 from memlab.logs.doubts import of_percent
 from memlab.logs.errors import LogError
 from memlab.logs.options import checked_levels
 from memlab.report.files import with_safe_seeds
-from memlab.results.store import write_atomically
-from memlab.settings import convert
+from memlab.store.files import write_atomically
 
 log = logging.getLogger("memlab")
 

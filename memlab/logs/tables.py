@@ -9,10 +9,10 @@ import pandas as pd
 
 from memlab.analysis.sweet_spot import find_speedup
 from memlab.errors import SettingError
-from memlab.folder.comparing import add_comparisons
-from memlab.folder.results import Results
 from memlab.logs.crossings import logged_crossings
 from memlab.logs.options import Options
+from memlab.report.comparing import add_comparisons
+from memlab.report.results import Results
 from memlab.studies.crossing import CrossingStudy
 from memlab.studies.crossing.samples import logged_step
 from memlab.studies.crossing.tables import crossing_tables, with_sizes

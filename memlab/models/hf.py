@@ -16,12 +16,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from memlab.config.settings import convert, suggestion
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
 from memlab.models.size import check_size, count_unbuilt
 from memlab.models.specs import Depth, ModelSpec
 from memlab.models.user import fault_in_logits, shaken
-from memlab.settings import convert, suggestion
 from memlab.tasks.base import Shape
 
 DIMENSIONS = ("hidden_size", "num_hidden_layers")

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from memlab.config.settings import memory_limit
 from memlab.errors import SettingError
 from memlab.models.specs import MAX_PARAMETERS
-from memlab.settings import memory_limit
 
 BYTES_PER_PARAMETER = 16  # the weight, its gradient and AdamW's two moments
 SMALL = 10_000_000  # numbers that are quick to allocate and draw

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
+from memlab.config.settings import Between, Component, label
 from memlab.errors import SettingError
-from memlab.settings import Between, Component, label
 from memlab.tasks.base import Shape
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
 from memlab.models.size import check_size, count_unbuilt
 from memlab.models.specs import ModelSpec
 from memlab.tasks.base import Shape
-from memlab.user_code import UserCode
 
 EXAMPLES = 7
 CHECKED_POSITIONS = 32

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from memlab.analysis.undecided import Advice
-from memlab.components import built_in, make_task, stored_config
+from memlab.answers.measures import Remedies
+from memlab.answers.superseded import BUDGETS, LOWERED, RAISED
+from memlab.answers.tables import Configuration, Tables
 from memlab.errors import MemlabError
-from memlab.report.measures import Remedies
-from memlab.results.manifest import Manifest
-from memlab.results.superseded import BUDGETS, LOWERED, RAISED
-from memlab.results.tables import Configuration, Tables
+from memlab.store.trial import Manifest
+from memlab.training.components import built_in, make_task, stored_config
 
 Changes = dict[str, Any]
 

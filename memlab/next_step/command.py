@@ -5,13 +5,13 @@ import math
 import shlex
 from collections.abc import Sequence
 
+from memlab.answers.summary import NextStep
+from memlab.answers.superseded import BUDGETS
+from memlab.answers.tables import Configuration, Tables
 from memlab.next_step.changes import Changes, room_for
 from memlab.next_step.price import NEW_TRIALS, added_seconds, is_constant
-from memlab.report.summary import NextStep
-from memlab.results.manifest import Manifest
-from memlab.results.store import Store
-from memlab.results.superseded import BUDGETS
-from memlab.results.tables import Configuration, Tables
+from memlab.store.files import Store
+from memlab.store.trial import Manifest
 
 _LISTED_SEEDS = 40  # more are written as a range
 

@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from memlab.results.manifest import Manifest
-from memlab.results.store import Store
-from memlab.results.superseded import BUDGETS
-from memlab.results.tables import Configuration
-from memlab.results.trace import Trace
+from memlab.answers.superseded import BUDGETS
+from memlab.answers.tables import Configuration
+from memlab.store.files import Store
+from memlab.store.trial import Manifest, Trace
 
 NEW_TRIALS = {"protocol.eval_every", "protocol.lr"}
 

@@ -4,6 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from memlab.answers.labels import labels
+from memlab.answers.summary import NextStep, listed, quantity
+from memlab.answers.superseded import BUDGETS, superseded
+from memlab.answers.tables import Tables
 from memlab.next_step.changes import (
     Changes,
     Need,
@@ -13,11 +17,6 @@ from memlab.next_step.changes import (
     wanted_changes,
 )
 from memlab.next_step.command import sweep_step
-from memlab.report.display import quantity
-from memlab.report.labels import labels
-from memlab.report.summary import NextStep, listed
-from memlab.results.superseded import BUDGETS, superseded
-from memlab.results.tables import Tables
 
 _IN_WORDS = {
     "size": "also N = {}",

@@ -9,8 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from memlab.report.display import Display
-from memlab.report.summary import Summary
+from memlab.answers.summary import Display, Summary
 
 
 def plain_console(**options: Any) -> Console:

@@ -1,29 +1,17 @@
 """A W&B workspace whose panels match what a folder's runs logged."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
+from memlab.answers.summary import Panel
+from memlab.answers.tables import Tables
 from memlab.errors import MemlabError, SettingError
 from memlab.report.loggers.base import one_line
 from memlab.report.loggers.weights_and_biases import check_login
-from memlab.results.store import write_atomically
-from memlab.results.tables import Tables
+from memlab.store.files import write_atomically
 
 MAX_PANELS = 24  # in a section
 MAX_RUNS = 100  # in a panel; W&B's own default is ten
-
-
-@dataclass(frozen=True)
-class Panel:
-    """A plot of logged keys."""
-
-    section: str
-    title: str
-    x: str
-    y: tuple[str, ...]
-    log_y: bool = False
-    of_summaries: bool = False  # a point for each job, not a line of each job's history
 
 
 def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -> Any:

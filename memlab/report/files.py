@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from memlab.answers.summary import Summary
+from memlab.answers.tables import Tables
 from memlab.errors import SettingError
 from memlab.report import markup
-from memlab.report.summary import Summary
-from memlab.results.store import write_atomically
-from memlab.results.tables import Tables
+from memlab.store.files import write_atomically
 from memlab.version import __version__
 
 if TYPE_CHECKING:  # Matplotlib is imported only when there is something to draw
-    from memlab.report.figures import Picture
+    from memlab.answers.plotting import Picture
 
 PAGES = ("report.html", "summary.md", "summary.tex")
 
@@ -57,7 +57,8 @@ def write_files(
     whole = all(path.exists() for path in [*old, *(folder / page for page in PAGES)])
     if whole and not redraw and drawn_from == fingerprint.hexdigest():
         return
-    from memlab.report import figures, page
+    from memlab.answers import plotting as figures
+    from memlab.report import page
 
     captions = figures.write_figures(pictures, stamp.parent)
     new = [f"{name}.{extension}" for name in captions for extension in figures.FORMATS]

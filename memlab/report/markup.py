@@ -6,8 +6,8 @@ import textwrap
 import pandas as pd
 from rich import box
 
+from memlab.answers.summary import Summary
 from memlab.report.console import as_table, plain_console
-from memlab.report.summary import Summary
 
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}

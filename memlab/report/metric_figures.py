@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import seaborn as sns
 from matplotlib.lines import Line2D
 
-from memlab.report.axes import compact, panels, plain_ticks
-from memlab.report.figures import Picture
-from memlab.report.labels import labels
-from memlab.results.tables import Tables
+from memlab.answers.labels import labels
+from memlab.answers.plotting import Picture, compact, panels, plain_ticks
+from memlab.answers.tables import Tables
 
 MAX_LINES = 200  # in a panel
 

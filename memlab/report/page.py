@@ -12,11 +12,10 @@ import jinja2
 import numpy as np
 from matplotlib.image import imread
 
-from memlab.report.labels import labels
-from memlab.report.summary import Summary
-from memlab.results.tables import Tables
-from memlab.results.trace import Trace
-from memlab.results.trial import Trial
+from memlab.answers.labels import labels
+from memlab.answers.summary import Summary
+from memlab.answers.tables import Tables
+from memlab.store.trial import Trace, Trial
 from memlab.version import __version__
 
 MAX_SEARCHES = 150

@@ -7,10 +7,9 @@ import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from memlab.report.axes import compact, panels, plain_ticks
-from memlab.report.figures import Picture
-from memlab.report.labels import labels
-from memlab.results.tables import Tables
+from memlab.answers.labels import labels
+from memlab.answers.plotting import Picture, compact, panels, plain_ticks
+from memlab.answers.tables import Tables
 
 MAX_GROUPS = 10
 MAX_TRIALS = 10  # in a panel

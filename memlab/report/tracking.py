@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from memlab import user_code
+from memlab.config import user_code
+from memlab.config.settings import build
 from memlab.errors import SettingError
 from memlab.report.loggers.any_logger import AnyWriter, TargetSettings
 from memlab.report.loggers.base import Heading, Values, Writer, forget_failures, one_line, warn_once
 from memlab.report.loggers.weights_and_biases import WandbSettings, WandbWriter
-from memlab.results.manifest import Manifest
-from memlab.settings import build
+from memlab.store.trial import Manifest
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger

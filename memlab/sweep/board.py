@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from memlab.errors import StoreError
-from memlab.results.store import write_atomically
+from memlab.store.files import write_atomically
 
 
 @dataclass

@@ -1,8 +1,8 @@
 """The checks of a job that need torch. Each is made only if the job has what it checks."""
 
+from memlab.config.settings import memory_limit
 from memlab.errors import SettingError
-from memlab.job import Job
-from memlab.settings import memory_limit
+from memlab.training.job import Job
 
 BYTES_PER_PARAMETER = 20  # the weights, a gradient, AdamW's two moments, and a new trial's model
 

@@ -29,11 +29,11 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from memlab.config.presets import CONF
+from memlab.config.settings import suggestion
 from memlab.errors import SettingError
-from memlab.job import GROUPS, Job, make_job, size_setting
-from memlab.presets import CONF
-from memlab.settings import suggestion
 from memlab.sweep.checks import check_memory, check_parts
+from memlab.training.job import GROUPS, Job, make_job, size_setting
 
 MAX_JOBS = 10_000
 MAX_RUNS = 1_000_000

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from memlab.results.trace import Run
+from memlab.store.trial import Run
 from memlab.sweep.compose import Sweep
 
 

@@ -7,13 +7,13 @@ import time
 
 import torch
 
-from memlab import published
-from memlab.job import Job
-from memlab.results.store import Store
-from memlab.results.trace import Trace
+from memlab.analysis import published
+from memlab.store.files import Store
+from memlab.store.trial import Trace
 from memlab.sweep.compose import Sweep
 from memlab.sweep.placement import local_groups, requests_gpu
 from memlab.training.cards import Group
+from memlab.training.job import Job
 
 log = logging.getLogger("memlab")
 MEASURED_SECONDS = 0.1
@@ -22,8 +22,8 @@ MEASURED_JOBS = 24  # further ones are scaled from these by their operation coun
 
 
 def print_plan(sweep: Sweep) -> None:
+    from memlab.answers.summary import display
     from memlab.report.console import print_display
-    from memlab.report.display import display
 
     groups = local_groups(sweep)
     timers = {group.device: Timer(group.device) for group in groups}

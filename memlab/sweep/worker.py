@@ -17,12 +17,12 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from memlab.errors import MemlabError
-from memlab.job import Job, make_job
 from memlab.report.tracking import Tracker
-from memlab.results.store import write_atomically
-from memlab.results.trace import Run
+from memlab.store.files import write_atomically
+from memlab.store.trial import Run
 from memlab.sweep import signals
 from memlab.sweep.board import Board, Status
+from memlab.training.job import Job, make_job
 
 if TYPE_CHECKING:
     from memlab.training.evaluation import StudyCallback
@@ -154,7 +154,7 @@ def keep_gpu(board: Board, gpus: int) -> tuple[int | None, ExitStack]:
 
 def _tracked(job: Job) -> dict[str, Any]:
     """The job's summary for the logger, from the study's tables of its runs alone."""
-    from memlab.results.tables import Configuration
+    from memlab.answers.tables import Configuration
 
     traces = [job.study.follow(job.manifest, run, job.find) for run in job.runs]
     return job.study.tracked(Configuration(job.manifest, traces))

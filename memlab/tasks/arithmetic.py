@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.settings import Between
+from memlab.config.settings import Between
 from memlab.tasks.base import Shape
 from memlab.tasks.rule import RuleTask, blanks_last
 from memlab.tasks.sampling import Tokens

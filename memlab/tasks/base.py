@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from memlab.config.settings import Between, Component, added_later
 from memlab.errors import SettingError
-from memlab.randomness import stream
-from memlab.settings import Between, Component, added_later
 from memlab.tasks import limits, noise
+from memlab.tasks.randomness import stream
 from memlab.tasks.sampling import Tokens
 
 NOISE_SUBSETS = ("clean", "noisy")

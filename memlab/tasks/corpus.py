@@ -12,11 +12,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from memlab.errors import SettingError
-from memlab.plural import counted
-from memlab.randomness import stream
+from memlab.errors import SettingError, counted
 from memlab.tasks import limits
 from memlab.tasks.base import NOISE_SUBSETS, Examples, Shape
+from memlab.tasks.randomness import stream
 from memlab.tasks.reader import read_examples
 from memlab.tasks.sampling import Tokens, fingerprints
 from memlab.tasks.text import DataFile, Tokenizer, split

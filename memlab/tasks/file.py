@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from memlab.config.settings import Between
 from memlab.errors import SettingError
-from memlab.randomness import stream
-from memlab.settings import Between
 from memlab.tasks.base import Examples, Shape, StatedEntropy
+from memlab.tasks.randomness import stream
 from memlab.tasks.text import DataFile
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from memlab.settings import Between, memory_limit
+from memlab.config.settings import Between, memory_limit
 
 MAX_TOKENS = 2_000_000_000  # in one training or held-out set
 MAX_LENGTH = 4096  # input and target together

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from memlab.config.settings import Between
 from memlab.errors import SettingError
-from memlab.settings import Between
 from memlab.tasks.base import Shape
 from memlab.tasks.rule import RuleTask
 from memlab.tasks.sampling import Tokens

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.settings import Between
+from memlab.config.settings import Between
 from memlab.tasks.table import TableTask, Values
 
 Score = Annotated[int, Between(-100, 100)]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memlab.errors import SettingError
-from memlab.randomness import stream
+from memlab.tasks.randomness import stream
 from memlab.tasks.sampling import Tokens, fingerprints
 
 POOL = 2**14  # examples whose targets are lent to that many noisy ones

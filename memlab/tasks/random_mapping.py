@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from memlab.config.settings import MAX_SIZE, Between, added_later
 from memlab.errors import SettingError
-from memlab.randomness import stream
-from memlab.settings import MAX_SIZE, Between, added_later
 from memlab.tasks.base import Examples, Shape, Task
 from memlab.tasks.limits import Vocabulary
+from memlab.tasks.randomness import stream
 from memlab.tasks.sampling import distinct_rows
 
 Length = Annotated[int, Between(1, 1024)]

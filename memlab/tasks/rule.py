@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from memlab.config.settings import Between
 from memlab.errors import SettingError
-from memlab.randomness import stream
-from memlab.settings import Between
 from memlab.tasks.base import Examples, Task
 from memlab.tasks.limits import COUNTABLE
+from memlab.tasks.randomness import stream
 from memlab.tasks.sampling import (
     CHUNK,
     Filter,

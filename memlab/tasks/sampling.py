@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.randomness import scramble
+from memlab.tasks.randomness import scramble
 
 Tokens = NDArray[np.int16]
 Filter = Callable[[Tokens], NDArray[np.bool_]]

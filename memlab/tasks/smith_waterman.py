@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.settings import Between
+from memlab.config.settings import Between
 from memlab.tasks.needleman_wunsch import NeedlemanWunsch
 from memlab.tasks.table import Values
 

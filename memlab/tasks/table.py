@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from memlab.config.settings import Between, added_later
 from memlab.errors import SettingError
-from memlab.settings import Between, added_later
 from memlab.tasks.base import Shape
 from memlab.tasks.rule import RuleTask, blanks_last
 from memlab.tasks.sampling import Tokens

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from memlab.config.settings import MAX_SIZE
 from memlab.errors import SettingError
-from memlab.settings import MAX_SIZE
 from memlab.tasks import limits
 from memlab.tasks.base import Shape
 from memlab.tasks.sampling import Tokens

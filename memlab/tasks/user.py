@@ -10,14 +10,14 @@ from typing import Annotated
 
 import numpy as np
 
+from memlab.config.settings import Between, added_later
+from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
-from memlab.randomness import stream
-from memlab.settings import Between, added_later
 from memlab.tasks.base import Shape, StatedEntropy
 from memlab.tasks.limits import MAX_LENGTH, Vocabulary
+from memlab.tasks.randomness import stream
 from memlab.tasks.rule import RuleTask
 from memlab.tasks.sampling import Tokens, distinct_rows
-from memlab.user_code import UserCode
 
 Length = Annotated[int, Between(1, MAX_LENGTH)]
 SAMPLE = 64  # inputs on which the rule is checked before any training

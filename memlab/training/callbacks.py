@@ -5,9 +5,9 @@ from typing import Any
 from hydra.utils import instantiate
 from lightning import Callback
 
-from memlab import user_code
+from memlab.config import user_code
 from memlab.errors import SettingError
-from memlab.job import Job
+from memlab.training.job import Job
 
 NO_OPTIMIZER = "Lightning holds no optimizer here, since each trial has its own rate and state"
 ONE_MODEL = "it would treat the whole stack of trials as one model"

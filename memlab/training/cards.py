@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 
 from memlab.errors import SettingError
-from memlab.job import Job
 from memlab.training.device import BUSIES_A_GPU, card_width, flops_per_update, typical_size
+from memlab.training.job import Job
 from memlab.training.solo import needs_solo
 
 log = logging.getLogger("memlab")

@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from memlab.results.checks import check_archive
-from memlab.results.shorter import shorter_specs
-from memlab.results.store import FORMAT, known_format, write_atomically
+from memlab.store.checks import check_archive
+from memlab.store.files import FORMAT, known_format, shorter_specs, write_atomically
 from memlab.training.data import Slot
 from memlab.training.stack import Stack
 

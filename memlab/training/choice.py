@@ -2,10 +2,10 @@
 
 import torch
 
-from memlab.job import Job
 from memlab.training import kernel_stack
 from memlab.training.device import stack_width, uses_graph
 from memlab.training.graph import GraphStack
+from memlab.training.job import Job
 from memlab.training.solo import SoloStack, needs_solo
 from memlab.training.stack import Stack
 

@@ -12,11 +12,11 @@ from lightning import LightningDataModule
 from numpy.typing import NDArray
 from torch import Tensor
 
-from memlab.job import Job
-from memlab.randomness import scramble, stream
-from memlab.results.trial import Curve, TrialSpec
+from memlab.store.trial import Curve, TrialSpec
 from memlab.tasks.base import Examples
+from memlab.tasks.randomness import scramble, stream
 from memlab.tasks.sampling import fingerprints
+from memlab.training.job import Job
 
 # A signal is noticed between segments, so one should last about a second at most.
 SEGMENT_FLOPS = {"cpu": 5e10, "cuda": 1e14}

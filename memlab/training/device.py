@@ -9,9 +9,9 @@ from importlib.metadata import version
 
 import torch
 
-from memlab import kernels
 from memlab.errors import SettingError
-from memlab.job import Job
+from memlab.models import kernels
+from memlab.training.job import Job
 from memlab.version import __version__
 
 CPU_WIDTH = 8  # a wider stack leaves the cache and is slower

@@ -12,8 +12,7 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from memlab.report.tracking import Tracker
-from memlab.results.trace import Run, Trace
-from memlab.results.trial import Curve, Trial, TrialSpec
+from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec
 from memlab.training.checkpoint import restore_checkpoint, save_checkpoint, save_weights
 from memlab.training.data import Slot
 from memlab.training.measuring import take_metrics

@@ -14,7 +14,6 @@ from lightning.pytorch.profilers import AdvancedProfiler, Profiler, PyTorchProfi
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from memlab.errors import MemlabError
-from memlab.job import Job
 from memlab.report.tracking import Tracker
 from memlab.training.callbacks import make_callbacks
 from memlab.training.checkpoint import save_checkpoint
@@ -22,6 +21,7 @@ from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic, out_of_memory, versions
 from memlab.training.evaluation import StudyCallback
+from memlab.training.job import Job
 from memlab.training.stack import Stack
 
 log = logging.getLogger("memlab")

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from memlab.job import Job
 from memlab.models.layers import Dropout
 from memlab.training.data import Batch
 from memlab.training.device import FILLS_A_GPU
+from memlab.training.job import Job
 from memlab.training.optimizer import Layout
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from memlab.job import Job
 from memlab.training.data import Batch, Segment, StackData
 from memlab.training.device import out_of_memory
 from memlab.training.gradients import Gradients, Vectorized
+from memlab.training.job import Job
 from memlab.training.stack import Stack
 from memlab.training.twin import TwinGradients, has_twin
 

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from memlab.job import Job
-from memlab.kernels import build
-from memlab.kernels.network import AdamW, Network
+from memlab.models.kernels import build
+from memlab.models.kernels.network import AdamW, Network
 from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
 from memlab.training.data import Batch, Segment, Slot
 from memlab.training.device import uses_kernels
+from memlab.training.job import Job
 from memlab.training.optimizer import Layout
 from memlab.training.solo import SoloStack
 from memlab.training.stack import Stack, initial_model

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from memlab.models.layers import Dropout
 from memlab.models.specs import ModelSpec
-from memlab.results.trial import Curve
+from memlab.store.trial import Curve
 from memlab.tasks.base import Shape
 from memlab.training.data import Slot
 from memlab.training.stack import Stack

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from memlab.job import Job
 from memlab.models.layers import Dropout, hashed
+from memlab.training.job import Job
 
 
 class Masks:

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
-from memlab.job import Job
-from memlab.metrics import Metric
 from memlab.training.data import Slot
+from memlab.training.job import Job
 from memlab.training.live import model_copy, plain_model
+from memlab.training.metrics import Metric
 from memlab.training.stack import Score, Stack, initial_model
-from memlab.user_code import UserCode
 
 SAMPLE = 1000  # a user's metric gets the first this many training examples
 RESERVED = {"seed", "size", "size_share", "configuration", "trial", "sweep", "updates", "epochs"}

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from memlab import kernels
-from memlab.protocol import Protocol
+from memlab.models import kernels
+from memlab.training.protocol import Protocol
 
 
 class Layout:

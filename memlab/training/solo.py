@@ -11,15 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from memlab.errors import SettingError
-from memlab.job import Job
 from memlab.models.layers import Dropout
 from memlab.models.user import random_examples
-from memlab.optimizers.hidden import hidden_matrices
-from memlab.optimizers.stepper import Stepper, Usage
-from memlab.protocol import Protocol
-from memlab.results.trial import TrialSpec
+from memlab.store.trial import TrialSpec
 from memlab.training.data import Batch, Segment, Slot
 from memlab.training.gradients import batch_loss, micro_batches
+from memlab.training.job import Job
+from memlab.training.optimizers.hidden import hidden_matrices
+from memlab.training.optimizers.stepper import Stepper, Usage
+from memlab.training.protocol import Protocol
 from memlab.training.stack import Stack, initial_model
 
 log = logging.getLogger("memlab")

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from memlab.job import Job
 from memlab.models.layers import Dropout
-from memlab.randomness import stream
-from memlab.results.trial import TrialSpec
+from memlab.store.trial import TrialSpec
+from memlab.tasks.randomness import stream
 from memlab.training.data import Batch, Segment, Slot, StackData
 from memlab.training.gradients import Gradients, OneByOne, Vectorized
+from memlab.training.job import Job
 from memlab.training.optimizer import Layout, StackedAdamW
 
 EVALUATED_AT_ONCE = {"cpu": 512, "cuda": 65_536}  # passes through the weights

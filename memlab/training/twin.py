@@ -13,11 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from memlab.job import Job
 from memlab.models.layers import Attention, Dropout, attend, one_hot
 from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
 from memlab.training.data import Batch
 from memlab.training.gradients import Gradients, micro_batches, weighted_loss
+from memlab.training.job import Job
 from memlab.training.masks import Masks
 from memlab.training.optimizer import Layout
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from memlab import kernels
-from memlab.kernels import build
+from memlab.models import kernels
+from memlab.models.kernels import build
 from tests.support import SEARCH, train
 
 STAND_IN = """#include "answer.h"

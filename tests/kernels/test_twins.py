@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from memlab import kernels
+from memlab.models import kernels
 from memlab.models.layers import Dropout
 from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
 from memlab.tasks.base import Shape

@@ -14,7 +14,7 @@ from memlab.logs.tables import NAMES
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "curves.csv"
-SWEEP = ROOT / "tests" / "results" / "format_1"
+SWEEP = ROOT / "tests" / "store" / "format_1"
 
 
 def test_the_example_gives_a_verdict_tables_and_figures(tmp_path, capsys):

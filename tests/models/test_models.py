@@ -6,7 +6,7 @@ from scipy import stats
 from torch import nn
 from torch.nn import functional as F
 
-from memlab import published
+from memlab.analysis import published
 from memlab.models.layers import Dropout
 from memlab.training.stack import initial_model
 from tests.stock import StockTransformer

@@ -11,9 +11,9 @@ from torch.nn import functional as F
 
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
-from memlab.optimizers.hidden import hidden_matrices
-from memlab.results.trial import TrialSpec
+from memlab.store.trial import TrialSpec
 from memlab.training.data import StackData
+from memlab.training.optimizers.hidden import hidden_matrices
 from memlab.training.solo import SoloStack, hidden_names
 from memlab.training.stack import initial_model
 from tests.support import CPU, GPT, MLP, TRANSFORMER, advance, job_for, train

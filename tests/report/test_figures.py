@@ -7,13 +7,13 @@ import pytest
 from matplotlib.colors import to_rgb
 
 import memlab
+from memlab.answers.labels import labels
 from memlab.cli import main
-from memlab.report.labels import labels
 from memlab.studies.crossing.phase_figure import LOOKS
 from tests.support import crossing_at, invent
 
 NEVER = 10**6
-FORMAT_1 = Path(__file__).parents[1] / "results" / "format_1"
+FORMAT_1 = Path(__file__).parents[1] / "store" / "format_1"
 
 
 def two_crossings(train, val, last=4000):

@@ -11,10 +11,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 import memlab
+from memlab.answers.summary import Summary, display
 from memlab.cli import main
-from memlab.report.display import display
 from memlab.report.markup import latex, markdown
-from memlab.report.summary import Summary
 from tests.support import crossing_at, invent
 
 NAME = "<img src=x onerror=alert(1)> & co_$1"

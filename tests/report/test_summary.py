@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import memlab
-from memlab.report.labels import labels
-from memlab.report.summary import MAX_FINDINGS, summarize
+from memlab.answers.labels import labels
+from memlab.answers.summary import MAX_FINDINGS, summarize
 from memlab.sweep.compose import compose
 from tests.support import crossing_at, fitting_up_to, invent
 

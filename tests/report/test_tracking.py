@@ -8,9 +8,9 @@ import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 import memlab
+from memlab.answers import plotting as figures
 from memlab.cli import main
 from memlab.errors import SweepError
-from memlab.report import figures
 from memlab.training.stack import Stack
 from tests.support import CROSSING, SEARCH, TRANSFORMER
 

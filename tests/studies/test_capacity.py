@@ -14,7 +14,7 @@ from memlab.cli import main
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
 from memlab.models.specs import MLPSpec
-from memlab.results.trial import Trial
+from memlab.store.trial import Trial
 from memlab.studies.fitting.learning_rate import FIRST_SEED, search_rate
 from tests.support import curves, invent, job_for, train
 

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memlab.results.trace import Run
-from memlab.results.trial import Trial
+from memlab.store.trial import Run, Trial
 from memlab.studies.fitting import on_plateau
 from memlab.studies.threshold import summarize
 from tests.support import job_for

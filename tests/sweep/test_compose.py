@@ -2,9 +2,9 @@ import pytest
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
-from memlab import published
+from memlab.analysis import published
 from memlab.cli import main
-from memlab.presets import descriptions
+from memlab.config.presets import descriptions
 from memlab.sweep.compose import compose
 from tests.support import job_for
 

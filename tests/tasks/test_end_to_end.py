@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import memlab
+from memlab.answers import plotting as figures
 from memlab.cli import main
 from memlab.commands import run_sweep
 from memlab.errors import SweepError
-from memlab.report import figures
 from memlab.sweep.compose import compose
 from memlab.tasks.file import FileTask
 from tests.support import GPT, run_command

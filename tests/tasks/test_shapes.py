@@ -11,12 +11,12 @@ import pytest
 import yaml
 from scipy import stats
 
+from memlab.config.presets import CONF
 from memlab.errors import SettingError
-from memlab.job import make_component
-from memlab.presets import CONF
 from memlab.tasks import limits, listing, noise
 from memlab.tasks.base import Task
 from memlab.tasks.modular import Modular
+from memlab.training.job import make_component
 from tests.support import job_for
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

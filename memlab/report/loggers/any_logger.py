@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from memlab import user_code
+from memlab.config import user_code
 from memlab.errors import SettingError
 from memlab.report.loggers.base import Heading, Values
 

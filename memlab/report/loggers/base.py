@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from memlab.results.manifest import Manifest
+from memlab.store.trial import Manifest
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger

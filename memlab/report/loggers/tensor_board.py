@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from memlab.config.user_code import UserCode
 from memlab.report.loggers.any_logger import build_logger, numbers, run_name
 from memlab.report.loggers.base import Heading, Values
-from memlab.user_code import UserCode
 
 
 class TensorBoardWriter:

@@ -10,10 +10,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from memlab.analysis.capacity import Capacity
-from memlab.report.axes import panels, plain_ticks
-from memlab.report.figures import Picture
-from memlab.report.labels import labels
-from memlab.results.tables import Tables
+from memlab.answers.labels import labels
+from memlab.answers.plotting import Picture, panels, plain_ticks
+from memlab.answers.tables import Tables
 from memlab.studies.capacity.scaling import families, law_labels
 
 BLUE, ORANGE = sns.color_palette("colorblind", 2)

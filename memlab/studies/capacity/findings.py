@@ -6,13 +6,21 @@ from typing import Any
 
 import pandas as pd
 
+from memlab.answers.labels import distinguishing, labels
+from memlab.answers.measures import N50_REASONS
+from memlab.answers.summary import (
+    Caution,
+    Display,
+    Statement,
+    about,
+    display,
+    interval,
+    listed,
+    number,
+)
+from memlab.answers.tables import Tables
 from memlab.next_step.changes import Need
 from memlab.next_step.steps import next_steps
-from memlab.report.display import Display, display, interval, number
-from memlab.report.labels import distinguishing, labels
-from memlab.report.reasons import N50_REASONS
-from memlab.report.summary import Caution, Statement, about, listed
-from memlab.results.tables import Tables
 from memlab.studies.capacity.samples import REMEDIES, advise_doubling, advise_estimate
 from memlab.studies.capacity.scaling import LEAST_MODELS, law_labels
 from memlab.studies.fitting.displays import Columns, bounded, by_model, extremes

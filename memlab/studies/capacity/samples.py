@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from memlab.analysis.comparison import Outcomes
 from memlab.analysis.undecided import Advice, advise_capacity, advise_n50
-from memlab.report.measures import Measure, Remedies
-from memlab.results.tables import Configuration, Tables
-from memlab.results.trial import Trial
+from memlab.answers.measures import Measure, Remedies
+from memlab.answers.tables import Configuration, Tables
+from memlab.store.trial import Trial
 
 REMEDIES = Remedies(budget="study.max_size")
 

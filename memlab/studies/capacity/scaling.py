@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.report.labels import labels
-from memlab.results.tables import Row, Tables
-from memlab.results.trial import digest
+from memlab.answers.labels import labels
+from memlab.answers.tables import Row, Tables
+from memlab.store.trial import digest
 
 LEAST_MODELS = 3
 # Configurations that differ in these alone lie on one line.

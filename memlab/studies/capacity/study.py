@@ -8,21 +8,20 @@ from itertools import count, pairwise
 from typing import TYPE_CHECKING, Annotated, Any
 
 from memlab.analysis.placement import next_size
+from memlab.config.settings import Between
 from memlab.errors import SettingError
-from memlab.protocol import Protocol
-from memlab.results.trace import Finder, Run, Trace
-from memlab.results.trial import MAX_SEED, Trial, TrialSpec
-from memlab.settings import Between
+from memlab.store.trial import MAX_SEED, Finder, Run, Trace, Trial, TrialSpec
 from memlab.studies.fitting import FittingStudy
 from memlab.tasks.base import Task
+from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from memlab.report.figures import Picture
-    from memlab.report.measures import Measure
-    from memlab.report.summary import Statement
-    from memlab.results.tables import Configuration, Tables
+    from memlab.answers.measures import Measure
+    from memlab.answers.plotting import Picture
+    from memlab.answers.summary import Statement
+    from memlab.answers.tables import Configuration, Tables
 
 # Run s takes its trials' seeds from a block that starts at 10,000 s. Each stage has its own part
 # of the block, so that asking for more trials keeps those already made.
@@ -84,7 +83,7 @@ class CapacityStudy(FittingStudy):
 
     @classmethod
     def joint_tables(cls, results: Tables) -> Iterator[tuple[str, DataFrame]]:
-        from memlab.results.tables import table_of
+        from memlab.answers.tables import table_of
         from memlab.studies.capacity.scaling import scaling_rows
 
         yield "scaling", table_of(scaling_rows(results))

@@ -8,8 +8,8 @@ import pandas as pd
 
 from memlab.analysis.capacity import Capacity, estimate, ratio
 from memlab.analysis.comparison import Comparison
-from memlab.results.tables import Configuration, Row
-from memlab.results.trial import Trial
+from memlab.answers.tables import Configuration, Row
+from memlab.store.trial import Trial
 from memlab.studies.capacity.samples import advise_doubling, advise_estimate
 from memlab.studies.fitting.diagnosis import diagnose
 from memlab.studies.fitting.tables import chosen_rate, per_parameter, probe_tables, tracked_model

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.report.display import Display, display, interval, number, p_value, quantity
+from memlab.answers.summary import Display, display, interval, number, p_value, quantity
 
 
 def median_text(row: Any) -> str:

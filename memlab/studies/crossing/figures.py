@@ -10,10 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from memlab.report.axes import MAX_PANELS, compact, panels, plain_ticks
-from memlab.report.figures import Picture
-from memlab.report.labels import labels
-from memlab.results.tables import Tables
+from memlab.answers.labels import labels
+from memlab.answers.plotting import MAX_PANELS, Picture, compact, panels, plain_ticks
+from memlab.answers.tables import Tables
 from memlab.studies.crossing.phase_figure import phase_figures
 
 LINES = {"val": "-", "train": "--"}

@@ -8,13 +8,12 @@ import pandas as pd
 
 from memlab.analysis.comparison import Sample
 from memlab.analysis.undecided import advise_speedup, advise_sweet_spot
+from memlab.answers.labels import labels
+from memlab.answers.measures import REASONS
+from memlab.answers.summary import Caution, NextStep, Statement, about, interval, quantity
+from memlab.answers.tables import Tables
 from memlab.next_step.changes import Need
 from memlab.next_step.steps import next_steps
-from memlab.report.display import interval, quantity
-from memlab.report.labels import labels
-from memlab.report.reasons import REASONS
-from memlab.report.summary import Caution, NextStep, Statement, about
-from memlab.results.tables import Tables
 from memlab.studies.crossing.displays import crossing_displays, median_text, size_text
 from memlab.studies.crossing.samples import crossing_measures
 

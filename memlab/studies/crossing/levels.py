@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memlab.results.trial import Curve
+from memlab.store.trial import Curve
 
 SPLITS = ("train", "val", "suffix")
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import seaborn as sns
 from matplotlib.patches import Patch, Rectangle
 
-from memlab.report.axes import panels
-from memlab.report.figures import Picture
-from memlab.report.labels import labels, setting_name, value_name
-from memlab.results.tables import Tables
+from memlab.answers.labels import labels, setting_name, value_name
+from memlab.answers.plotting import Picture, panels
+from memlab.answers.tables import Tables
 from memlab.studies.crossing.displays import size_text
 from memlab.studies.crossing.phases import LATE, phase_axes
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from memlab.report.labels import distinguishing
-from memlab.results.tables import Row, Tables
+from memlab.answers.labels import distinguishing
+from memlab.answers.tables import Row, Tables
 
 PHASES = ("neither", "memorized", "grokked", "generalized")  # from worst to best
 LATE = 3  # a run grokked if validation took at least this many times as long as training

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from memlab.analysis.comparison import Sample
-from memlab.report.measures import Measure, Remedies
-from memlab.results.tables import Tables
+from memlab.answers.measures import Measure, Remedies
+from memlab.answers.tables import Tables
 
 REMEDIES = Remedies(sizes="size", budget="protocol.max_updates", step="protocol.eval_every")
 

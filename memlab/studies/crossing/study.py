@@ -6,25 +6,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from memlab.config.settings import Share, Size
 from memlab.errors import SettingError
-from memlab.protocol import Protocol
-from memlab.results.manifest import Manifest
-from memlab.results.trace import Trace
-from memlab.results.trial import Curve
-from memlab.settings import Share, Size
+from memlab.store.trial import Curve, Manifest, Trace
 from memlab.studies.crossing.levels import SPLITS, crossings
 from memlab.study import Forecast, Study
 from memlab.tasks.base import Task
+from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from lightning import Callback
     from pandas import DataFrame
 
-    from memlab.report.dashboard import Panel
-    from memlab.report.figures import Picture
-    from memlab.report.measures import Measure
-    from memlab.report.summary import Statement
-    from memlab.results.tables import Configuration, Tables
+    from memlab.answers.measures import Measure
+    from memlab.answers.plotting import Picture
+    from memlab.answers.summary import Panel, Statement
+    from memlab.answers.tables import Configuration, Tables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +88,7 @@ class CrossingStudy(Study):
 
     @classmethod
     def joint_tables(cls, results: Tables) -> Iterable[tuple[str, DataFrame]]:
-        from memlab.results.tables import table_of
+        from memlab.answers.tables import table_of
         from memlab.studies.crossing.phases import phase_rows
 
         return [("phases", table_of(phase_rows(results)))]
@@ -116,7 +113,7 @@ class CrossingStudy(Study):
 
     @classmethod
     def panels(cls, results: Tables) -> Iterator[Panel]:
-        from memlab.report.dashboard import Panel
+        from memlab.answers.summary import Panel
 
         for configuration in results.configurations.values():
             for trial in configuration.trials:

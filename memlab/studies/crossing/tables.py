@@ -6,11 +6,10 @@ from dataclasses import asdict
 
 import pandas as pd
 
-from memlab import published
-from memlab.analysis import survival
+from memlab.analysis import published, survival
 from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
 from memlab.analysis.undecided import advise_speedup, advise_sweet_spot
-from memlab.results.tables import Configuration, Row, curve_table, place
+from memlab.answers.tables import Configuration, Row, curve_table, place
 from memlab.studies.crossing.levels import crossings
 from memlab.studies.crossing.samples import sample_of, with_budgets
 

@@ -1,7 +1,6 @@
 """The callback of a search. It scores each probe on its whole training set."""
 
-from memlab.results.trace import Trace
-from memlab.results.trial import Curve, TrialSpec
+from memlab.store.trial import Curve, Trace, TrialSpec
 from memlab.training.evaluation import StudyCallback
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from memlab.results.trial import Trial
+from memlab.store.trial import Trial
 
 FAILURES = ("plateau", "budget", "diverged")
 CAUSES = (*FAILURES, "last_batch")

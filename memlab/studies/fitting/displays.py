@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.report.display import number
-from memlab.report.labels import labels, setting_name, varying
+from memlab.answers.labels import labels, setting_name, varying
+from memlab.answers.summary import number
 
 DIMENSIONS = ("model.hidden_size", "model.d_ff", "model.num_layers", "model.num_heads")
 Columns = dict[str, Sequence[Any]]

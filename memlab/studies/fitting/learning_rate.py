@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from memlab.results.trace import Finder
-from memlab.results.trial import MAX_SEED, Trial, TrialSpec
+from memlab.store.trial import MAX_SEED, Finder, Trial, TrialSpec
 
 FIRST_SEED = (
     MAX_SEED + 1

@@ -7,22 +7,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from memlab import published
+from memlab.analysis import published
+from memlab.config.settings import Share, Size
 from memlab.errors import SettingError
-from memlab.protocol import Protocol
-from memlab.results.manifest import Manifest
-from memlab.results.trace import Finder, Run, Trace
-from memlab.results.trial import BUDGETS, Curve, Trial, TrialSpec, with_protocol
-from memlab.settings import Share, Size
+from memlab.store.trial import (
+    BUDGETS,
+    Curve,
+    Finder,
+    Manifest,
+    Run,
+    Trace,
+    Trial,
+    TrialSpec,
+    with_protocol,
+)
 from memlab.studies.fitting.learning_rate import search_rate
 from memlab.study import Forecast, Study
 from memlab.tasks.base import Task
+from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from lightning import Callback
 
-    from memlab.report.dashboard import Panel
-    from memlab.results.tables import Tables
+    from memlab.answers.summary import Panel
+    from memlab.answers.tables import Tables
 
 GUESSED_BITS_PER_PARAMETER = 1.0
 GUESSED_SHARE_OF_BUDGET = 0.5  # that a probe uses, unless it fails with no plateau rule
@@ -118,7 +126,7 @@ class FittingStudy(Study, ABC):
 
     @classmethod
     def panels(cls, results: Tables) -> Iterator[Panel]:
-        from memlab.report.dashboard import Panel
+        from memlab.answers.summary import Panel
 
         traces = [trace for c in results.configurations.values() for trace in c.traces]
         metrics = [m for trace in traces for trial in trace.trials for m in trial.metrics.values()]

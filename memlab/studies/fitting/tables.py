@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from memlab.results.bits import entropy
-from memlab.results.tables import Configuration, Row, curve_table, ending
-from memlab.results.trial import Trial
+from memlab.answers.bits import entropy
+from memlab.answers.tables import Configuration, Row, curve_table, ending
+from memlab.store.trial import Trial
 
 PLAIN_MEASURES = {"updates", "epochs", "loss", "train", "tokens"}
 

@@ -8,15 +8,23 @@ from typing import Any
 
 import pandas as pd
 
+from memlab.answers.labels import labels
+from memlab.answers.measures import REASONS
+from memlab.answers.summary import (
+    Display,
+    NextStep,
+    Statement,
+    about,
+    display,
+    interval,
+    number,
+    p_value,
+)
+from memlab.answers.superseded import superseded
+from memlab.answers.tables import Tables
 from memlab.next_step.command import priced
 from memlab.next_step.price import run_seconds
-from memlab.report.display import Display, display, interval, number, p_value
-from memlab.report.labels import labels
-from memlab.report.reasons import REASONS
-from memlab.report.summary import NextStep, Statement, about
-from memlab.results.store import Store
-from memlab.results.superseded import superseded
-from memlab.results.tables import Tables
+from memlab.store.files import Store
 from memlab.studies.crossing import CrossingStudy
 from memlab.studies.crossing.findings import VERDICTS
 

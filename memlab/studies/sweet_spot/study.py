@@ -6,21 +6,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
+from memlab.config.settings import Between, Share, Size, label
 from memlab.errors import SettingError
-from memlab.protocol import Protocol
-from memlab.results.manifest import Manifest
-from memlab.results.trace import Finder, Run
-from memlab.results.trial import TrialSpec
-from memlab.settings import Between, Share, Size, label
+from memlab.store.trial import Finder, Manifest, Run, TrialSpec
 from memlab.studies.crossing import CrossingStudy, crossings
 from memlab.tasks.base import Task
+from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from memlab.report.measures import Measure
-    from memlab.report.summary import Statement
-    from memlab.results.tables import Configuration, Tables
+    from memlab.answers.measures import Measure
+    from memlab.answers.summary import Statement
+    from memlab.answers.tables import Configuration, Tables
     from memlab.studies.sweet_spot.search import Progress
 
 MOST_TRIALS = 10_000

@@ -6,9 +6,9 @@ import pandas as pd
 
 from memlab.analysis.comparison import Sample
 from memlab.analysis.undecided import Advice, advise_sweet_spot
+from memlab.answers.tables import Configuration, Row, table_of
 from memlab.next_step.changes import lower_rate, only_diverged
-from memlab.results.manifest import Manifest
-from memlab.results.tables import Configuration, Row, table_of
+from memlab.store.trial import Manifest
 from memlab.studies.sweet_spot.look import Look
 from memlab.studies.sweet_spot.search import Progress, critical_size
 from memlab.studies.sweet_spot.study import MOST_TRIALS

@@ -5,13 +5,12 @@ from typing import Any
 
 import pandas as pd
 
+from memlab.analysis.published import follows_threshold_recipe
 from memlab.analysis.undecided import Advice
+from memlab.answers.summary import Display, Statement, display, interval, number
+from memlab.answers.tables import Tables
 from memlab.next_step.changes import Need
 from memlab.next_step.steps import next_steps
-from memlab.published import follows_threshold_recipe
-from memlab.report.display import Display, display, interval, number
-from memlab.report.summary import Statement
-from memlab.results.tables import Tables
 from memlab.studies.fitting.displays import Columns, bounded, by_model, extremes
 from memlab.studies.threshold.samples import REMEDIES
 from memlab.studies.threshold.tables import SET_BY

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from memlab.analysis.comparison import Sample
-from memlab.report.measures import Measure, Remedies
-from memlab.results.tables import Tables
+from memlab.answers.measures import Measure, Remedies
+from memlab.answers.tables import Tables
 
 REMEDIES = Remedies(budget="study.max_size", step="study.resolution")
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from memlab.results.trial import Trial
+from memlab.store.trial import Trial
 
 
 @dataclass(frozen=True)

@@ -6,23 +6,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from memlab.config.settings import Size
 from memlab.errors import SettingError
-from memlab.protocol import Protocol, Updates
-from memlab.results.trace import Finder, Run, Trace
-from memlab.results.trial import Trial, TrialSpec
-from memlab.settings import Size
+from memlab.store.trial import Finder, Run, Trace, Trial, TrialSpec
 from memlab.studies.fitting import FittingStudy
 from memlab.studies.threshold.search import ThresholdSearch, verdicts
 from memlab.tasks.base import Task
+from memlab.training.protocol import Protocol, Updates
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from memlab.report.dashboard import Panel
-    from memlab.report.figures import Picture
-    from memlab.report.measures import Measure
-    from memlab.report.summary import Statement
-    from memlab.results.tables import Configuration, Tables
+    from memlab.answers.measures import Measure
+    from memlab.answers.plotting import Picture
+    from memlab.answers.summary import Panel, Statement
+    from memlab.answers.tables import Configuration, Tables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +97,7 @@ class ThresholdStudy(FittingStudy):
 
     @classmethod
     def panels(cls, results: Tables) -> Iterator[Panel]:
-        from memlab.report.dashboard import Panel
+        from memlab.answers.summary import Panel
 
         for name, key in ("depth", "num_layers"), ("heads", "num_heads"):
             if f"model.{key}" in results.settings and results.settings[f"model.{key}"].count():

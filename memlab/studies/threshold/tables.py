@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
-from memlab import published
-from memlab.results.tables import Configuration, Row, table_of
-from memlab.results.trace import Trace
+from memlab.analysis import published
+from memlab.answers.tables import Configuration, Row, table_of
+from memlab.store.trial import Trace
 from memlab.studies.fitting.diagnosis import CAUSES, SETTLED, diagnose
 from memlab.studies.fitting.tables import chosen_rate, per_parameter, probe_tables, tracked_model
 from memlab.studies.threshold.search import summarize

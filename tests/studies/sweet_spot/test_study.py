@@ -8,9 +8,9 @@ from dataclasses import replace
 import pytest
 
 from memlab.errors import SettingError
-from memlab.folder.reading import read_results
-from memlab.results.store import Store
-from memlab.results.trial import Trial
+from memlab.report.reading import read_results
+from memlab.store.files import Store
+from memlab.store.trial import Trial
 from memlab.sweep.compose import compose
 from tests.support import CROSSING, command, crossing_at, run_command, tables, wait_until
 

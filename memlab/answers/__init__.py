@@ -1,0 +1,1 @@
+"""What each study's trials come to: its tables, sentences and figures."""

@@ -1,0 +1,1 @@
+"""Typed settings, the built-in presets, and the user's own code."""

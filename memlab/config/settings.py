@@ -1,0 +1,183 @@
+"""Typed settings: checked when built, and reduced to the values that name a trial."""
+
+import dataclasses
+import difflib
+import functools
+import os
+import re
+import resource
+import sys
+import types
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Literal,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+from memlab.config import user_code
+from memlab.config.user_code import UserCode
+from memlab.errors import SettingError
+
+T = TypeVar("T")
+
+MAX_SIZE = 10_000_000
+COUNT = re.compile(r"([-+]?\d[\d_]*(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)([kKM]?)")
+MULTIPLIERS = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6}
+
+
+@dataclasses.dataclass(frozen=True)
+class Between:
+    """Inclusive limits, attached to a number with `Annotated`."""
+
+    low: float
+    high: float
+
+
+Size = Annotated[int, Between(1, MAX_SIZE)]
+Share = Annotated[float, Between(1e-9, 1)]
+
+
+def label() -> Any:
+    """A setting that other settings are derived from: shown in tables, not in a trial's name."""
+    return dataclasses.field(metadata={"in_name": False})
+
+
+def added_later(old_behaviour: Any) -> Any:
+    """A setting newer than stored trials: left out of a name while it has the old value."""
+    return dataclasses.field(default=old_behaviour, metadata={"omitted_at": old_behaviour})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Component:
+    name: ClassVar[str]
+    revision: ClassVar[int] = 1  # raise it when behaviour changes, so stale trials are not reused
+    origin: ClassVar[UserCode | None] = None  # set on a user's subclass
+
+    def identity(self) -> dict[str, Any]:
+        values = {
+            field.name: getattr(self, field.name)
+            for field in dataclasses.fields(self)
+            if field.metadata.get("in_name", True)
+            and getattr(self, field.name) != field.metadata.get("omitted_at", dataclasses.MISSING)
+        }
+        values |= {key: v.identity() for key, v in values.items() if isinstance(v, UserCode)}
+        if self.origin:
+            values |= {"target": self.origin.target, "source": self.origin.source}
+        return {"name": self.name, "revision": self.revision, **values}
+
+    def settings(self) -> dict[str, Any]:
+        """Every value, under the key that sets it."""
+        values: dict[str, Any] = {"_target_": self.origin.target} if self.origin else {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, UserCode):
+                prefix = value.key.partition(".")[2].removesuffix("_target_")
+                values |= dotted({"_target_": value.target, **value.arguments}, prefix)
+            elif isinstance(value, dict):
+                values |= dotted(value, f"{field.name}.")
+            elif field.type != UserCode | None:
+                values[field.name] = list(value) if isinstance(value, tuple) else value
+        return values
+
+
+def dotted(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings as one mapping, under their dotted names."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        name = f"{prefix}{key}"
+        flat |= dotted(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """A settings dataclass from plain values. `prefix` makes errors use the dotted names."""
+    fields = {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
+    for key in values:
+        if key not in fields:
+            raise SettingError(f"{prefix}{key}: no such setting{suggestion(key, list(fields))}")
+    for key, field in fields.items():
+        if key not in values and field.default is field.default_factory is dataclasses.MISSING:
+            raise SettingError(f"{prefix}{key}: a value is required")
+    kinds = _field_types(cls)  # type: ignore[arg-type]
+    return cls(**{key: convert(v, kinds[key], prefix + key) for key, v in values.items()})
+
+
+@functools.cache
+def _field_types(cls: Any) -> dict[str, Any]:
+    """A module with `from __future__ import annotations` gives its types as text."""
+    fields = dataclasses.fields(cls)
+    as_text = any(isinstance(field.type, str) for field in fields)
+    return get_type_hints(cls, include_extras=True) if as_text else {f.name: f.type for f in fields}
+
+
+def suggestion(word: str, choices: list[str]) -> str:
+    close = [choice for choice in choices if choice.endswith(f".{word}")]
+    close = close or difflib.get_close_matches(str(word), choices, n=1)
+    return f"; did you mean {close[0]}?" if close else f"; choose from {', '.join(choices)}"
+
+
+def convert(value: Any, kind: Any, key: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, types.UnionType):  # only ever `X | None`; a table's empty cell is null
+        return None if value in (None, "") else convert(value, arguments[0], key)
+    if origin is Annotated:
+        number, limits = convert(value, arguments[0], key), arguments[1]
+        if not limits.low <= number <= limits.high:
+            raise SettingError(f"{key}={value}: must be from {limits.low:,} to {limits.high:,}")
+        return number
+    if origin is Literal:
+        if value not in arguments:
+            choices = ", ".join(str(choice).lower() for choice in arguments)
+            raise SettingError(f"{key}={value}: choose from {choices}")
+        return value
+    if origin is dict:
+        if not isinstance(value, dict):
+            raise SettingError(f"{key}={value}: set its keys one by one, as in {key}.NAME=VALUE")
+        return value
+    if origin is tuple:  # a set of values, or just one
+        items = value if isinstance(value, list | tuple) else [value]
+        if not items:
+            raise SettingError(f"{key}=[]: give at least one value")
+        return tuple(sorted({convert(item, arguments[0], key) for item in items}))
+    if kind is UserCode:
+        if isinstance(value, UserCode):
+            return value
+        return user_code.load(value if isinstance(value, dict) else {"_target_": value}, key)
+    if kind is int:
+        return count(value, key)
+    if kind is float and isinstance(value, str) and COUNT.fullmatch(value) and value[-1].isdigit():
+        value = float(value)  # a number in quotes
+    if kind is float and type(value) in (int, float) and abs(value) <= sys.float_info.max:
+        return float(value)
+    if kind is str and type(value) in (str, int):
+        return str(value)
+    if kind is bool and isinstance(value, bool):
+        return value
+    if kind is float and type(value) is int:
+        raise SettingError(f"{key}: the number is too large")
+    expected = {float: "a number", str: "text", bool: "true or false"}[kind]
+    raise SettingError(f"{key}={value}: must be {expected}")
+
+
+def memory_limit() -> int:
+    """The bytes that this process may use: the machine's memory, or a lower `ulimit -v`."""
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    cap, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return installed if cap == resource.RLIM_INFINITY else min(cap, installed)
+
+
+def count(value: Any, key: str) -> int:
+    """5000, 5_000, 5e3, 5k and 5K are the same count."""
+    if match := COUNT.fullmatch(str(value)):
+        number = Decimal(match[1].replace("_", "")) * MULTIPLIERS[match[2]]
+        if number == number.to_integral_value():
+            return int(number)
+    raise SettingError(f"{key}={value}: must be a whole number, such as 5000, 5e3 or 5k")

@@ -1,1 +1,0 @@
-"""A results folder as a whole: it asks each study for its part, and hands that to the writers."""

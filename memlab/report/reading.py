@@ -1,0 +1,207 @@
+"""Reads a results folder into tables. Only JSON is parsed: no code that the folder names runs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from memlab.answers.tables import Configuration, common_tables, curve_table
+from memlab.comparisons.choice import stored_baselines
+from memlab.config.settings import build
+from memlab.errors import StoreError
+from memlab.report.comparing import add_comparisons
+from memlab.report.results import Results
+from memlab.store.files import Store
+from memlab.store.trial import PER_TRIAL, Manifest, Run, Trace, Trial, with_protocol
+from memlab.study import Study
+from memlab.tasks.base import Task
+from memlab.training.components import built_in
+
+# Counts that may be missing, which pandas would otherwise turn into floats.
+COUNTS = ("parameters", "protocol.max_epochs", "protocol.max_updates")
+
+
+def open_folder(out: str | Path) -> Store:
+    """The store of an existing results folder, for reading."""
+    folder = Path(out).expanduser()
+    if not folder.exists():
+        raise StoreError(f"{out}: no such folder")
+    if not any(folder.glob("jobs/*.json")):
+        raise StoreError(
+            f"{out}: is not a sweep's results folder (it has no jobs/ with files inside)"
+            + ("; its sweep's command makes them again" if (folder / "trials").is_dir() else "")
+        )
+    return Store(folder)
+
+
+def damaged_job(path: Path) -> str:
+    """What to tell the user of a job's file that cannot be read."""
+    return (
+        f"{path} is damaged, so the tables would lack its job. Its trials are safe: run its "
+        "sweep's command again to mend it, or delete the file to leave the job out."
+    )
+
+
+def read_results(
+    store: Store, running: Mapping[str, Study] | None = None, by: str | None = None
+) -> Results:
+    """Every table of a folder. With `by`, the comparisons keep to that setting."""
+    results = read_studies(store, running)
+    add_comparisons(results, stored_baselines(store), by)
+    return results
+
+
+def read_studies(store: Store, running: Mapping[str, Study] | None = None) -> Results:
+    """Every table but the comparisons.
+
+    `running` holds the studies of the current command, by configuration. A user's own study is
+    known in no other way, so without it only its trials are listed.
+    """
+    manifests, damaged = store.manifests()
+    jobs: dict[str, list[Manifest]] = defaultdict(list)
+    for manifest in sorted(manifests, key=_order):
+        jobs[manifest.configuration].append(manifest)
+    studies = {key: (running or {}).get(key) or _stored_study(own[0]) for key, own in jobs.items()}
+    loose = [] if all(studies.values()) else list(store.every_trial())
+    configurations = {key: _configuration(jobs[key], studies[key], store, loose) for key in jobs}
+
+    parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    for key, configuration in configurations.items():
+        for name, table in _tables(configuration, studies[key]):
+            parts[name].append(table.assign(configuration=key))
+    settings = _settings(configurations)
+    settings.attrs["names"] = store.names()
+    results = Results(
+        store.folder,
+        settings,
+        {name: _joined(tables) for name, tables in parts.items()},
+        configurations,
+        notes=[damaged_job(path) for path in damaged],
+        twins=[
+            *settings.index[settings.drop(columns="sweep", errors="ignore").duplicated(keep=False)]
+        ],
+        studies=_kinds(studies),
+    )
+    for study, own in results.by_study():
+        for name, table in study.joint_tables(own):
+            if len(table):
+                results.measured[name] = _joined([results.measured.get(name), table])
+    return results
+
+
+def _stored_study(manifest: Manifest) -> Study | None:
+    kind = built_in("study").get(manifest.study_name)
+    return kind and build(kind, manifest.group("study"), "study.")
+
+
+def _kinds(studies: Mapping[str, Study | None]) -> dict[str, type[Study]]:
+    """Each configuration's class of study. Each job wraps a user's class anew: pick one."""
+    named = {key: (s.name, s.origin and s.origin.target) for key, s in studies.items() if s}
+    classes = {named[key]: type(study) for key, study in studies.items() if study}
+    return {key: classes[name] for key, name in named.items()}
+
+
+def _configuration(
+    jobs: Sequence[Manifest], study: Study | None, store: Store, loose: Sequence[Trial]
+) -> Configuration:
+    """The runs of every job that has one configuration."""
+    stated = sorted({job.bits_per_example for job in jobs if job.bits_per_example})
+    first = replace(
+        jobs[0],
+        bits_per_example=min(stated, default=None),
+        supply=max(job.supply or 0 for job in jobs) or None,
+        room=max(job.room or 0 for job in jobs) or None,
+        shape=next((job.shape for job in jobs if job.shape), None),
+    )
+    notes = list(dict.fromkeys(note for job in jobs for note in job.notes))
+    if len(stated) > 1:
+        notes.append(
+            f"Jobs state different entropies for one task; bits use the least, {stated[0]}."
+        )
+    if study:
+        runs = {run for job in jobs for run in study.runs(job, store.find)}
+        ordered = sorted(runs, key=lambda run: (run.size or 0, run.seed))
+        traces = [study.follow(first, run, store.find) for run in ordered]
+    else:
+        traces = _unfollowed(first, loose)
+        notes.append(
+            f"The study {first.settings['study._target_']} is not memlab's own, so only its trials "
+            "are listed. Its sweep's command gives its tables and findings."
+        )
+    commands = sorted({job.command for job in jobs if job.command})
+    return Configuration(first, traces, commands, notes + _mixed_metrics(traces))
+
+
+def _unfollowed(manifest: Manifest, trials: Iterable[Trial]) -> list[Trace]:
+    """The stored trials that have a job's recipe, each as a run of its own."""
+    blank = dict.fromkeys(PER_TRIAL)
+    wanted = with_protocol(manifest.recipe, **blank)
+    own = [trial for trial in trials if with_protocol(trial.spec.recipe, **blank) == wanted]
+    own.sort(key=lambda trial: (trial.spec.size, trial.spec.seed))
+    return [Trace(Run(trial.spec.seed, trial.spec.size), [trial], None) for trial in own]
+
+
+def _mixed_metrics(traces: Iterable[Trace]) -> list[str]:
+    sources = defaultdict(set)
+    for trial in (trial for trace in traces for trial in trace.trials):
+        for name, metric in trial.metrics.items():
+            sources[name].add(metric["source"])
+    return [
+        f"The metric {name} was edited between trials; ask for it at every seed and size again."
+        for name in sources
+        if len(sources[name]) > 1
+    ]
+
+
+def _order(manifest: Manifest) -> list[Any]:
+    """As the papers' tables: by study, task and model, then budget, depth and heads."""
+    settings = manifest.settings
+    family = "model.budget" if settings.get("model.budget") else "model.hidden_size"
+    keys = ("study", "task", "model", family, "model.num_layers", "model.num_heads")
+    values = [*(settings.get(key) for key in keys), *settings.values()]
+    sortable = [(v, "") if isinstance(v, int | float) else (-1, str(v)) for v in values]
+    return [sortable, manifest.sweep is None, manifest.name]
+
+
+def _tables(
+    configuration: Configuration, study: Study | None
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    tables = dict(common_tables(configuration)) | dict(study.tables(configuration) if study else ())
+    if configuration.manifest.study_name == "custom" and configuration.trials:
+        tables.setdefault("curves", curve_table(configuration.trials))
+    supply = configuration.manifest.supply
+    for name, table in tables.items():
+        if len(table):
+            shared = supply and "size" in table
+            yield name, table.assign(size_share=table["size"] / supply) if shared else table
+
+
+def _settings(configurations: Mapping[str, Configuration]) -> pd.DataFrame:
+    manifests = [configuration.manifest for configuration in configurations.values()]
+    rows = [{"sweep": job.sweep, **job.settings, **_later_settings(job)} for job in manifests]
+    given = pd.DataFrame(rows, index=list(configurations), dtype=object)
+    columns = {
+        column: pd.array([str(value) if isinstance(value, list) else value for value in values])
+        for column, values in given.items()
+    }
+    return pd.DataFrame(columns, index=given.index)
+
+
+def _later_settings(manifest: Manifest) -> dict[str, Any]:
+    """The task's settings that are newer than a job's file, each with the value that it had."""
+    kind = built_in("task").get(manifest.recipe["task"]["name"], Task)
+    later = {f"task.{f.name}": f.default for f in fields(kind) if "omitted_at" in f.metadata}
+    return {key: value for key, value in later.items() if key not in manifest.settings}
+
+
+def _joined(parts: list[pd.DataFrame | None]) -> pd.DataFrame:
+    table = pd.concat(parts, ignore_index=True)
+    mixed = table.columns[table.dtypes == "object"]
+    numbers = ("empty", "integer", "floating", "mixed-integer-float")
+    kinds = {column: "float" for column in mixed if infer_dtype(table[column]) in numbers}
+    kinds |= {column: "Int64" for column in COUNTS if column in table}
+    return table.astype(kinds)[[*table.columns.drop("configuration"), "configuration"]]

@@ -1,1 +1,0 @@
-"""The results folder: trials, the manifests that ask for them, and tables of both."""

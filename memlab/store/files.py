@@ -1,0 +1,220 @@
+"""The files of a results folder. Each appears whole or not at all, so any process may be killed."""
+
+import dataclasses
+import functools
+import json
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from memlab.errors import StoreError
+from memlab.store import checks
+from memlab.store.trial import BUDGETS, Manifest, Trial, TrialSpec
+
+FORMAT = 2  # format 1 has no checksums, so its files are checked by what they say
+T = TypeVar("T")
+log = logging.getLogger("memlab")
+
+
+def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
+    """Writes a file so that a reader finds the old content or the new, and never a part."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise StoreError(f"out: cannot write {path}: {error.strerror}") from error
+
+
+def known_format(record: dict[str, Any], path: Path) -> int:
+    """Takes the format's number out of a record, and refuses one from a later memlab."""
+    if (version := record.pop("format")) > FORMAT:
+        raise StoreError(
+            f"{path} has format {version}, and this memlab reads up to {FORMAT}: upgrade memlab"
+        )
+    return int(version)
+
+
+class Store:
+    """Reads and writes one results folder.
+
+    With `repair`, a damaged file is moved to `damaged/`, so that it will be made again. Otherwise
+    it is only named.
+    """
+
+    def __init__(self, folder: Path, repair: bool = False) -> None:
+        self.folder = folder
+        self.repair = repair
+
+    def trial_path(self, name: str) -> Path:
+        return self.folder / "trials" / f"{name}.json"
+
+    def weights_path(self, name: str, updates: int | None = None) -> Path:
+        """Where a trial's final weights are kept, or those after so many updates."""
+        return self.folder / "weights" / (f"{name}-{updates}.pt" if updates else f"{name}.pt")
+
+    def checkpoint_path(self, name: str) -> Path:
+        return self.folder / "checkpoints" / f"{name}.pt"
+
+    def state_path(self, name: str) -> Path:
+        """Where the last checkpoint of a trial that used up its budget is kept."""
+        return self.folder / "states" / f"{name}.pt"
+
+    def save_trial(self, trial: Trial) -> None:
+        self._write(self.trial_path(trial.spec.name), {**vars(trial), "spec": trial.spec.as_dict()})
+        self.checkpoint_path(trial.spec.name).unlink(missing_ok=True)
+
+    def find(self, spec: TrialSpec) -> Trial | None:
+        """The stored trial of this specification, if there is a sound one."""
+        trial = self.trial(spec.name)
+        return trial and dataclasses.replace(trial, spec=spec)  # trials then share one recipe
+
+    def trial(self, name: str) -> Trial | None:
+        """The stored trial of this name, if there is a sound one."""
+        return self.read(self.trial_path(name), _parse_trial)
+
+    def every_trial(self) -> Iterator[Trial]:
+        names = sorted(path.stem for path in self.folder.glob("trials/*.json"))
+        return filter(None, map(self.trial, names))
+
+    def weights(self, name: str, updates: int | None = None) -> bytes | None:
+        """The content of a file of weights, if there is a sound one."""
+
+        def checked(content: bytes, _: Path) -> bytes:
+            checks.check_archive(content)
+            return content
+
+        return self.read(self.weights_path(name, updates), checked)
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        """Stores a job, unless it is there already and this one adds nothing to it."""
+
+        def remarks(job: Manifest) -> list[Any]:  # what may change while the name does not
+            labels = ("task.path", "study.max_trials", "study.all_claims")
+            return [job.bits_per_example, job.notes, *map(job.settings.get, labels)]
+
+        path = self.folder / "jobs" / f"{manifest.name}.json"
+        stored = self.read(path, _parse_manifest)
+        if (
+            not stored
+            or remarks(stored) != remarks(manifest)
+            or (manifest.supply and not stored.supply)
+        ):
+            self._write(path, dataclasses.asdict(manifest))
+
+    def manifests(self) -> tuple[list[Manifest], list[Path]]:
+        """The folder's jobs, and the paths of those that are damaged.
+
+        Those stay where they are, since only the command that asked for a job can make it again.
+        """
+        sound, damaged = [], []
+        for path in sorted(self.folder.glob("jobs/*.json")):
+            try:
+                sound.append(_parse_manifest(path.read_bytes(), path))
+            except checks.DAMAGE:
+                damaged.append(path)
+        return sound, damaged
+
+    def names(self) -> dict[str, str]:
+        """The display names that the folder's commands have given to settings and values."""
+        read = self.read(self.folder / "names.json", lambda text, _: json.loads(text).items())
+        return {key: str(name) for key, name in read or ()}
+
+    def add_names(self, names: dict[str, str]) -> None:
+        if names:
+            text = json.dumps(self.names() | names, indent=2)
+            write_atomically(self.folder / "names.json", text.encode())
+
+    def read(self, path: Path, parse: Callable[[bytes, Path], T]) -> T | None:
+        """What `parse` makes of a file; None if the file is missing or damaged."""
+        try:
+            content = path.read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            return parse(content, path)
+        except checks.DAMAGE:
+            self._set_aside(path)
+            return None
+
+    def merge(self, other: "Store") -> None:
+        """Copies in the other folder's jobs, and the trials and weights that this one lacks."""
+        new = [trial for trial in other.every_trial() if not self.find(trial.spec)]
+        names = {trial.spec.name for trial in new}
+        for path in other.folder.glob("weights/*.pt"):
+            if path.stem.partition("-")[0] in names:
+                write_atomically(self.folder / "weights" / path.name, path.read_bytes())
+        for manifest in other.manifests()[0]:
+            self.save_manifest(manifest)
+        self.add_names(other.names() | self.names())
+        for trial in new:
+            self.save_trial(trial)
+
+    def _write(self, path: Path, record: dict[str, Any]) -> None:
+        whole = {"format": FORMAT, "checksum": checks.checksum(record), **record}
+        write_atomically(path, json.dumps(whole, separators=(",", ":"), allow_nan=False).encode())
+
+    def _set_aside(self, path: Path) -> None:
+        if not self.repair:
+            log.warning("%s is damaged and was left out", path)
+            return
+        shelf = self.folder / "damaged"
+        shelf.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):  # another command got there first
+            path.replace(shelf / path.name)
+        log.warning("%s is damaged: it was moved to %s and will be made again", path, shelf)
+
+
+def _record(content: bytes, path: Path) -> tuple[dict[str, Any], bool]:
+    """A JSON file's fields, and whether a checksum vouches for them."""
+    record = json.loads(content)
+    if known_format(record, path) == 1:
+        return record, False
+    checks.require(record.pop("checksum") == checks.checksum(record), "its checksum is wrong")
+    return record, True
+
+
+def _parse_trial(content: bytes, path: Path) -> Trial:
+    record, vouched = _record(content, path)
+    recipe = record.pop("spec")
+    spec = TrialSpec(recipe, recipe.pop("size"), recipe.pop("seed"))
+    checks.require(spec.name == path.stem, "it holds another trial")
+    trial = Trial(spec, **record)
+    if not vouched:
+        checks.check_trial(trial)
+    return trial
+
+
+def _parse_manifest(content: bytes, path: Path) -> Manifest:
+    record, vouched = _record(content, path)
+    manifest = Manifest(**record)
+    if not vouched:
+        checks.check_manifest(manifest, path.stem)
+    return manifest
+
+
+def shorter_specs(store: Store, spec: TrialSpec) -> list[TrialSpec]:
+    """The same trial under each smaller budget that the folder's jobs have had, longest first."""
+    jobs = store.folder / "jobs"
+    if spec.protocol["schedule"] != "constant" or not jobs.is_dir():
+        return []
+    asked = _budgets(store.folder.resolve(), jobs.stat().st_mtime_ns)
+    smaller = [(key, budget) for key, budget in asked if budget < (spec.protocol[key] or 0)]
+    return [spec.with_protocol(**{key: budget}) for key, budget in sorted(smaller, reverse=True)]
+
+
+@functools.lru_cache(maxsize=4)
+def _budgets(folder: Path, changed_at: int) -> set[tuple[str, int]]:
+    protocols = [manifest.recipe["protocol"] for manifest in Store(folder).manifests()[0]]
+    return {(key, protocol[key]) for protocol in protocols for key in BUDGETS if protocol[key]}

@@ -1,0 +1,112 @@
+"""Builds a model, task, protocol or study from the settings of its config group."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import yaml
+
+from memlab.config import user_code
+from memlab.config.presets import CONF
+from memlab.config.settings import MAX_SIZE, Component, Size, build, convert
+from memlab.errors import SettingError
+from memlab.models.specs import ModelSpec
+from memlab.store.trial import Manifest
+from memlab.tasks.base import Task
+from memlab.tasks.user import UserTask
+
+C = TypeVar("C", bound=Component)
+
+
+@functools.cache
+def built_in(group: str) -> dict[str, Any]:
+    """memlab's own classes for a config group, by name: those that its files in conf/ name."""
+    files = [yaml.safe_load(path.read_text()) for path in sorted(CONF.glob(f"{group}/*.yaml"))]
+    own = [file for file in files if str(file.get("_target_")).startswith("memlab.")]
+    classes = [user_code.load(file, group).found for file in own]
+    return {cls.name: cls for cls in classes}
+
+
+def make_component(kind: type[C], group: str, config: Mapping[str, Any], **defaults: Any) -> C:
+    """An instance of the class named by the group's `_target_`. `defaults` stand in for nulls."""
+    if not isinstance(config.get(group), dict):
+        raise SettingError(f"{group}: choose one, as in {group}=NAME")
+    code = user_code.load(config[group], group)
+    cls, values = code.found, code.arguments
+    if not (isinstance(cls, type) and issubclass(cls, kind)):
+        if not (cls := _wrapper(kind)):
+            raise SettingError(
+                f"{code.key}={code.target}: must be a subclass of {kind.__module__}.{kind.__name__}"
+            )
+        own = {field.name for field in dataclasses.fields(cls)} - {"code"}
+        passed_on = {key: value for key, value in values.items() if key not in own}
+        values = {key: value for key, value in values.items() if key in own}
+        values["code"] = dataclasses.replace(code, arguments=passed_on)
+    elif code.source:  # it must not pass for the built-in class whose name it inherits
+        if group == "protocol":
+            raise SettingError(f"{code.key}={code.target}: must be one of memlab's own")
+        cls = type(cls.__name__, (cls,), {"name": "custom", "origin": code})
+    values |= {key: value for key, value in defaults.items() if values.get(key, 0) is None}
+    return build(cls, values, f"{group}.")
+
+
+def _wrapper(kind: type) -> Any:
+    """The component that carries a user's plain module or function, where there is one."""
+    if kind is ModelSpec:
+        from memlab.models.user import UserModel  # it imports torch
+
+        return UserModel
+    return UserTask if kind is Task else None
+
+
+def make_task(config: Mapping[str, Any]) -> Task:
+    """The task of a composed config, checked against memlab's limits."""
+    task = make_component(Task, "task", config)
+    task.check()
+    return task
+
+
+def make_sizes(value: Any, task: Task) -> tuple[int, ...] | None:
+    """The `size` setting as counts that the task can supply."""
+    if value in (None, ""):
+        return None
+    counts = [
+        as_count(item, task, "size") for item in (value if isinstance(value, list) else [value])
+    ]
+    sizes: tuple[int, ...] = convert(counts, tuple[Size, ...], "size")
+    task.check_size(max(sizes), "size")
+    return sizes
+
+
+def is_share(value: Any) -> bool:
+    """Whether a size, or any in a list, is written as a percentage."""
+    return any(map(is_share, value)) if isinstance(value, list) else str(value).endswith("%")
+
+
+def as_count(size: Any, task: Task, key: str) -> Any:
+    """A size written as a share of the task, such as `30%`, as a count; any other as it is."""
+    if not (isinstance(size, str) and is_share(size)):
+        return size
+    if not re.fullmatch(r"\d{1,3}(\.\d{1,30})?%", size) or not 0 < Fraction(size[:-1]) <= 100:
+        raise SettingError(f"{key}={size}: a share must be above 0% and at most 100%")
+    count = round(Fraction(size[:-1]) * task.total() / 100)
+    if not 1 <= count <= MAX_SIZE:
+        amount = f"over the limit of {MAX_SIZE:,} examples" if count else "less than one example"
+        raise SettingError(f"{key}={size}: that share of this task is {amount}")
+    return count
+
+
+def stored_config(manifest: Manifest, group: str) -> dict[str, Any]:
+    """The config that would give a job's model or task again."""
+    values: dict[str, Any] = {}
+    if kind := built_in(group).get(manifest.recipe[group]["name"]):
+        values["_target_"] = f"{kind.__module__}.{kind.__name__}"
+    for key, value in manifest.group(group).items():
+        *parents, last = key.split(".")
+        functools.reduce(lambda node, part: node.setdefault(part, {}), parents, values)[last] = (
+            value
+        )
+    return {group: values}

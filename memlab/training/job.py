@@ -1,0 +1,241 @@
+"""One job: a checked configuration, and the seeds and sizes to run it at."""
+
+import dataclasses
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from memlab.config.settings import Between, build, convert, count, dotted
+from memlab.errors import SettingError
+from memlab.models.specs import MAX_PARAMETERS, ModelSpec
+from memlab.report.tracking import LoggerSettings, logger_settings
+from memlab.store.files import Store, shorter_specs
+from memlab.store.trial import (
+    MAX_SEED,
+    PER_TRIAL,
+    Curve,
+    Manifest,
+    Run,
+    Trace,
+    Trial,
+    TrialSpec,
+    digest,
+)
+from memlab.study import Study
+from memlab.tasks.base import Shape, Task
+from memlab.training.components import as_count, is_share, make_component, make_sizes, make_task
+from memlab.training.metrics import Metric, load_metrics
+from memlab.training.protocol import Protocol
+
+GROUPS = ("model", "task", "protocol", "study")
+Seeds = tuple[Annotated[int, Between(0, MAX_SEED)], ...]
+ADVISED_GROWTH = 4  # the most by which the advice for an undecided result multiplies a size
+DEFAULT_MAX_SIZE = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How a job is carried out. None of this is part of a trial's name."""
+
+    out: str
+    workers: Annotated[int, Between(1, 1024)] | None
+    device: Literal["auto", "cpu", "cuda"]
+    stack_width: Annotated[int, Between(1, 4096)] | None
+    kernels: bool
+    compile: bool
+    save_weights: Literal[False, True, "crossings"]
+    keep_state: bool
+    checkpoint_seconds: Annotated[float, Between(0, 1e9)]
+    profiler: Literal["simple", "advanced", "pytorch"] | None
+
+
+@dataclass(frozen=True)
+class Job:
+    model: ModelSpec
+    task: Task
+    protocol: Protocol
+    study: Study
+    seeds: tuple[int, ...]
+    sizes: tuple[int, ...] | None
+    options: Options
+    logger: LoggerSettings
+    choices: dict[str, str]  # the file chosen in each config group
+    metrics: tuple[Metric, ...]
+    callbacks: dict[str, Any]  # the config of each of the user's, by name
+    supply: int | None  # all that the task can supply, if a size was given as a share of it
+    notes: list[str]  # warnings from the task and the study
+    names: dict[str, str]  # to show for settings and values
+    share: tuple[Run, ...] | None = None  # this worker's runs, if others have the rest
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        settings: dict[str, Any] = {}
+        for group in GROUPS:
+            settings[group] = self.choices[group]
+            settings |= {f"{group}.{k}": v for k, v in getattr(self, group).settings().items()}
+        recipe = {group: getattr(self, group).identity() for group in GROUPS[:3]}
+        if self.protocol.micro_batch and not self.model.can_stack(self.shape):
+            # Such a model may mix a pass's examples, as batch norm does.
+            recipe["protocol"]["micro_batch"] = self.protocol.micro_batch
+        else:
+            del settings["protocol.micro_batch"]  # it changes memory and nothing else
+        recipe["stop"] = self.study.stop_rule()
+        if origin := self.study.origin:  # a user's study may end or measure a trial in any way
+            recipe["stop"] |= {"target": origin.target, "source": origin.source}
+        # The depth-0 MLP is one model, but a point on every budget's line.
+        design = [recipe, self.study.identity(), settings.get("model.budget")]
+        if self.protocol.lr_search or self.protocol.double_budget:
+            design += [self.protocol.lr_search, self.protocol.double_budget]
+        return Manifest(
+            configuration=digest(design, 10),
+            settings=settings,
+            recipe=recipe,
+            bits_per_example=self.task.bits_per_example(),
+            sweep=self.choices.get("sweep"),
+            seeds=list(self.seeds),
+            sizes=list(self.sizes) if self.sizes else None,
+            study=self.study.name,
+            shape=dataclasses.asdict(self.shape),
+            supply=self.supply,
+            room=self._room(settings),
+            notes=self.notes,
+        )
+
+    def _room(self, settings: dict[str, Any]) -> int | None:
+        """How far advice may raise the size. A report cannot ask a user's file or code."""
+        if not settings.keys() & {"task._target_", "task.path"}:
+            return None
+        largest = max(self.sizes or [settings.get("study.max_size") or 1])
+        return self.task.supply(min(ADVISED_GROWTH * largest, self.task.size_limit))
+
+    @cached_property
+    def shape(self) -> Shape:
+        return self.task.shape
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(Path(self.options.out), repair=True)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        """The runs that this process trains."""
+        return list(self.share or self.study.runs(self.manifest, self.find))
+
+    def find(self, spec: TrialSpec, store: Store | None = None) -> Trial | None:
+        """The stored trial, unless it lacks a metric or weights that are wanted."""
+        store = store or self.store
+        trial = store.find(spec) or self._ended_sooner(spec, store)
+        if not trial or not self.has_all_wanted(spec, trial.curve, trial.metrics, store):
+            return None
+        return None if self.options.save_weights and not store.weights(spec.name) else trial
+
+    def _ended_sooner(self, spec: TrialSpec, store: Store) -> Trial | None:
+        """The same trial under a smaller budget, if this one would have ended there too."""
+        for shorter in filter(None, map(store.find, shorter_specs(store, spec))):
+            protocol = self.protocol_for(spec)
+            budget = protocol.budget(spec.size)
+            # A trial is also scored at its last update, where a longer one may not be.
+            scored_alike = shorter.last("updates") % protocol.interval(spec.size) == 0
+            if scored_alike and (outcome := self.study.outcome(shorter.curve, protocol, budget)):
+                trial = dataclasses.replace(shorter, spec=spec, outcome=outcome, budget=budget)
+                if store.repair:  # `plan` only reads
+                    store.save_trial(trial)
+                return trial
+        return None
+
+    def has_all_wanted(
+        self, spec: TrialSpec, curve: Curve, measured: dict[str, Any], store: Store
+    ) -> bool:
+        """Whether a trial, as far as `curve` goes, took this job's metrics and kept its weights."""
+        if any(measured.get(m.name, {}).get("source") != m.source for m in self.metrics):
+            return False
+        return all(store.weights(spec.name, updates) for updates in self.kept_updates(curve))
+
+    def kept_updates(self, curve: Curve) -> set[int]:
+        """The updates so far at which a trial's weights are to be kept, besides its last."""
+        return self.study.milestones(curve) if self.options.save_weights == "crossings" else set()
+
+    def traces(self, store: Store | None = None) -> list[Trace]:
+        """How far each of its runs has come."""
+        return self.study.traces(self.manifest, lambda spec: self.find(spec, store))
+
+    def protocol_for(self, spec: TrialSpec) -> Protocol:
+        """The protocol with the rate and the budget that the study gave this trial."""
+        return dataclasses.replace(self.protocol, **{key: spec.protocol[key] for key in PER_TRIAL})
+
+    def any_spec(self, size: int = 1, seed: int = 0) -> TrialSpec:
+        """A trial of this job's shape, for checks and timings."""
+        lr = self.protocol.lr_search[0] if self.protocol.lr_search else self.protocol.lr
+        return TrialSpec(self.manifest.recipe, size, seed).with_protocol(lr=lr)
+
+    @cached_property
+    def flops_per_example(self) -> int:
+        """Forward and backward, by the usual six operations per weight and position."""
+        shape = self.shape
+        return 6 * self.model.count_parameters(shape) * self.model.passes_per_example(shape)
+
+
+def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
+    """Builds a job from a composed config, and checks all that can be checked without torch."""
+    if "sweep" in config:  # Hydra has filed the preset's settings under its group's name
+        raise SettingError(
+            f"+sweep={choices.get('sweep')}: "
+            "its file must start with the line '# @package _global_'"
+        )
+    seeds, task = convert(config["seed"], Seeds, "seed"), make_task(config)
+    sizes = make_sizes(config["size"], task)
+    model = make_component(ModelSpec, "model", config).resolve(task.shape)
+    if (parameters := model.count_parameters(task.shape)) > MAX_PARAMETERS:
+        raise SettingError(
+            f"{size_setting(config)}: the model would have {parameters:,} parameters; "
+            f"the limit is {MAX_PARAMETERS:,}"
+        )
+    protocol = make_component(Protocol, "protocol", config)
+    if protocol.lr is not None or not protocol.lr_search:
+        lr = model.usual_lr if protocol.lr is None else protocol.lr
+        protocol = dataclasses.replace(protocol, lr=lr, lr_search=None)
+    study, shared = _make_study(config, task)
+    notes = [*task.notes(), *study.check(task, protocol, seeds, sizes)]
+
+    if config["keep_state"] is True and protocol.schedule != "constant":
+        raise SettingError(
+            f"keep_state=true: under protocol.schedule={protocol.schedule} a new budget changes "
+            "every update, so a trial cannot carry on; it can under protocol.schedule=constant"
+        )
+    if not isinstance(callbacks := config["callbacks"] or {}, dict):
+        raise SettingError("callbacks: choose one, or add yours as +callbacks.NAME._target_=CLASS")
+    names = dotted(convert(config["names"] or {}, dict[str, Any], "names"))
+    taken = {*GROUPS, "seed", "size", "logger", "preset", "metrics", "callbacks", "names"}
+    return Job(
+        model, task, protocol, study, seeds, sizes,
+        options=build(Options, {key: value for key, value in config.items() if key not in taken}),
+        logger=logger_settings(config.get("logger", {})),
+        choices=choices,
+        metrics=load_metrics(config["metrics"]),
+        callbacks={name: entry for name, entry in callbacks.items() if entry is not None},
+        supply=task.total() if shared or is_share(config["size"]) else None,
+        notes=notes,
+        names={key: convert(name, str, f"names.{key}") for key, name in names.items()},
+    )  # fmt: skip
+
+
+def size_setting(config: dict[str, Any]) -> str:
+    """The setting to lower when a model is too large: the greatest whole number that it has."""
+    numbers = {}
+    for key, value in config["model"].items():
+        for name, part in value.items() if isinstance(value, dict) else [("", value)]:
+            with suppress(SettingError):
+                numbers[f"model.{key}.{name}".rstrip(".")] = count(part, key)
+    return max(numbers, key=numbers.__getitem__, default="model")
+
+
+def _make_study(config: dict[str, Any], task: Task) -> tuple[Study, bool]:
+    """The study with its `*_size` settings as counts, and whether any was given as a share."""
+    given = config["study"] if isinstance(config["study"], dict) else {}
+    bounds = {key: value for key, value in given.items() if key.endswith("_size")}
+    counts = {key: as_count(value, task, f"study.{key}") for key, value in bounds.items()}
+    largest = task.supply(min(DEFAULT_MAX_SIZE, task.size_limit)) if "max_size" in given else None
+    config = config | {"study": given | counts} if given else config
+    return make_component(Study, "study", config, max_size=largest), is_share([*bounds.values()])
