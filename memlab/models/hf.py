@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from memlab.config.settings import convert, suggestion
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
-from memlab.models.size import check_size, count_unbuilt
+from memlab.models.size import Counts, check_size, count_unbuilt
 from memlab.models.specs import Depth, ModelSpec
 from memlab.models.user import fault_in_logits, shaken
 from memlab.tasks.base import Shape
@@ -68,9 +68,15 @@ class HFSpec(ModelSpec):
         return self
 
     def count_parameters(self, shape: Shape) -> int:
+        return self._counted(shape).trained
+
+    def count_frozen(self, shape: Shape) -> int:
+        return self._counted(shape).frozen
+
+    def _counted(self, shape: Shape) -> Counts:
         if shape not in self._counts:
             with self._blamed():
-                self._counts[shape] = self._count(shape, self.config)
+                self._counts[shape] = count_unbuilt(partial(self._build, shape, self.config))
         return self._counts[shape]
 
     def build(self, shape: Shape) -> nn.Module:
@@ -84,7 +90,7 @@ class HFSpec(ModelSpec):
         return False  # they hold buffers, use nn.Dropout, and read tensors to build their masks
 
     @cached_property
-    def _counts(self) -> dict[Shape, int]:
+    def _counts(self) -> dict[Shape, Counts]:
         return {}
 
     @cached_property
@@ -180,7 +186,7 @@ class HFSpec(ModelSpec):
             return CausalLM(AutoModelForCausalLM.from_config(config, dtype=torch.float32), shape)
 
     def _count(self, shape: Shape, given: dict[str, Any]) -> int:
-        return count_unbuilt(partial(self._build, shape, given))
+        return count_unbuilt(partial(self._build, shape, given)).trained
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:

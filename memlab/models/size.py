@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -17,14 +17,21 @@ SMALL = 10_000_000  # numbers that are quick to allocate and draw
 ALLOCATORS = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 
 
-def count_unbuilt(build: Callable[[], nn.Module]) -> int:
-    """The trainable parameters. A large model is built on the meta device, which stores nothing.
+class Counts(NamedTuple):
+    trained: int
+    frozen: int
+
+
+def count_unbuilt(build: Callable[[], nn.Module]) -> Counts:
+    """Counts the weights. A large model is built on the meta device, which stores nothing.
 
     A small one is not, because its constructor may read or cache the tensors that it makes.
     """
 
-    def count() -> int:
-        return sum(p.numel() for p in build().parameters() if p.requires_grad)
+    def count() -> Counts:
+        weights = list(build().parameters())
+        trained = sum(p.numel() for p in weights if p.requires_grad)
+        return Counts(trained, sum(p.numel() for p in weights) - trained)
 
     with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         with suppress(MemoryError), _SmallOnly():

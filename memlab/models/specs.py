@@ -32,6 +32,10 @@ class ModelSpec(Component, ABC):
     def count_parameters(self, shape: Shape) -> int:
         """For solving budgets and checking limits; tables report the built model's count."""
 
+    def count_frozen(self, shape: Shape) -> int:
+        """The weights that the model holds but does not train."""
+        return 0
+
     @abstractmethod
     def build(self, shape: Shape) -> "nn.Module": ...
 

@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
-from memlab.models.size import check_size, count_unbuilt
+from memlab.models.size import Counts, check_size, count_unbuilt
 from memlab.models.specs import ModelSpec
 from memlab.tasks.base import Shape
 
@@ -44,9 +44,16 @@ class UserModel(ModelSpec):
         return self
 
     def count_parameters(self, shape: Shape) -> int:
+        return self._counted(shape).trained
+
+    def count_frozen(self, shape: Shape) -> int:
+        return self._counted(shape).frozen
+
+    def _counted(self, shape: Shape) -> Counts:
         if shape not in self._counts:
             with self.code.blamed("building it"):
-                self._counts[shape] = self._count(shape, self.code.arguments)
+                build = partial(self.code.found, shape, **self.code.arguments)
+                self._counts[shape] = count_unbuilt(build)
         return self._counts[shape]
 
     def build(self, shape: Shape) -> nn.Module:
@@ -88,11 +95,11 @@ class UserModel(ModelSpec):
             return torch.allclose(alone, logits[:1], 1e-4, 1e-5)
 
     @cached_property
-    def _counts(self) -> dict[Shape, int]:
+    def _counts(self) -> dict[Shape, Counts]:
         return {}
 
     def _count(self, shape: Shape, arguments: dict[str, Any]) -> int:
-        return count_unbuilt(partial(self.code.found, shape, **arguments))
+        return count_unbuilt(partial(self.code.found, shape, **arguments)).trained
 
     def _refusal(self, reason: str) -> SettingError:
         return SettingError(f"{self.code.key}={self.code.target}: {reason}")
