@@ -20,13 +20,13 @@ import pandas as pd
 import torch
 
 from experiments import op_counts, peers
-from memlab.report.tracking import Tracker
 from memlab.store.trial import TrialSpec
 from memlab.sweep.compose import compose
 from memlab.sweep.plan import matrix_product_rate
 from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic
+from memlab.training.evaluation import NoListener
 from memlab.training.fit import fit
 
 CPU = torch.device("cpu")
@@ -64,7 +64,7 @@ def searches(title, overrides, quick):
         return True
 
     start = time.perf_counter()
-    fit(job, CPU, Tracker(job.logger, job.store.folder, job.manifest), heartbeat)
+    fit(job, CPU, NoListener(), heartbeat)
     total = time.perf_counter() - start - waited
     traces = job.traces()
     trials = [trial for trace in traces for trial in trace.trials]

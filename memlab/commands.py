@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from memlab.config.settings import convert
 from memlab.errors import SettingError, StoreError, SweepError
-from memlab.report.tracking import Tracker, forget_failures
+from memlab.report.tracking import Tracker, forget_failures, logger_settings
 from memlab.store.files import Store
 from memlab.study import Study
 from memlab.sweep.compose import Row, Sweep
@@ -41,6 +41,7 @@ def run_sweep(sweep: Sweep) -> "Results":
         groups = check_machine(sweep, pending)
     for job in sweep.jobs:
         store.save_manifest(replace(job.manifest, command=sweep.command))
+        job.store_reused_trials()
     store.add_names({key: name for job in sweep.jobs for key, name in job.names.items()})
     studies = {job.manifest.configuration: job.study for job in sweep.jobs}
     if not pending:
@@ -70,6 +71,8 @@ def _train(sweep: Sweep, pending: list[Piece], groups: list["Group"]) -> SweepEr
             return problem
         if not any(job.study.in_rounds for job in sweep.jobs):
             break
+        for job in sweep.jobs:
+            job.store_reused_trials()
         done, pending = pending, pending_pieces(sweep)
         if set(done) & set(pending):
             return SweepError("a trial was trained, and yet its study still lacks it")
@@ -182,7 +185,8 @@ def show_settings(sweep: Sweep) -> None:
     for job in sweep.jobs:
         manifest = job.manifest
         settings = {"seed": manifest.seeds, "size": manifest.sizes, **manifest.settings}
-        settings |= vars(job.options) | {f"logger.{k}": v for k, v in vars(job.logger).items()}
+        logger = vars(logger_settings(job.logger))
+        settings |= vars(job.options) | {f"logger.{k}": v for k, v in logger.items()}
         settings |= {"metrics": [metric.name for metric in job.metrics], "callbacks": job.callbacks}
         yaml.safe_dump(settings, sys.stdout, sort_keys=False, explicit_start=True)
 

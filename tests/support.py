@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from memlab.report.tracking import Tracker
 from memlab.store.trial import Trial, TrialSpec
 from memlab.sweep.compose import compose
 from memlab.training.data import StackData
+from memlab.training.evaluation import NoListener
 from memlab.training.fit import fit
 from memlab.training.stack import Stack
 
@@ -63,7 +63,7 @@ def train(overrides, out, heartbeat=lambda study: True, device=CPU):
     """Fits one job in this process, and returns its finished trials."""
     job = job_for(overrides, out)
     job.store.save_manifest(job.manifest)
-    fit(job, device, Tracker(job.logger, job.store.folder, job.manifest), heartbeat)
+    fit(job, device, NoListener(), heartbeat)
     return [trial for trace in job.traces() for trial in trace.trials]
 
 

@@ -36,10 +36,14 @@ def logger_settings(config: Mapping[str, Any]) -> LoggerSettings:
 
 
 class Tracker:
-    """Sends one job's measurements to the logger. Until it is started, it does nothing."""
+    """Listens to one job's training, and passes it on to the logger that `config` describes.
 
-    def __init__(self, logger: LoggerSettings, folder: Path, manifest: Manifest) -> None:
-        self.settings, self.folder, self.manifest = logger, folder.resolve(), manifest
+    Until it is started, it does nothing.
+    """
+
+    def __init__(self, config: Mapping[str, Any], folder: Path, manifest: Manifest) -> None:
+        self.settings = logger_settings(config)
+        self.folder, self.manifest = folder.resolve(), manifest
         self.writer: Writer | None = None
         self.sent: dict[str, int] = {}  # points of each series, so that none is logged twice
 

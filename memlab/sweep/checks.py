@@ -2,13 +2,15 @@
 
 from memlab.config.settings import memory_limit
 from memlab.errors import SettingError
+from memlab.report.tracking import logger_settings
 from memlab.training.job import Job
 
 BYTES_PER_PARAMETER = 20  # the weights, a gradient, AdamW's two moments, and a new trial's model
 
 
 def check_parts(job: Job) -> None:
-    """Tries the user's optimizer, metrics and callbacks, so that none fails once training is on."""
+    """Tries the logger's settings, optimizer, metrics and callbacks, so that none fails later."""
+    logger = logger_settings(job.logger)
     if job.protocol.optimizer:
         from memlab.training.solo import check_optimizer
 
@@ -20,7 +22,7 @@ def check_parts(job: Job) -> None:
     if job.callbacks:
         from memlab.training.callbacks import make_callbacks
 
-        make_callbacks(job)
+        make_callbacks(job, logger.enabled)
 
 
 def check_memory(job: Job, setting: str) -> None:

@@ -12,6 +12,7 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 
 from memlab.errors import SettingError, SweepError
+from memlab.report.tracking import logger_settings
 from memlab.sweep import signals
 from memlab.sweep.board import Board, Status
 from memlab.sweep.compose import Sweep
@@ -29,7 +30,7 @@ KILLED = "a worker was killed while this job ran; if memory ran out, lower worke
 
 def check_machine(sweep: Sweep, pending: Sized) -> list["Group"]:
     """Decides where each job runs. It warns now if the work is too much for the cores."""
-    for logger in dict.fromkeys(job.logger for job in sweep.jobs):
+    for logger in dict.fromkeys(logger_settings(job.logger) for job in sweep.jobs):
         logger.check()
     from memlab.sweep.plan import warn_if_paper_scale
     from memlab.training.cards import Group

@@ -30,29 +30,31 @@ GRADIENT_HOOKS = (
 )  # fmt: skip
 
 
-def make_callbacks(job: Job) -> list[Callback]:
+def make_callbacks(job: Job, has_logger: bool) -> list[Callback]:
     """A new instance of each callback in the `callbacks` group."""
-    return [_make(f"callbacks.{name}", config, job) for name, config in job.callbacks.items()]
+    return [
+        _make(f"callbacks.{name}", config, has_logger) for name, config in job.callbacks.items()
+    ]
 
 
-def _make(key: str, config: Any, job: Job) -> Callback:
+def _make(key: str, config: Any, has_logger: bool) -> Callback:
     code = user_code.load(config if isinstance(config, dict) else {"_target_": config}, key)
     kind, subject = code.found, f"{code.key}={code.target}"
     if not (isinstance(kind, type) and issubclass(kind, Callback)):
         raise SettingError(f"{subject}: must be a subclass of lightning.Callback")
-    if reason := _why_not(kind, job):
+    if reason := _why_not(kind, has_logger):
         raise SettingError(f"{subject}: cannot work here, because {reason}")
     with code.blamed("building it"):
         return kind(**instantiate(code.arguments, _convert_="all"))
 
 
-def _why_not(kind: type[Callback], job: Job) -> str | None:
+def _why_not(kind: type[Callback], has_logger: bool) -> str | None:
     bases = [base.__name__ for base in kind.__mro__]
     hooks = [name for name in vars(Callback) if name.startswith("on_")]
     own = [name for name in hooks if getattr(kind, name) is not getattr(Callback, name)]
     if refused := [name for name in bases if name in REFUSED]:
         return REFUSED[refused[0]]
-    if not job.logger.enabled and set(bases) & set(NEED_A_LOGGER):
+    if not has_logger and set(bases) & set(NEED_A_LOGGER):
         return "it needs a logger, and logger=none"
     if unused := [name for name in own if name in GRADIENT_HOOKS]:
         return f"{unused[0]} is never called: one step is many updates of many trials"

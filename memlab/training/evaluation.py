@@ -3,20 +3,39 @@
 import math
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from lightning import Callback, Trainer
 from torch import Tensor
 
-from memlab.report.tracking import Tracker
 from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec
 from memlab.training.checkpoint import restore_checkpoint, save_checkpoint, save_weights
 from memlab.training.data import Slot
 from memlab.training.measuring import take_metrics
 from memlab.training.stack import Score, Stack
+
+
+class Listener(Protocol):
+    """Receives measurements while a job trains. Training does not know what becomes of them."""
+
+    def log_series(self, series: str, axis: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        """Called with the whole of a series whenever it may have grown. `axis` names a column."""
+
+    @property
+    def lightning_logger(self) -> Any:
+        """What the user's callbacks get as `trainer.logger`, or None."""
+
+
+class NoListener:
+    """Drops every measurement, for training outside a sweep."""
+
+    lightning_logger = None
+
+    def log_series(self, series: str, axis: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        pass
 
 
 class StudyCallback(Callback):
@@ -25,9 +44,10 @@ class StudyCallback(Callback):
     A study that needs more overrides `examples` and `measure`, or the logging and `progress`.
     """
 
-    def __init__(self, stack: Stack, tracker: Tracker, versions: dict[str, str]) -> None:
+    def __init__(self, stack: Stack, listener: Listener, versions: dict[str, str]) -> None:
         self.stack, self.job, self.slots = stack, stack.job, stack.data.slots
-        self.tracker, self.versions = tracker, versions
+        self.listener, self.versions = listener, versions
+        self.tracker = listener  # the name that users' subclasses know it by
         self.waiting = deque(self.job.runs)
         self.running: dict[Slot, Run] = {}
         self.sharing: list[Run] = []  # their next trial is live for another run
@@ -47,9 +67,9 @@ class StudyCallback(Callback):
         return point | subset_matches("train", score.right, slot.subsets)
 
     def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
-        """Sends the logger the points that it has not had."""
+        """Sends a trial's curve so far to the listener."""
         plain = {m: v for m, v in curve.items() if m != "epochs" and not isinstance(v[0], list)}
-        self.tracker.log_series(f"size_{spec.size}/seed_{spec.seed}", "updates", plain)
+        self.listener.log_series(f"size_{spec.size}/seed_{spec.seed}", "updates", plain)
 
     def log_trace(self, trace: Trace) -> None:
         """Logs a run's finished trials, which may come from an earlier command."""
@@ -86,7 +106,7 @@ class StudyCallback(Callback):
         job = self.job
         while self.waiting and len(self.slots) < self.stack.width:
             run = self.waiting.popleft()
-            trace = job.study.follow(job.manifest, run, job.find)
+            trace = job.study.follow(job.manifest, run, job.find_and_store)
             self.log_trace(trace)
             if trace.missing is None:
                 self.finished_runs += 1

@@ -14,13 +14,12 @@ from lightning.pytorch.profilers import AdvancedProfiler, Profiler, PyTorchProfi
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from memlab.errors import MemlabError
-from memlab.report.tracking import Tracker
 from memlab.training.callbacks import make_callbacks
 from memlab.training.checkpoint import save_checkpoint
 from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic, out_of_memory, versions
-from memlab.training.evaluation import StudyCallback
+from memlab.training.evaluation import Listener, StudyCallback
 from memlab.training.job import Job
 from memlab.training.stack import Stack
 
@@ -55,7 +54,7 @@ class Supervisor(Callback):
         self.saved_at = time.monotonic()
 
 
-def fit(job: Job, device: torch.device, tracker: Tracker, heartbeat: Heartbeat) -> bool:
+def fit(job: Job, device: torch.device, listener: Listener, heartbeat: Heartbeat) -> bool:
     """Trains a job, and returns whether it finished. If it is stopped, it is checkpointed."""
     if device.type == "cuda":
         _free_memory()  # or what the worker's last job left would narrow this one's stack
@@ -63,7 +62,7 @@ def fit(job: Job, device: torch.device, tracker: Tracker, heartbeat: Heartbeat) 
     while True:
         try:
             with arithmetic(job, device):
-                return _fit_stack(kind(job, StackData(job, device), width), tracker, heartbeat)
+                return _fit_stack(kind(job, StackData(job, device), width), listener, heartbeat)
         except Exception as error:
             if not out_of_memory(error):
                 raise
@@ -83,12 +82,13 @@ def _free_memory() -> None:
     torch.cuda.empty_cache()
 
 
-def _fit_stack(stack: Stack, tracker: Tracker, heartbeat: Heartbeat) -> bool:
+def _fit_stack(stack: Stack, listener: Listener, heartbeat: Heartbeat) -> bool:
     job, data, device = stack.job, stack.data, stack.data.device
     callback: Any = job.study.callback() or StudyCallback
-    study = callback(stack, tracker, versions(job, device))
+    study = callback(stack, listener, versions(job, device))
     supervisor = Supervisor(study, heartbeat)
     study.advance()
+    logger = listener.lightning_logger if job.callbacks else None
     for name in ("lightning.pytorch", "lightning.fabric"):  # banners and tips
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings():
@@ -99,9 +99,9 @@ def _fit_stack(stack: Stack, tracker: Tracker, heartbeat: Heartbeat) -> bool:
             accelerator=device.type,
             devices=[device.index or 0] if device.type == "cuda" else 1,
             plugins=[LightningEnvironment()],  # a job is one process, even under SLURM
-            callbacks=[study, *make_callbacks(job), supervisor],
+            callbacks=[study, *make_callbacks(job, logger is not None), supervisor],
             max_epochs=1,
-            logger=(job.callbacks and tracker.lightning_logger) or False,
+            logger=logger or False,
             log_every_n_steps=1,
             profiler=_profiler(job),
             default_root_dir=job.store.folder,

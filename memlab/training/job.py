@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal
 from memlab.config.settings import Between, build, convert, count, dotted
 from memlab.errors import SettingError
 from memlab.models.specs import MAX_PARAMETERS, ModelSpec
-from memlab.report.tracking import LoggerSettings, logger_settings
 from memlab.store.files import Store, shorter_specs
 from memlab.store.trial import (
     MAX_SEED,
@@ -60,7 +59,7 @@ class Job:
     seeds: tuple[int, ...]
     sizes: tuple[int, ...] | None
     options: Options
-    logger: LoggerSettings
+    logger: dict[str, Any]  # its config, which training never reads
     choices: dict[str, str]  # the file chosen in each config group
     metrics: tuple[Metric, ...]
     callbacks: dict[str, Any]  # the config of each of the user's, by name
@@ -124,12 +123,27 @@ class Job:
         return list(self.share or self.study.runs(self.manifest, self.find))
 
     def find(self, spec: TrialSpec, store: Store | None = None) -> Trial | None:
-        """The stored trial, unless it lacks a metric or weights that are wanted."""
+        """The finished trial, unless it lacks a metric or weights that are wanted.
+
+        It may be one that ended early under a smaller budget; `find_and_store` saves that one.
+        """
         store = store or self.store
         trial = store.find(spec) or self._ended_sooner(spec, store)
         if not trial or not self.has_all_wanted(spec, trial.curve, trial.metrics, store):
             return None
         return None if self.options.save_weights and not store.weights(spec.name) else trial
+
+    def find_and_store(self, spec: TrialSpec) -> Trial | None:
+        """Like `find`, but saves a trial reused from a smaller budget under its new name."""
+        trial = self.find(spec)
+        if trial and not self.store.trial_path(spec.name).exists():
+            self.store.save_trial(trial)
+        return trial
+
+    def store_reused_trials(self) -> None:
+        """Saves every trial that is reused from a smaller budget, so that reports find it."""
+        if self.protocol.schedule == "constant":  # under any other, the budget changes each update
+            self.study.traces(self.manifest, self.find_and_store)
 
     def _ended_sooner(self, spec: TrialSpec, store: Store) -> Trial | None:
         """The same trial under a smaller budget, if this one would have ended there too."""
@@ -139,10 +153,7 @@ class Job:
             # A trial is also scored at its last update, where a longer one may not be.
             scored_alike = shorter.last("updates") % protocol.interval(spec.size) == 0
             if scored_alike and (outcome := self.study.outcome(shorter.curve, protocol, budget)):
-                trial = dataclasses.replace(shorter, spec=spec, outcome=outcome, budget=budget)
-                if store.repair:  # `plan` only reads
-                    store.save_trial(trial)
-                return trial
+                return dataclasses.replace(shorter, spec=spec, outcome=outcome, budget=budget)
         return None
 
     def has_all_wanted(
@@ -211,7 +222,7 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
     return Job(
         model, task, protocol, study, seeds, sizes,
         options=build(Options, {key: value for key, value in config.items() if key not in taken}),
-        logger=logger_settings(config.get("logger", {})),
+        logger=config.get("logger", {}),
         choices=choices,
         metrics=load_metrics(config["metrics"]),
         callbacks={name: entry for name, entry in callbacks.items() if entry is not None},

@@ -44,3 +44,13 @@ def test_a_decaying_schedule_starts_over_and_says_so(tmp_path, monkeypatch):
     assert sum(counts) == trial.last("updates")
     with pytest.raises(SettingError, match="a new budget changes every update"):
         job_for(f"{grid} keep_state=true")
+
+
+def test_looking_for_a_trial_writes_nothing_until_it_is_asked_to(tmp_path):
+    grid = f"{GRID} size=150 study.levels=[0.1]"
+    train(f"{grid} protocol.max_updates=60", tmp_path)
+    job = job_for(f"{grid} protocol.max_updates=90", tmp_path)
+    ((trial,),) = (trace.trials for trace in job.traces())
+    assert trial.budget == 90 and not job.store.find(trial.spec)
+    job.store_reused_trials()
+    assert job.store.find(trial.spec) == trial

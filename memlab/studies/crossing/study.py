@@ -72,7 +72,7 @@ class CrossingStudy(Study):
         return {row["updates"] for row in crossings(curve, self.levels) if not row["censored"]}
 
     def callback(self) -> type[Callback]:
-        from memlab.studies.crossing.callback import StackCrossingRecorder
+        from memlab.studies.callbacks import StackCrossingRecorder
 
         return StackCrossingRecorder
 

@@ -120,7 +120,7 @@ class FittingStudy(Study, ABC):
         return None
 
     def callback(self) -> type[Callback]:
-        from memlab.studies.fitting.callback import ProbeRecorder
+        from memlab.studies.callbacks import ProbeRecorder
 
         return ProbeRecorder
 

@@ -1,4 +1,7 @@
-"""The crossing study's callback."""
+"""What the built-in studies measure and log while their trials train.
+
+These are apart from the studies because they import torch, which a bad setting should not wait for.
+"""
 
 from functools import cached_property
 from typing import Any
@@ -7,13 +10,38 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from torch import Tensor
 
+from memlab.store.trial import Curve, Trace, TrialSpec
 from memlab.training.data import Slot
 from memlab.training.evaluation import StudyCallback, exact_match, subset_matches
 from memlab.training.stack import Score
 
 
+class ProbeRecorder(StudyCallback):
+    """For a search over sizes: logs one point for each finished trial, not its whole curve."""
+
+    def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
+        pass
+
+    def log_trace(self, trace: Trace) -> None:
+        trials = trace.trials
+        taken = [trial.metrics[metric.name] for trial in trials for metric in self.job.metrics]
+        extra = dict.fromkeys(column for metric in taken for column in metric["columns"])
+        probes = {
+            "probe": range(1, len(trials) + 1),
+            "size": [trial.spec.size for trial in trials],
+            "fitted": [int(trial.fitted) for trial in trials],
+            "outcome": [trial.outcome for trial in trials],
+            "exact_match": [trial.last("train") for trial in trials],
+            **{name: [t.last(name) for t in trials] for name in ("epochs", "loss", *extra)},
+        }
+        self.listener.log_series(f"seed_{trace.run.seed}", "probe", probes)
+
+    def progress(self) -> tuple[float, str]:
+        return self.finished_runs, "N = " + " ".join(str(slot.spec.size) for slot in self.slots[:8])
+
+
 class StackCrossingRecorder(StudyCallback):
-    """Scores a fixed training sample, its suffixes, and the held-out set."""
+    """For a crossing study: scores a fixed sample of the training set, and the held-out set."""
 
     def examples(self, slot: Slot) -> dict[str, Tensor]:
         sample = {"train": slot.tokens[: self.job.manifest.settings["study.train_sample"]]}
