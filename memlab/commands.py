@@ -16,7 +16,7 @@ from memlab.store.files import Store
 from memlab.study import Study
 from memlab.sweep.compose import Row, Sweep
 from memlab.sweep.pieces import Piece, pending_pieces
-from memlab.tasks import listing
+from memlab.tasks.base import listing
 from memlab.training.components import make_sizes, make_task
 from memlab.training.job import Seeds
 
@@ -202,4 +202,4 @@ def examples(rows: Sequence[Row]) -> None:
         log.warning("showing the first job's data, for seed=%d and size=%d", seeds[0], size)
     for note in task.notes():
         log.warning("%s", note)
-    csv.writer(sys.stdout, lineterminator="\n").writerows(listing.rows(task, seeds[0], size))
+    csv.writer(sys.stdout, lineterminator="\n").writerows(listing(task, seeds[0], size))

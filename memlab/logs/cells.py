@@ -5,9 +5,11 @@ import re
 from decimal import Decimal
 
 from memlab.config.settings import count
-from memlab.logs.crossings import ROUNDING
+from memlab.errors import MemlabError
 
 MAX_COUNT = 10**15  # whole numbers stay exact as floats
+# Trainers log in float32, where 90 right out of 100 is 0.89999998 and would miss the level 0.9.
+ROUNDING = 2e-7
 MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 SHARE = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,3})?) ?(%?)")
 GROUPED = re.compile(r"([1-9]\d{0,2}([.,_ '\u2019])\d{3}(?:\2\d{3})*)((?!\2)[.,]0+)?")
@@ -82,3 +84,17 @@ def _number(text: str, percent: bool = False) -> float:
         return math.nan
     # In floats, 57.7 / 100 is not 0.577.
     return float(Decimal(match[1].replace(",", ".")) / (100 if percent or match[2] else 1))
+
+
+class LogError(MemlabError, ValueError):
+    """A log cannot be read with certainty; the message says where and why."""
+
+    status = 2
+
+
+class MissingColumn(LogError):
+    """A log lacks a column. `fixes` are the options that would probably read it."""
+
+    def __init__(self, message: str, fixes: dict[str, str]) -> None:
+        super().__init__(message)
+        self.fixes = fixes

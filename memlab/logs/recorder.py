@@ -10,9 +10,9 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from memlab.config.settings import convert
-from memlab.logs.crossings import ROUNDING, logged_crossings
-from memlab.logs.doubts import of_percent
-from memlab.logs.errors import LogError
+from memlab.logs.advice import doubts_of_percent
+from memlab.logs.analyze import logged_crossings
+from memlab.logs.cells import ROUNDING, LogError
 from memlab.logs.options import checked_levels
 from memlab.report.files import with_safe_seeds
 from memlab.store.files import write_atomically
@@ -97,7 +97,7 @@ class CrossingRecorder(Callback):
                 "self.optimizers() returns"
             )
         for split, points in self.points.items() if self.scale == 100 else ():
-            for doubt in of_percent(split, max(points.values())):
+            for doubt in doubts_of_percent(split, max(points.values())):
                 log.warning("CrossingRecorder: %s", doubt)
 
     def on_save_checkpoint(

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from memlab.config.settings import Between
 from memlab.tasks.base import Shape
+from memlab.tasks.randomness import Tokens
 from memlab.tasks.rule import RuleTask, blanks_last
-from memlab.tasks.sampling import Tokens
 
 BLANK = 10
 Columns = NDArray[np.int32]  # [decimal place, example], most significant first

@@ -1,20 +1,30 @@
-"""What every task provides, and the label noise and random suffix that any of them can carry."""
+"""What every task provides, how large its data may be, and its label noise and random suffix."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.config.settings import Between, Component, added_later
+from memlab.config.settings import Between, Component, added_later, memory_limit
 from memlab.errors import SettingError
-from memlab.tasks import limits, noise
-from memlab.tasks.randomness import stream
-from memlab.tasks.sampling import Tokens
+from memlab.tasks.randomness import POOL, Tokens, noisy_flags, stream, wrong_targets
 
 NOISE_SUBSETS = ("clean", "noisy")
+MAX_TOKENS = 2_000_000_000  # in one training or held-out set
+MAX_LENGTH = 4096  # input and target together
+MAX_VOCABULARY = 30_000  # tokens are 16-bit
+COUNTABLE = 2**24  # examples that may be listed one by one to count them
+Vocabulary = Annotated[int, Between(2, MAX_VOCABULARY)]
+LIBRARY_BYTES = 1_200_000_000  # PyTorch, Lightning and a small model
+STORED_BYTES_PER_TOKEN = 2
+PEAK_BYTES_PER_TOKEN = 8  # drawing a set holds a few copies of its tokens at once
+SCORED_BYTES_PER_TOKEN = 32  # scoring holds each token's result and its cell
+PEAK_BYTES_PER_EXAMPLE = 64  # hashes and their order
+BLOCK = 1024  # examples turned into text at a time
 
 
 @dataclass(frozen=True)
@@ -86,7 +96,7 @@ class Task(Component, ABC):
 
     def total(self) -> int:
         """All the training examples that the task can supply, of which `size=30%` is a share."""
-        if (found := self.supply(limits.COUNTABLE)) == limits.COUNTABLE:
+        if (found := self.supply(COUNTABLE)) == COUNTABLE:
             raise SettingError("size: this task has too many examples to count; give a number")
         return found
 
@@ -120,19 +130,19 @@ class Task(Component, ABC):
     @property
     def size_limit(self) -> int:
         """The most examples of this length that a set may have, on any machine."""
-        return limits.MAX_TOKENS // self._example_length
+        return MAX_TOKENS // self._example_length
 
     def check(self) -> None:
         """Refuses examples that are too long, a held-out set too large, or impossible noise."""
-        if self._example_length > limits.MAX_LENGTH:
+        if self._example_length > MAX_LENGTH:
             shape = self.answer_shape
             own = getattr(self, "target_length", None) and shape.target_length > shape.input_length
             raise SettingError(
                 f"task.{'target_length' if own else 'length'}: an example has "
-                f"{self._example_length:,} tokens; the limit is {limits.MAX_LENGTH:,}"
+                f"{self._example_length:,} tokens; the limit is {MAX_LENGTH:,}"
             )
         key = "validation_path" if getattr(self, "validation_path", None) else "held_out"
-        self._check_room(self.validation_size, f"task.{key}", limits.spare_bytes(), scored=True)
+        self._check_room(self.validation_size, f"task.{key}", spare_bytes(), scored=True)
         if self._adds_noise:
             self._wrong_targets(self.draw(0, self.supply(1)).targets, 0)
 
@@ -147,8 +157,8 @@ class Task(Component, ABC):
 
     def sets_in_memory(self, size: int) -> int:
         """How many training sets of this size can be kept at once, the last while it is drawn."""
-        left = self._training_bytes - limits.peak_bytes(size, self._example_length)
-        return 1 + max(0, left) // (size * self._example_length * limits.STORED_BYTES_PER_TOKEN)
+        left = self._training_bytes - peak_bytes(size, self._example_length)
+        return 1 + max(0, left) // (size * self._example_length * STORED_BYTES_PER_TOKEN)
 
     def training_set(self, seed: int, size: int) -> Examples:
         self.check_size(size, "size")
@@ -168,7 +178,7 @@ class Task(Component, ABC):
         if not self._adds_noise:
             return examples
         noisy, targets = (
-            noise.noisy_flags(len(examples.inputs), self.noise),
+            noisy_flags(len(examples.inputs), self.noise),
             examples.targets.copy(),
         )
         targets[noisy] = self._wrong_targets(targets[noisy], seed)
@@ -176,8 +186,8 @@ class Task(Component, ABC):
         return Examples(examples.inputs, targets, subsets)
 
     def _wrong_targets(self, right: Tokens, seed: int) -> Tokens:
-        lenders = self.supply(noise.POOL)
-        return noise.wrong_targets(right, seed, lambda other: self.draw(other, lenders).targets)
+        lenders = self.supply(POOL)
+        return wrong_targets(right, seed, lambda other: self.draw(other, lenders).targets)
 
     def _with_suffix(self, examples: Examples, rng: np.random.Generator) -> Examples:
         if not self.suffix_bits:
@@ -197,13 +207,13 @@ class Task(Component, ABC):
 
     @property
     def _training_bytes(self) -> int:
-        held_out = self.validation_size * self._example_length * limits.STORED_BYTES_PER_TOKEN
-        return limits.spare_bytes() - 2 * held_out  # as an array and as a tensor
+        held_out = self.validation_size * self._example_length * STORED_BYTES_PER_TOKEN
+        return spare_bytes() - 2 * held_out  # as an array and as a tensor
 
     def _check_room(self, count: int, key: str, room: int | None, scored: bool = False) -> None:
-        each = limits.peak_bytes(1, self._example_length, scored)
+        each = peak_bytes(1, self._example_length, scored)
         if room is not None and count * each > room and room // each < self.size_limit:
-            needed = limits.shortage(count * each + limits.spare_bytes() - room)
+            needed = shortage(count * each + spare_bytes() - room)
             raise SettingError(
                 f"{key}={count}: that many examples of {self._example_length:,} tokens need "
                 f"{needed}; at most {max(0, room // each):,} fit"
@@ -241,3 +251,42 @@ class StatedEntropy(Task):
                 f"task.entropy={self.entropy:g}: give the bits in one target, "
                 f"which here are at most {most:.2f}"
             )
+
+
+def spare_bytes() -> int:
+    """The memory that is left for data."""
+    limit = memory_limit()
+    return limit - min(LIBRARY_BYTES, limit // 2)
+
+
+def peak_bytes(examples: int, length: int, scored: bool = False) -> int:
+    per_token = SCORED_BYTES_PER_TOKEN if scored else PEAK_BYTES_PER_TOKEN
+    return examples * (per_token * length + PEAK_BYTES_PER_EXAMPLE)
+
+
+def shortage(needed: int) -> str:
+    """The words for work that needs more than `spare_bytes`."""
+    memory = memory_limit()
+    total = needed + memory - spare_bytes()
+    return f"about {total / 1e9:,.1f} GB of memory, and this process may use {memory / 1e9:,.1f} GB"
+
+
+def listing(task: Task, seed: int, size: int) -> Iterator[tuple[str, ...]]:
+    """What `examples` prints: a header, then the training set and the held-out set as text."""
+    sets = {"train": task.training_set(seed, size), "val": task.validation_set()}
+    subsets = {name for data in sets.values() if data for name in data.subsets}
+    groups = subsets - {*NOISE_SUBSETS}
+    extra = [name for name, wanted in (("group", groups), ("noisy", "noisy" in subsets)) if wanted]
+    yield "split", "input", "target", *extra
+    for split, data in sets.items():
+        if not data:
+            continue
+        for start in range(0, len(data.inputs), BLOCK):
+            part = data.select(slice(start, start + BLOCK))
+            group = np.full(len(part.inputs), "", object)
+            for name in groups & part.subsets.keys():
+                group[part.subsets[name]] = name
+            noisy = part.subsets.get("noisy", np.zeros(len(group), bool))
+            for text, name, wrong in zip(task.as_text(part), group, noisy, strict=True):
+                cells = {"group": name, "noisy": "true" if wrong else "false"}
+                yield split, *text, *(cells[column] for column in extra)

@@ -13,11 +13,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from memlab.errors import SettingError, counted
-from memlab.tasks import limits
-from memlab.tasks.base import NOISE_SUBSETS, Examples, Shape
-from memlab.tasks.randomness import stream
+from memlab.tasks.base import MAX_LENGTH, MAX_VOCABULARY, NOISE_SUBSETS, Examples, Shape, peak_bytes
+from memlab.tasks.randomness import Tokens, fingerprints, stream
 from memlab.tasks.reader import read_examples
-from memlab.tasks.sampling import Tokens, fingerprints
 from memlab.tasks.text import DataFile, Tokenizer, split
 
 SPLIT_AT_ONCE = 512  # cells, so that a file's words are never all strings at once
@@ -163,9 +161,9 @@ def _numbered(
     for start in range(0, len(cells), SPLIT_AT_ONCE):
         pieces = [split(cell, unit) for cell in cells[start : start + SPLIT_AT_ONCE]]
         found = np.fromiter(map(numbers.__getitem__, chain.from_iterable(pieces)), np.int64)
-        if len(numbers) > limits.MAX_VOCABULARY:
+        if len(numbers) > MAX_VOCABULARY:
             raise SettingError(
-                f"task.tokens={unit}: the data has more than {limits.MAX_VOCABULARY:,} different "
+                f"task.tokens={unit}: the data has more than {MAX_VOCABULARY:,} different "
                 f"{unit}" + ("; use task.tokens=chars" if unit == "words" else "")
             )
         flat.append(found.astype(np.int16))
@@ -179,9 +177,9 @@ def _numbered(
 def _check_width(lines: _Lines, lengths: NDArray[np.int64], width: int) -> None:
     file, line = lines.place(lengths.argmax())
     padded = f"examples are padded to {width:,} tokens (the longest is on line {line})"
-    if width > limits.MAX_LENGTH:
-        raise file.refusal(f"{padded}; the limit is {limits.MAX_LENGTH:,}")
-    file.check_memory(limits.peak_bytes(len(lengths), width), f"{padded}, which needs")
+    if width > MAX_LENGTH:
+        raise file.refusal(f"{padded}; the limit is {MAX_LENGTH:,}")
+    file.check_memory(peak_bytes(len(lengths), width), f"{padded}, which needs")
 
 
 def _groups(lines: _Lines) -> tuple[NDArray[np.int8], tuple[str, ...]]:

@@ -8,8 +8,8 @@ import numpy as np
 from memlab.config.settings import Between
 from memlab.errors import SettingError
 from memlab.tasks.base import Shape
+from memlab.tasks.randomness import Tokens
 from memlab.tasks.rule import RuleTask
-from memlab.tasks.sampling import Tokens
 
 OPERATIONS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
 

@@ -8,10 +8,8 @@ import numpy as np
 
 from memlab.config.settings import MAX_SIZE, Between, added_later
 from memlab.errors import SettingError
-from memlab.tasks.base import Examples, Shape, Task
-from memlab.tasks.limits import Vocabulary
-from memlab.tasks.randomness import stream
-from memlab.tasks.sampling import distinct_rows
+from memlab.tasks.base import Examples, Shape, Task, Vocabulary
+from memlab.tasks.randomness import distinct_rows, stream
 
 Length = Annotated[int, Between(1, 1024)]
 

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from memlab.config.settings import Between, added_later
 from memlab.errors import SettingError
 from memlab.tasks.base import Shape
+from memlab.tasks.randomness import Tokens
 from memlab.tasks.rule import RuleTask, blanks_last
-from memlab.tasks.sampling import Tokens
 
 Values = NDArray[np.int16]
 CHARACTERS = "0123456789-,_"  # the comma ends a cell and the underscore pads

@@ -10,9 +10,8 @@ import numpy as np
 
 from memlab.config.settings import MAX_SIZE
 from memlab.errors import SettingError
-from memlab.tasks import limits
-from memlab.tasks.base import Shape
-from memlab.tasks.sampling import Tokens
+from memlab.tasks.base import Shape, shortage, spare_bytes
+from memlab.tasks.randomness import Tokens
 
 JOINERS = {"words": " ", "chars": ""}
 # The peak while a file is read, when each cell is a Python string.
@@ -49,8 +48,8 @@ class DataFile:
         return cls(key, path, content)
 
     def check_memory(self, needed: int, cause: str = "reading it needs") -> None:
-        if needed > limits.spare_bytes():
-            raise self.refusal(f"{cause} {limits.shortage(needed)}")
+        if needed > spare_bytes():
+            raise self.refusal(f"{cause} {shortage(needed)}")
 
     def refusal(self, reason: str) -> SettingError:
         return SettingError(f"{self.key}={self.path}: {reason}")

@@ -16,7 +16,7 @@ from memlab.errors import SettingError
 from memlab.models.specs import ModelSpec
 from memlab.store.trial import Manifest
 from memlab.tasks.base import Task
-from memlab.tasks.user import UserTask
+from memlab.tasks.rule import UserTask
 
 C = TypeVar("C", bound=Component)
 

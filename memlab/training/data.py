@@ -14,8 +14,7 @@ from torch import Tensor
 
 from memlab.store.trial import Curve, TrialSpec
 from memlab.tasks.base import Examples
-from memlab.tasks.randomness import scramble, stream
-from memlab.tasks.sampling import fingerprints
+from memlab.tasks.randomness import fingerprints, scramble, stream
 from memlab.training.job import Job
 
 # A signal is noticed between segments, so one should last about a second at most.

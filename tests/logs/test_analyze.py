@@ -9,8 +9,8 @@ import pytest
 
 import memlab
 from memlab.cli import main
+from memlab.logs.analyze import NAMES
 from memlab.logs.options import from_words
-from memlab.logs.tables import NAMES
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "curves.csv"

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from memlab.errors import MemlabError
-from memlab.logs.place import read_place
+from memlab.logs.options import read_place
 from tests.logs.reading import read, rows
 
 

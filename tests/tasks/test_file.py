@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from memlab.errors import SettingError
-from memlab.tasks import corpus, limits, listing
+from memlab.tasks import base, corpus
 from memlab.tasks.file import FileTask
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -45,7 +45,7 @@ def task_of(tmp_path):
 
 
 def everything(task):
-    return sorted(row[1:] for row in listing.rows(task, 0, task.total()) if row[0] != "split")
+    return sorted(row[1:] for row in base.listing(task, 0, task.total()) if row[0] != "split")
 
 
 FORMS = {
@@ -176,7 +176,7 @@ def test_bad_settings_are_refused_by_name(task_of, tmp_path):
 
 
 def test_a_file_that_memory_cannot_hold_is_refused(task_of, monkeypatch):
-    monkeypatch.setattr(limits, "memory_limit", lambda: 2_000_000)
+    monkeypatch.setattr(base, "memory_limit", lambda: 2_000_000)
     short = "".join(f"{n}\t1\n" for n in range(500))
     assert task_of(short).total() == 500
     with pytest.raises(SettingError, match=r"^task\.path=.*longest is on line 501.*of memory"):

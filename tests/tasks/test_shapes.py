@@ -13,7 +13,7 @@ from scipy import stats
 
 from memlab.config.presets import CONF
 from memlab.errors import SettingError
-from memlab.tasks import limits, listing, noise
+from memlab.tasks import base, randomness
 from memlab.tasks.base import Task
 from memlab.tasks.modular import Modular
 from memlab.training.job import make_component
@@ -135,7 +135,7 @@ def test_spelling_out_a_default_shape_changes_no_name():
     ],
 )
 def test_noise_spoils_the_same_share_and_examples_at_every_size(overrides, monkeypatch):
-    monkeypatch.setattr(noise, "POOL", 128)  # so that several pools are used
+    monkeypatch.setattr(randomness, "POOL", 128)  # so that several pools are used
     clean = task_for(overrides)
     task = replace(clean, noise=0.2)
     right, whole = clean.training_set(4, 1500), task.training_set(4, 1500)
@@ -151,7 +151,7 @@ def test_noise_spoils_the_same_share_and_examples_at_every_size(overrides, monke
     assert np.array_equal(held.targets, clean.validation_set().targets)
     if "split=target" in overrides:
         assert not {t for _, t in task.as_text(held)} & {t for _, t in task.as_text(whole)}
-    header, *rows = listing.rows(task, 4, 1500)
+    header, *rows = base.listing(task, 4, 1500)
     assert header[-1] == "noisy" and [row[-1] == "true" for row in rows[:1500]] == changed.tolist()
 
 
@@ -182,7 +182,7 @@ def test_totals_are_exact():
 def test_sets_that_memory_cannot_hold_are_refused_by_name(monkeypatch):
     long, usual = task_for("task.length=100"), task_for("")
     table = task_for("task=needleman_wunsch task.length=48")
-    monkeypatch.setattr(limits, "memory_limit", lambda: 6 * 10**9)
+    monkeypatch.setattr(base, "memory_limit", lambda: 6 * 10**9)
     usual.check_size(10**7, "size")
     long.check_size(10**7, "study.max_size", drawn=False)
     assert long.sets_in_memory(2_500_000) == 1 and long.sets_in_memory(1000) > 1000
@@ -190,7 +190,7 @@ def test_sets_that_memory_cannot_hold_are_refused_by_name(monkeypatch):
         long.training_set(0, 10**7)
     with pytest.raises(SettingError, match=r"^task\.held_out=1000000: "):
         replace(table, held_out=10**6, split="target").check()
-    monkeypatch.setattr(limits, "memory_limit", lambda: 10**12)
+    monkeypatch.setattr(base, "memory_limit", lambda: 10**12)
     long.check_size(10**7, "size")
     with pytest.raises(SettingError, match=r"^size=10000001: the limit .* 10,000,000"):
         long.check_size(10**7 + 1, "size")
@@ -210,4 +210,4 @@ def test_drawing_stays_within_its_estimate(overrides):
     examples = task.training_set(0, size)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < limits.peak_bytes(size, examples.inputs.shape[1] + examples.targets.shape[1])
+    assert peak < base.peak_bytes(size, examples.inputs.shape[1] + examples.targets.shape[1])
