@@ -15,7 +15,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from memlab.models.transformer import sinusoids
+from memlab.models.networks import sinusoids
 
 
 class StockMLP(nn.Module):

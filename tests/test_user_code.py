@@ -15,10 +15,11 @@ from memlab.answers import plotting as figures
 from memlab.cli import main
 from memlab.config import user_code
 from memlab.errors import SettingError, SweepError
-from memlab.models import size
+from memlab.models import probes
 from memlab.models.user import UserModel
 from memlab.sweep.compose import compose
 from memlab.tasks.base import Shape
+from memlab.training import cards
 from memlab.training.choice import choose_stack
 from tests.support import CPU, CROSSING, curves, job_for, train
 
@@ -63,6 +64,38 @@ class Mixer(nn.Module):
         if self.mix == "windows":  # vmap has no rule for its gradient
             x = x.unfold(2, 2, 1).sum(-1)
         return self.head(x.mean(2)).expand(-1, targets.shape[1], -1)
+
+class Heads(nn.Module):
+    def __init__(self, shape, size=6, heads=3, how="plain"):
+        super().__init__()
+        self.embedding, self.heads, self.how = nn.Embedding(shape.vocabulary, size), heads, how
+        self.head = nn.Linear(size, shape.vocabulary)
+        self.order = torch.arange(shape.input_length)
+        if how == "vast":
+            self.frozen = nn.Linear(10**6, 10**6).requires_grad_(False)
+        if how == "spare":
+            self.spare, self.frozen = nn.Linear(2, 2), nn.Linear(3, 3).requires_grad_(False)
+
+    def forward(self, inputs, targets, dropout):
+        x = self.embedding(inputs).unflatten(2, (self.heads, -1)).flatten(2)
+        if self.how == "arange":
+            x = x + self.embedding(torch.arange(inputs.shape[1]))
+        if self.how == "attribute":
+            x = x * self.order[:, None]
+        if self.how == "allowed":
+            x = x[:, self.order] * torch.tensor(2.0) * self.order.to(x.device)[:, None]
+        if self.how == "branches" and x.sum() > 0:
+            x = -x
+        return self.head(dropout(x, 0.1 * (self.how == "dropout")))
+
+class OwnBudget(Heads):
+    def __init__(self, shape, budget=None, size=6):
+        super().__init__(shape, size)
+        self.budget = budget
+
+class AnyKeys(OwnBudget):
+    def __init__(self, shape, **keys):
+        super().__init__(shape, **keys)
 """
 PARTS = """\
 from torch import nn
@@ -134,8 +167,57 @@ def test_logits_may_span_the_targets_vocabulary_or_all_of_it(logits, width):
     assert UserModel(code=code).resolve(shape).build(shape).head.out_features == width
 
 
+def test_a_budget_solves_the_named_argument_and_skips_widths_that_do_not_run():
+    job = job_for("model._target_=net.Heads model.budget=420 model.budget_solves=size")
+    # It has 21 size + 10 parameters: 20 would be nearest, but three heads do not divide it.
+    solved = {"size": 21, "budget": 420, "budget_solves": "size"}
+    assert job.manifest.group("model") == {"_target_": "net.Heads", **solved}
+    assert job.manifest.recipe == job_for("model._target_=net.Heads model.size=21").manifest.recipe
+
+
+@pytest.mark.parametrize("name", ["OwnBudget", "AnyKeys"])
+def test_a_constructor_that_takes_a_budget_gets_it(name):
+    job = job_for(f"model._target_=net.{name} model.budget=0.5")
+    assert job.model.build(job.shape).budget == job.manifest.settings["model.budget"] == 0.5
+    assert job.manifest.recipe["model"]["code"]["arguments"] == {"budget": 0.5}
+
+
+def test_unused_weights_and_dropout_that_stays_on_are_noted():
+    def job(how):
+        return job_for(f"model._target_=net.Heads model.how={how} protocol=converged")
+
+    spare = job("spare")
+    assert "spare.weight, spare.bias got no gradient" in spare.notes[0]
+    assert spare.model.count_frozen(spare.shape) == 12
+    assert "has dropout" in job("dropout").notes[0] and not job("plain").notes
+
+
+@pytest.mark.parametrize(
+    ("model", "line"),
+    [
+        ("net.Heads model.how=arange", "self.embedding(torch.arange"),
+        ("net.Heads model.how=attribute", "x * self.order[:, None]"),
+        ("net.Heads model.how=allowed", None),
+        ("net.Heads model.how=branches", None),
+        ("net.Net model.kind=norm", None),
+        ("net.Mixer model.mix=attention", None),
+        ("my_model.Recurrent", None),
+    ],
+)
+def test_a_tensor_left_on_the_cpu_is_refused_only_if_the_job_takes_a_card(model, line, monkeypatch):
+    monkeypatch.setattr(cards, "usable_cards", lambda required: (0,))
+    on_cpu, on_card = (job_for(f"model._target_={model} device={d}") for d in ("cpu", "cuda"))
+    assert not cards.place([on_cpu], 1)[0].cards
+    if line:
+        number = NET[: NET.index(line)].count("\n") + 1
+        with pytest.raises(SettingError, match=f"net.py, line {number}.* still on the CPU"):
+            cards.place([on_card], 1)
+    else:
+        assert cards.place([on_card], 1)[0].cards == (0,)
+
+
 def test_a_model_too_large_for_memory_is_refused_unbuilt_and_its_width_is_named(monkeypatch):
-    monkeypatch.setattr(size, "memory_limit", lambda: 6 * 10**9)
+    monkeypatch.setattr(probes, "memory_limit", lambda: 6 * 10**9)
     with pytest.raises(SettingError, match=r"^model.width=1000000: .* 1,000,020,000,010 .*6.0 GB"):
         compose(["model._target_=net.Mixer", "model.seed=5000000", "model.width=1000000"])
 
@@ -234,6 +316,14 @@ def test_a_rule_gives_the_data(capsys):
         ("model._target_=net.Net model.leak=true", "it sees the answer"),
         ("model._target_=net.Net model.widht=3", "building it failed.*widht"),
         ("model._target_=net.OneArgument", r"model\(inputs, targets, dropout\) failed"),
+        ("model._target_=net.Heads model.budget=1k", "budget_solves=null: name .* size, heads"),
+        ("model._target_=net.Mixer model.budget=5", "model.budget=5: too small"),
+        (
+            "model._target_=net.Mixer model.budget=1k model.budget_solves=seed",
+            "no model.seed",
+        ),
+        ("model._target_=net.Heads model.heads=0 model.budget=99 model.budget_solves=size", "call"),
+        ("model._target_=net.Heads model.how=vast", "frozen weights do not fit"),
         ("model._target_=net.Flat", "its logits have shape"),
         ("model._target_=net.Missing", "no attribute 'Missing'"),
         ("model._target_=nowhere.Net", "No module named 'nowhere'"),

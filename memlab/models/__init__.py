@@ -1,1 +1,5 @@
-"""Models are plain modules: `model(inputs, targets, dropout)` gives [batch, target, vocabulary]."""
+"""The networks, and the settings that describe them.
+
+Every model is a plain `nn.Module`. `model(inputs, targets, dropout)` gives logits of shape
+[batch, target position, vocabulary].
+"""

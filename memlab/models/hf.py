@@ -5,27 +5,34 @@ import dataclasses
 import difflib
 import importlib.util
 import os
+import re
+import sys
 import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 
-from memlab.config.settings import convert, suggestion
+from memlab.config.settings import added_later, convert, suggestion
 from memlab.errors import SettingError
+from memlab.models import probes
 from memlab.models.layers import Dropout
-from memlab.models.size import Counts, check_size, count_unbuilt
-from memlab.models.specs import Depth, ModelSpec
-from memlab.models.user import fault_in_logits, shaken
+from memlab.models.probes import Counts, check_size, count_unbuilt
+from memlab.models.specs import Budget, Depth, ModelSpec, fit_budget, optional_label
 from memlab.tasks.base import Shape
 
 DIMENSIONS = ("hidden_size", "num_hidden_layers")
 LENGTHS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+FEED_FORWARD = ("intermediate_size", "ffn_dim", "decoder_ffn_dim")
+EXTRA_LOSS = re.compile("loss|output_router_logits")  # keys of the library's own training loss
+# Code that reads every key of a config, to check, copy or print it.
+BOOKKEEPING = re.compile(r"huggingface_hub|transformers\.(configuration_utils|generation)")
 
 
 class CausalLM(nn.Module):
@@ -34,6 +41,10 @@ class CausalLM(nn.Module):
     def __init__(self, model: Any, shape: Shape) -> None:
         super().__init__()
         self.model, self.width = model, shape.target_vocabulary
+        # RoBERTa and its like number the positions by looking for the pad token, and here is none.
+        self.needs_positions = getattr(model.config, "pad_token_id", None) is None and any(
+            hasattr(part, "create_position_ids_from_input_ids") for part in model.modules()
+        )
         head = model.get_output_embeddings()
         narrower = type(head) is nn.Linear and head.out_features > self.width
         if narrower and head.weight is not model.get_input_embeddings().weight:
@@ -43,29 +54,79 @@ class CausalLM(nn.Module):
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout | None = None) -> Tensor:
         tokens = torch.cat([inputs, targets[:, :-1]], dim=1)
+        extra = {}
+        if self.needs_positions:
+            positions = torch.arange(tokens.shape[1], device=tokens.device)
+            extra["position_ids"] = positions.expand_as(tokens)
         with _quiet():
-            logits = self.model(input_ids=tokens, use_cache=False).logits
+            logits = self.model(input_ids=tokens, use_cache=False, **extra).logits
         return logits[:, inputs.shape[1] - 1 :, : self.width]
 
 
 @dataclass(frozen=True, kw_only=True)
 class HFSpec(ModelSpec):
+    """Builds an architecture from the keys in `config`, and refuses those that it would ignore."""
+
     name = "hf"
     libraries = ("transformers",)
 
     architecture: str | None
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
+    budget: Budget | None = optional_label()
+    budget_solves: str | None = optional_label()
+    # Found by `resolve`: the parameters that the logits do not depend on, which `build` freezes.
+    unused: tuple[str, ...] = added_later(())
 
-    def resolve(self, shape: Shape) -> Self:
+    def resolve(self, shape: Shape) -> "HFSpec":
         if not importlib.util.find_spec("transformers"):
             raise SettingError("model=hf: needs transformers; pip install 'memlab[hf]'")
         self._check_keys()
-        self._check_size(shape)
-        with self._blamed(), torch.random.fork_rng(devices=[]):
-            fault = fault_in_logits(shaken(self, shape), shape)
+        spec = self._fit_budget(shape)
+        spec._check_size(shape)
+        with self._blamed(), torch.random.fork_rng(devices=[]), self._keys_read() as read:
+            model: Any = probes.shaken(spec, shape)
+            probes.has_dropout(model, shape)  # some keys are read only in training
+            fault = probes.fault_in_logits(model, shape)
+            unused = _unused(model, shape)
         if fault:
             raise SettingError(f"model.architecture={self.architecture}: {fault}")
-        return self
+        for key, value in self.config.items():
+            dropped = value is not None and getattr(model.model.config, self._own(key), 0) is None
+            if dropped or (self._own(key) not in read and not EXTRA_LOSS.search(key)):
+                raise SettingError(
+                    f"model.config.{key}: it changes nothing in {self.architecture} as a causal "
+                    "language model with these settings; leave it out"
+                )
+        return replace(spec, unused=unused) if unused else spec
+
+    def identity(self) -> dict[str, Any]:
+        values = super().identity()
+        if values.pop("unused", None):  # revision 1 counted these, and could build the wrong depth
+            values["revision"] += 1
+        return values
+
+    def settings(self) -> dict[str, Any]:
+        return {key: value for key, value in super().settings().items() if key != "unused"}
+
+    def notes(self, shape: Shape, without_dropout: bool) -> list[str]:
+        with self._blamed(), torch.random.fork_rng(devices=[]), self._keys_read() as read:
+            model: Any = self.build(shape)
+            noisy = without_dropout and probes.has_dropout(model, shape)
+        left = sorted(read & set(self._keys) - set(map(self._own, self.config)))
+        defaults = {key: getattr(model.model.config, key, None) for key in left}
+        rates = {key: rate for key, rate in defaults.items() if type(rate) is float and rate > 0}
+        notes = []
+        if noisy and (keys := [key for key in rates if "drop" in key]):
+            notes.append(
+                f"{self.architecture} keeps its default dropout, which this protocol does not "
+                f"switch off. To do so, add {' '.join(f'model.config.{key}=0.0' for key in keys)}"
+            )
+        if keys := [key for key in rates if EXTRA_LOSS.search(key)]:
+            notes.append(
+                f"{self.architecture} is trained on the cross-entropy alone, without the extra "
+                f"loss that {' and '.join(keys)} would add."
+            )
+        return notes
 
     def count_parameters(self, shape: Shape) -> int:
         return self._counted(shape).trained
@@ -113,9 +174,16 @@ class HFSpec(ModelSpec):
         kind = self._config_class
         return [*(field.name for field in dataclasses.fields(kind)), *kind.attribute_map]
 
+    def _own(self, key: str) -> str:
+        """The architecture's own name for a key, such as GPT-2's `n_embd` for `hidden_size`."""
+        own = self._config_class.attribute_map.get(key, key)
+        # In BART and its like the common names stand for the encoder, which is not built.
+        in_decoder = own.replace("encoder", "decoder")
+        return in_decoder if own != key and in_decoder in self._keys else own
+
     def _check_keys(self) -> None:
-        """The library keeps a key that it does not know, and then ignores it."""
-        aliases, seen = self._config_class.attribute_map, dict[str, str]()
+        """Refuses the keys that are wrong whatever the model. The library would ignore them."""
+        seen = dict[str, str]()
         if "vocab_size" not in self._keys:
             raise SettingError(
                 f"model.architecture={self.architecture}: it has no vocab_size to fill in; "
@@ -125,13 +193,17 @@ class HFSpec(ModelSpec):
             self._check_known(key, self._keys)
             if isinstance(value, dict):
                 self._check_inner_keys(key, value)
-            own = aliases.get(key, key)
-            if own in (aliases.get("vocab_size", "vocab_size"), "dtype"):
+            own = self._own(key)
+            if own in (self._own("vocab_size"), "dtype"):
                 source = "protocol.precision" if own == "dtype" else "the task"
                 raise SettingError(f"model.config.{key}: leave it out; {source} sets it")
-            if seen.setdefault(own, key) != key:
+            if EXTRA_LOSS.search(key) and value:
+                raise SettingError(
+                    f"model.config.{key}: leave it out; memlab trains on the cross-entropy alone"
+                )
+            if self.config[seen.setdefault(own, key)] != value:
                 raise SettingError(f"model.config.{key}: is another name for {seen[own]}; set one")
-            if own == aliases.get("num_hidden_layers", "num_hidden_layers"):
+            if own == self._own("num_hidden_layers"):
                 convert(value, Depth, f"model.config.{key}")
 
     def _check_inner_keys(self, key: str, values: dict[str, Any]) -> None:
@@ -150,46 +222,119 @@ class HFSpec(ModelSpec):
 
     def _check_size(self, shape: Shape) -> None:
         def lower_bound(given: dict[str, Any]) -> int:
-            """Two square matrices a layer. It spares importing the model's code, which is slow."""
+            """Counts two square matrices a layer, which needs no slow import of the model."""
             config = self._configure(shape, given)
-            width, layers = (getattr(config, key, 0) for key in DIMENSIONS)
+            width, layers = (getattr(config, self._own(key), 0) for key in DIMENSIONS)
             return 0 if "head_dim" in given else 2 * layers * width**2
 
-        aliases = self._config_class.attribute_map
-        sizes = {aliases.get(key, key): value for key, value in self.config.items()}
+        sizes = {self._own(key): value for key, value in self.config.items()}
         with self._blamed():
             config = self._configure(shape, sizes)
             # A dimension left at its default is a published model's, and often the one to blame.
             for key in (*DIMENSIONS, "intermediate_size"):
                 if key in self._keys:
-                    sizes.setdefault(aliases.get(key, key), getattr(config, key))
+                    sizes.setdefault(self._own(key), getattr(config, self._own(key)))
             check_size(lower_bound(sizes), lower_bound, sizes, "model.config.", "model.config")
             count = partial(self._count, shape)
             check_size(self.count_parameters(shape), count, sizes, "model.config.", "model.config")
 
+    def _fit_budget(self, shape: Shape) -> "HFSpec":
+        """The same model, with the width that `budget` gives added to `config`."""
+        if not self.budget:
+            return replace(self, budget_solves=None, unused=())
+        key = self.budget_solves or "hidden_size"
+        if key not in self._keys:
+            raise SettingError(
+                f"model.budget_solves={key}: {self.architecture} has no such key"
+                + suggestion(key, self._keys)
+            )
+        key = next((name for name in self.config if self._own(name) == self._own(key)), key)
+        given, step, followers = self.config.get(key), 1, []
+        if self._own(key) == self._own("hidden_size"):
+            with self._blamed():
+                step = int(self._value("num_attention_heads") or 1)
+            # A stored job holds the widths that were solved, and must give them again.
+            fixed = {self._own(k) for k, v in self.config.items() if v != 4 * (given or 0)}
+            followers = [
+                name
+                for name in FEED_FORWARD
+                if self._default(name) and self._own(name) not in fixed
+            ]
+        unused: tuple[str, ...] | None = None  # a model too large to run takes a narrower one's
+
+        def with_width(width: int) -> HFSpec:
+            config = self.config | {key: width} | dict.fromkeys(followers, 4 * width)
+            return replace(self, config=config, budget_solves=key, unused=unused or ())
+
+        def run(width: int, limit: int | None = None) -> None:
+            """Rotary positions fail for a head of odd width, but only in the forward pass."""
+            nonlocal unused
+            spec = replace(with_width(width), unused=())
+            if spec.count_parameters(shape) <= (limit or probes.parameter_limit()):
+                with self._blamed(), torch.random.fork_rng(devices=[]):
+                    unused = _unused(spec.build(shape), shape)
+
+        def count(width: int) -> int:
+            if unused != ():
+                run(width, probes.SMALL)
+            return with_width(width).count_parameters(shape)
+
+        width = fit_budget(count, self.budget, f"config.{key}", given, step, check=run)
+        return replace(with_width(width or 0), unused=())
+
+    def _default(self, key: str) -> Any:
+        return getattr(self._config_class, self._own(key), None)
+
+    def _value(self, key: str) -> Any:
+        """A key's value in `config`, under any of its names, or else the library's default."""
+        given = {self._own(name): value for name, value in self.config.items()}
+        return given.get(self._own(key), self._default(key))
+
     def _configure(self, shape: Shape, given: dict[str, Any]) -> Any:
-        kind = self._config_class
+        """The library's config: the given keys, and those that follow from the task."""
         # No token is special: the embedding of a pad token would stay zero.
         filled: dict[str, Any] = {"pad_token_id": None, "bos_token_id": None}
         filled |= {"eos_token_id": shape.end_token, "vocab_size": shape.vocabulary}
         filled |= dict.fromkeys(LENGTHS, self.passes_per_example(shape))
         filled |= {"is_decoder": True}  # BERT and its like are causal only then
+        heads, shared = self._value("num_attention_heads"), self._default("num_key_value_heads")
+        if type(heads) is int and shared and heads % shared:  # the default fits its own model only
+            filled["num_key_value_heads"] = heads
         values = {key: value for key, value in filled.items() if key in self._keys}
         values |= copy.deepcopy(given)  # the library edits nested values, which name the trial
-        return kind(**{kind.attribute_map.get(key, key): value for key, value in values.items()})
+        return self._config_class(**{self._own(key): value for key, value in values.items()})
 
     def _build(self, shape: Shape, given: dict[str, Any]) -> nn.Module:
         with _quiet():
             from transformers import AutoModelForCausalLM
 
             config = self._configure(shape, given)
-            return CausalLM(AutoModelForCausalLM.from_config(config, dtype=torch.float32), shape)
+            model = CausalLM(AutoModelForCausalLM.from_config(config, dtype=torch.float32), shape)
+        for name, parameter in model.named_parameters():
+            if name in self.unused:
+                parameter.requires_grad_(False)
+        return model
 
     def _count(self, shape: Shape, given: dict[str, Any]) -> int:
         return count_unbuilt(partial(self._build, shape, given)).trained
 
     @contextmanager
+    def _keys_read(self) -> Iterator[set[str]]:
+        """Collects the config's keys that the architecture's code reads inside the block."""
+        kind, read = self._config_class, set[str]()
+        look_up = kind.__getattribute__
+
+        def record(config: Any, key: str) -> Any:
+            if not BOOKKEEPING.match(sys._getframe(1).f_globals.get("__name__", "")):
+                read.add(kind.attribute_map.get(key, key))
+            return look_up(config, key)
+
+        with mock.patch.object(kind, "__getattribute__", record):
+            yield read
+
+    @contextmanager
     def _blamed(self) -> Iterator[None]:
+        """Turns whatever the library raises into one line about `model.config`."""
         try:
             with _quiet():
                 yield
@@ -201,6 +346,12 @@ class HFSpec(ModelSpec):
                 f"model.config: {self.architecture} does not work with these settings and its "
                 f"defaults for the rest: {reason}"
             ) from error
+
+
+def _unused(model: nn.Module, shape: Shape) -> tuple[str, ...]:
+    """The parameters that get no gradient, except experts, which other examples may reach."""
+    names = probes.without_gradient(model.eval(), shape)
+    return tuple(name for name in names if "expert" not in name)
 
 
 @contextmanager

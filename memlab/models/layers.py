@@ -1,4 +1,4 @@
-"""The layers that the models share."""
+"""Dropout and attention, which the built-in networks share and a user's model may use."""
 
 import math
 
@@ -10,11 +10,12 @@ Linear = nn.Linear  # users' models may import it from here
 
 
 class Dropout:
-    """The dropout of one forward pass: each mask is a hash of (key, call number, element).
+    """Applies dropout during one forward pass, without a random generator.
 
-    It has no generator state, so a trial draws the same masks in any stack, on any device, after
-    a restart, and when its batch is split. `key` is two int32 values, or None to switch dropout
-    off; `first_example` is where this part of the batch starts.
+    Whether an element is kept depends on a hash of the key, the number of the call and the
+    element's index. So a trial draws the same masks in any stack, on any device, after a restart,
+    and when its batch is split. `key` is two int32 values, or None to switch dropout off;
+    `first_example` is where this part of the batch starts.
     """
 
     def __init__(self, key: Tensor | None = None, first_example: int = 0) -> None:
@@ -36,14 +37,18 @@ class Dropout:
         return x * kept * (1 / (1 - rate))
 
     def next_call(self, rate: float, per_example: int) -> tuple[int, int, int]:
-        """The salt of the next mask, its first element's number, and the least hash kept."""
+        """Counts a call, and returns the three numbers that define its mask.
+
+        They are what to add to the key, the index of the first element, and the smallest hash at
+        which an element is kept.
+        """
         self.calls += 1
         salt = self.calls * 0x3C6EF372 % 2**31
         return salt, self.first_example * per_example % 2**31, int(rate * 2**32) - 2**31
 
 
 def hashed(element: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """A well-mixed int32 for each element's number, under a key of two int32 values."""
+    """Hashes each element's index to an int32. `low` and `high` are the halves of the key."""
     z = (element ^ low) * 0x2C1B3C6D
     z = (_fold(z) + high) * 0x297A2D39
     return _fold(_fold(z) * 0x2C1B3C6D) * 0x297A2D39
@@ -54,7 +59,7 @@ def _fold(z: Tensor) -> Tensor:
 
 
 def one_hot(tokens: Tensor, vocabulary: int) -> Tensor:
-    """In float32. `F.one_hot` would wait for the device, to check the tokens."""
+    """One-hot vectors in float32. Unlike `F.one_hot`, it does not make the host wait for a GPU."""
     empty = tokens.new_zeros(*tokens.shape, vocabulary, dtype=torch.float32)
     return empty.scatter(-1, tokens[..., None], 1.0)
 

@@ -1,9 +1,13 @@
-"""Each model's settings. They import no torch, so a bad setting is refused at once."""
+"""The settings of the built-in models, and the solver that turns `model.budget` into a width.
+
+Nothing here imports torch, so that a bad setting is refused at once.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from memlab.config.settings import Between, Component, label
 from memlab.errors import SettingError
@@ -13,14 +17,23 @@ if TYPE_CHECKING:
     from torch import nn
 
 MAX_PARAMETERS = 2_000_000_000
-Width = Annotated[int, Between(1, 10_000_000)]
+MAX_WIDTH = 10_000_000
+TRIED_WIDTHS = 64  # how many in a row may fail before a model is taken to be broken at all widths
+Width = Annotated[int, Between(1, MAX_WIDTH)]
 Depth = Annotated[int, Between(1, 256)]
 Budget = Annotated[int, Between(1, MAX_PARAMETERS)]
 Rate = Annotated[float, Between(0, 0.99)]
 
 
+def optional_label() -> Any:
+    """Like `label`, for a setting that a config file or a stored job may leave out."""
+    return field(default=None, metadata=label().metadata)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec(Component, ABC):
+    """Describes a model, and builds it for a task of a given `Shape`."""
+
     usual_lr: ClassVar[float] = 5e-4  # what `protocol.lr=null` means
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions a trial records
 
@@ -30,21 +43,31 @@ class ModelSpec(Component, ABC):
 
     @abstractmethod
     def count_parameters(self, shape: Shape) -> int:
-        """For solving budgets and checking limits; tables report the built model's count."""
+        """The number of weights that are trained."""
 
     def count_frozen(self, shape: Shape) -> int:
         """The weights that the model holds but does not train."""
         return 0
 
     @abstractmethod
-    def build(self, shape: Shape) -> "nn.Module": ...
+    def build(self, shape: Shape) -> "nn.Module":
+        """A new model on the CPU, with weights drawn from PyTorch's global generator."""
 
     @abstractmethod
     def passes_per_example(self, shape: Shape) -> int:
         """How many times an example goes through the weights: its number of positions, or 1."""
 
     def can_stack(self, shape: Shape) -> bool:
+        """Whether several trials can be trained at once, as the rows of one weight matrix."""
         return True
+
+    def notes(self, shape: Shape, without_dropout: bool) -> list[str]:
+        """Warnings for the report. `without_dropout` says that the protocol means to have none."""
+        return []
+
+    def check_for_gpu(self, shape: Shape) -> None:
+        """Refuses a model that runs on the CPU, but can be shown to fail on a GPU."""
+        return
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +76,7 @@ class MLPSpec(ModelSpec):
     usual_lr = 1e-2
 
     num_layers: Annotated[int, Between(0, 256)]
-    hidden_size: Annotated[int, Between(0, 10_000_000)] | None
+    hidden_size: Annotated[int, Between(0, MAX_WIDTH)] | None
     budget: Budget | None = label()
 
     def resolve(self, shape: Shape) -> Self:
@@ -62,7 +85,8 @@ class MLPSpec(ModelSpec):
         if self.hidden_size == 0:
             raise SettingError("model.hidden_size=0: a hidden layer needs at least one unit")
         budget = self.budget or (None if self.hidden_size else 10_000)
-        width = fit_budget(lambda w: self._count(shape, w), budget, "hidden_size", self.hidden_size)
+        count = partial(self._count, shape)
+        width = fit_budget(count, budget, "hidden_size", self.hidden_size, round_width=True)
         return replace(self, hidden_size=width, budget=budget)
 
     def count_parameters(self, shape: Shape) -> int:
@@ -77,7 +101,7 @@ class MLPSpec(ModelSpec):
         return sum((sizes[i] + 1) * sizes[i + 1] for i in range(len(sizes) - 1))
 
     def build(self, shape: Shape) -> "nn.Module":
-        from memlab.models.mlp import MLP
+        from memlab.models.networks import MLP
 
         return MLP(shape, self.hidden_size or 0, self.num_layers)
 
@@ -99,7 +123,8 @@ class TransformerSpec(ModelSpec):
 
     def resolve(self, shape: Shape) -> Self:
         check_heads(self.hidden_size, self.num_heads)
-        d_ff = fit_budget(lambda w: self._count(shape, w), self.budget, "d_ff", self.d_ff)
+        count = partial(self._count, shape)
+        d_ff = fit_budget(count, self.budget, "d_ff", self.d_ff, round_width=True)
         return replace(self, d_ff=d_ff or 4 * self.hidden_size)
 
     def count_parameters(self, shape: Shape) -> int:
@@ -113,7 +138,7 @@ class TransformerSpec(ModelSpec):
         return rows * width + layers + (width + 1) * shape.target_vocabulary
 
     def build(self, shape: Shape) -> "nn.Module":
-        from memlab.models.transformer import Transformer
+        from memlab.models.networks import Transformer
 
         assert self.d_ff
         dimensions = self.hidden_size, self.num_layers, self.num_heads, self.d_ff
@@ -133,12 +158,24 @@ class GPTSpec(ModelSpec):
     num_heads: Width | None
     d_ff: Width | None
     dropout: Rate
+    budget: Budget | None = optional_label()
 
-    def resolve(self, shape: Shape) -> Self:
-        width, heads = self.hidden_size or 64 * self.depth, self.num_heads or self.depth
+    def resolve(self, shape: Shape) -> "GPTSpec":
+        layers, heads = self.num_layers or self.depth, self.num_heads or self.depth
+        # A stored job holds the width and the d_ff that were solved, and must give them again.
+        follows = self.d_ff in (None, 4 * (self.hidden_size or 0))
+
+        def with_width(width: int) -> GPTSpec:
+            d_ff = 4 * width if follows else self.d_ff
+            return replace(self, num_layers=layers, hidden_size=width, num_heads=heads, d_ff=d_ff)
+
+        def count(width: int) -> int:
+            return with_width(width).count_parameters(shape)
+
+        width = fit_budget(count, self.budget, "hidden_size", self.hidden_size, step=heads)
+        width = width or 64 * self.depth
         check_heads(width, heads)
-        layers, d_ff = self.num_layers or self.depth, self.d_ff or 4 * width
-        return replace(self, num_layers=layers, hidden_size=width, num_heads=heads, d_ff=d_ff)
+        return with_width(width)
 
     def count_parameters(self, shape: Shape) -> int:
         assert self.hidden_size and self.num_layers and self.d_ff
@@ -148,7 +185,7 @@ class GPTSpec(ModelSpec):
         return embeddings + layers + 2 * width + (width + 1) * shape.target_vocabulary
 
     def build(self, shape: Shape) -> "nn.Module":
-        from memlab.models.gpt import GPT
+        from memlab.models.networks import GPT
 
         assert self.hidden_size and self.num_layers and self.num_heads and self.d_ff
         dimensions = self.hidden_size, self.num_layers, self.num_heads, self.d_ff
@@ -159,6 +196,7 @@ class GPTSpec(ModelSpec):
 
 
 def layer_parameters(width: int, d_ff: float, attentions: int) -> float:
+    """The parameters of one transformer layer that has this many attention blocks."""
     norms = 2 * width * (attentions + 1)
     return attentions * 4 * (width + 1) * width + (2 * width + 1) * d_ff + width + norms
 
@@ -169,19 +207,68 @@ def check_heads(width: int, heads: int) -> None:
 
 
 def fit_budget(
-    count: Callable[[float], float], budget: int | None, dimension: str, given: int | None
-) -> int | None:
-    """The whole width nearest to the one at which the model has `budget` parameters."""
+    count: Callable[[Any], float], budget: int | None, key: str, given: int | None,
+    step: int = 1, check: Callable[[int], object] = lambda width: None, round_width: bool = False,
+) -> int | None:  # fmt: skip
+    """The width at which a model has the number of parameters that is nearest to `budget`.
+
+    `count(width)` is that number, and `check(width)` tries the model. Either raises SettingError
+    if the model cannot have that width. Only multiples of `step` are considered. `key` is the
+    width's setting and `given` its value, which is returned if there is no budget, and otherwise
+    must agree with the solution.
+
+    `round_width` solves a formula exactly and rounds the width, which is the rule for the MLP and
+    the transformer. It differs only when the budget lies almost midway between two counts.
+    """
     if budget is None:
         return given
-    if count(1) > budget:
-        raise SettingError(f"model.budget={budget}: too small; this model needs {count(1):,.0f}")
-    from scipy.optimize import brentq
+    count, failed = cache(count), dict[int, SettingError]()
 
-    solved = round(brentq(lambda width: count(width) - budget, 1, budget))
+    def first_valid(start: int) -> int:
+        """The first width from `start` upward that has not been seen to fail."""
+        failure = SettingError(f"model.budget={budget}: no model.{key} gives so many parameters")
+        for width in range(start, MAX_WIDTH + 1, step)[:TRIED_WIDTHS]:
+            if width not in failed:
+                try:
+                    count(width)
+                    return width
+                except SettingError as error:
+                    failed[width] = error
+            failure = failed[width]
+        raise failure
+
+    def nearest() -> int:
+        below = above = first_valid(step)
+        if count(below) > budget:
+            return below
+        if round_width:
+            from scipy.optimize import brentq
+
+            return round(brentq(lambda width: count(width) - budget, 1, budget))
+        while count(above) < budget:
+            below, above = above, first_valid(2 * above)
+        end = above  # every width from here up to `above` fails
+        while end - below > step:
+            middle = (below + end) // (2 * step) * step
+            if count(width := first_valid(middle)) < budget:
+                below = width
+            else:
+                end, above = middle, width
+        return min(below, above, key=lambda width: abs(count(width) - budget))
+
+    for tries in range(1, TRIED_WIDTHS + 1):
+        solved = nearest()
+        try:
+            check(solved)
+            break
+        except SettingError as error:
+            if tries == TRIED_WIDTHS:
+                raise
+            failed[solved] = error
+    if (least := count(first_valid(step))) > budget:
+        raise SettingError(f"model.budget={budget}: too small; this model needs {least:,.0f}")
     if given not in (None, solved):
         raise SettingError(
-            f"model.{dimension}={given}: model.budget={budget} gives {solved}; "
-            "set one of them to null"
+            f"model.{key}={given}: model.budget={budget} gives {solved}; set one of them to null"
         )
     return solved

@@ -1,7 +1,9 @@
 """The user's own `nn.Module`, and the checks that keep it from giving a wrong number."""
 
+import inspect
+import textwrap
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
@@ -9,39 +11,75 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from memlab.config.settings import convert, memory_limit, suggestion
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
+from memlab.models import probes
 from memlab.models.layers import Dropout
-from memlab.models.size import Counts, check_size, count_unbuilt
-from memlab.models.specs import ModelSpec
+from memlab.models.probes import Counts, check_size, count_unbuilt, random_examples, shaken
+from memlab.models.specs import Budget, ModelSpec, fit_budget, optional_label
 from memlab.tasks.base import Shape
 
-EXAMPLES = 7
-CHECKED_POSITIONS = 32
+USUAL_WIDTHS = ("hidden_size", "width", "d_model")
+CALLING = "calling model(inputs, targets, dropout)"
 
 
 @dataclass(frozen=True, kw_only=True)
 class UserModel(ModelSpec):
+    """Builds the class that `model._target_` names, with the other `model.*` keys as arguments."""
+
     name = "custom"
     usual_lr = 1e-3
 
     code: UserCode
+    # The budget, and the argument solved from it. A field called `budget` would take that setting
+    # away from a constructor that has such an argument.
+    solved_budget: dict[str, Any] | None = optional_label()
 
     def resolve(self, shape: Shape) -> Self:
         found = self.code.found
         if not (isinstance(found, type) and issubclass(found, nn.Module)):
             raise self._refusal("must be a subclass of torch.nn.Module")
-        if not (parameters := self.count_parameters(shape)):
+        spec = self._fit_budget(shape)
+        if not (parameters := spec.count_parameters(shape)):
             raise self._refusal("it has no parameters to train")
-        count = partial(self._count, shape)
-        check_size(parameters, count, self.code.arguments, "model.", self.code.key)
-        with torch.random.fork_rng(devices=[]):
-            model = shaken(self, shape)
-            with self.code.blamed("calling model(inputs, targets, dropout)"):
-                fault = fault_in_logits(model, shape)
+        count = partial(spec._count, shape)
+        check_size(parameters, count, spec.code.arguments, "model.", self.code.key)
+        frozen = spec.count_frozen(shape)
+        if 4 * frozen + probes.BYTES_PER_PARAMETER * parameters > memory_limit():
+            raise self._refusal(f"its {frozen:,} frozen weights do not fit in memory")
+        with torch.random.fork_rng(devices=[]), self.code.blamed(CALLING):
+            fault = probes.fault_in_logits(shaken(spec, shape), shape)
         if fault:
             raise self._refusal(fault)
-        return self
+        return spec
+
+    def settings(self) -> dict[str, Any]:
+        values = super().settings()
+        own = {key: value for key, value in values.items() if not key.startswith("solved_budget")}
+        return own | (self.solved_budget or {})
+
+    def notes(self, shape: Shape, without_dropout: bool) -> list[str]:
+        notes = []
+        with torch.random.fork_rng(devices=[]), self.code.blamed(CALLING):
+            model = shaken(self, shape)
+            # They stay trainable, because other examples may reach them.
+            if unused := probes.without_gradient(model, shape):
+                notes.append(
+                    f"{self.code.target}: {textwrap.shorten(', '.join(unused), 100)} got no "
+                    "gradient from a few random examples. Weights that are never used still count "
+                    "as parameters, unless you freeze or remove them."
+                )
+            if without_dropout and probes.has_dropout(model, shape):
+                notes.append(
+                    f"{self.code.target} has dropout or other noise in training, and this "
+                    "protocol does not switch it off in a model of your own."
+                )
+        return notes
+
+    def check_for_gpu(self, shape: Shape) -> None:
+        with torch.random.fork_rng(devices=[]), self.code.blamed("a check for the GPU"):
+            probes.run_on_meta(self.build(shape), shape)
 
     def count_parameters(self, shape: Shape) -> int:
         return self._counted(shape).trained
@@ -61,10 +99,10 @@ class UserModel(ModelSpec):
             return self.code.found(shape, **self.code.arguments)
 
     def passes_per_example(self, shape: Shape) -> int:
-        return shape.input_length + shape.target_length  # unknown, so the most that is usual
+        return shape.input_length + shape.target_length  # unknown, so assume a transformer
 
     def can_stack(self, shape: Shape) -> bool:
-        """Whether its output is a function of its parameters and one example, under `vmap` too.
+        """Tests whether its output depends only on its parameters and one example, and `vmap` runs.
 
         It is tried on the CPU and not timed, so every machine gives the same answer.
         """
@@ -94,6 +132,44 @@ class UserModel(ModelSpec):
             alone = other.eval()(inputs[:1], targets[:1], Dropout())
             return torch.allclose(alone, logits[:1], 1e-4, 1e-5)
 
+    def _fit_budget(self, shape: Shape) -> Self:
+        """Replaces `budget` among the arguments by the width that it gives.
+
+        A constructor that can take `budget` gets it, unless `budget_solves` is set.
+        """
+        arguments = dict(self.code.arguments)
+        accepted = inspect.signature(self.code.found).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in accepted.values())
+        key = arguments.pop("budget_solves", None)
+        is_own = not key and ("budget" in accepted or takes_any)
+        if is_own or (given := arguments.pop("budget", None)) is None:
+            return self._with(arguments)
+        budget, names = convert(given, Budget, "model.budget"), list(accepted)[1:]
+        key = key or next((name for name in USUAL_WIDTHS if name in names), None)
+        if not key or not (key in names or takes_any):
+            raise SettingError(
+                f"model.budget_solves={key or 'null'}: name the argument of {self.code.target} "
+                f"that model.budget is to set{suggestion(key or '', names)}"
+            )
+
+        def count(width: int) -> int:
+            return self._with(arguments | {key: width}).count_parameters(shape)
+
+        def run(width: int) -> None:
+            """Heads that do not divide the width may fail only in the forward pass."""
+            if count(width) <= probes.parameter_limit():  # a larger one is refused for its size
+                model = self._with(arguments | {key: width}).build(shape)
+                with self.code.blamed(CALLING):
+                    model.eval()(*random_examples(shape), Dropout())
+
+        with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+            width = fit_budget(count, budget, key, arguments.get(key), check=run)
+        solved = {"budget": budget, "budget_solves": key}
+        return replace(self._with(arguments | {key: width}), solved_budget=solved)
+
+    def _with(self, arguments: dict[str, Any]) -> Self:
+        return replace(self, code=replace(self.code, arguments=arguments))
+
     @cached_property
     def _counts(self) -> dict[Shape, Counts]:
         return {}
@@ -103,44 +179,3 @@ class UserModel(ModelSpec):
 
     def _refusal(self, reason: str) -> SettingError:
         return SettingError(f"{self.code.key}={self.code.target}: {reason}")
-
-
-def shaken(spec: ModelSpec, shape: Shape, seed: int = 0) -> nn.Module:
-    """Its model with noise on the weights, because a layer that starts at zero hides the rest."""
-    torch.default_generator.manual_seed(seed)
-    model = spec.build(shape)
-    for parameter in model.parameters():
-        parameter.data += 0.1 * torch.randn_like(parameter)
-    return model
-
-
-def random_examples(shape: Shape) -> tuple[Tensor, Tensor]:
-    inputs = torch.randint(shape.input_vocabulary, (EXAMPLES, shape.input_length))
-    return inputs, torch.randint(shape.target_vocabulary, (EXAMPLES, shape.target_length))
-
-
-@torch.no_grad()
-def fault_in_logits(model: nn.Module, shape: Shape) -> str | None:
-    """Why the model's logits cannot be scored, if they cannot."""
-    inputs, targets = random_examples(shape)
-    logits = _seeded_call(model.eval(), inputs, targets)
-    wanted, wide = ((*targets.shape, n) for n in (shape.target_vocabulary, shape.vocabulary))
-    if (got := tuple(getattr(logits, "shape", ()))) not in (wanted, wide):
-        return f"its logits have shape {got}, not (batch, target, target vocabulary) = {wanted}"
-    # Exact match is read from one teacher-forced pass, so a model could copy the answer.
-    step = -(-shape.target_length // CHECKED_POSITIONS)
-    for position in range(0, shape.target_length, step):
-        changed = targets.clone()
-        changed[:, position:] = (changed[:, position:] + 1) % shape.target_vocabulary
-        seen, after = slice(position + 1), _seeded_call(model, inputs, changed)
-        if not torch.allclose(after[:, seen], logits[:, seen], 1e-4, 1e-5, equal_nan=True):
-            return (
-                f"it sees the answer: its logits up to position {position} change with "
-                f"targets[:, {position}:], but may depend only on earlier targets"
-            )
-    return None
-
-
-def _seeded_call(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-    torch.default_generator.manual_seed(0)
-    return model(inputs, targets, Dropout())

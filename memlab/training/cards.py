@@ -51,6 +51,8 @@ def place(jobs: Sequence[Job], cores: int) -> list[Group]:
     large = [
         n for n, job in enumerate(jobs) if cards and (choice == "cuda" or suits_a_card(job, rivals))
     ]
+    for n in large:
+        jobs[n].model.check_for_gpu(jobs[n].shape)
     sharing = min((workers_per_card(jobs[n]) for n in large), default=1)
     groups = [
         Group(large, len(cards) * max(1, min(sharing, cores // max(1, len(cards)))), cards),

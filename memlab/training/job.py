@@ -209,6 +209,7 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
         protocol = dataclasses.replace(protocol, lr=lr, lr_search=None)
     study, shared = _make_study(config, task)
     notes = [*task.notes(), *study.check(task, protocol, seeds, sizes)]
+    notes += model.notes(task.shape, (config.get("preset") or {}).get("dropout") == 0)
 
     if config["keep_state"] is True and protocol.schedule != "constant":
         raise SettingError(

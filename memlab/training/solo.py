@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
-from memlab.models.user import random_examples
+from memlab.models.probes import random_examples
 from memlab.store.trial import TrialSpec
 from memlab.training.data import Batch, Segment, Slot
 from memlab.training.gradients import batch_loss, micro_batches

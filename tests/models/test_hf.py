@@ -8,7 +8,7 @@ import torch
 
 import memlab
 from memlab.errors import SettingError
-from memlab.models import size
+from memlab.models import probes
 from memlab.models.hf import HFSpec
 from memlab.sweep.compose import compose
 from memlab.tasks.base import Shape
@@ -29,6 +29,7 @@ CONFIGS = {
     "bloom": TINY,
     "mamba": {"hidden_size": 16, "num_hidden_layers": 1},
     "bert": TINY | {"intermediate_size": 32},
+    "roberta": TINY | {"intermediate_size": 32},
 }
 MAIN = ["gpt2", "llama"]
 OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in CONFIGS if name not in MAIN]
@@ -101,6 +102,8 @@ def test_a_trial_is_quiet_resumes_exactly_and_records_the_librarys_version(tmp_p
         tiny("gpt2"),
         f"{tiny('llama')} model.config.rope_parameters.rope_theta=50.0",
         "model._target_=examples.my_model.Recurrent model.width=8",
+        "model._target_=examples.my_model.Recurrent model.budget=500",
+        f"{tiny('gpt2')} model.budget=2k model.budget_solves=n_inner",
     ],
 )
 def test_a_kept_model_is_built_again_and_scores_what_its_curve_says(model, tmp_path):
@@ -127,6 +130,76 @@ def test_muon_leaves_embeddings_positions_and_head_to_adamw(architecture, left_t
     assert [name.split(".")[-2] for name in matrices if name not in hidden] == left_to_adamw
 
 
+def built(architecture, **config):
+    spec = HFSpec(architecture=architecture, config=TINY | config).resolve(PADDED)
+    return spec, spec.build(PADDED)
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    ["bart"]
+    + [pytest.param(a, marks=pytest.mark.slow) for a in ("marian", "mbart", "pegasus", "whisper")],
+)
+def test_the_common_keys_shape_the_decoder_and_only_weights_with_a_gradient_count(architecture):
+    for depth in (1, 3):
+        spec, model = built(architecture, num_hidden_layers=depth, decoder_ffn_dim=8)
+        layers = model.model.model.decoder.layers
+        assert len(layers) == depth and layers[0].self_attn.num_heads == 2
+        model(*probes.random_examples(PADDED)).sum().backward()
+        reached = sum(p.numel() for p in model.parameters() if p.grad is not None)
+        assert reached == sum(p.numel() for p in model.parameters() if p.requires_grad)
+        assert reached == spec.count_parameters(PADDED)
+        assert reached + spec.count_frozen(PADDED) == sum(p.numel() for p in model.parameters())
+        assert spec.identity()["revision"] == 2
+
+
+def test_a_model_that_was_counted_rightly_keeps_the_name_of_its_trials():
+    spec, _ = built("gpt2")
+    assert spec.identity() == {"name": "hf", "revision": 1, "architecture": "gpt2", "config": TINY}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "key"), [("bart", "encoder_layers"), ("qwen2", "sliding_window")]
+)
+def test_a_key_that_the_model_never_reads_or_discards_is_refused(architecture, key):
+    with pytest.raises(SettingError, match=f"model.config.{key}: it changes nothing"):
+        built(architecture, **{key: 2})
+
+
+@pytest.mark.parametrize("architecture", ["qwen2", "qwen3", "gemma", "mistral", "roberta"])
+def test_the_manuals_four_keys_suffice(architecture):
+    _, model = built(architecture, intermediate_size=32)
+    assert model(*probes.random_examples(PADDED)).isfinite().all()
+    assert getattr(model.model.config, "num_key_value_heads", 2) == 2
+
+
+def test_a_default_that_the_protocol_does_not_honour_is_noted_with_a_remedy_that_works():
+    converged = f"{tiny('gpt2')} protocol=converged"
+    (note,) = job_for(converged).notes
+    job = job_for(f"{converged} {note.partition(' add ')[2]}")
+    model, examples = initial_model(job, 0).train(), probes.random_examples(job.shape)
+    assert "dropout" in note and torch.equal(model(*examples), model(*examples))
+    assert not job.notes and not job_for(tiny("gpt2")).notes
+    assert "router_aux_loss_coef" in job_for(tiny("mixtral")).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "follows", "step"),
+    [("llama", "intermediate_size", 4), ("bart", "decoder_ffn_dim", 2)],
+)
+def test_a_budget_gives_the_nearest_width_that_runs(architecture, follows, step):
+    """Llama's rotary positions need heads of even width. BART's cross-attention does not count."""
+    config = {"num_hidden_layers": 1, "num_attention_heads": 2}
+    spec = HFSpec(architecture=architecture, config=config, budget=5600).resolve(PADDED)
+    width = spec.settings()["config.hidden_size"]
+    near = [
+        built(architecture, hidden_size=w, **{follows: 4 * w})[0]
+        for w in (width - step, width, width + step)
+    ]
+    assert min(near, key=lambda s: abs(s.count_parameters(PADDED) - 5600)) is near[1]
+    assert spec.identity() == near[1].identity() and spec.resolve(PADDED) == spec
+
+
 def test_a_nested_key_is_used_and_left_as_it_was_given():
     job = job_for(f"{tiny('llama')} model.config.rope_parameters.rope_theta=50.0")
     assert initial_model(job, 0).model.config.rope_parameters["rope_theta"] == 50
@@ -149,6 +222,10 @@ def test_a_nested_key_is_used_and_left_as_it_was_given():
         (f"{tiny('gpt2')} model.config.n_embd=100000", "model.config.n_embd=100000: .* 6.0 GB"),
         (f"{tiny('gpt2')} model.config.n_embd=8192", "model.config.n_embd=8192: .* 6.0 GB"),
         (f"{tiny('gpt2')} model.config.n_inner=100000000", "model.config.n_inner=100000000: "),
+        (f"{tiny('mixtral')} model.config.router_aux_loss_coef=10", "coef: .* cross-entropy alone"),
+        (f"{tiny('gpt2')} model.config.summary_type=last", "summary_type: it changes nothing"),
+        (f"{tiny('gpt2')} model.budget=9k", "model.config.n_embd=16: model.budget=9000 gives 26"),
+        (f"{tiny('gpt2')} model.budget=9k model.budget_solves=n_iner", "mean n_inner"),
         ("model=hf model.architecture=llama", "model.config.hidden_size=4096: .* parameters"),
         pytest.param(
             f"{tiny('bert')} model.config.is_decoder=false", "it sees the answer",
@@ -157,7 +234,7 @@ def test_a_nested_key_is_used_and_left_as_it_was_given():
     ],
 )  # fmt: skip
 def test_a_mistake_is_refused_in_one_line(overrides, message, monkeypatch):
-    monkeypatch.setattr(size, "memory_limit", lambda: 6 * 10**9)
+    monkeypatch.setattr(probes, "memory_limit", lambda: 6 * 10**9)
     with pytest.raises(SettingError, match=message) as refusal:
         compose(overrides.split())
     assert "\n" not in str(refusal.value)

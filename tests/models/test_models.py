@@ -2,12 +2,16 @@ import itertools
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 from torch import nn
 from torch.nn import functional as F
 
 from memlab.analysis import published
+from memlab.errors import SettingError
 from memlab.models.layers import Dropout
+from memlab.models.specs import fit_budget
 from memlab.training.stack import initial_model
 from tests.stock import StockTransformer
 from tests.support import GPT, MLP, TRANSFORMER, job_for, train
@@ -43,6 +47,30 @@ def test_the_solved_d_ff_is_the_nearest_to_the_budget():
         abs(parameters(job_for(f"{base} model.d_ff={d_ff + d}")) - 150_000) for d in (-1, 0, 1)
     ]
     assert misses[1] == min(misses)
+
+
+@given(st.integers(500, 10**5), st.integers(1, 3), st.integers(1, 3), st.integers(1, 2))
+def test_the_solver_agrees_with_trying_every_width(budget, step, builds_at, runs_at):
+    def multiple(width, of):
+        if width % of:
+            raise SettingError("not this width")
+        return width**2 + 5 * width
+
+    widths = [w for w in range(1, 400) if not (w % step or w % builds_at or w % runs_at)]
+    best = min(widths, key=lambda w: abs(multiple(w, 1) - budget))
+    count, check = (lambda w: multiple(w, builds_at)), (lambda w: multiple(w, runs_at))
+    assert fit_budget(count, budget, "width", None, step, check) == best
+
+
+@pytest.mark.parametrize("fixed", ["", "model.d_ff=40"])
+def test_a_gpts_budget_gives_the_nearest_width_that_its_heads_divide(fixed):
+    base = f"model=gpt model.num_heads=4 {fixed}"
+    job = job_for(f"{base} model.budget=30k")
+    width = job.manifest.settings["model.hidden_size"]
+    near = [job_for(f"{base} model.hidden_size={width + d}") for d in (-4, 0, 4)]
+    assert min(near, key=lambda job: abs(parameters(job) - 30_000)) is near[1]
+    assert job.manifest.recipe == near[1].manifest.recipe
+    assert job.model.resolve(job.shape) == job.model
 
 
 def test_known_parameter_counts():

@@ -1,7 +1,7 @@
 """Optional C++ for the CPU. Without a compiler, PyTorch does the same work.
 
-`network.py` calls the twins of the built-in models, which are in `cpp/`. Any other model that
-trains in a stack gets only the C++ AdamW, from here.
+`cpp/` holds a second implementation of each built-in model, `build.py` compiles it, and
+`network.py` calls it. Any other model that trains in a stack gets only the C++ AdamW, from here.
 """
 
 import ctypes
@@ -29,6 +29,7 @@ def enabled(wanted: bool = True) -> Iterator[None]:
 
 
 def usable(x: Tensor) -> bool:
+    """Whether `adamw` can update this tensor."""
     return _active is not None and x.is_cpu and x.dtype == torch.float32
 
 

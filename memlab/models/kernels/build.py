@@ -38,7 +38,10 @@ def library() -> ctypes.CDLL | None:
 
 
 def load(compiler: str) -> ctypes.CDLL:
-    """`compiler` is a command that may hold flags. They come after memlab's, and so prevail."""
+    """Loads the kernels, and first compiles them if no earlier process has.
+
+    `compiler` is a command that may hold flags. They come after memlab's, and so prevail.
+    """
     words = shlex.split(compiler)
     program = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
     command = [*words[:program], *FLAGS, *words[program:]]
@@ -54,7 +57,7 @@ def load(compiler: str) -> ctypes.CDLL:
 
 
 def _own_folder() -> Path | None:
-    """Where builds are kept, unless another user could have put code there."""
+    """The folder that keeps builds, or None if another user could have put code there."""
     if os.name != "posix":
         return None
     folder = Path(tempfile.gettempdir(), f"memlab-kernels-{os.getuid()}")

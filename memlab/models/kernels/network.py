@@ -1,4 +1,4 @@
-"""Calls the C++ twin of a built-in model, after checking what C++ would take on trust."""
+"""Calls the C++ version of a built-in model, after checking each tensor's shape and type."""
 
 import ctypes
 import weakref
@@ -16,6 +16,8 @@ SIZES = (
 
 
 class Model(ctypes.Structure):
+    """A model's dimensions, laid out as the C++ reads them."""
+
     _fields_ = (
         *((name, c_int64) for name in ("kind", *SIZES, "dropout_cutoff")),
         ("dropout_scale", c_double),
@@ -25,6 +27,8 @@ class Model(ctypes.Structure):
 
 
 class AdamW(ctypes.Structure):
+    """The optimizer's state and settings, laid out as the C++ reads them."""
+
     _fields_ = (
         *((name, c_void_p) for name in ("weights", "mean", "square")),
         *((name, c_int64) for name in ("length", "decayed")),
@@ -39,6 +43,7 @@ class AdamW(ctypes.Structure):
 
 
 def address(tensor: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> int:
+    """A pointer to the tensor's data, provided that it has the layout that the C++ assumes."""
     fits = tensor.shape == shape and tensor.dtype == dtype
     if not (fits and tensor.is_cpu and tensor.is_contiguous()):
         raise ValueError(
@@ -49,7 +54,7 @@ def address(tensor: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> 
 
 
 class Network:
-    """One architecture, for any weights. Those are a flat row for each trial.
+    """Evaluates and trains one architecture in C++. A trial's weights are one flat row.
 
     `offsets` says where each parameter starts in a row, in the order in which the model uses them.
     `positions` are a transformer's fixed ones, and `sizes` gives each of `SIZES`.
@@ -73,7 +78,7 @@ class Network:
         weakref.finalize(self, library.release_memory).atexit = False
 
     def log_odds(self, weights: Tensor, tokens: Tensor) -> Tensor:
-        """[2, example, target]: the log-probabilities of each true token and of its best rival."""
+        """The log-probabilities of the true and the likeliest wrong token: [2, example, target]."""
         return self._evaluate(weights, tokens, None, None, None)
 
     def gradient(
@@ -90,7 +95,7 @@ class Network:
         self, optimizer: AdamW, counts: Tensor, tokens: Tensor, shares: Tensor, keys: Tensor,
         rates: Tensor,
     ) -> None:  # fmt: skip
-        """Makes the updates of a segment, whose tensors all start with [update, trial]."""
+        """Makes several updates in one call. The first axes of each tensor are [update, trial]."""
         updates, trials, examples, _ = tokens.shape
         status = self.library.train(
             ctypes.byref(self.model), ctypes.byref(optimizer), updates, trials, examples,

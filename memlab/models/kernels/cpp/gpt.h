@@ -1,4 +1,4 @@
-// The twin of models/gpt.py.
+// The twin of GPT in models/networks.py.
 #pragma once
 #include "attention.h"
 #include "feed_forward.h"

@@ -1,4 +1,4 @@
-// The twin of models/mlp.py.
+// The twin of MLP in models/networks.py.
 #pragma once
 #include "linear.h"
 #include "table.h"

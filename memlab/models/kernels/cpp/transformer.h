@@ -1,4 +1,4 @@
-// The twin of models/transformer.py.
+// The twin of Transformer in models/networks.py.
 #pragma once
 #include "attention.h"
 #include "feed_forward.h"
