@@ -1,6 +1,11 @@
-# Your own examples: TSV, CSV or JSON Lines with input, target and optionally group.
+# Your own examples: TSV, CSV, JSON, JSON Lines or Parquet.
 _target_: memlab.tasks.file.FileTask
 path: null
+columns:                # each is a name, a position from 0, or a list of them to join with a space
+  input: input
+  target: target
+  group: group          # optional; null ignores it
+separator: null         # what stands between the columns, if not a tab, comma, semicolon or bar
 tokens: words           # split on spaces; or chars
 validation_path: null   # a second file to validate on
 held_out: 0             # or this many of the first file's examples

@@ -9,11 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.logs.cells import MissingColumn
-from memlab.logs.formats import Sheet
-from memlab.logs.options import Columns, Options, folded
+from memlab.errors import counted
+from memlab.logs.cells import UNSET, MissingColumn
+from memlab.logs.formats import Sheet, is_events
+from memlab.logs.options import Columns, Options
+from memlab.tasks.rows import SHOWN, folded, listed
 
-SHOWN = 25  # columns in a message
 LISTED = 4  # files in a command
 ACCURACY = r"(?!.*best)(?=.*(acc|exact))"
 # The usual names of each column, the likeliest first.
@@ -37,11 +38,17 @@ IN_PATH = {
     "split": r"(?<![a-z])()(?:train|val|validation|test)(?=\.csv$)",
 }
 UNKNOWN = {"size": {"size": "N"}, "seed": {"seed": "0"}}
+TRAINER_STEPS = "trainer/global_step in Lightning, train/global_step in Hugging Face"
+# Keras's tags, also as they stand in the name of a download from TensorBoard.
+KERAS_TAG = re.compile(r"(^|tag-)epoch_")
+FROM_EPOCHS = {"columns.updates": None, "batch_size": "B"}
 BLANKS = {
     "FILES": "your list of files",
     "N": "the training set's size",
     "B": "the batch size",
     "NAME": "the column's name",
+    "STEP": f"the trainer's own step ({TRAINER_STEPS}) in a new export that has it, as a chart's "
+    "x axis for instance, since W&B's Step counts calls of log",
 }
 RUN = ["group", "size", "seed"]
 EPOCHS = re.compile(r"epoch|\beps?\b", re.IGNORECASE)
@@ -49,19 +56,16 @@ EPOCHS = re.compile(r"epoch|\beps?\b", re.IGNORECASE)
 COUNTERS = {
     "step": "Lightning logs update 1 as step 0",
     "trainer/global_step": "Lightning logs update 1 as step 0",
-    "_step": "W&B counts calls to log() from 0, unless they give a step",
 }
 # Columns that, in a log with a row per metric, say which metric it is.
 LABELS = {"split", "phase", "stage", "mode", "set", "subset", "tag", "metric"}
 
 
 def no_column(sheet: Sheet, role: str, columns: Columns, given: set[str]) -> MissingColumn:
+    """The error for a missing column. Its guesses are only ever shown, and never acted on."""
     fullest = (sheet.cells == "").sum().sort_values(kind="stable")  # metrics, then settings
     names = list(fullest.index if len(fullest) > SHOWN else sheet.cells)
-    shown = ", ".join(repr(name[:60]) for name in names[:SHOWN]) + (
-        ", ..." if names[SHOWN:] else ""
-    )
-    problem = f"no column {getattr(columns, role)!r} among {shown or 'none'}"
+    problem = f"no column {getattr(columns, role)!r} among {listed(names)}"
     if sheet.run:
         problem = f"this is a W&B chart export, with {problem}"
     if role == "val" and "tfevents" in sheet.path.name:
@@ -69,7 +73,39 @@ def no_column(sheet: Sheet, role: str, columns: Columns, given: set[str]) -> Mis
     return MissingColumn(str(sheet.error(problem)), _fixes(sheet, columns, given))
 
 
-def command(paths: Sequence[Path], given: Mapping[str, Any], fixes: Mapping[str, str]) -> str:
+def refuse_epochs_as_updates(sheet: Sheet, columns: Columns) -> None:
+    """Epochs that pass for updates would make every larger size look faster than it is."""
+    if not columns.epochs and _counts_epochs(sheet, columns.updates, columns.val):
+        problem = f"{columns.updates!r} counts epochs, as Keras logs them, and not updates"
+        fixes = FROM_EPOCHS | {"columns.epochs": columns.updates, "offset": 1}
+        raise MissingColumn(str(sheet.error(problem)), fixes)
+
+
+def _counts_epochs(sheet: Sheet, step: str, val: str) -> bool:
+    """Whether the accuracy has a tag of Keras's, whose steps are epochs."""
+    tagged = KERAS_TAG.search(sheet.path.name) or (is_events(sheet.path) and KERAS_TAG.match(val))
+    if not tagged or folded(step) != "step":
+        return False
+    # Others use such tags too, with true steps. Keras has its own folders, and counts up by one.
+    folder = (sheet.path if sheet.path.is_dir() else sheet.path.parent).absolute().name
+    return folder in ("train", "validation") or _counts_by_one(sheet, step, val)
+
+
+def _counts_by_one(sheet: Sheet, step: str, val: str) -> bool:
+    """Whether the accuracy is logged at five or more steps in a row, and at no others."""
+    steps, values = sheet.column(step), sheet.column(val)
+    if steps is None or values is None:
+        return False
+    numbers = pd.to_numeric(steps[values != ""], errors="coerce").drop_duplicates()
+    return bool(len(numbers) >= 5 and (numbers.sort_values().diff().iloc[1:] == 1).all())
+
+
+def _counts_calls(sheet: Sheet, step: str) -> bool:
+    """Whether this is W&B's own step, which counts calls of `log`."""
+    return folded(step) == "_step" or (folded(step) == "step" and sheet.run is not None)
+
+
+def command(paths: Sequence[Path], given: Mapping[str, Any], fixes: Mapping[str, Any]) -> str:
     """The user's own command with the fixes, and what is left for them to fill in."""
     files = shlex.join(map(str, paths)) if len(paths) <= LISTED else "FILES"
     values = {key: value for key, value in {**given, **fixes}.items() if value is not None}
@@ -79,7 +115,7 @@ def command(paths: Sequence[Path], given: Mapping[str, Any], fixes: Mapping[str,
     return f"this{where} would probably work: python -m memlab analyze {files} {words}"
 
 
-def _fixes(sheet: Sheet, columns: Columns, given: set[str]) -> dict[str, str]:
+def _fixes(sheet: Sheet, columns: Columns, given: set[str]) -> dict[str, Any]:
     """The options to add or change. Capitals stand for what only the user knows."""
     roles = ["val", columns.clock, "size", "seed", "train", "group", "split"]
     names = {role: getattr(columns, role) for role in roles if role not in given}
@@ -88,11 +124,17 @@ def _fixes(sheet: Sheet, columns: Columns, given: set[str]) -> dict[str, str]:
     if (val := sheet.column(guesses.get("val") or columns.val)) is not None and roles[1] in absent:
         beside = sheet.cells[val != ""]  # the count has to stand on the accuracy's own rows
         guesses[roles[1]] = _likeliest(beside, roles[1], names[roles[1]])
-    fixes = {f"columns.{role}": guess for role, guess in guesses.items() if guess}
+    fixes: dict[str, Any] = {f"columns.{role}": guess for role, guess in guesses.items() if guess}
     lacking = [role for role, guess in guesses.items() if names[role] and not guess]
     if "updates" in lacking and (epochs := _likeliest(sheet.cells, "epochs")):
-        fixes |= {"columns.epochs": epochs, "batch_size": "B"}
+        fixes |= FROM_EPOCHS | {"columns.epochs": epochs}
         lacking.remove("updates")
+    elif not columns.epochs:
+        step = guesses.get("updates") or columns.updates
+        if _counts_epochs(sheet, step, guesses.get("val") or columns.val):
+            fixes |= FROM_EPOCHS | {"columns.epochs": step, "offset": 1}
+        elif guesses.get("updates") and _counts_calls(sheet, step):
+            fixes["columns.updates"] = "STEP"
 
     per_metric = ["split"] if guesses.get("val") == "Value" else []  # TensorBoard's download
     if place := _place(sheet, [*lacking, *per_metric]):
@@ -127,6 +169,17 @@ def doubts_of_sheet(sheet: Sheet, columns: Columns, options: Options) -> Iterato
             f"columns.epochs={columns.updates} batch_size=B."
         )
     counter = COUNTERS.get(columns.updates.lower())
+    if _counts_calls(sheet, columns.updates):
+        counter = None
+        yield (
+            f"W&B's {columns.updates} counts calls of log, and not updates, unless each call gave "
+            f"its step. Prefer the trainer's own step: {TRAINER_STEPS}."
+        )
+    elif is_events(sheet.path) and _counts_by_one(sheet, columns.updates, columns.val):
+        yield (
+            f"{columns.val} is logged at every step. If those steps are epochs, convert them with "
+            f"columns.epochs={columns.updates} batch_size=B."
+        )
     doubt = "Many trainers log the first epoch as 0" if columns.epochs else counter
     exact = sheet.path.name == "trainer_state.json"  # Hugging Face counts from 1
     if doubt and options.offset is None and not exact:
@@ -156,11 +209,13 @@ def doubts_of_percent(split: str, best: float) -> Iterator[str]:
 
 def doubts_of_runs(curves: pd.DataFrame, measured: pd.DataFrame) -> Iterator[str]:
     runs, files = curves.groupby(RUN), measured.groupby([*RUN, "split"])["file"].nunique()
-    yield from _some(files.groupby(RUN).max() > 1, "are joined from several files")
+    yield from _some(files.groupby(RUN).max() > 1, "joined from several files")
+    yield from _some(runs["group"].first() == UNSET, "with no group")
     for split in sorted(measured["split"].unique()):
         silent = runs[split].count() == 0
-        yield from _some(silent, f"have no {split} value and are censored at update 0")
-        if (runs[split].last() < runs[split].first()).mean() > 0.5:
+        yield from _some(silent, f"with no {split} value, and so censored at update 0")
+        start, fall = runs[split].first(), runs[split].first() - runs[split].last()
+        if ((fall > 0.05) & (fall > start / 4)).mean() > 0.5:  # more than a slip near chance
             yield f"{split} falls in most runs: is it a loss or an error, not an accuracy?"
         later = curves[curves[split].notna() & (curves["updates"] > 0)]
         first = later.groupby(RUN)["updates"].min().groupby(["group", "size"]).median()
@@ -180,4 +235,5 @@ def run_name(group: str, size: float, seed: str | int | None = None) -> str:
 
 def _some(affected: pd.Series, problem: str) -> Iterator[str]:
     if affected.any():
-        yield f"{affected.sum()} run(s) {problem}, such as {run_name(*affected.idxmax())}."
+        runs = counted(affected.sum(), "run")
+        yield f"The logs have {runs} {problem}, such as {run_name(*affected.idxmax())}."

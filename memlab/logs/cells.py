@@ -1,8 +1,9 @@
-"""Numbers as people and spreadsheets write them. What could mean two things is refused."""
+"""Reads one cell of a log, as people and spreadsheets write it, or refuses it as ambiguous."""
 
 import math
 import re
 from decimal import Decimal
+from typing import Any
 
 from memlab.config.settings import count
 from memlab.errors import MemlabError
@@ -10,13 +11,14 @@ from memlab.errors import MemlabError
 MAX_COUNT = 10**15  # whole numbers stay exact as floats
 # Trainers log in float32, where 90 right out of 100 is 0.89999998 and would miss the level 0.9.
 ROUNDING = 2e-7
+UNSET = "unset"  # the group of a run that names none
 MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 SHARE = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,3})?) ?(%?)")
 GROUPED = re.compile(r"([1-9]\d{0,2}([.,_ '\u2019])\d{3}(?:\2\d{3})*)((?!\2)[.,]0+)?")
 
 
 def read_share(text: str, percent: bool) -> float:
-    """With `percent`, every number is out of 100. No share has thousands, so a comma is decimal."""
+    """An accuracy from 0 to 1. With `percent` it is written out of 100. A comma is decimal."""
     if text.lower() in MISSING:
         return math.nan
     if math.isnan(share := _number(text, percent)):
@@ -29,7 +31,7 @@ def read_share(text: str, percent: bool) -> float:
 
 
 def read_count(text: str, least: int, decimal: str | None = None) -> int:
-    """`decimal` is the mark that the file's accuracies use, if they agree on one."""
+    """A whole number. `decimal` is the mark that the file's accuracies use, if they agree."""
     if match := GROUPED.fullmatch(read_name(text)):
         digits, mark, fraction = match.groups()
         text = digits.replace(mark, "")
@@ -60,7 +62,7 @@ def read_size(text: str, total: int | None = None, decimal: str | None = None) -
 
 
 def read_epochs(text: str, decimal: str | None) -> float:
-    """Unlike updates, epochs may have a fractional part."""
+    """A number of epochs, which may have a fractional part."""
     grouped = GROUPED.fullmatch(text)
     if (grouped and grouped[2] != decimal) or text.endswith("%") or not _number(text) >= 0:
         return read_count(text, 0, decimal)
@@ -74,12 +76,12 @@ def read_name(text: str) -> str:
 
 
 def read_seed(text: str) -> str:
-    """Any name will do. A column with gaps is often exported as floats, so 3.0 is seed 3."""
+    """A seed, as text. A column with gaps is often exported as floats, so 3.0 is seed 3."""
     return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", read_name(text))
 
 
 def _number(text: str, percent: bool = False) -> float:
-    """NaN for what is no plain number. A comma is decimal, and a % sign divides by 100."""
+    """A plain number, or else NaN. A comma is decimal, and a % sign divides by 100."""
     if not (match := SHARE.fullmatch(text)):
         return math.nan
     # In floats, 57.7 / 100 is not 0.577.
@@ -95,6 +97,6 @@ class LogError(MemlabError, ValueError):
 class MissingColumn(LogError):
     """A log lacks a column. `fixes` are the options that would probably read it."""
 
-    def __init__(self, message: str, fixes: dict[str, str]) -> None:
+    def __init__(self, message: str, fixes: dict[str, Any]) -> None:
         super().__init__(message)
         self.fixes = fixes

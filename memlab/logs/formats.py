@@ -1,35 +1,46 @@
 """Each kind of log file as a sheet: a table of text whose rows know where they stood."""
 
-import csv
-import io
-import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from memlab.logs.cells import LogError
-from memlab.logs.options import Columns, folded
+from memlab.logs.cells import UNSET, LogError
+from memlab.logs.options import SETTINGS, Columns
+from memlab.tasks.rows import (
+    FORMS,
+    Layout,
+    Record,
+    RowReader,
+    Unreadable,
+    Where,
+    cells_of,
+    flattened,
+    folded,
+    in_words,
+    printable,
+)
 
-SEPARATORS = ",;\t|"
-NUMBER = re.compile(r'[ "]*\d[\d.,]*[kK%]?[ "]*')
-TITLE_LINES = 100  # how far down the header may be
+NUMBER = re.compile(r"\d[\d.,]*(e[-+]?\d+)? ?[kK%]?")
 EVENTS = "*.tfevents.*"
 EVENT_FRAME = 16  # bytes of length and checksums around each event
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """The rows of one log, or of one run of a W&B chart."""
+
     path: Path
     cells: pd.DataFrame  # indexed by where each row is, such as "line 5"; an empty cell is ""
     header: str = ""  # where the columns are named
     run: str | None = None  # the run's name, in a file with a column per run
     warnings: tuple[str, ...] = ()
+    namesake: int = 1  # 2 for the file's second run of that name, and so on
 
     @property
     def address(self) -> str:
@@ -45,14 +56,14 @@ class Sheet:
         return LogError(f"{self.where(row or self.header)}: {problem}")
 
     def column(self, name: str | None) -> pd.Series | None:
-        """Letter case and spacing are ignored."""
+        """The column of that name, whatever its letter case and spacing."""
         found = [n for n, own in enumerate(self.cells) if name and folded(own) == folded(name)]
         if len(found) > 1:
             raise self.error(f"{len(found)} columns are named {name!r}")
         return self.cells.iloc[:, found[0]].rename(name) if found else None
 
     def parse(self, column: pd.Series, parser: Callable[[str], Any]) -> pd.Series:
-        """The parser raises ValueError with what is wrong with a cell."""
+        """A column's values. `parser` reads one cell, or raises ValueError with the fault."""
         values = {}
         for row, text in column.drop_duplicates().items():
             try:
@@ -62,143 +73,113 @@ class Sheet:
         return column.map(values)
 
 
-def read_sheets(path: Path, columns: Columns) -> list[Sheet]:
-    """One sheet, or one for each run of a W&B chart."""
-    wanted = {folded(name) for name in vars(columns).values() if name}
-    suffix = path.suffix.lower()
+def is_events(path: Path) -> bool:
+    """Whether this is a TensorBoard event file, or a folder, which may hold some."""
+    converted = path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
+    return path.is_dir() or (path.match(EVENTS) and not converted)
+
+
+def read_sheets(paths: Sequence[Path], columns: Columns) -> list[Sheet]:
+    """Reads one log, which is one file or a run's event files. A W&B chart gives a sheet a run."""
+    path = paths[-1]
     try:
-        if suffix in (".json", ".jsonl", ".ndjson"):
-            return [_json(path, wanted, by_line=suffix != ".json")]
-        if path.is_dir() or (path.match(EVENTS) and suffix not in (".csv", ".tsv")):
-            return [_events(path)]
-        return _runs_of_chart(_csv(path, wanted), columns)
+        if is_events(path):
+            return [_events(paths)]
+        rows = _LogReader(columns).read(path.read_bytes(), path.name)
     except OSError as error:
-        raise LogError(f"{path}: cannot be read: {error.strerror}") from error
+        raise LogError(f"{error.filename or path}: cannot be read: {error.strerror}") from error
+    except Unreadable as error:
+        raise LogError(f"{', '.join(filter(None, [str(path), error.where]))}: {error}") from error
+    header = in_words(rows.layout.line) if rows.layout else ""
+    return _runs_of_chart(Sheet(path, _as_text(rows.cells), header), columns)
 
 
-def _text(path: Path) -> str:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise LogError(f"{path}, line {line}: is not UTF-8 text; save it as UTF-8") from error
-    if not text.strip():
-        raise LogError(f"{path}: is empty")
-    return text
+class _LogReader(RowReader):
+    def __init__(self, columns: Columns) -> None:
+        super().__init__(name for name in vars(columns).values() if name)
+        self.clock = folded(getattr(columns, columns.clock))
+        self.settings = {folded(name) for role in SETTINGS if (name := getattr(columns, role))}
 
-
-def _csv(path: Path, wanted: set[str]) -> Sheet:
-    """The header is the line that has most of the `wanted` names; lines above it are titles."""
-    lines = io.StringIO(_text(path)).readlines()
-
-    def likeness(candidate: tuple[int, str]) -> tuple[int, int]:
-        names = [folded(name).strip('"') for name in lines[candidate[0]].split(candidate[1])]
-        return len(wanted.intersection(names)), sum(map(bool, names))
-
-    start, separator = max(product(range(len(lines))[:TITLE_LINES], SEPARATORS), key=likeness)
-    header = f"line {start + 1}"
-    for number, title in enumerate(lines[:start], 1):  # as when a header is sorted in with the rows
-        numbers = [cell for cell in title.rstrip("\n").split(separator) if NUMBER.fullmatch(cell)]
-        if len(numbers) > 1 and title.count(separator) >= lines[start].count(separator):
-            raise LogError(f"{path}, line {number}: looks like data, but the header is on {header}")
-
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
-    rows, where = {}, header
-    try:
-        for row in reader:
-            rows[where] = [" ".join(cell.split()) for cell in row]
-            where = f"line {start + reader.line_num + 1}"
-    except csv.Error as error:
-        raise LogError(
-            f"{path}, {where}: a quotation mark is not closed at its cell's end"
-        ) from error
-
-    names = rows.pop(header)
-    rows = {where: row for where, row in rows.items() if any(row)}
-    for where, row in rows.items():
-        if len(row) != len(names):  # values would be read from their neighbours' columns
-            raise LogError(
-                f"{path}, {where}: has {len(row)} cell(s) and the header has {len(names)}; "
-                f"complete or remove the line, and quote any cell that holds {separator!r}"
+    def layout(self, likeliest: Layout, top: list[str]) -> Layout:
+        rows = [cells_of(line, likeliest.separator) for line in top]
+        numbers = [sum(bool(NUMBER.fullmatch(cell)) for cell in row) for row in rows]
+        own, below = numbers[likeliest.line - 1], numbers[likeliest.line :]
+        if not self.found_in(likeliest.names) and (own > 1 or not any(below)):
+            raise Unreadable(
+                "is not a table of numbers with a header that names its columns; "
+                f"analyze reads {FORMS}, and TensorBoard's event files"
             )
-        if row == names:
-            raise LogError(
-                f"{path}, {where}: the header appears again; give joined logs as separate files"
-            )
-    return Sheet(path, pd.DataFrame(list(rows.values()), list(rows), names, dtype=object), header)
+        for number, row in enumerate(rows[: likeliest.line - 1], 1):
+            # As when a header is sorted in with the rows.
+            if numbers[number - 1] > 1 and len(row) >= len(likeliest.names):
+                raise Unreadable(
+                    f"looks like data, but the header is on line {likeliest.line}", number
+                )
+        return likeliest
+
+    def records(
+        self, value: Any, where: Where, inherited: Record | None = None
+    ) -> Iterator[tuple[Where, Record]]:
+        """An object's single values are one row. Its lists are columns, or hold more objects.
+
+        The rows inside an object have its size, seed and group, unless they have their own.
+        """
+        where, fields = in_words(where), dict(flattened(value))
+        lists = {key: items for key, items in fields.items() if isinstance(items, list) and items}
+        tables = {key: items for key, items in lists.items() if isinstance(items[0], dict)}
+        columns = {key: items for key, items in lists.items() if key not in tables}
+        lengths = {key: len(items) for key, items in columns.items() if folded(key) in self.wanted}
+        if len(set(lengths.values())) > 1:
+            raise Unreadable(f"its lists cannot be lined up, as their lengths differ: {lengths}")
+
+        row = {key: item for key, item in fields.items() if key not in lists}
+        settings = {key: item for key, item in row.items() if folded(key) in self.settings}
+        if self.clock not in map(folded, row):  # in a line of settings, null is a value and no gap
+            settings |= {key: UNSET for key, item in settings.items() if item is None}
+        settings = (inherited or {}) | settings
+        yield where, row | (settings if self.found_in(row) else {})
+        for n, cells in enumerate(zip_longest(*columns.values())):
+            own = dict(zip(columns, cells, strict=True))
+            yield f"{where} index {n}".strip(), {**(settings if lengths else {}), "index": n, **own}
+        for key, items in tables.items():
+            for n, item in enumerate(items):
+                # Two lists may use one name for two metrics, so then each keeps its own prefix.
+                record = item if len(tables) == 1 else {key: item}
+                yield from self.records(record, f"{where} {printable(key)}[{n}]".strip(), settings)
 
 
 def _runs_of_chart(sheet: Sheet, columns: Columns) -> list[Sheet]:
     """W&B exports a chart as its x axis and columns named RUN - METRIC, with __MIN and __MAX."""
-    cells = sheet.cells
-    parts = [name.rpartition(" - ") for name in cells]
+    parts = [name.rpartition(" - ")[::2] for name in sheet.cells]
     named = [name for name in (columns.val, columns.train) if name]
-    marked = any(run and (metric in named or metric.endswith("__MIN")) for run, _, metric in parts)
+    marked = any(run and (metric in named or metric.endswith("__MIN")) for run, metric in parts)
     if not marked or sheet.column(columns.val) is not None:
         return [sheet]
+    # Runs may share a name. The second column of one name then belongs to the second run.
+    runs = [(run, parts[:n].count((run, metric)) + 1) for n, (run, metric) in enumerate(parts)]
+    metrics = dict.fromkeys(metric for _, metric in parts)
+    cells = sheet.cells.set_axis([metric for _, metric in parts], axis=1)
     sheets = []
-    for run in dict.fromkeys(run for run, _, _ in parts if run):
-        own = cells.loc[:, [name in ("", run) for name, _, _ in parts]]
-        own = own.rename(columns=lambda name: name.rpartition(" - ")[2])
-        averaged = any(
-            not own.get(f"{n}__MIN", own).equals(own.get(f"{n}__MAX", own)) for n in named
-        )
-        warning = (
-            f"{sheet.path}: its points are averages over several runs or steps, which cross at "
-            "other times than the runs do. Export the runs ungrouped, or use scan_history()."
-        )
+    for run, namesake in dict.fromkeys(key for key in runs if key[0]):
+        own = cells.loc[:, [key == (run, namesake) or not key[0] for key in runs]]
+        own = own.assign(**{metric: "" for metric in metrics if metric not in own})
+        warnings = []
+        if any(not own.get(f"{n}__MIN", own).equals(own.get(f"{n}__MAX", own)) for n in named):
+            warnings.append(
+                f"{sheet.path}: its points are averages over several runs or steps, which cross at "
+                "other times than the runs do. Export the runs ungrouped, or use scan_history()."
+            )
+        if namesake > 1:
+            warnings.append(f"{sheet.path}: the runs named {run!r} count as separate seeds.")
         own = own.loc[:, ~own.columns.str.endswith(("__MIN", "__MAX"))]
-        sheets.append(Sheet(sheet.path, own, sheet.header, run, (warning,) if averaged else ()))
+        sheets.append(Sheet(sheet.path, own, sheet.header, run, tuple(warnings), namesake))
     return sheets
 
 
-def _json(path: Path, wanted: set[str], by_line: bool) -> Sheet:
-    text = _text(path)
-    rows: dict[str, dict[str, Any]] = {}
-    for number, document in enumerate(text.split("\n") if by_line else [text], 1):
-        try:
-            value = json.loads(document) if document.strip() else {}
-            rows |= dict(_records(value, f"line {number}" if by_line else "", wanted))
-        except json.JSONDecodeError as error:
-            hint = "; for a record per line, name it .jsonl" if error.msg == "Extra data" else ""
-            line = number + error.lineno - 1
-            raise LogError(f"{path}, line {line}: is not JSON ({error.msg}){hint}") from error
-        except ValueError as error:
-            raise LogError(f"{path}: {error}") from error
-    return Sheet(path, _as_text(rows))
-
-
-def _records(value: Any, where: str, wanted: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """An object's single values are one row. Its lists are columns, or hold more objects."""
-    fields = dict(_flattened(value))
-    lists = {key: items for key, items in fields.items() if isinstance(items, list) and items}
-    tables = {key: items for key, items in lists.items() if isinstance(items[0], dict)}
-    columns = {key: items for key, items in lists.items() if key not in tables}
-    lengths = {key: len(items) for key, items in columns.items() if folded(key) in wanted}
-    if len(set(lengths.values())) > 1:
-        raise ValueError(f"its lists cannot be lined up, as their lengths differ: {lengths}")
-
-    yield where, {key: item for key, item in fields.items() if key not in lists}
-    for n, row in enumerate(zip_longest(*columns.values())):
-        yield f"{where} index {n}".strip(), {"index": n, **dict(zip(columns, row, strict=True))}
-    for key, items in tables.items():
-        for n, item in enumerate(items):
-            # Two lists may use one name for two metrics, so then each keeps its own prefix.
-            record = item if len(tables) == 1 else {key: item}
-            yield from _records(record, f"{where} {key}[{n}]".strip(), wanted)
-
-
-def _flattened(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _flattened(item, f"{name}.{key}" if name else key)
-    else:
-        yield name, value
-
-
-def _events(path: Path) -> Sheet:
-    """Every scalar of an event file, or of all those in a folder, as a row per step."""
-    files = sorted(path.glob(EVENTS)) if path.is_dir() else [path]
+def _events(paths: Sequence[Path]) -> Sheet:
+    """Every scalar of a run's event files, or of those in its folder, as a row per step."""
+    path = paths[-1]
+    files = sorted(path.glob(EVENTS) if path.is_dir() else paths)
     if not files:
         raise LogError(f"{path}: is a folder with no TensorBoard event file; name the files in it")
     try:
@@ -207,29 +188,42 @@ def _events(path: Path) -> Sheet:
     except ImportError as error:
         raise LogError(f"{path}: reading it needs `pip install tensorboard`") from error
 
-    rows: dict[str, dict[str, Any]] = defaultdict(dict)
-    times: Counter[tuple[int, str]] = Counter()
+    scalars: list[tuple[int, str, Any]] = []
     warnings = []
     for file in files:
         unread = len(file.read_bytes())
         for event in LegacyEventFileLoader(str(file)).Load():
             unread -= event.ByteSize() + EVENT_FRAME
+            if event.session_log.status == event.session_log.START:
+                # The run resumed here, so later values are from an attempt that was abandoned.
+                scalars = [scalar for scalar in scalars if scalar[0] < event.step]
             for value in event.summary.value:
                 if value.HasField("simple_value"):
-                    number = value.simple_value
+                    scalars.append((event.step, value.tag, value.simple_value))
                 elif value.HasField("tensor") and not value.tensor.tensor_shape.dim:
-                    number = make_ndarray(value.tensor).item()
-                else:
-                    continue
-                # A step that is logged again gets another row, so that a disagreement is seen.
-                times[event.step, value.tag] += 1
-                again = f" (value {n})" if (n := times[event.step, value.tag]) > 1 else ""
-                rows[f"step {event.step}{again}"] |= {"step": event.step, value.tag: number}
+                    scalars.append((event.step, value.tag, make_ndarray(value.tensor).item()))
         if unread > 0:  # the library stops at a bad checksum without a word
             warnings.append(f"{file}: its last {unread:,} bytes are cut short or damaged.")
-    return Sheet(path, _as_text(rows), warnings=tuple(warnings))
 
-
-def _as_text(rows: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    rows: dict[str, Record] = defaultdict(dict)
+    times: Counter[tuple[int, str]] = Counter()
+    latest: dict[str, int] = {}
+    for step, tag, number in scalars:
+        # A step that is logged again gets another row, so that a disagreement is seen.
+        times[step, tag] += 1
+        again = f" (value {n})" if (n := times[step, tag]) > 1 else ""
+        rows[f"step {step}{again}"] |= {"step": step, tag: number}
+        if step < latest.get(tag, step):
+            warnings.append(
+                f"{path}: its steps go back, as when a run is resumed without purge_step. "
+                "The values of both attempts are read."
+            )
+        latest[tag] = step
     cells = pd.DataFrame(list(rows.values()), list(rows), dtype=object)
-    return cells.map(lambda value: " ".join(str(value).split())).where(cells.notna(), "")
+    return Sheet(path, _as_text(cells), warnings=tuple(warnings))
+
+
+def _as_text(cells: pd.DataFrame) -> pd.DataFrame:
+    text = cells.map(lambda value: printable(" ".join(str(value).split())))
+    text = text.where(cells.notna(), "").astype(object)
+    return text.rename(index=in_words, columns=lambda name: " ".join(name.split()))

@@ -13,16 +13,19 @@ from memlab.config.presets import CONF
 from memlab.config.settings import Between, Share, build, convert, suggestion
 from memlab.errors import SettingError
 from memlab.logs.cells import MAX_COUNT, read_count, read_size
+from memlab.tasks.rows import folded
 
 USAGE = "memlab analyze LOG [LOG ...] out=DIR"
 Count = Annotated[int, Between(1, MAX_COUNT)]
 PLACEHOLDER = re.compile(r"\{(size|seed|split|group)\}")
+SETTINGS = ("seed", "size", "group")  # the roles that tell runs apart
 WORDS = {"true": True, "false": False, "null": None}
 # What logs call the two splits.
 SPLITS = dict.fromkeys(("training", "train"), "train")
 SPLITS |= dict.fromkeys(("validation", "valid", "val", "eval", "dev", "test"), "val")
+# A size on its own, and one that may go on after a separator.
+SIZES = r"(?:0,)?\d+(?:[.e]\d+)*[kKM%]?", r"\d+(?:[.,e]\d+|[_ ]\d{3}(?!\d))*[kKM%]?"
 MATCHES = {
-    "size": r"\d+(?:[.,e]\d+|_\d{3}(?!\d))*[kKM%]?",
     "seed": r"[^/]+?",
     "group": r"[^/]+?",
     "split": f"(?i:{'|'.join(SPLITS)})",
@@ -47,7 +50,7 @@ class Columns:
 
     @property
     def clock(self) -> str:
-        """Which of them measures time."""
+        """The role that measures time."""
         return "epochs" if self.epochs else "updates"
 
 
@@ -123,12 +126,8 @@ def check_together(columns: Columns, options: Options) -> None:
             raise SettingError(f"columns.{role}={name}: that is also the column for {other}")
 
 
-def folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
-
-
 def from_words(words: Sequence[str]) -> dict[str, Any]:
-    """The arguments of `analyze`. Hydra's grammar would refuse many column names and paths."""
+    """The command line as arguments of `analyze`. Hydra would refuse many names and paths."""
     files, values = [], {}
     for word in words:
         key, equals, value = word.partition("=")
@@ -156,10 +155,24 @@ def _typed(key: str, value: str) -> Any:
 
 
 def read_place(address: str, place: str) -> dict[str, str] | None:
+    """What a path says of its run, by a pattern such as `n{size}/*_seed_{seed}`.
+
+    Raises ValueError if the path can be read in two ways, as `n500_123` can by `n{size}`.
+    """
+    plain, grouped = (_match(address, place, MATCHES | {"size": size}) for size in SIZES)
+    if plain and grouped and plain != grouped:
+        raise ValueError(
+            f"the size in its path could be {plain['size']} or {grouped['size']}; add what follows "
+            "the size to place, as in {size}_*, or write the size without a separator"
+        )
+    return plain or grouped
+
+
+def _match(address: str, place: str, matches: Mapping[str, str]) -> dict[str, str] | None:
     """Whole names are tried first, then parts of names. The match nearest the file wins."""
     parts = PLACEHOLDER.split(place.strip("/"))
     pattern = "".join(
-        f"(?P<{part}>{MATCHES[part]})" if n % 2 else re.escape(part) for n, part in enumerate(parts)
+        f"(?P<{part}>{matches[part]})" if n % 2 else re.escape(part) for n, part in enumerate(parts)
     ).replace(r"\*", f"{EDGE}[^/]*{EDGE}")
     # A part ends at a separator, or n{size} would read 1 from n1x5. A seed or a group may hold
     # separators itself, so one that ends the pattern runs to the end of the name.

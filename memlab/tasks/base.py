@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from numpy.typing import NDArray
 
 from memlab.config.settings import Between, Component, added_later, memory_limit
 from memlab.errors import SettingError
-from memlab.tasks.randomness import POOL, Tokens, noisy_flags, stream, wrong_targets
+from memlab.tasks.randomness import POOL, Tokens, fingerprints, noisy_flags, stream, wrong_targets
 
 NOISE_SUBSETS = ("clean", "noisy")
+REPEAT_SAMPLE = 4096  # examples of a user's task that are looked at for repeats
+MOST_DRAWS = 20  # for each distinct example; enough to find every one of a million
 MAX_TOKENS = 2_000_000_000  # in one training or held-out set
 MAX_LENGTH = 4096  # input and target together
 MAX_VOCABULARY = 30_000  # tokens are 16-bit
@@ -54,6 +57,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class Examples:
+    """Inputs and targets as tokens, with a row for each example."""
+
     inputs: Tokens
     targets: Tokens  # the answer, then the suffix if there is one
     # Named parts whose accuracy is reported apart, each as a flag for every example.
@@ -66,6 +71,8 @@ class Examples:
 
 @dataclass(frozen=True, kw_only=True)
 class Task(Component, ABC):
+    """A source of examples. A subclass gives `answer_shape`, `supply`, `draw` and `describe`."""
+
     suffix_bits: Annotated[int, Between(0, 64)]
     noise: Annotated[float, Between(0, 1)] = added_later(0.0)
 
@@ -85,6 +92,10 @@ class Task(Component, ABC):
     @abstractmethod
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
         """An input and its answer as text."""
+
+    def identity(self) -> dict[str, Any]:
+        """Marks a task whose repeats are skipped, so that trials with repeats are not reused."""
+        return super().identity() | ({"skips_repeats": True} if self._repeats_early else {})
 
     def validation_set(self) -> Examples | None:
         return None
@@ -162,7 +173,7 @@ class Task(Component, ABC):
 
     def training_set(self, seed: int, size: int) -> Examples:
         self.check_size(size, "size")
-        examples = self._with_noise(self.draw(seed, size), seed)
+        examples = self._with_noise(self._draw_distinct(seed, size), seed)
         return self._with_suffix(examples, stream(seed, "suffix"))
 
     def as_text(self, examples: Examples) -> list[tuple[str, str]]:
@@ -173,6 +184,34 @@ class Task(Component, ABC):
             bits = [str(token - plain.target_vocabulary) for token in target[plain.target_length :]]
             rows.append((question, " ".join([answer, *bits])))
         return rows
+
+    def _draw_distinct(self, seed: int, size: int) -> Examples:
+        """Draws on past any repeat, whose bits would otherwise be counted again."""
+        if not self._may_repeat:
+            return self.draw(seed, size)
+        drawn, most = size, min(self.size_limit, MOST_DRAWS * size + REPEAT_SAMPLE)
+        while len(firsts := _first_occurrences(examples := self.draw(seed, drawn))) < size:
+            if (more := self.supply(min(2 * drawn, most))) <= drawn:
+                raise SettingError(
+                    f"size={size}: the task drew only {len(firsts):,} distinct examples in "
+                    f"{drawn:,}, and a repeat holds no new bits; its supply() must give no more "
+                    "than the number of distinct examples"
+                )
+            drawn = more
+        return examples.select(firsts[:size])
+
+    @property
+    def _may_repeat(self) -> bool:
+        """Whether bits are counted for examples from a user's `draw`; memlab's own never repeat."""
+        own = type(self).draw.__module__.startswith("memlab.")
+        return not own and self.bits_per_example() is not None
+
+    @cached_property
+    def _repeats_early(self) -> bool:
+        if not self._may_repeat:
+            return False
+        size = self.supply(REPEAT_SAMPLE)
+        return len(_first_occurrences(self.draw(0, size))) < size
 
     def _with_noise(self, examples: Examples, seed: int) -> Examples:
         if not self._adds_noise:
@@ -198,7 +237,7 @@ class Task(Component, ABC):
 
     @property
     def _adds_noise(self) -> bool:
-        """A subclass that declares a `noise` setting of its own does its own with it."""
+        """Whether to add label noise. A subclass with its own `noise` setting adds it itself."""
         return bool(self.noise) and "omitted_at" in self.__dataclass_fields__["noise"].metadata
 
     @property
@@ -229,7 +268,7 @@ class Task(Component, ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class StatedEntropy(Task):
-    """A task on the user's data, who alone knows how many bits a target holds."""
+    """A task on the user's data or rule, for which `entropy` states the bits in one target."""
 
     # It changes the reported bits and no training, so it is not in a trial's name.
     entropy: Annotated[float, Between(1e-9, 1e6)] | None = field(
@@ -253,6 +292,11 @@ class StatedEntropy(Task):
             )
 
 
+def _first_occurrences(examples: Examples) -> NDArray[np.int64]:
+    hashes = fingerprints(np.hstack([examples.inputs, examples.targets]))
+    return np.sort(np.unique(hashes, return_index=True)[1])
+
+
 def spare_bytes() -> int:
     """The memory that is left for data."""
     limit = memory_limit()
@@ -265,7 +309,7 @@ def peak_bytes(examples: int, length: int, scored: bool = False) -> int:
 
 
 def shortage(needed: int) -> str:
-    """The words for work that needs more than `spare_bytes`."""
+    """Says how much memory `needed` bytes of data would take in all, and how much there is."""
     memory = memory_limit()
     total = needed + memory - spare_bytes()
     return f"about {total / 1e9:,.1f} GB of memory, and this process may use {memory / 1e9:,.1f} GB"

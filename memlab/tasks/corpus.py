@@ -3,9 +3,11 @@
 import functools
 import hashlib
 import json
+import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
+from itertools import chain, count, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +16,57 @@ from numpy.typing import NDArray
 
 from memlab.errors import SettingError, counted
 from memlab.tasks.base import MAX_LENGTH, MAX_VOCABULARY, NOISE_SUBSETS, Examples, Shape, peak_bytes
+from memlab.tasks.columns import Choice, DataFile, read_examples
 from memlab.tasks.randomness import Tokens, fingerprints, stream
-from memlab.tasks.reader import read_examples
-from memlab.tasks.text import DataFile, Tokenizer, split
+from memlab.tasks.rows import in_words
 
+JOINERS = {"words": " ", "chars": ""}
 SPLIT_AT_ONCE = 512  # cells, so that a file's words are never all strings at once
 MAX_GROUPS = 100
 RESERVED = (*NOISE_SUBSETS, "loss")  # a group's accuracy is called train_NAME and val_NAME
+
+
+def pieces_of(text: str, unit: str) -> Sequence[str]:
+    """A text's words or characters. An accented letter is the same however it was stored."""
+    text = unicodedata.normalize("NFC", text)
+    return text.split() if unit == "words" else text
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """Token i stands for `pieces[i]`. The end of a target and an input's padding stand for ""."""
+
+    unit: str  # words or chars
+    pieces: tuple[str, ...]
+    shape: Shape
+    padding: int | None
+
+    def encode(self, texts: Sequence[str], side: str) -> Tokens:
+        """A row of tokens for each text. `side` is "input" or "target"."""
+        if isinstance(texts, str):
+            raise SettingError(f"{side}s: give a list of texts, as in [{texts!r}]")
+        shape, is_input = self.shape, side == "input"
+        width = shape.input_length if is_input else shape.target_length
+        known = self.pieces if is_input else self.pieces[: shape.target_vocabulary]
+        numbers = {piece: number for number, piece in enumerate(known)}
+        filler = self.padding if is_input else shape.end_token
+        longest = width - (not is_input and filler is not None)
+        rows = np.full((len(texts), width), filler or 0, np.int16)
+        for row, text in zip(rows, texts, strict=True):
+            pieces = pieces_of(text, self.unit)
+            if unknown := [piece for piece in pieces if piece not in numbers]:
+                raise SettingError(f"{side} {text!r}: {unknown[0]!r} is in no {side} of the data")
+            if len(pieces) > longest or (filler is None and len(pieces) < longest):
+                bound = "exactly" if filler is None else "at most"
+                raise SettingError(f"{side} {text!r}: must have {bound} {longest} {self.unit}")
+            start = width - len(pieces) if is_input else 0
+            row[start : start + len(pieces)] = [numbers[piece] for piece in pieces]
+        return rows
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """The text of an input, or of a target up to its end."""
+        kept = takewhile(lambda token: token != self.shape.end_token, tokens)
+        return JOINERS[self.unit].join(filter(None, (self.pieces[token] for token in kept)))
 
 
 class Split(NamedTuple):
@@ -30,6 +76,8 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Corpus:
+    """The distinct examples of a task's files. Their `digest` is part of a trial's name."""
+
     tokenizer: Tokenizer
     inputs: Tokens
     targets: Tokens
@@ -64,17 +112,18 @@ class Corpus:
 
 
 @functools.lru_cache(maxsize=4)  # the files' bytes are in the key, so an edit is never missed
-def load(files: tuple[DataFile, ...], unit: str) -> Corpus:
-    """The training file, and then the validation file if there is one."""
-    tables, remarks = zip(*map(read_examples, files), strict=True)
+def load(files: tuple[DataFile, ...], unit: str, choice: Choice, separator: str | None) -> Corpus:
+    """Reads the training file, and then the validation file if there is one."""
+    tables, remarks = zip(*(read_examples(f, choice, separator) for f in files), strict=True)
     notes = [f"{f.path}: {note}" for f, some in zip(files, remarks, strict=True) for note in some]
-    lines = _Lines(files, pd.concat(tables, keys=range(len(files))))
+    source = np.repeat(np.arange(len(files), dtype=np.int8), list(map(len, tables)))
+    lines = _Lines(files, pd.concat(tables), source)
     tokenizer, inputs, targets = _tokenize(lines, unit)
     groups, names = _groups(lines)
 
     order = np.argsort(fingerprints(inputs), kind="stable")
     inputs, targets, groups = inputs[order], targets[order], groups[order]
-    source = lines.table.index.codes[0][order]
+    source = source[order]
     # Each of these compares an example with the one before it.
     same_input, same_file = (inputs[1:] == inputs[:-1]).all(1), source[1:] == source[:-1]
     repeat = same_input & same_file
@@ -91,12 +140,8 @@ def load(files: tuple[DataFile, ...], unit: str) -> Corpus:
         if dropped := int((repeat & (source[1:] == number)).sum()):
             notes.append(f"{file.path}: {counted(dropped, 'exact repeat')} dropped.")
     kept = np.concatenate([[True], ~repeat])
-    inputs, targets, groups, validation = (
-        inputs[kept],
-        targets[kept],
-        groups[kept],
-        source[kept] > 0,
-    )
+    inputs, targets, groups = inputs[kept], targets[kept], groups[kept]
+    validation = source[kept] > 0
     if shared := int((same_input & ~same_file).sum()):
         notes.append(
             f"{files[1].path} shares {shared:,} of its {counted(validation.sum(), 'input')} with "
@@ -107,24 +152,24 @@ def load(files: tuple[DataFile, ...], unit: str) -> Corpus:
 
 @dataclass(frozen=True)
 class _Lines:
-    """All the files' examples as text, indexed by file and line."""
+    """All the files' examples as text, each with the file and the line that it came from."""
 
     files: tuple[DataFile, ...]
     table: pd.DataFrame
+    source: NDArray[np.int8]  # places in `files`
 
-    def place(self, row: int | np.integer) -> tuple[DataFile, int]:
-        file, line = self.table.index[row]
-        return self.files[file], line
+    def place(self, row: int | np.integer) -> tuple[DataFile, str]:
+        return self.files[self.source[row]], in_words(self.table.index[row])
 
     def refusal(self, row: int | np.integer, reason: str) -> SettingError:
         file, line = self.place(row)
-        return file.refusal(f"line {line} {reason}")
+        return file.refusal(f"{line} {reason}")
 
     def clash(self, earlier: int, later: int, what: str) -> SettingError:
         (file, line), (other_file, other) = self.place(earlier), self.place(later)
         elsewhere = "" if other_file is file else f" of {other_file.path}"
         text = self.table["input"].iloc[earlier][:40]
-        return file.refusal(f"line {line} and line {other}{elsewhere} give {text!r} {what}")
+        return file.refusal(f"{line} and {other}{elsewhere} give {text!r} {what}")
 
 
 def _tokenize(lines: _Lines, unit: str) -> tuple[Tokenizer, Tokens, Tokens]:
@@ -159,7 +204,7 @@ def _numbered(
     """A column's pieces end to end, numbered as they first occur, and how many each cell has."""
     cells, flat, lengths = lines.table[column].tolist(), [], []
     for start in range(0, len(cells), SPLIT_AT_ONCE):
-        pieces = [split(cell, unit) for cell in cells[start : start + SPLIT_AT_ONCE]]
+        pieces = [pieces_of(cell, unit) for cell in cells[start : start + SPLIT_AT_ONCE]]
         found = np.fromiter(map(numbers.__getitem__, chain.from_iterable(pieces)), np.int64)
         if len(numbers) > MAX_VOCABULARY:
             raise SettingError(
@@ -176,7 +221,7 @@ def _numbered(
 
 def _check_width(lines: _Lines, lengths: NDArray[np.int64], width: int) -> None:
     file, line = lines.place(lengths.argmax())
-    padded = f"examples are padded to {width:,} tokens (the longest is on line {line})"
+    padded = f"examples are padded to {width:,} tokens (the longest is on {line})"
     if width > MAX_LENGTH:
         raise file.refusal(f"{padded}; the limit is {MAX_LENGTH:,}")
     file.check_memory(peak_bytes(len(lengths), width), f"{padded}, which needs")
@@ -184,7 +229,7 @@ def _check_width(lines: _Lines, lengths: NDArray[np.int64], width: int) -> None:
 
 def _groups(lines: _Lines) -> tuple[NDArray[np.int8], tuple[str, ...]]:
     found, spellings = pd.factorize(lines.table["group"])
-    tidy = [" ".join(split(spelling, "words")) for spelling in spellings]
+    tidy = [" ".join(pieces_of(spelling, "words")) for spelling in spellings]
     names = sorted(set(tidy))
     for number, name in enumerate(tidy):
         if name in RESERVED:

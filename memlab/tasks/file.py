@@ -8,21 +8,24 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.config.settings import Between
+from memlab.config.settings import Between, suggestion
 from memlab.errors import SettingError
 from memlab.tasks.base import Examples, Shape, StatedEntropy
 from memlab.tasks.randomness import stream
-from memlab.tasks.text import DataFile
 
 if TYPE_CHECKING:
+    from memlab.tasks.columns import Choice
     from memlab.tasks.corpus import Corpus, Split
 
-Rows = NDArray[np.int64]
+ROLES = ("input", "target", "group")  # the keys of `task.columns`, and their default columns
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileTask(StatedEntropy):
-    """The files are read once, when it is built. Their examples name a trial, not their paths."""
+    """Examples from one or two files, which are read when the task is built.
+
+    A trial's name depends on the examples, and not on the paths or on how they were read.
+    """
 
     name = "file"
 
@@ -31,6 +34,8 @@ class FileTask(StatedEntropy):
     tokens: Literal["words", "chars"] = "words"
     held_out: Annotated[int, Between(0, 1_000_000)] = 0
     suffix_bits: Annotated[int, Between(0, 64)] = 0
+    columns: dict[str, Any] = field(default_factory=dict, hash=False, metadata={"in_name": False})
+    separator: str | None = field(default=None, metadata={"in_name": False})
 
     def __post_init__(self) -> None:
         if self.validation_path and self.held_out:
@@ -79,7 +84,7 @@ class FileTask(StatedEntropy):
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
         return self._corpus.tokenizer.decode(tokens), self._corpus.tokenizer.decode(answer)
 
-    def encode(self, texts: Sequence[str], side: str = "input") -> Rows:
+    def encode(self, texts: Sequence[str], side: str = "input") -> NDArray[np.int64]:
         """A row of tokens for each text, padded as in training. `side` is "input" or "target"."""
         return self._corpus.tokenizer.encode(texts, side).astype(np.int64)
 
@@ -92,11 +97,34 @@ class FileTask(StatedEntropy):
         if not self.path:
             raise SettingError("task.path: give a data file, as in task.path=facts.tsv")
         paths = {"task.path": self.path, "task.validation_path": self.validation_path}
-        files = tuple(DataFile.read(key, path) for key, path in paths.items() if path)
-        from memlab.tasks.corpus import load  # it imports pandas
+        choice = self._chosen_columns()
+        from memlab.tasks.columns import DataFile  # these import pandas
+        from memlab.tasks.corpus import load
 
-        return load(files, self.tokens)
+        files = tuple(DataFile.read(key, path) for key, path in paths.items() if path)
+        separator = self.separator.replace(r"\t", "\t") if self.separator else None
+        return load(files, self.tokens, choice, separator)
+
+    def _chosen_columns(self) -> "Choice":
+        for role in self.columns.keys() - ROLES:
+            raise SettingError(f"task.columns.{role}: no such setting{suggestion(role, [*ROLES])}")
+        choice = []
+        for role in ROLES:
+            value = self.columns.get(role, role)
+            parts = tuple(value) if isinstance(value, list | tuple) else (value,)
+            if value is None and role not in ("input", "target"):
+                parts = ()
+            elif not parts or not all(map(_is_column, parts)):
+                raise SettingError(
+                    f"task.columns.{role}={value}: give a name, a position from 0, or a list"
+                )
+            choice.append((role, parts))
+        return tuple(choice)
 
     @cached_property
     def _split(self) -> "Split":
         return self._corpus.split(self.held_out)
+
+
+def _is_column(value: Any) -> bool:
+    return value >= 0 if type(value) is int else isinstance(value, str) and bool(value.strip())

@@ -1,4 +1,4 @@
-"""Two residues in, one out: the task on which grokking was first seen."""
+"""Modular arithmetic on two numbers: the task on which grokking was first seen."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal

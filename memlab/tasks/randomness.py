@@ -16,6 +16,7 @@ POOL = 2**14  # examples whose targets are lent to that many noisy ones
 
 
 def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
+    """A generator that is independent of every other purpose's, and of the global one."""
     return np.random.default_rng([zlib.crc32(purpose.encode()), index, seed])
 
 
@@ -99,9 +100,10 @@ def _listed(base: int, length: int, shortest: int) -> Iterator[Tokens]:
 
 
 def noisy_flags(size: int, share: float) -> NDArray[np.bool_]:
-    """Evenly spaced, so that every size has the share to within half an example.
+    """Flags the examples that get a wrong target.
 
-    The examples are in random order, so these are a random subset.
+    They are evenly spaced, so every size has the share to within half an example. The examples
+    are in random order, so these are a random subset.
     """
     return np.diff(np.floor(np.arange(size + 1) * share + 0.5)) > 0
 

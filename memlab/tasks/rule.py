@@ -159,6 +159,8 @@ def blanks_last(tokens: Tokens, blank: int) -> Tokens:
 
 @dataclass(frozen=True, kw_only=True)
 class UserTask(RuleTask, StatedEntropy):
+    """The user's own rule: a function, or a callable class, from tokens to tokens."""
+
     name = "custom"
 
     code: UserCode

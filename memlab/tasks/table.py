@@ -1,4 +1,4 @@
-"""Two strings in, their whole dynamic-programming table out."""
+"""Tasks whose input is two strings, and whose target is their dynamic-programming table."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -77,7 +77,7 @@ class TableTask(RuleTask):
         return f"{letters[: self.length]} {letters[self.length :]}", " ".join(scores)
 
     def _target_values(self, rows: Tokens) -> Tokens:
-        """Always row-major, so that the target split does not depend on the order."""
+        """The cells row by row, so that `split=target` does not depend on `order`."""
         first, second = np.split(np.ascontiguousarray(rows.T), 2)
         return self._tables(first[:, None] == second[None, :])
 
@@ -100,7 +100,7 @@ class TableTask(RuleTask):
 
     @cached_property
     def _bounds(self) -> tuple[list[int], list[int]]:
-        """Each cell is monotone in the pair scores, so all or no letters matching bound it."""
+        """Each cell's lowest and highest value, which occur when all or no letters match."""
         extremes = self._tables(np.broadcast_to([False, True], (self.length, self.length, 2)))
         return extremes.min(0).tolist(), extremes.max(0).tolist()
 

@@ -2,11 +2,14 @@
 
 import json
 import re
+import shlex
 
+import pandas as pd
 import pytest
 
 import memlab
 from memlab.errors import MemlabError
+from memlab.logs.options import from_words
 from tests.logs.reading import read, rows
 
 STEPS, VALUES = [0, 50, 100], [1e-05, 0.6, 0.99]
@@ -23,6 +26,7 @@ def lines(*records):
 SAME = {
     "settings first.jsonl": lines(SETTINGS, *RECORDS),
     "settings last.ndjson": lines(*RECORDS, SETTINGS),
+    "a record a line.json": lines(SETTINGS, *RECORDS),
     "windows.JSONL": "\ufeff" + lines(SETTINGS, *RECORDS).replace("\n", "\r\n\r\n"),
     "gaps.jsonl": lines(SETTINGS, {"step": 7, "acc": None}, {"acc": float("nan")}, *RECORDS),
     "a run a line.jsonl": lines({**SETTINGS, "step": STEPS, "acc": VALUES}),
@@ -59,7 +63,17 @@ def test_lists_with_no_count_have_an_index(write):
     ("name", "text", "message"),
     [
         ("a.jsonl", lines(*RECORDS) + '{"step": 1', "a.jsonl, line 4: is not JSON"),
-        ("a.json", lines(*RECORDS), "line 2: is not JSON (Extra data); for a record per line"),
+        ("a.json", "[" * 100_000 + "]" * 100_000, "a.json: is nested too deeply"),
+        ("a.jsonl", lines({"step": 1, "acc": "\ud83d"}), r"acc '\\ud83d' is not a number"),
+        ("text.log", "step:100 acc:0.41\nstep:200 acc:0.93\n", "analyze reads CSV"),
+        (
+            "commas.log",
+            "Starting\nstep: 100, acc: 0.41\nstep: 200, acc: 0.9\n",
+            "analyze reads CSV",
+        ),
+        ("mlflow", "1700000000000 0.41 100\n1700000009000 0.93 200\n", "analyze reads CSV"),
+        ("bare.csv", "100,0.41\n200,0.93\n", "analyze reads CSV"),
+        ("a.npy", b"\x93NUMPY\x01\x00", "memlab reads CSV"),
         ("a.jsonl", lines(*RECORDS, {"step": 7, "acc": 7}), "line 4: acc '7' is not a share"),
         ("a.json", json.dumps([*RECORDS, {"acc": 1}]), "a.json, [3]: step '' is empty"),
         ("a.json", json.dumps({"step": STEPS, "acc": [1, 1]}), "lengths differ"),
@@ -68,6 +82,7 @@ def test_lists_with_no_count_have_an_index(write):
         ("a.json", "", "a.json: is empty"),
         ("events.out.tfevents.1", "not events", "no column 'acc' among none"),
     ],
+    ids=lambda value: ascii(value[:20]),
 )
 def test_a_doubtful_log_is_refused_in_one_line(write, name, text, message):
     with pytest.raises(MemlabError, match=re.escape(message)) as caught:
@@ -110,6 +125,72 @@ def test_a_folder_of_event_files_is_one_log_and_damage_is_warned_of(tmp_path):
         read(tmp_path, **EVENTS)
 
 
+def write_attempt(folder, number, tag, points, purge_step=None):
+    from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+    writer = EventFileWriter(str(folder), filename_suffix=f".{number}")
+    if purge_step:
+        writer.add_event(Event(step=purge_step, session_log=SessionLog(status=SessionLog.START)))
+    for step, value in points.items():
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value)])
+        writer.add_event(Event(step=step, summary=summary))
+    writer.close()
+    newest = next(folder.glob(f"events.out.*.{number}"))
+    newest.rename(folder / f"events.out.tfevents.{number}")
+
+
+@pytest.mark.parametrize(("purge", "steps"), [(201, [300, 400, 600]), (300, [350, 450, 650])])
+def test_values_that_tensorboard_purges_are_dropped(tmp_path, purge, steps):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    write_attempt(tmp_path, 1, "eval/acc", {100: 0.2, 200: 0.4, 300: 0.6, 400: 0.92})
+    write_attempt(tmp_path, 2, "eval/acc", dict(zip(steps, [0.5, 0.7, 0.95], strict=True)), purge)
+    theirs = EventAccumulator(str(tmp_path)).Reload().Scalars("eval/acc")
+    assert [event.step for event in theirs] == [100, 200, *steps]
+    for paths in [tmp_path], sorted(tmp_path.iterdir(), reverse=True):
+        assert rows(*paths, **EVENTS) == [[5, 0, event.step, event.value] for event in theirs]
+
+    write_attempt(tmp_path, 3, "eval/acc", {250: 0.5})
+    assert "without purge_step" in read(tmp_path, **EVENTS).attrs["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"updates": "step"}, {"updates": "step", "val": "epoch_accuracy"}]
+)
+def test_the_steps_of_keras_are_epochs(tmp_path, given):
+    folders = {tmp_path / f"n{n}_s0" / "validation": e for n, e in ((500, 40), (8000, 10))}
+    for folder, epochs in folders.items():
+        write_attempt(folder, 1, "epoch_accuracy", {e: e + 1 >= epochs for e in range(50)})
+    with pytest.raises(MemlabError, match=r"columns\.epochs=step") as caught:
+        memlab.analyze(list(folders), levels=[0.98], columns=given, place="n{size}_s{seed}")
+    advice = str(caught.value).partition("memlab analyze ")[2].replace("=B", "=50")
+    results = memlab.analyze(**from_words([*shlex.split(advice), "out=x"]) | {"out": None})
+    assert results.crossings["updates"].tolist() == [40 * 10, 10 * 160]
+
+
+def test_other_steps_that_could_be_epochs_are_warned_of(tmp_path):
+    write_attempt(tmp_path, 1, "eval/acc", dict.fromkeys(range(9), 0.5))
+    assert "If those steps are epochs" in read(tmp_path, **EVENTS).attrs["warnings"][0]
+
+
+def test_the_best_model_that_hugging_face_reloads_is_not_the_last_steps(write):
+    history = [{"step": step, "acc": acc} for step, acc in ((300, 0.93), (400, 0.91))]
+    history += [{"step": 400, "train_runtime": 9.0}, {"step": 400, "acc": 0.93}]
+    options = {"columns": {"updates": "step", "val": "acc"}, "size": 9, "seed": 0}
+    path = write(json.dumps({"log_history": history}), "trainer_state.json")
+    assert rows(path, **options) == [[9, 0, 300, 0.93], [9, 0, 400, 0.91]]
+    only_at_the_end = write(json.dumps({"log_history": history[2:]}), "trainer_state.json")
+    assert rows(only_at_the_end, **options) == [[9, 0, 400, 0.93]]
+
+
+def test_a_log_may_be_parquet(tmp_path):
+    table = pd.DataFrame([*ROWS, [50, 0, 150, None]], columns=["size", "seed", "updates", "val"])
+    table.set_index("updates").to_parquet(tmp_path / "log.parquet")
+    assert rows(tmp_path / "log.parquet") == ROWS
+
+
 def chart(runs, spread=0):
     names = [f"{run} - {m}{end}" for run in runs for m in ("_step", "acc") for end in ENDS]
     table = [["Step", *names]]
@@ -135,6 +216,30 @@ def test_a_wandb_chart_has_a_run_in_each_column(write):
     assert one == [[80, 2, 20, 0.25]]
     grouped = read(write(chart(RUNS, spread=0.125)), columns=names, size=9)
     assert "averages over several runs" in grouped.attrs["warnings"][0]
+
+
+def test_runs_of_a_chart_may_share_a_name_or_have_no_values(write):
+    path = write(chart({"a": {10: 0.5}, "twin": {20: 1}, "empty": {}}).replace("twin", "a"))
+    curves = read(path, columns={"updates": "Step", "val": "acc"}, size=9).dropna(subset="val")
+    assert curves[["seed", "val"]].to_numpy().tolist() == [["a", 0.5], ["a (2)", 1]]
+    warnings = " ".join(curves.attrs["warnings"])
+    assert "separate seeds" in warnings and "1 run with no val value" in warnings
+    assert "counts calls of log" in warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "advised"),
+    [
+        (chart(RUNS), "STEP"),
+        ("_step,acc\n0,0.5\n", "STEP"),
+        (chart(RUNS).replace("Step", "train/global_step"), "train/global_step"),
+        ("_step,trainer/global_step,acc\n0,9,0.5\n", "trainer/global_step"),
+    ],
+    ids=["chart", "history", "chart by the trainer's step", "history with both"],
+)
+def test_wandbs_count_of_calls_is_never_advised(write, text, advised):
+    with pytest.raises(MemlabError, match=rf"columns\.updates={advised}\b"):
+        memlab.analyze(write(text), columns={"val": "acc"}, size=9)
 
 
 @pytest.mark.slow

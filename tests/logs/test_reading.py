@@ -44,8 +44,8 @@ REFUSED = [
     (PLAIN + "1.000,2,500,0.5\n", "line 5: size '1.000' could be 1000 or 1;"),
     (SEMICOLONS + "1000;2;1,500;0,5\n", "line 5: updates '1,500' could be 1500 or 1.5;"),
     (HEADER + '"1,000",0,5,1\n', "line 2: size '1,000' could be 1000 or 1;"),
-    (PLAIN + "1,000,2,500,0.5\n", "line 5: has 5 cell(s) and the header has 4"),
-    (PLAIN + "1000,2,1\n", "line 5: has 3 cell(s)"),
+    (PLAIN + "1,000,2,500,0.5\n", "line 5: has 5 cells where line 1 has 4"),
+    (PLAIN + "1000,2,1\n", "line 5: has 3 cells"),
     (PLAIN + "1000,2,500,57.7\n", "line 5: val '57.7' is not a share between 0 and 1; for acc"),
     (PLAIN + "1000,2,500,-0.1\n", "line 5: val '-0.1' is not a share"),
     (PLAIN + "1000,2,500,#DIV/0!\n", "line 5: val '#DIV/0!' is not a number"),
@@ -60,8 +60,9 @@ REFUSED = [
     ),
     (PLAIN + "2000,01,900,1\n", "line 5: seed '01' is spelled '1' in"),
     ("5,0,1,0.5\n" + PLAIN, "line 1: looks like data, but the header is on line 2"),
-    (PLAIN + PLAIN, "line 5: the header appears again"),
-    (PLAIN + '1000,"2,500,0.5\n1000,3,500,0.5\n', "line 5: a quotation mark is not closed"),
+    (PLAIN + "\ufeff" + PLAIN.upper(), "line 5: is a header among"),
+    (PLAIN + PLAIN, "line 5: is a header among the rows"),
+    (PLAIN + '1000,"2,500,0.5\n1000,3,500,0.5\n', "line 5: opens a quote that does not close"),
     ('A title\n\nnote,size,seed,updates,val\n"a\nb",1,0,1,0\n\n,1,0,2,x\n', "line 7: val 'x'"),
     (PLAIN.replace("val", "acc"), "line 1: no column 'val' among 'size', 'seed', 'updates', 'acc'"),
     ("size,seed,updates,val,Val\n1,0,1,0,1\n", "line 1: 2 columns are named 'val'"),
@@ -159,6 +160,6 @@ def test_what_is_read_but_looks_wrong_is_warned_of(write, caplog):
     results = memlab.analyze(
         [first, write(header + "1,0,3,0.1\n", "more.csv")], None, [0.5], {"updates": "step"}
     )
-    for warning in ("joined from several", "have no val value", "val falls", "offset=1"):
+    for warning in ("joined from several", "with no val value", "val falls", "offset=1"):
         assert warning in caplog.text
     assert results.crossings.iloc[-1][["size", "updates", "censored"]].tolist() == [2, 0, True]

@@ -1,5 +1,6 @@
 """Which run, split and update an accuracy belongs to."""
 
+import json
 import math
 import random
 
@@ -23,7 +24,10 @@ from tests.logs.reading import read, rows
         ("s{seed}*", "s12abc.csv", {"seed": "12"}),
         ("lr{group}", "run_lr1e-3.csv", {"group": "1e-3"}),
         ("{group}/*/{split}", "muon/x/Validation/events", {"group": "muon", "split": "Validation"}),
-        ("n{size}_*", "n1_000_3_a.csv", {"size": "1_000"}),
+        ("n{size}_s{seed}", "n1_000_s3.csv", {"size": "1_000", "seed": "3"}),
+        ("n{size}_{seed}", "n500_123.csv", {"size": "500", "seed": "123"}),
+        ("n{size}_*", "n500_123.csv", {"size": "500"}),
+        ("n{size}", "n500_42.csv", {"size": "500"}),
         ("n{size}", "n1x5.csv", None),
         ("n{size}", "run5.csv", None),
         ("a*{seed}/b", "a/1/b", None),
@@ -114,6 +118,57 @@ def test_settings_may_be_written_once_for_each_run(write):
         assert rows(write(header + text)) == expected
     with pytest.raises(MemlabError, match="line 2: size '' is empty"):
         rows(write(header + ",0,1,0\n5,0,,\n,1,1,0\n9,1,,\n"))
+
+
+@pytest.mark.parametrize("name", ["n500_123.csv", "n500,123.csv", "n1 000.csv"])
+def test_a_size_in_a_path_that_could_end_in_two_places_is_refused(write, name):
+    with pytest.raises(MemlabError, match=r"could be \d+ or \d+[_, ]\d+; add what follows"):
+        read(write("updates,val\n1,0\n", name), place="n{size}", seed=0)
+
+
+def as_json_lines(text):
+    """Empty cells are left out, and the text null is JSON's."""
+    names, *lines = (line.split(",") for line in text.splitlines())
+    records = ({n: c for n, c in zip(names, line, strict=True) if c} for line in lines)
+    return "\n".join(map(json.dumps, records)).replace('"null"', "null")
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cosine,9,1,, ,,,100,0.1 ,,,200,1 ,9,S,, ,,,100,0.1 ,,,800,1",
+        "cosine,9,1,100,0.1 ,,,200,1 ,9,S,150,0.1 ,,,800,1",
+        "cosine,9,1,100,0.1 ,9,1,200,1 ,9,S,100,0.1 ,9,S,800,1",
+        "cosine,9,1,100,0.1 cosine,9,1,200,1 ,9,S,100,0.1 ,9,S,800,1",
+        "cosine,9,1,100,0.1 ,9,S,100,0.1 cosine,9,1,200,1 ,9,S,800,1",
+        ",9,S,, ,,,100,0.1 ,,,800,1 cosine,9,1,, ,,,100,0.1 ,,,200,1",
+        ",9,,, cosine,,1,, ,,,100,0.1 ,,,200,1 ,,S,, ,,,100,0.1 ,,,800,1",
+    ],
+)
+def test_a_run_never_takes_another_runs_group(write, text, seed):
+    text = "lr,size,seed,updates,val\n" + text.replace("S", str(seed)).replace(" ", "\n")
+    with_nulls = text.replace(f"\n,9,{seed},,", f"\nnull,9,{seed},,")
+    for form in text, as_json_lines(text), as_json_lines(with_nulls):
+        curves = read(write(form), columns={"group": "lr"})
+        crossed = curves.loc[curves["val"] == 1, ["group", "size", "seed", "updates"]]
+        assert crossed.to_numpy().tolist() == [["cosine", 9, 1, 200], ["unset", 9, seed, 800]]
+        assert "1 run with no group" in str(curves.attrs["warnings"])
+
+
+def test_a_run_never_takes_another_runs_size_or_seed(write):
+    for text, role in ("5,0,1,0 ,,2,1 ,1,1,0", "size"), ("5,0,1,0 ,,2,1 9,,1,0", "seed"):
+        with pytest.raises(MemlabError, match=f"line 4: {role} '' is empty"):
+            rows(write("size,seed,updates,val\n" + text.replace(" ", "\n")))
+    runs = [{"seed": seed, "updates": [1], "val": [0.5]} for seed in (0, 1)]
+    nested = json.dumps([{"size": size, "runs": runs} for size in (5, 9)])
+    assert rows(write(nested)) == [[size, seed, 1, 0.5] for size in (5, 9) for seed in (0, 1)]
+
+
+def test_only_a_large_fall_is_taken_for_a_loss(write):
+    for last, warned in (0.51, False), (0.2, True):
+        curves = read(write(f"updates,val\n1,0.52\n2,{last}\n"), **RUN)
+        assert ("is it a loss" in str(curves.attrs["warnings"])) == warned
 
 
 def test_epochs_become_the_updates_that_a_loop_would_count(write):

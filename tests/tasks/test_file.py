@@ -5,13 +5,18 @@ import io
 import json
 import math
 import os
+import re
+import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from memlab.cli import main
 from memlab.errors import SettingError
 from memlab.tasks import base, corpus
 from memlab.tasks.file import FileTask
@@ -24,6 +29,7 @@ ROWS = [
     ("東京 🗼", "Zoë; True", "plain"),
 ]
 HEADER = ("input", "target", "group")
+RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 
 
 def delimited(rows=(HEADER, *ROWS), **dialect):
@@ -52,7 +58,12 @@ FORMS = {
     "csv": delimited(),
     "tsv from a spreadsheet": delimited(delimiter="\t"),
     "tsv by hand": "\n".join(map("\t".join, (HEADER, *ROWS))),
-    "json lines": "\n".join(json.dumps(dict(zip(HEADER, row, strict=True))) for row in ROWS),
+    "json lines": "\n".join(map(json.dumps, RECORDS)),
+    "json array": json.dumps(RECORDS, indent="\t"),
+    "json object": json.dumps({"name": "toy", "tags": ["a"], "examples": RECORDS}),
+    "parquet": pd.DataFrame(RECORDS).to_parquet(),
+    "bars": delimited(delimiter="|"),
+    "spaces after quotes": delimited(quoting=csv.QUOTE_ALL).replace('","', '" , "'),
     "windows": "\ufeff" + delimited(lineterminator="\r\n"),
     "old mac": delimited(lineterminator="\r"),
     "semicolons": "sep=;\n" + delimited(delimiter=";"),
@@ -124,24 +135,27 @@ def test_json_numbers_stay_as_written_and_lists_are_words(task_of):
         ("input,target,group\na,1,x\na,1,y", "line 2 and line 3 give 'a' two groups"),
         ("input,target,group\na,1,x\nb,1,noisy", "line 3 has the group noisy"),
         ("input,target\na,1\nb,\n", "line 3 has no target"),
-        ("input,target\na,1\nb,2,3\n", "line 3 has more than 2 cells"),
-        ('input,target\n"a\n",1\nb,2,3,4\n', "line 4 has more than 2 cells"),
+        ("input,target\na,1\nb,2,3\n", "line 3 has 3 cells where line 1 has 2"),
+        ('input,target\n"a\n",1\nb,2,3,4\n', "line 4 has 4 cells"),
         ('input,target\na,1\n"b,2\nc,3\n', "line 3 opens a quote"),
         ('input\ttarget\tgroup\na\t"1\n2"\tx\n', "line 2 has a line break inside a cell"),
         ("input,target\na,1\ninput,target\nb,2", "line 3 is a header"),
         ("a\t1\ninput\ttarget\nb\t2", "line 1 has data above the header"),
-        ("input,target,Target\na,1,2", "two columns are named target"),
-        ("input\toutput\na\t1", "needs a header that names input and target"),
-        ("question,answer\na,1", "needs a header that names input and target"),
+        ("input,target,Target\na,1,2", "2 columns named target"),
+        ("\ufeffinput,target\r\na,1\r\n" * 2, "line 3 is a header"),
+        ('input,target\n"Hamlet" is by,W. S.', "line 2 opens a quote"),
+        ('{"input": "a \\ud83d", "target": "b"}', "line 1 has half of a character"),
+        ('{"input": ' * 100_000 + "1" + "}" * 100_000, "nested too deeply"),
+        ('[{"input": "a", "target": 1}, {"input": "b"}]', "record 2 has no target"),
+        (b"PAR1 not really PAR1", "damaged Parquet"),
         ("input,target", "no examples"),
         ("\n \n", "empty"),
-        ("\n" * 30 + "a\t1", "needs a header"),
         ("input,target\né,1".encode("cp1252"), "line 2 is not UTF-8"),
         ("input,target\na,1".encode("utf-16"), "line 1 is not UTF-8"),
         ("a\t1\nb\0c\t2", "line 2 has a NUL"),
-        ('{"input": "a", "target": "1"}\n{"input": "b", ', "line 2 is not one whole JSON object"),
+        ('{"input": "a", "target": "1"}\n{"input": "b", ', "line 2 is not JSON"),
         ('{"input": "a", "target": null}', "line 1 has no target"),
-        ('{"input": {"a": 1}, "target": 1}', "line 1: input must be text"),
+        ('{"input": [{"a": 1}], "target": 1}', "line 1 has something other than text"),
         ("a\t1\n" + "b " * 5000 + "\t2", r"longest is on line 2\); the limit is 4,096"),
         ("input,target,group\n" + "".join(f"{n},1,{n}\n" for n in range(101)), "101 groups"),
     ],
@@ -153,6 +167,65 @@ def test_a_bad_file_is_refused_with_its_line(task_of, content, message):
     assert "\n" not in str(refusal.value)
 
 
+SUMS = [("12+7", "19"), ("3+40", "43")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"prompt": "12+7", "completion": 19}\n{"prompt": "3+40", "completion": 43}',
+        '[{"sum": {"as text": "12+7"}, "output": 19}, {"sum": {"as text": "3+40"}, "output": 43}]',
+        "id,answer,question\n1,19,12+7\n2,43,3+40",
+        "input\toutput\n12+7\t19\n3+40\t43",
+        "12+7\t19\tplain\n3+40\t43\tplain",
+        "12+7,19\n3+40,43",
+        "12+7=19\n3+40=43",
+    ],
+)
+def test_the_settings_that_a_refusal_suggests_read_the_file(tmp_path, capsys, content):
+    (tmp_path / "data").write_text(content)
+    command = ["examples", "task=file", f"task.path={tmp_path / 'data'}"]
+    assert main(command) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    advice = re.search(r"(?:try|as in) (.*?)(?:, and if|$)", message)[1]
+    assert main([*command, *shlex.split(advice)]) == 0
+    printed = list(csv.reader(capsys.readouterr().out.splitlines()))
+    assert sorted(tuple(row[1:]) for row in printed[1:]) == SUMS
+
+
+def test_how_the_examples_were_read_is_not_in_the_name(task_of):
+    plain, swapped = task_of("12+7\t19\n3+40\t43"), {"input": 1, "target": 0}
+    for task in [
+        task_of("19 <- 12+7\n43 <- 3+40", separator="<-", columns=swapped),
+        task_of('[[19, "12+7"], [43, "3+40"]]', name="a.json", columns=swapped),
+        task_of("input,target\n19,12+7\n43,3+40", columns=swapped),
+        task_of(
+            "q,Sum,group\n12+7,19,a\n3+40,43,b",
+            columns={"input": 0, "target": "sum", "group": None},
+        ),
+    ]:
+        assert everything(task) == SUMS and task.identity() == plain.identity()
+
+
+def test_a_list_of_columns_is_joined_and_unused_keys_are_noted(task_of):
+    records = [("reverse", "a b", "b a"), ("greet", "", "hi")]
+    table = pd.DataFrame(records, columns=["instruction", "input", "target"])
+    for content in table.to_json(orient="records"), table.to_csv(index=False), table.to_parquet():
+        task = task_of(content, columns={"input": ["instruction", "input"]}, tokens="chars")
+        assert everything(task) == [("greet", "hi"), ("reverse a b", "b a")] and not task.notes()
+    (note,) = task_of(table[:1].to_json(orient="records", lines=True)).notes()
+    assert note.endswith("not used: 'instruction'.")
+
+
+def test_parquet_keeps_whole_numbers_and_lists_and_names_its_engine(task_of, monkeypatch):
+    columns = {"input": [[1, 2], [3]], "target": [4, 5], "group": pd.array([7, None])}
+    content = pd.DataFrame(columns).to_parquet()
+    assert everything(task_of(content)) == [("1 2", "4", "7"), ("3", "5", "")]
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(SettingError, match=r"needs `pip install pyarrow`$"):
+        task_of(content, tokens="chars")
+
+
 def test_bad_settings_are_refused_by_name(task_of, tmp_path):
     two = "a\t1\nb\t2 3"
     for make, message in [
@@ -161,6 +234,9 @@ def test_bad_settings_are_refused_by_name(task_of, tmp_path):
         (lambda: task_of(two, validation_path="nowhere"), "task.validation_path=nowhere: No such"),
         (lambda: task_of(two, "c\t1\na\t2"), "task.path=.*line 1 and line 2 of .*valid give"),
         (lambda: task_of(two, two, held_out=1), "task.held_out=1: give it or"),
+        (lambda: task_of(two, columns={"input": -1}), "task.columns.input=-1: give a name"),
+        (lambda: task_of(two, columns={"imput": 0}), "task.columns.imput: .* did you mean input"),
+        (lambda: task_of(two, columns={"input": 0, "target": 2}), "task.path=.*no column 2 among"),
         (lambda: task_of(two, held_out=2), "task.held_out=2: must be fewer than the 2"),
         (lambda: task_of(two, suffix_bits=2).check(), "task.suffix_bits=2: needs targets"),
         (lambda: task_of(two, entropy=99).check(), "task.entropy=99: .* at most 6.00"),
