@@ -91,6 +91,8 @@ class HFSpec(ModelSpec):
         if fault:
             raise SettingError(f"model.architecture={self.architecture}: {fault}")
         for key, value in self.config.items():
+            if self.budget and key in FEED_FORWARD and value == 4 * spec._value("hidden_size"):
+                continue  # in a stored job, the budget set it
             dropped = value is not None and getattr(model.model.config, self._own(key), 0) is None
             if dropped or (self._own(key) not in read and not EXTRA_LOSS.search(key)):
                 raise SettingError(

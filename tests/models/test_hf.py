@@ -200,6 +200,14 @@ def test_a_budget_gives_the_nearest_width_that_runs(architecture, follows, step)
     assert spec.identity() == near[1].identity() and spec.resolve(PADDED) == spec
 
 
+@pytest.mark.slow
+def test_a_stored_job_is_accepted_though_its_budget_set_a_width_that_no_layer_has():
+    config = {"num_hidden_layers": 1, "num_attention_heads": 2, "num_experts": 4}
+    config |= {"moe_intermediate_size": 4, "shared_expert_intermediate_size": 4}
+    spec = HFSpec(architecture="qwen2_moe", config=config, budget=3000).resolve(PADDED)
+    assert "intermediate_size" in spec.config and spec.resolve(PADDED) == spec
+
+
 def test_a_nested_key_is_used_and_left_as_it_was_given():
     job = job_for(f"{tiny('llama')} model.config.rope_parameters.rope_theta=50.0")
     assert initial_model(job, 0).model.config.rope_parameters["rope_theta"] == 50
