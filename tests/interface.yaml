@@ -21,7 +21,8 @@ memlab.models.specs.GPTSpec: [depth, num_layers, hidden_size, num_heads, d_ff, d
 memlab.models.hf.HFSpec: [architecture, config, budget, budget_solves]
 memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabulary, target_length, target_vocabulary,
   distinct_targets]
-memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out]
+memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out,
+  columns, separator]
 memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation]
 memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits]
 memlab.tasks.arithmetic.Multiplication: [suffix_bits, noise, held_out, split, digits]
@@ -82,7 +83,8 @@ task/addition.yaml: [_target_, digits, held_out, split, suffix_bits, noise]
 task/custom.yaml: [_target_, length, min_length, vocabulary, target_length, target_vocabulary, answer_vocabulary,
   held_out, split, suffix_bits, noise, entropy]
 task/edit_distance.yaml: [_target_, length, alphabet, encoding, order, held_out, split, suffix_bits, noise]
-task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy]
+task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy,
+  columns, columns.input, columns.target, columns.group, separator]
 task/modular.yaml: [_target_, modulus, operation, held_out, split, suffix_bits, noise]
 task/multiplication.yaml: [_target_, digits, held_out, split, suffix_bits, noise]
 task/needleman_wunsch.yaml: [_target_, length, alphabet, match, mismatch, gap, encoding, order, held_out,

@@ -15,7 +15,7 @@ import yaml
 import memlab
 from memlab.cli import COMMANDS
 from memlab.config.presets import CONF
-from memlab.logs.options import Columns, Options
+from memlab.logs.options import Columns, LogOptions
 from memlab.report.results import Results
 from tests.support import crossing_after, fitting_up_to, invent
 
@@ -54,7 +54,7 @@ def present():
     """Each part of the interface as a list of names."""
     parts = {
         "commands": list(COMMANDS),
-        "analyze options": [field.name for field in fields(Options)],
+        "analyze options": [field.name for field in fields(LogOptions)],
         "analyze columns": [field.name for field in fields(Columns)],
         "presets": sorted(path.stem for path in CONF.glob("sweep/*.yaml")),
     }

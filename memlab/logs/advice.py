@@ -12,7 +12,7 @@ import pandas as pd
 from memlab.errors import counted
 from memlab.logs.cells import UNSET, MissingColumn
 from memlab.logs.formats import Sheet, is_events
-from memlab.logs.options import Columns, Options
+from memlab.logs.options import Columns, LogOptions
 from memlab.tasks.rows import SHOWN, folded, listed
 
 LISTED = 4  # files in a command
@@ -160,7 +160,7 @@ def _place(sheet: Sheet, roles: list[str]) -> str:
     return names[0] if names else ""
 
 
-def doubts_of_sheet(sheet: Sheet, columns: Columns, options: Options) -> Iterator[str]:
+def doubts_of_sheet(sheet: Sheet, columns: Columns, options: LogOptions) -> Iterator[str]:
     yield from sheet.warnings
     if EPOCHS.search(columns.updates):
         yield (
@@ -194,7 +194,7 @@ def doubts_of_sheet(sheet: Sheet, columns: Columns, options: Options) -> Iterato
             )
 
 
-def doubts_of_units(measured: pd.DataFrame, options: Options) -> Iterator[str]:
+def doubts_of_units(measured: pd.DataFrame, options: LogOptions) -> Iterator[str]:
     for split, best in measured.groupby("split")["accuracy"].max().items():
         yield from doubts_of_percent(split, best) if options.percent else ()
 

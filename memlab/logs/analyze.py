@@ -13,7 +13,7 @@ from memlab.errors import SettingError
 from memlab.logs.advice import command
 from memlab.logs.cells import ROUNDING, LogError, MissingColumn
 from memlab.logs.curves import read_curves
-from memlab.logs.options import Options, checked_columns, checked_levels, checked_options
+from memlab.logs.options import LogOptions, checked_columns, checked_levels, checked_options
 from memlab.report.comparing import add_comparisons
 from memlab.report.console import print_summary
 from memlab.report.files import refuse_to_overwrite, write_files
@@ -78,7 +78,7 @@ def _check_out(out: Path, inputs: Sequence[Path]) -> None:
 
 
 def tabulate(
-    curves: pd.DataFrame, levels: Sequence[float], options: Options, folder: Path
+    curves: pd.DataFrame, levels: Sequence[float], options: LogOptions, folder: Path
 ) -> Results:
     """Each group of runs becomes a configuration, whose setting `group` holds its name."""
     _check_baseline(curves, options.baseline)

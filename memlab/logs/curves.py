@@ -19,14 +19,14 @@ from memlab.logs.cells import (
 )
 from memlab.logs.formats import Sheet, is_events, read_sheets
 from memlab.logs.observations import from_path, read_observations
-from memlab.logs.options import Columns, Options, check_together
+from memlab.logs.options import Columns, LogOptions, check_together
 
 log = logging.getLogger("memlab")
 POINT = [*RUN, "updates"]
 APART = "tell runs apart by seed or group, and metrics by {split} in place or by columns.split"
 
 
-def read_curves(paths: Sequence[Path], columns: Columns, options: Options) -> pd.DataFrame:
+def read_curves(paths: Sequence[Path], columns: Columns, options: LogOptions) -> pd.DataFrame:
     """A row per group, size, seed and update, in that order, whatever the order of the files' rows.
 
     Only logs with groups get the column `group`. What looks wrong is logged, and listed in the
@@ -43,6 +43,7 @@ def read_curves(paths: Sequence[Path], columns: Columns, options: Options) -> pd
     seen = pd.concat(tables, ignore_index=True)
     _refuse_mixed_sizes(seen)
     _refuse_respelled_seeds(seen)
+    _refuse_respelled_groups(seen)
     if seen["seed"].str.fullmatch(r"0|-?[1-9][0-9]{0,14}").all():
         seen["seed"] = seen["seed"].astype(int)
     logged = seen.dropna(subset="accuracy")
@@ -69,7 +70,7 @@ def read_curves(paths: Sequence[Path], columns: Columns, options: Options) -> pd
     return curves
 
 
-def _logs(paths: Sequence[Path], options: Options) -> list[list[Path]]:
+def _logs(paths: Sequence[Path], options: LogOptions) -> list[list[Path]]:
     """Each file on its own, but a run's event files together, since one may cancel another."""
     logs: dict[object, list[Path]] = {}
     for path in dict.fromkeys(paths):
@@ -99,6 +100,20 @@ def _refuse_respelled_seeds(seen: pd.DataFrame) -> None:
             f"{second['where']}: seed {second['seed']!r} is spelled {first['seed']!r} in "
             f"{first['where']}; use one spelling for one run, and distinct names for two"
         )
+
+
+def _refuse_respelled_groups(seen: pd.DataFrame) -> None:
+    """Refuses groups such as Adam and adam, unless a point in both shows that they are two."""
+    plain = seen["group"].str.normalize("NFKC").str.casefold().str.rstrip(".")
+    for _, rows in seen.groupby(plain):
+        points = rows.drop_duplicates(POINT)
+        spellings = points.drop_duplicates("group")
+        if len(spellings) > 1 and not points.duplicated(["size", "seed", "updates"]).any():
+            first, second = spellings.iloc[0], spellings.iloc[1]
+            raise LogError(
+                f"{second['where']}: group {second['group']!r} is spelled {first['group']!r} in "
+                f"{first['where']}; use one spelling for one group, and distinct names for two"
+            )
 
 
 def _refuse_conflicts(measured: pd.DataFrame) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -14,9 +15,9 @@ from memlab.logs.cells import UNSET, LogError
 from memlab.logs.options import SETTINGS, Columns
 from memlab.tasks.rows import (
     FORMS,
-    Layout,
     Record,
     RowReader,
+    TextLayout,
     Unreadable,
     Where,
     cells_of,
@@ -100,14 +101,14 @@ class _LogReader(RowReader):
         self.clock = folded(getattr(columns, columns.clock))
         self.settings = {folded(name) for role in SETTINGS if (name := getattr(columns, role))}
 
-    def layout(self, likeliest: Layout, top: list[str]) -> Layout:
+    def layout(self, likeliest: TextLayout, top: list[str]) -> TextLayout:
         rows = [cells_of(line, likeliest.separator) for line in top]
         numbers = [sum(bool(NUMBER.fullmatch(cell)) for cell in row) for row in rows]
         own, below = numbers[likeliest.line - 1], numbers[likeliest.line :]
         if not self.found_in(likeliest.names) and (own > 1 or not any(below)):
             raise Unreadable(
                 "is not a table of numbers with a header that names its columns; "
-                f"analyze reads {FORMS}, and TensorBoard's event files"
+                f"analyze reads TensorBoard's event files, {FORMS}"
             )
         for number, row in enumerate(rows[: likeliest.line - 1], 1):
             # As when a header is sorted in with the rows.
@@ -224,6 +225,6 @@ def _events(paths: Sequence[Path]) -> Sheet:
 
 
 def _as_text(cells: pd.DataFrame) -> pd.DataFrame:
-    text = cells.map(lambda value: printable(" ".join(str(value).split())))
+    text = cells.map(lambda value: printable(normalize("NFC", " ".join(str(value).split()))))
     text = text.where(cells.notna(), "").astype(object)
     return text.rename(index=in_words, columns=lambda name: " ".join(name.split()))

@@ -24,12 +24,12 @@ from memlab.logs.cells import (
     read_size,
 )
 from memlab.logs.formats import Sheet
-from memlab.logs.options import SETTINGS, SPLITS, Columns, Options, read_place
+from memlab.logs.options import SETTINGS, SPLITS, Columns, LogOptions, read_place
 
 Texts = dict[str, pd.Series]  # a sheet's columns, by the roles that `Columns` names
 
 
-def read_observations(sheet: Sheet, columns: Columns, options: Options) -> pd.DataFrame:
+def read_observations(sheet: Sheet, columns: Columns, options: LogOptions) -> pd.DataFrame:
     """A row for each accuracy, with its run and update. NaN shows only that the run exists."""
     given = _stand_ins(sheet, columns, options)
     texts = _find_columns(sheet, columns, given)
@@ -90,7 +90,7 @@ def _find_columns(sheet: Sheet, columns: Columns, given: dict[str, str]) -> Text
     return found
 
 
-def _stand_ins(sheet: Sheet, columns: Columns, options: Options) -> dict[str, str]:
+def _stand_ins(sheet: Sheet, columns: Columns, options: LogOptions) -> dict[str, str]:
     """What the options and the path give in place of columns."""
     given = {role: value for role in ("size", "seed") if (value := getattr(options, role))}
     if sheet.run and sheet.column(columns.seed) is None:
@@ -101,7 +101,7 @@ def _stand_ins(sheet: Sheet, columns: Columns, options: Options) -> dict[str, st
     return given
 
 
-def from_path(sheet: Sheet, options: Options) -> dict[str, str]:
+def from_path(sheet: Sheet, options: LogOptions) -> dict[str, str]:
     if options.place is None:
         return {}
     sheet = replace(sheet, header="")
@@ -222,7 +222,7 @@ def _shares(sheet: Sheet, column: pd.Series, percent: bool | None) -> pd.Series:
 
 
 def _times(
-    sheet: Sheet, column: pd.Series, size: pd.Series, options: Options, decimal: str | None
+    sheet: Sheet, column: pd.Series, size: pd.Series, options: LogOptions, decimal: str | None
 ) -> dict[str, pd.Series | float]:
     offset = options.offset or 0
     if options.batch_size is None:

@@ -55,7 +55,9 @@ class Columns:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class LogOptions:
+    """How to read the logs, and what stands in for the columns that they lack."""
+
     size: str | None = None
     seed: str | None = None
     place: str | None = None
@@ -71,12 +73,12 @@ class Options:
         return PLACEHOLDER.findall(self.place or "")
 
 
-def checked_options(values: Mapping[str, Any]) -> Options:
-    known = ["out", "levels", *vars(Options()), *(f"columns.{role}" for role in vars(Columns()))]
+def checked_options(values: Mapping[str, Any]) -> LogOptions:
+    known = ["out", "levels", *vars(LogOptions()), *(f"columns.{role}" for role in vars(Columns()))]
     for key in values.keys() - known:
         raise SettingError(f"{key}: no such option{suggestion(key, known)}")
     texts = {key: str(values[key]) for key in ("size", "baseline") if values.get(key) is not None}
-    options = build(Options, {**values, **texts})
+    options = build(LogOptions, {**values, **texts})
     for key in ("total", "batch_size", "horizon", "size"):
         read = partial(read_size, total=options.total) if key == "size" else _read_positive
         try:
@@ -108,7 +110,7 @@ def checked_columns(names: Mapping[str, str | None]) -> Columns:
     return build(Columns, names, "columns.")
 
 
-def check_together(columns: Columns, options: Options) -> None:
+def check_together(columns: Columns, options: LogOptions) -> None:
     if columns.epochs and columns.updates != Columns.updates:
         raise SettingError("columns.epochs: stands in for columns.updates; give one of the two")
     if columns.epochs and not options.batch_size:

@@ -14,9 +14,9 @@ from memlab.tasks.base import shortage, spare_bytes
 from memlab.tasks.rows import (
     CSV_SEPARATORS,
     SEPARATORS,
-    Layout,
     Record,
     RowReader,
+    TextLayout,
     Unreadable,
     Where,
     cells_of,
@@ -118,7 +118,7 @@ class _ExampleReader(RowReader):
                 table[role] = pd.Series(texts[0], cells.index, object)
         return table
 
-    def layout(self, likeliest: Layout, top: list[str]) -> Layout:
+    def layout(self, likeliest: TextLayout, top: list[str]) -> TextLayout:
         if not (self.needed_names or {*REQUIRED}) <= self.found_in(likeliest.names):
             return self._without_header(likeliest, top)
         for number, line in enumerate(top[: likeliest.line - 1], 1):
@@ -132,24 +132,23 @@ class _ExampleReader(RowReader):
 
     def records(self, value: Any, where: Where) -> Iterator[tuple[Where, Record]]:
         """A value is one example, unless it is a list of them or an object that holds one."""
-        prefix = f"{in_words(where)}, " if where else ""
+        if where and not isinstance(value, list):
+            yield _record(value, where)
+            return
         fields = dict(flattened(value))
         tables = [
             items
             for items in fields.values()
             if isinstance(items, list) and items and isinstance(items[0], dict | list)
         ]
-        if (
-            len(tables) == 1
-            and not self.found_in(fields) & self.needed_names
-            and (not where or isinstance(value, list))
-        ):
+        if len(tables) == 1 and not self.found_in(fields) & self.needed_names:
+            prefix = f"{in_words(where)}, " if where else ""
             for number, item in enumerate(tables[0], 1):
                 yield _record(item, f"{prefix}record {number}")
         else:
             yield _record(value, where or 1)
 
-    def _without_header(self, likeliest: Layout, top: list[str]) -> Layout:
+    def _without_header(self, likeliest: TextLayout, top: list[str]) -> TextLayout:
         """Columns are then found by position. By default there are two, with a tab between."""
         number, line = next(((n, line) for n, line in enumerate(top, 1) if line.strip()), (1, ""))
         marks = [mark for mark in SEPARATORS if mark in line]
@@ -158,19 +157,25 @@ class _ExampleReader(RowReader):
         if not self.needed_names:
             if len(first) < 2 or (separator != "\t" and not self.separator and len(marks) > 1):
                 raise _no_separator(line, number)
-            layout = Layout(number, separator, list(map(str, range(len(first)))), has_header=False)
+            layout = TextLayout(
+                number, separator, list(map(str, range(len(first)))), has_header=False
+            )
         elif (
             all(self.roles[role] == (role,) for role in self.roles if self.roles[role])
             and (self.separator or separator == "\t")
             and len(_trimmed(first)) == 2
             and not self.found_in(first) & self.needed_names
         ):
-            layout = Layout(number, separator, list(REQUIRED), has_header=False, ragged=True)
+            layout = TextLayout(number, separator, list(REQUIRED), has_header=False, ragged=True)
         else:
             if not self.found_in(likeliest.names) and len(_trimmed(first)) > 1:
-                likeliest = Layout(number, separator, first)
+                likeliest = TextLayout(number, separator, first)
             if len(names := _trimmed(likeliest.names)) < 2:
                 raise _no_separator(line, number)
+            if likeliest.line > number and not self.found_in(names):
+                raise Unreadable(
+                    "looks like a title; remove it, or add a header of input and target", number
+                )
             raise self._no_column(names, likeliest.line)
         if first == ["0", "1"] or all(any(map(str.isalpha, cell)) for cell in _trimmed(first)):
             # These could be the names of columns; pandas numbers those that have none.
@@ -238,7 +243,10 @@ def _record(value: Any, where: Where) -> tuple[Where, Record]:
 def _as_text(column: pd.Series) -> list[str]:
     """A column of JSON or Parquet as text. A list is joined with spaces."""
     texts = []
-    for where, value in column.items():
+    for where, value in zip(column.index.tolist(), column.tolist(), strict=True):
+        if isinstance(value, str) and value.isascii():  # nearly every cell
+            texts.append(value)
+            continue
         words = value if isinstance(value, list) else [] if value is None else [value]
         if not all(isinstance(word, str | int | float) for word in words):
             raise Unreadable(

@@ -19,7 +19,7 @@ from memlab.errors import counted
 Where = int | str  # a line's number, or words such as "row 5"
 Record = dict[str, Any]
 
-FORMS = "CSV or TSV, JSON and JSON Lines, all as UTF-8 text, and Parquet"
+FORMS = "CSV, TSV, JSON and JSON Lines in UTF-8, and Parquet"
 SEPARATORS = "\t,;|"
 # These follow CSV's quoting. With others a quote is usually text, as in: "Hamlet" was written by
 CSV_SEPARATORS = (",", ";", "|")
@@ -45,7 +45,7 @@ class Unreadable(ValueError):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     """How delimited text is laid out."""
 
     line: int  # of the header or, without one, of the first row
@@ -63,7 +63,7 @@ class Rows:
     """
 
     cells: pd.DataFrame
-    layout: Layout | None = None  # only for delimited text
+    layout: TextLayout | None = None  # only for delimited text
 
 
 class RowReader(ABC):
@@ -74,7 +74,7 @@ class RowReader(ABC):
         self.separator = separator
 
     @abstractmethod
-    def layout(self, likeliest: Layout, top: list[str]) -> Layout:
+    def layout(self, likeliest: TextLayout, top: list[str]) -> TextLayout:
         """The layout to read with, given the line among the `top` ones most like a header."""
 
     @abstractmethod
@@ -89,15 +89,19 @@ class RowReader(ABC):
         if not self.separator and (named_json or JSON_START.match(text)):
             return Rows(self._tabulate(_json_values(text)))
         top = text.split("\n", TOP_LINES)[:TOP_LINES]
-        layout = self.layout(self._likeliest_header(top), top)
+        likeliest = self._likeliest_header(top)
+        line = top[likeliest.line - 1]
+        if not self.separator and "\t" not in line and JSON_START.match(line):
+            raise Unreadable("is JSON, but what stands above it is not", likeliest.line)
+        layout = self.layout(likeliest, top)
         return Rows(self._delimited(text, layout), layout)
 
-    def _likeliest_header(self, top: list[str]) -> Layout:
+    def _likeliest_header(self, top: list[str]) -> TextLayout:
         """The first line with the most wanted names, and then with the most cells."""
         separators = [self.separator] if self.separator else SEPARATORS
         lines = product(enumerate(top, 1), separators)
         return max(
-            (Layout(number, mark, cells_of(line, mark)) for (number, line), mark in lines),
+            (TextLayout(number, mark, cells_of(line, mark)) for (number, line), mark in lines),
             key=lambda header: (len(self.found_in(header.names)), sum(map(bool, header.names))),
         )
 
@@ -105,7 +109,7 @@ class RowReader(ABC):
         """The wanted names that are among these."""
         return self.wanted.intersection(map(folded, names))
 
-    def _delimited(self, text: str, layout: Layout) -> pd.DataFrame:
+    def _delimited(self, text: str, layout: TextLayout) -> pd.DataFrame:
         width, known = len(layout.names), self.found_in(layout.names)
         lines, flat = [], []  # one list of all cells takes less memory than a list for each row
         for line, row in _split_rows(text, layout):
@@ -134,7 +138,8 @@ class RowReader(ABC):
                 for where, record in self.records(value, place):
                     for name, cell in record.items():
                         column = columns[name]
-                        column += [""] * (len(index) - len(column))
+                        if len(column) < len(index):
+                            column += [""] * (len(index) - len(column))
                         column.append(cell)
                     index.append(where)
         except RecursionError:
@@ -199,7 +204,7 @@ def _decoded(content: bytes) -> str:
     return text
 
 
-def _split_rows(text: str, layout: Layout) -> Iterator[tuple[int, list[str]]]:
+def _split_rows(text: str, layout: TextLayout) -> Iterator[tuple[int, list[str]]]:
     """Each row from the layout's line on, with its line and without the spaces around cells."""
     line, separator = layout.line, layout.separator
     text = text.split("\n", line - 1)[-1]

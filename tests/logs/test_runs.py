@@ -93,6 +93,17 @@ def test_groups_come_from_a_column_or_a_path_and_stay_text(write):
         read(write("updates,val,lr\n1,0,a\n1,0,\n2,0,a\n3,0,a\n"), columns={"group": "lr"}, **RUN)
 
 
+def test_one_group_is_not_split_by_its_spelling(write):
+    def groups(*lines):
+        path = write("\n".join(["updates,val,model", *lines]))
+        return read(path, columns={"group": "model"}, **RUN)["group"].unique().tolist()
+
+    assert groups("1,0,é", "2,1,e\u0301") == ["é"]
+    assert groups("1,0,L", "1,1,l") == ["L", "l"]
+    with pytest.raises(MemlabError, match="line 3: group 'adam' is spelled 'Adam'"):
+        groups("1,0,Adam", "2,1,adam")
+
+
 def test_sizes_may_be_fractions(write):
     path = write("size,seed,updates,val\n0.25,0,1,0\n50%,0,1,0\n1,0,1,0\n")
     assert read(path)["size"].tolist() == [0.25, 0.5, 1]

@@ -147,6 +147,8 @@ def test_json_numbers_stay_as_written_and_lists_are_words(task_of):
         ('{"input": "a \\ud83d", "target": "b"}', "line 1 has half of a character"),
         ('{"input": ' * 100_000 + "1" + "}" * 100_000, "nested too deeply"),
         ('[{"input": "a", "target": 1}, {"input": "b"}]', "record 2 has no target"),
+        ("Sums\n1 + 2\t3", "line 1 looks like a title"),
+        ('# sums\n{"input": "a", "target": 1}', "line 2 is JSON, but"),
         (b"PAR1 not really PAR1", "damaged Parquet"),
         ("input,target", "no examples"),
         ("\n \n", "empty"),
