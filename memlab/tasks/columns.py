@@ -173,9 +173,7 @@ class _ExampleReader(RowReader):
             if len(names := _trimmed(likeliest.names)) < 2:
                 raise _no_separator(line, number)
             if likeliest.line > number and not self.found_in(names):
-                raise Unreadable(
-                    "looks like a title; remove it, or add a header of input and target", number
-                )
+                raise Unreadable("looks like a title; remove it, or add a header below it", number)
             raise self._no_column(names, likeliest.line)
         if first == ["0", "1"] or all(any(map(str.isalpha, cell)) for cell in _trimmed(first)):
             # These could be the names of columns; pandas numbers those that have none.
