@@ -20,7 +20,7 @@ device: auto             # auto, cpu or cuda
 stack_width: null        # trials trained at once; null: chosen from the cache or free memory
 kernels: true            # use the C++ kernels on a CPU, if there is a compiler
 compile: false           # capture the update with torch.compile (and CUDA graphs)
-metrics: []              # more columns for the curves: val_loss, weight_norm or FILE.FUNCTION
+metrics: []              # more columns for the curves: val_loss, weight_norm, matrix_norm or FILE.FUNCTION
 names: {}                # to show for settings or values, as in names.weight_decay="Weight decay"
 save_weights: false      # true: each trial's final weights; crossings: also those at each crossing
 keep_state: false        # keep censored trials, so that a larger budget carries on (constant schedule)

@@ -23,11 +23,10 @@ from experiments import op_counts, peers
 from memlab.store.trial import TrialSpec
 from memlab.sweep.compose import compose
 from memlab.sweep.plan import matrix_product_rate
-from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic
 from memlab.training.evaluation import NoListener
-from memlab.training.fit import fit
+from memlab.training.fit import choose_stack, fit
 
 CPU = torch.device("cpu")
 ROOT = Path(__file__).parents[1]

@@ -20,9 +20,8 @@ from experiments import peers
 from experiments.op_counts import recorded
 from memlab.errors import SettingError
 from memlab.sweep.compose import compose
-from memlab.training.cards import usable_cards
 from memlab.training.data import StackData
-from memlab.training.device import arithmetic
+from memlab.training.device import arithmetic, usable_cards
 from memlab.training.graph import GraphStack, cuda_graph
 from memlab.training.stack import Stack
 

@@ -9,7 +9,7 @@ from memlab.version import __version__
 if TYPE_CHECKING:
     from memlab.logs.recorder import CrossingRecorder
     from memlab.report.results import Results
-    from memlab.training.live import live_trials
+    from memlab.training.measuring import live_trials
 
 __all__ = ["CrossingRecorder", "__version__", "analyze", "live_trials", "load", "run"]
 
@@ -51,7 +51,7 @@ def __getattr__(name: str) -> Any:
 
         return CrossingRecorder
     if name == "live_trials":
-        from memlab.training.live import live_trials
+        from memlab.training.measuring import live_trials
 
         return live_trials
     raise AttributeError(f"module 'memlab' has no attribute {name!r}")

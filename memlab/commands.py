@@ -14,7 +14,7 @@ from memlab.errors import SettingError, StoreError, SweepError
 from memlab.report.tracking import Tracker, forget_failures, logger_settings
 from memlab.store.files import Store
 from memlab.study import Study
-from memlab.sweep.compose import Row, Sweep
+from memlab.sweep.compose import GridPoint, Sweep
 from memlab.sweep.pieces import Piece, pending_pieces
 from memlab.tasks.base import listing
 from memlab.training.components import make_sizes, make_task
@@ -22,7 +22,7 @@ from memlab.training.job import Seeds
 
 if TYPE_CHECKING:
     from memlab.report.results import Results
-    from memlab.training.cards import Group
+    from memlab.training.device import Group
 
 log = logging.getLogger("memlab")
 
@@ -191,7 +191,7 @@ def show_settings(sweep: Sweep) -> None:
         yaml.safe_dump(settings, sys.stdout, sort_keys=False, explicit_start=True)
 
 
-def examples(rows: Sequence[Row]) -> None:
+def examples(rows: Sequence[GridPoint]) -> None:
     """Prints the first job's training and validation examples as CSV."""
     config = rows[0].config
     seeds = convert(config["seed"], Seeds, "seed")

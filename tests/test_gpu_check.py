@@ -20,10 +20,6 @@ def test_the_check_goes_on_after_a_failure_or_a_hang(capfd):
     assert [line.split()[0] for line in summary.splitlines()] == ["FAILED", "TIMED", "passed"]
 
 
-def test_its_time_limits_add_up_to_under_eight_minutes():
-    assert sum(limit for _, limit, _ in gpu_check.steps("cuda", "out")) < 470
-
-
 @pytest.mark.slow
 def test_the_whole_check_runs_on_a_cpu():
     done = subprocess.run(

@@ -19,8 +19,8 @@ from memlab.models import probes
 from memlab.models.user import UserModel
 from memlab.sweep.compose import compose
 from memlab.tasks.base import Shape
-from memlab.training import cards
-from memlab.training.choice import choose_stack
+from memlab.training import device
+from memlab.training.fit import choose_stack
 from tests.support import CPU, CROSSING, curves, job_for, train
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -205,15 +205,15 @@ def test_unused_weights_and_dropout_that_stays_on_are_noted():
     ],
 )
 def test_a_tensor_left_on_the_cpu_is_refused_only_if_the_job_takes_a_card(model, line, monkeypatch):
-    monkeypatch.setattr(cards, "usable_cards", lambda required: (0,))
+    monkeypatch.setattr(device, "usable_cards", lambda required: (0,))
     on_cpu, on_card = (job_for(f"model._target_={model} device={d}") for d in ("cpu", "cuda"))
-    assert not cards.place([on_cpu], 1)[0].cards
+    assert not device.place([on_cpu], 1)[0].cards
     if line:
         number = NET[: NET.index(line)].count("\n") + 1
         with pytest.raises(SettingError, match=f"net.py, line {number}.* still on the CPU"):
-            cards.place([on_card], 1)
+            device.place([on_card], 1)
     else:
-        assert cards.place([on_card], 1)[0].cards == (0,)
+        assert device.place([on_card], 1)[0].cards == (0,)
 
 
 def test_a_model_too_large_for_memory_is_refused_unbuilt_and_its_width_is_named(monkeypatch):

@@ -8,6 +8,6 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").exists() else _PACKAGE.parent / 
 
 
 def descriptions() -> dict[str, str]:
-    """Each preset's second line is a comment that says what it is for."""
+    """What each preset is for, from the comment on its file's second line."""
     files = sorted(CONF.joinpath("sweep").glob("*.yaml"))
     return {file.stem: file.read_text().splitlines()[1].removeprefix("# ") for file in files}

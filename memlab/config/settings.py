@@ -46,22 +46,25 @@ Share = Annotated[float, Between(1e-9, 1)]
 
 
 def label() -> Any:
-    """A setting that other settings are derived from: shown in tables, not in a trial's name."""
+    """Marks a setting that tables show but a trial's name omits, as others are derived from it."""
     return dataclasses.field(metadata={"in_name": False})
 
 
 def added_later(old_behaviour: Any) -> Any:
-    """A setting newer than stored trials: left out of a name while it has the old value."""
+    """Marks a new setting. At its old value it stays out of names, so stored trials are reused."""
     return dataclasses.field(default=old_behaviour, metadata={"omitted_at": old_behaviour})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Component:
+    """A model, task, protocol or study: a frozen dataclass whose fields are its settings."""
+
     name: ClassVar[str]
     revision: ClassVar[int] = 1  # raise it when behaviour changes, so stale trials are not reused
     origin: ClassVar[UserCode | None] = None  # set on a user's subclass
 
     def identity(self) -> dict[str, Any]:
+        """The values that enter a trial's name."""
         values = {
             field.name: getattr(self, field.name)
             for field in dataclasses.fields(self)
@@ -119,12 +122,14 @@ def _field_types(cls: Any) -> dict[str, Any]:
 
 
 def suggestion(word: str, choices: list[str]) -> str:
+    """The end of a message about a mistyped word: the nearest choice, or else all of them."""
     close = [choice for choice in choices if choice.endswith(f".{word}")]
     close = close or difflib.get_close_matches(str(word), choices, n=1)
     return f"; did you mean {close[0]}?" if close else f"; choose from {', '.join(choices)}"
 
 
 def convert(value: Any, kind: Any, key: str) -> Any:
+    """A setting's value as the annotated type `kind`, or a SettingError that names `key`."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, types.UnionType):  # only ever `X | None`; a table's empty cell is null
         return None if value in (None, "") else convert(value, arguments[0], key)
@@ -175,7 +180,7 @@ def memory_limit() -> int:
 
 
 def count(value: Any, key: str) -> int:
-    """5000, 5_000, 5e3, 5k and 5K are the same count."""
+    """Reads a whole number, written as 5000, 5_000, 5e3, 5k or 5K."""
     if match := COUNT.fullmatch(str(value)):
         number = Decimal(match[1].replace("_", "")) * MULTIPLIERS[match[2]]
         if number == number.to_integral_value():

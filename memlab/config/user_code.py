@@ -20,11 +20,13 @@ imported_sources: dict[str, str] = {}  # the hash that each module had when it w
 
 @dataclass(frozen=True)
 class UserCode:
+    """An imported class or function, with the arguments that the settings give it."""
+
     key: str  # the setting that named it
     target: str
     arguments: dict[str, Any]
-    source: str | None
-    found: Any = field(compare=False)
+    source: str | None  # a hash of its files
+    found: Any = field(compare=False)  # the class or function itself
 
     def identity(self) -> dict[str, Any]:
         return {"target": self.target, "arguments": self.arguments, "source": self.source}
@@ -36,7 +38,7 @@ class UserCode:
 
 
 def load(values: Mapping[str, Any], group: str) -> UserCode:
-    """`values` holds `_target_` and the arguments to call it with."""
+    """Imports what `values["_target_"]` names. The other values are its arguments."""
     key, arguments = f"{group}._target_", dict(values)
     target = arguments.pop("_target_", None)
     module, _, name = str(target or "").rpartition(".")

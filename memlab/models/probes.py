@@ -14,10 +14,9 @@ from torch.utils._pytree import tree_leaves
 from memlab.config.settings import memory_limit
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
-from memlab.models.specs import MAX_PARAMETERS, ModelSpec
+from memlab.models.specs import MAX_PARAMETERS, ModelSpec, training_bytes
 from memlab.tasks.base import Shape
 
-BYTES_PER_PARAMETER = 16  # the weight, its gradient and AdamW's two moments
 SMALL = 10_000_000  # numbers that are quick to allocate and draw
 ALLOCATORS = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 EXAMPLES = 7
@@ -51,7 +50,7 @@ def count_unbuilt(build: Callable[[], nn.Module]) -> Counts:
 
 
 def parameter_limit() -> int:
-    return min(MAX_PARAMETERS, memory_limit() // BYTES_PER_PARAMETER)
+    return min(MAX_PARAMETERS, memory_limit() // training_bytes(1))
 
 
 def check_size(

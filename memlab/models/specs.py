@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_PARAMETERS = 2_000_000_000
 MAX_WIDTH = 10_000_000
+PROJECTIONS = ("query", "key", "value", "out")  # of an attention layer
 TRIED_WIDTHS = 64  # how many in a row may fail before a model is taken to be broken at all widths
 Width = Annotated[int, Between(1, MAX_WIDTH)]
 Depth = Annotated[int, Between(1, 256)]
@@ -28,6 +29,28 @@ Rate = Annotated[float, Between(0, 0.99)]
 def optional_label() -> Any:
     """Like `label`, for a setting that a config file or a stored job may leave out."""
     return field(default=None, metadata=label().metadata)
+
+
+@dataclass(frozen=True)
+class FastPath:
+    """Says that a model has a twin in C++, and is made of layers that a GPU's twin can stack."""
+
+    kernel: str  # the C++ twin's name
+    parts: list[str]  # the model's modules and parameters, in the order that the twin takes them
+    width: int | None
+    layers: int | None
+    heads: int | None = None
+    d_ff: int | None = None
+    dropout: float = 0
+
+
+def training_bytes(trained: int, frozen: int = 0) -> int:
+    """The memory that training takes for a model's weights, in float32.
+
+    A trained weight has a gradient and AdamW's two moments, and a new trial's model is built
+    beside the old one.
+    """
+    return 20 * trained + 8 * frozen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +79,10 @@ class ModelSpec(Component, ABC):
     @abstractmethod
     def passes_per_example(self, shape: Shape) -> int:
         """How many times an example goes through the weights: its number of positions, or 1."""
+
+    def fast_path(self) -> FastPath | None:
+        """Its faster implementations. A subclass inherits none, as it may build another model."""
+        return None
 
     def can_stack(self, shape: Shape) -> bool:
         """Whether several trials can be trained at once, as the rows of one weight matrix."""
@@ -108,6 +135,11 @@ class MLPSpec(ModelSpec):
     def passes_per_example(self, shape: Shape) -> int:
         return 1
 
+    def fast_path(self) -> FastPath | None:
+        parts = [f"layers.{i}" for i in range(self.num_layers + 1)]
+        path = FastPath(self.name, parts, self.hidden_size, self.num_layers)
+        return path if type(self) is MLPSpec else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerSpec(ModelSpec):
@@ -146,6 +178,14 @@ class TransformerSpec(ModelSpec):
 
     def passes_per_example(self, shape: Shape) -> int:
         return max(shape.input_length, shape.target_length)
+
+    def fast_path(self) -> FastPath | None:
+        own, cross = ([f"{kind}_attention.{p}" for p in PROJECTIONS] for kind in ("self", "cross"))
+        layer = [*own, "norm1", *cross, "norm2", "up", "down", "norm3"]
+        layers = [f"layers.{i}.{part}" for i in range(self.num_layers) for part in layer]
+        dimensions = self.hidden_size, self.num_layers, self.num_heads, self.d_ff, self.dropout
+        path = FastPath(self.name, ["embedding", "positions", *layers, "head"], *dimensions)
+        return path if type(self) is TransformerSpec else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,6 +233,13 @@ class GPTSpec(ModelSpec):
 
     def passes_per_example(self, shape: Shape) -> int:
         return shape.input_length + shape.target_length - 1
+
+    def fast_path(self) -> FastPath | None:
+        block = ["norm1", *(f"attention.{p}" for p in PROJECTIONS), "norm2", "up", "down"]
+        blocks = [f"blocks.{i}.{part}" for i in range(self.num_layers or 0) for part in block]
+        dimensions = self.hidden_size, self.num_layers, self.num_heads, self.d_ff, self.dropout
+        path = FastPath(self.name, ["embedding", "positions", *blocks, "norm", "head"], *dimensions)
+        return path if type(self) is GPTSpec else None
 
 
 def layer_parameters(width: int, d_ff: float, attentions: int) -> float:

@@ -17,7 +17,7 @@ from memlab.errors import SettingError
 from memlab.models import probes
 from memlab.models.layers import Dropout
 from memlab.models.probes import Counts, check_size, count_unbuilt, random_examples, shaken
-from memlab.models.specs import Budget, ModelSpec, fit_budget, optional_label
+from memlab.models.specs import Budget, ModelSpec, fit_budget, optional_label, training_bytes
 from memlab.tasks.base import Shape
 
 USUAL_WIDTHS = ("hidden_size", "width", "d_model")
@@ -46,7 +46,7 @@ class UserModel(ModelSpec):
         count = partial(spec._count, shape)
         check_size(parameters, count, spec.code.arguments, "model.", self.code.key)
         frozen = spec.count_frozen(shape)
-        if 4 * frozen + probes.BYTES_PER_PARAMETER * parameters > memory_limit():
+        if training_bytes(parameters, frozen) > memory_limit():
             raise self._refusal(f"its {frozen:,} frozen weights do not fit in memory")
         with torch.random.fork_rng(devices=[]), self.code.blamed(CALLING):
             fault = probes.fault_in_logits(shaken(spec, shape), shape)

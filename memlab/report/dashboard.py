@@ -6,8 +6,8 @@ from typing import Any
 from memlab.answers.summary import Panel
 from memlab.answers.tables import Tables
 from memlab.errors import MemlabError, SettingError
-from memlab.report.loggers.base import one_line
-from memlab.report.loggers.weights_and_biases import check_login
+from memlab.report.loggers import one_line
+from memlab.report.weights_and_biases import check_login
 from memlab.store.files import write_atomically
 
 MAX_PANELS = 24  # in a section

@@ -12,7 +12,7 @@ from memlab.models.specs import ModelSpec
 from memlab.store.files import Store
 from memlab.tasks.base import Shape
 from memlab.training.components import make_component, make_task, stored_config
-from memlab.training.live import plain_model
+from memlab.training.weights import plain_model
 
 
 def stored_model(results: Tables, wanted: Any, updates: int | None) -> nn.Module:
@@ -47,4 +47,5 @@ def stored_model(results: Tables, wanted: Any, updates: int | None) -> nn.Module
     spec = make_component(ModelSpec, "model", stored_config(manifest, "model")).resolve(shape)
     if spec.identity() != trial.spec.recipe["model"]:
         raise StoreError(f"trial {name}: its model's code has changed since it was trained")
-    return plain_model(spec, shape, torch.load(io.BytesIO(weights), "cpu", weights_only=True))
+    saved = torch.load(io.BytesIO(weights), "cpu", weights_only=True)
+    return plain_model(spec, shape, saved, trial.spec.seed)

@@ -10,9 +10,18 @@ import numpy as np
 from memlab.config import user_code
 from memlab.config.settings import build
 from memlab.errors import SettingError
-from memlab.report.loggers.any_logger import AnyWriter, TargetSettings
-from memlab.report.loggers.base import Heading, Values, Writer, forget_failures, one_line, warn_once
-from memlab.report.loggers.weights_and_biases import WandbSettings, WandbWriter
+from memlab.report.loggers import (
+    AnyWriter,
+    Heading,
+    TargetSettings,
+    TensorBoardWriter,
+    Values,
+    Writer,
+    forget_failures,
+    one_line,
+    warn_once,
+)
+from memlab.report.weights_and_biases import WandbSettings, WandbWriter
 from memlab.store.trial import Manifest
 
 if TYPE_CHECKING:
@@ -139,8 +148,6 @@ def _writer(settings: LoggerSettings, heading: Heading) -> Writer | None:
 
     code = user_code.load(vars(settings), "logger")
     if issubclass(code.found, TensorBoardLogger):
-        from memlab.report.loggers.tensor_board import TensorBoardWriter
-
         return TensorBoardWriter(code, heading)
     return AnyWriter(code, heading) if heading.label else None
 

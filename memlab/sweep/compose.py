@@ -7,6 +7,7 @@ jobs too, and lets `++key` or `+sweep=a,b` silently change the grid.
 import copy
 import itertools
 import math
+import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -30,9 +31,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from memlab.config.presets import CONF
-from memlab.config.settings import suggestion
+from memlab.config.settings import memory_limit, suggestion
 from memlab.errors import SettingError
-from memlab.sweep.checks import check_memory, check_parts
+from memlab.models.specs import training_bytes
+from memlab.report.tracking import logger_settings
 from memlab.training.job import GROUPS, Job, make_job, size_setting
 
 MAX_JOBS = 10_000
@@ -41,7 +43,7 @@ PATH_KEYS = ("task.path", "task.validation_path")
 
 
 @dataclass(frozen=True)
-class Row:
+class GridPoint:
     """One point of the grid, composed but not yet checked."""
 
     config: dict[str, Any]
@@ -52,7 +54,9 @@ class Row:
 
 @dataclass(frozen=True)
 class Grid:
-    rows: list[Row]
+    """Every combination of the values that a command sweeps."""
+
+    rows: list[GridPoint]
     master: DictConfig  # what Hydra's launcher is set up from
     loader: ConfigLoaderImpl
 
@@ -63,6 +67,8 @@ class Grid:
 
 @dataclass(frozen=True)
 class Sweep(Grid):
+    """A grid whose points have been checked and made into jobs."""
+
     jobs: list[Job]  # one per row
     command: str  # as typed, less `out` and these
     placing: list[str]  # the words that only say where to run and to log
@@ -71,7 +77,7 @@ class Sweep(Grid):
 def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep:
     """The checked jobs that a command's words ask for."""
     grid = expand(words, config_dir)
-    unique: dict[str, tuple[Row, Job]] = {}
+    unique: dict[str, tuple[GridPoint, Job]] = {}
     runs = 0
     for row in grid.rows:
         job = make_job(row.config, row.choices)
@@ -155,7 +161,7 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
         overrides = [f"+sweep={name}"] * bool(name) + list(chosen)
         overrides += [f"++{key}={text}" for key, text in settings.items()]
         label = " ".join(f"{key}={text}" for key, text in point.items() if len(values[key]) > 1)
-        rows.append(Row(config, composed[chosen][1], overrides, label))
+        rows.append(GridPoint(config, composed[chosen][1], overrides, label))
     master.out = rows[0].config["out"]
     return Grid(rows, master, loader)
 
@@ -181,6 +187,8 @@ def _parse(parser: OverridesParser, word: str) -> Override:
         raise SettingError(f"{word}: a setting cannot be deleted; set it to null")
     if not equals:
         raise SettingError(f"{word}: expected key=value, with no spaces outside quotes")
+    if key.lstrip("+") in PATH_KEYS and _misread_path(text):
+        raise SettingError(f"{word}: Hydra reads this as several values; {_quoting(key, text)}")
     if key.lstrip("+") == "out":  # a path is text, whatever Hydra's grammar makes of it
         path = re.sub(r"""^(['"])(.*)\1$""", r"\2", text)
         if not path:
@@ -195,7 +203,22 @@ def _parse(parser: OverridesParser, word: str) -> Override:
         return parser.parse_overrides([word])[0]
     except (HydraException, ValueError) as error:  # Python reads no number of 4,300 digits
         reason = str(error).splitlines()[0] if isinstance(error, HydraException) else "too long"
-        raise SettingError(f"{word}: cannot be read ({reason})") from error
+        advice = f"; {_quoting(key, text)}" if key.lstrip("+") in PATH_KEYS else ""
+        raise SettingError(f"{word}: cannot be read ({reason}){advice}") from error
+
+
+def _misread_path(text: str) -> bool:
+    """Whether it names one file, which Hydra would take for a list or a sweep."""
+
+    def exists(path: str) -> bool:
+        return os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 - never raises
+
+    return exists(text) and (text.startswith("[") or not all(map(exists, text.split(","))))
+
+
+def _quoting(key: str, path: str) -> str:
+    word = f"{key}={QuotedString(path, Quote.double).with_quotes()}"
+    return f"for a file of that name, write {shlex.quote(word)}"
 
 
 def _quoted(text: str) -> str:
@@ -228,6 +251,8 @@ def _hydra_word(loader: ConfigLoaderImpl, override: Override) -> str:
 
 
 def _option(loader: ConfigLoaderImpl, group: str, name: str) -> str:
+    if group == "callbacks" and name in ("[]", "null"):
+        return "none"
     if group == "callbacks" and name.startswith("["):  # several at once
         names = filter(None, name.strip("[]").split(","))
         return f"[{','.join(_option(loader, group, one) for one in names)}]"
@@ -275,3 +300,38 @@ def _one_line(subject: str) -> Iterator[None]:
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         reason = " ".join(str(error).split("\n\n")[0].split())
         raise SettingError(f"{subject}: {reason}") from error
+
+
+def check_parts(job: Job) -> None:
+    """Tries the logger's settings, optimizer, metrics and callbacks, so that none fails later."""
+    logger = logger_settings(job.logger)
+    if job.protocol.optimizer:
+        from memlab.training.solo import check_optimizer
+
+        check_optimizer(job)
+    if job.metrics:
+        from memlab.training.measuring import check_metrics
+
+        check_metrics(job)
+    if job.callbacks:
+        from memlab.training.fit import make_callbacks
+
+        make_callbacks(job, logger.enabled)
+
+
+def check_memory(job: Job, setting: str) -> None:
+    """Refuses a model that this machine cannot train. `setting` is the one that made it large."""
+    needed, limit = training_bytes(job.parameters, job.frozen), memory_limit()
+    if needed <= limit:
+        return
+    # With a GPU, only a model on its way there is in main memory.
+    if 4 * (job.parameters + job.frozen) <= limit and job.options.device != "cpu":
+        from memlab.training.device import gpu_count
+
+        if gpu_count(job.options.device):
+            return
+    frozen = f" beside {job.frozen:,} frozen ones" if job.frozen else ""
+    raise SettingError(
+        f"{setting}: training {job.parameters:,} parameters{frozen} takes about "
+        f"{needed / 1e9:,.1f} GB, and {limit / 1e9:,.1f} GB may be used"
+    )

@@ -11,18 +11,23 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 
-from memlab.errors import SettingError, SweepError
+from memlab.errors import SettingError, SweepError, counted
 from memlab.report.tracking import logger_settings
-from memlab.sweep import signals
-from memlab.sweep.board import Board, Status
+from memlab.sweep.board import (
+    Board,
+    ProgressDisplay,
+    Status,
+    handling_signals,
+    shield_resource_trackers,
+    start_local_worker,
+    stop_signals,
+)
 from memlab.sweep.compose import Sweep
 from memlab.sweep.pieces import Piece
-from memlab.sweep.placement import local_groups, requests_gpu
-from memlab.sweep.progress import Progress
 from memlab.sweep.worker import Worker
 
 if TYPE_CHECKING:
-    from memlab.training.cards import Group
+    from memlab.training.device import Group
 
 CARRY_ON = "the same command carries on from here"
 KILLED = "a worker was killed while this job ran; if memory ran out, lower workers or stack_width"
@@ -32,8 +37,8 @@ def check_machine(sweep: Sweep, pending: Sized) -> list["Group"]:
     """Decides where each job runs. It warns now if the work is too much for the cores."""
     for logger in dict.fromkeys(logger_settings(job.logger) for job in sweep.jobs):
         logger.check()
-    from memlab.sweep.plan import warn_if_paper_scale
-    from memlab.training.cards import Group
+    from memlab.sweep.plan import local_groups, requests_gpu, warn_if_paper_scale
+    from memlab.training.device import Group
 
     if sweep.on_cluster:
         if sweep.jobs[0].options.device == "cpu" or not requests_gpu(sweep):
@@ -69,8 +74,8 @@ def launch(sweep: Sweep, pending: Sequence[Piece], groups: Sequence["Group"]) ->
             board.post_job(place, vars(sweep.rows[piece.job]) | job | work)
         overrides = [sweep.rows[piece.job].overrides for piece in pending]
         with (
-            signals.handling(signals.stop_signals(), stop),
-            Progress(board, labels, runs) as progress,
+            handling_signals(stop_signals(), stop),
+            ProgressDisplay(board, labels, runs) as progress,
         ):
             statuses = _run_all(sweep, board, overrides, homes)
             progress.show(statuses)
@@ -91,7 +96,7 @@ def launch(sweep: Sweep, pending: Sequence[Piece], groups: Sequence["Group"]) ->
     if failures:
         return SweepError(f"{len(failures)} of {len(pending)} jobs failed:" + "".join(failures))
     if halted := sum(status.state == "stopped" for status in statuses.values()):
-        return SweepError(f"a callback stopped {halted} job(s); {CARRY_ON}", 0)
+        return SweepError(f"a callback stopped {counted(halted, 'job')}; {CARRY_ON}", 0)
     return None
 
 
@@ -114,7 +119,7 @@ def _run_all(
     if hasattr(launcher, "joblib"):
         launcher.joblib |= {
             "batch_size": 1,
-            "initializer": signals.start_local_worker,
+            "initializer": start_local_worker,
             "initargs": (board, os.getpid()),
         }
     callbacks.on_multirun_start(config=sweep.master, config_name="config")
@@ -124,7 +129,7 @@ def _run_all(
         if hasattr(launcher, "joblib"):
             launcher.joblib["n_jobs"] = min(homes[first].workers, homes.count(homes[first]))
             if launcher.joblib["n_jobs"] > 1:
-                signals.shield_resource_trackers()
+                shield_resource_trackers()
         try:
             returns = launcher.launch(overrides[first:stop], initial_job_idx=first)
             statuses |= {first + n: _status(result) for n, result in enumerate(returns)}
@@ -150,7 +155,7 @@ def _status(result: JobReturn) -> Status:
 
 
 def _after_a_kill(board: Board, launched: range) -> dict[int, Status]:
-    """joblib ends every worker when one dies. Jobs that had not begun are launched again."""
+    """The status of each job that had begun when a worker died, which makes joblib end them all."""
     posted = {n: board.status(n) for n in launched}
     last_begun = max((n for n, status in posted.items() if status), default=launched[0])
     ended = Status("stopped") if board.stopped else Status("failed", note=KILLED)

@@ -1,18 +1,20 @@
-"""What a sweep would do, what is done, and about how long the rest would take."""
+"""Where a sweep's jobs will run, what is done, and about how long the rest would take."""
 
 import dataclasses
 import json
 import logging
 import time
 
+import joblib
 import torch
 
 from memlab.analysis import published
+from memlab.errors import counted
 from memlab.store.files import Store
 from memlab.store.trial import Trace
 from memlab.sweep.compose import Sweep
-from memlab.sweep.placement import local_groups, requests_gpu
-from memlab.training.cards import Group
+from memlab.training.data import StackData
+from memlab.training.device import Group, arithmetic, place
 from memlab.training.job import Job
 
 log = logging.getLogger("memlab")
@@ -22,6 +24,7 @@ MEASURED_JOBS = 24  # further ones are scaled from these by their operation coun
 
 
 def print_plan(sweep: Sweep) -> None:
+    """Prints a table of the jobs, and an estimate of the time left. Nothing is written."""
     from memlab.answers.summary import display
     from memlab.report.console import print_display
 
@@ -43,7 +46,7 @@ def print_plan(sweep: Sweep) -> None:
             [
                 row.label or job.choices["model"],
                 *(model.get(key, "-") for key in dimensions),
-                f"{parameters:,}",
+                f"{parameters:,}" + (f" (and {job.frozen:,} frozen)" if job.frozen else ""),
                 f"{sum(not trace.missing for trace in traces)}/{len(traces)}",
                 len({t.spec.name for trace in traces for t in trace.trials + trace.doubled}),
                 devices[number].type,
@@ -52,7 +55,9 @@ def print_plan(sweep: Sweep) -> None:
         )
     headings = ["job", *dimensions, "parameters", "runs done", "trials stored"]
     headings += ["device", "time left"]
-    print_display(display(f"{len(rows)} job(s), with results in {store.folder}", headings, rows))
+    print_display(
+        display(f"{counted(len(rows), 'job')}, with results in {store.folder}", headings, rows)
+    )
     if not any(times):
         print("\nEverything is done.")
         return
@@ -65,19 +70,22 @@ def print_plan(sweep: Sweep) -> None:
 
 
 def _time_left(sweep: Sweep, group: Group, times: list[float]) -> tuple[float, str]:
-    """A group's seconds, and its workers in words."""
+    """The seconds that a group of jobs still needs, and a phrase that names its workers."""
     left = [number for number in group.jobs if times[number]]
     # A job stays on one worker, unless its study goes in rounds.
     whole = [times[number] for number in left if not sweep.jobs[number].study.in_rounds]
     workers = min(group.workers, len(left)) if len(whole) == len(left) else group.workers
     at_once = min(workers, len(group.cards) or workers)  # workers take turns on a card
-    shared = f" on {at_once} card(s)" if group.cards else ""
+    shared = f" on {counted(at_once, 'card')}" if group.cards else ""
     seconds = max([sum(times[number] for number in left) / at_once, *whole])
-    return seconds, f"{workers} {group.device.type} worker(s){shared}"
+    return seconds, counted(workers, f"{group.device.type} worker") + shared
 
 
 def warn_if_paper_scale(sweep: Sweep, workers: int) -> None:
-    """From operation counts, because even one update at this scale takes a CPU seconds."""
+    """Warns that a preset meant for a GPU would take long on the cores.
+
+    The time comes from operation counts, because even one such update takes a CPU seconds.
+    """
     if not (small := _small_preset(sweep)):
         return
     flops = sum(
@@ -133,9 +141,7 @@ class Timer:
         return job.flops_per_example * known.get(key, sum(known.values()) / len(known))
 
     def _measure(self, job: Job) -> float:
-        from memlab.training.choice import choose_stack
-        from memlab.training.data import StackData
-        from memlab.training.device import arithmetic
+        from memlab.training.fit import choose_stack
 
         batch = job.protocol.batch(max(job.sizes or [256]))
         if self.device.type == "cpu":
@@ -166,10 +172,33 @@ def _small_preset(sweep: Sweep) -> str | None:
 def _examples_left(job: Job, trace: Trace) -> float:
     """The examples that a run has still to train on; an evaluated one counts as a third."""
     total = 0.0
-    for trial in job.study.forecast(job.manifest, trace, job.model.count_parameters(job.shape)):
+    for trial in job.study.forecast(job.manifest, trace, job.parameters):
         protocol, size = job.protocol_for(trial.spec), trial.spec.size
         updates = protocol.budget(size)
         evaluated = trial.evaluated + (job.task.validation_size if trial.validated else 0)
         evaluations = -(-updates // protocol.interval(size))
         total += trial.share * (protocol.epochs(size, updates) * size + evaluated * evaluations / 3)
     return total
+
+
+def count_workers(sweep: Sweep, gpus: int) -> int:
+    """How many workers to start: as asked, or else `gpus` if there are cards, or one a core."""
+    n_jobs = sweep.master.hydra.launcher.get("n_jobs", 1)
+    return sweep.jobs[0].options.workers or (n_jobs if n_jobs > 0 else gpus or joblib.cpu_count())
+
+
+def local_groups(sweep: Sweep) -> list[Group]:
+    """The jobs for the cards, then those for the cores. `workers`, if it is set, holds for both."""
+    groups = place(sweep.jobs, cores=count_workers(sweep, 0))
+    return [
+        dataclasses.replace(group, workers=count_workers(sweep, group.workers)) for group in groups
+    ]
+
+
+def requests_gpu(sweep: Sweep) -> bool:
+    """Whether a cluster's launcher asks for a GPU, in any of the ways that SLURM has."""
+    launcher = sweep.master.hydra.launcher
+    options = {**launcher, **(launcher.get("additional_parameters") or {})}
+    return any(
+        "gpu" in (str(value) if key == "gres" else key) for key, value in options.items() if value
+    )

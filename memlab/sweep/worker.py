@@ -20,8 +20,7 @@ from memlab.errors import MemlabError
 from memlab.report.tracking import Tracker
 from memlab.store.files import write_atomically
 from memlab.store.trial import Run
-from memlab.sweep import signals
-from memlab.sweep.board import Board, Status
+from memlab.sweep.board import Board, Status, handling_signals, worker_busy
 from memlab.training.job import Job, make_job
 
 if TYPE_CHECKING:
@@ -33,6 +32,8 @@ HEARTBEAT_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Worker:
+    """What the launcher sends to each process: the board, and who is waiting for it."""
+
     board: Board
     parent: int
     on_cluster: bool
@@ -42,7 +43,7 @@ class Worker:
         if self.board.stopped:
             return Status("stopped")
         attempt = Attempt(self.board, HydraConfig.get().job.num)
-        with signals.busy, ExitStack() as stack:
+        with worker_busy, ExitStack() as stack:
             if self.on_cluster or os.getpid() != self.parent:
                 log.addHandler(attempt)
                 stack.callback(log.removeHandler, attempt)
@@ -50,7 +51,7 @@ class Worker:
 
 
 class Attempt(logging.Handler):
-    """One job in one process. As a log handler it passes warnings on to the command."""
+    """Trains one job in this process. As a log handler it passes warnings on to the command."""
 
     def __init__(self, board: Board, number: int) -> None:
         super().__init__()
@@ -95,7 +96,7 @@ class Attempt(logging.Handler):
     def _train(self, job: Job, tracker: Tracker, cards: list[int], on_cluster: bool) -> bool:
         import torch
 
-        from memlab.training.cards import place
+        from memlab.training.device import place
         from memlab.training.fit import fit
 
         if not on_cluster:
@@ -107,7 +108,7 @@ class Attempt(logging.Handler):
         # Checkpoint first, then let submitit have the signal: it requeues the job on SIGUSR2, and
         # ignores SIGTERM so that SLURM still finds a job to pre-empt.
         while not self.board.stopped:
-            with signals.handling((signal.SIGTERM, signal.SIGUSR2), self.signals.append):
+            with handling_signals((signal.SIGTERM, signal.SIGUSR2), self.signals.append):
                 if fit(job, group.device, tracker, self._heartbeat):
                     return True
             if not self.signals:  # the command or a callback stopped it
@@ -128,7 +129,7 @@ class Attempt(logging.Handler):
 
 @contextmanager
 def claim_gpu(board: Board, gpus: int) -> Iterator[int | None]:
-    """The first free seat; seats beyond the number of GPUs share them in turn."""
+    """Claims a GPU that no other worker has; once all are taken, they are shared in turn."""
     if not gpus:
         yield None
         return

@@ -1,9 +1,10 @@
-"""Builds a model, task, protocol or study from the settings of its config group."""
+"""Builds a job's model, task, protocol, study and metrics from their settings, without torch."""
 
 import dataclasses
 import functools
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeVar
 
@@ -11,7 +12,8 @@ import yaml
 
 from memlab.config import user_code
 from memlab.config.presets import CONF
-from memlab.config.settings import MAX_SIZE, Component, Size, build, convert
+from memlab.config.settings import MAX_SIZE, Component, Size, build, convert, suggestion
+from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
 from memlab.models.specs import ModelSpec
 from memlab.store.trial import Manifest
@@ -19,6 +21,8 @@ from memlab.tasks.base import Task
 from memlab.tasks.rule import UserTask
 
 C = TypeVar("C", bound=Component)
+BUILT_IN_METRICS = ("val_loss", "weight_norm", "matrix_norm")
+METRICS_REVISION = "1"  # of the built-in ones; raise it when one changes
 
 
 @functools.cache
@@ -110,3 +114,34 @@ def stored_config(manifest: Manifest, group: str) -> dict[str, Any]:
             value
         )
     return {group: values}
+
+
+@dataclass(frozen=True)
+class Metric:
+    """An extra measure that each evaluation adds to a trial's curve."""
+
+    name: str  # as it was typed
+    code: UserCode | None  # None for a built-in one
+
+    @property
+    def source(self) -> str:
+        """A mark of the metric's code, which changes whenever that does."""
+        return (self.code and self.code.source) or METRICS_REVISION
+
+
+def load_metrics(names: Any) -> tuple[Metric, ...]:
+    """The metrics of the `metrics` setting, with the user's own imported."""
+    return tuple(map(_load_metric, convert(names, tuple[str, ...], "metrics") if names else ()))
+
+
+def _load_metric(name: str) -> Metric:
+    if name in BUILT_IN_METRICS:
+        return Metric(name, None)
+    if "." not in name:
+        advice = suggestion(name, [*BUILT_IN_METRICS])
+        raise SettingError(f"metrics={name}: is neither built in nor FILE.FUNCTION{advice}")
+    try:
+        code = user_code.load({"_target_": name}, "metrics")
+    except SettingError as error:
+        raise SettingError(str(error).replace("metrics._target_", "metrics", 1)) from error
+    return Metric(name, dataclasses.replace(code, key="metrics"))

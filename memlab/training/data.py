@@ -1,4 +1,4 @@
-"""The live trials' data, kept on the device and served a segment at a time."""
+"""Keeps the data of the trials in training on the device, and serves their batches."""
 
 import sys
 from collections.abc import Iterator
@@ -16,6 +16,7 @@ from memlab.store.trial import Curve, TrialSpec
 from memlab.tasks.base import Examples
 from memlab.tasks.randomness import fingerprints, scramble, stream
 from memlab.training.job import Job
+from memlab.training.sampler import Sampler, choose_sampler
 
 # A signal is noticed between segments, so one should last about a second at most.
 SEGMENT_FLOPS = {"cpu": 5e10, "cuda": 1e14}
@@ -28,10 +29,11 @@ class Slot:
 
     spec: TrialSpec
     tokens: Tensor  # [size, input and target]
+    sampler: Sampler
     budget: int
     next_evaluation: int
     dropout_seed: int
-    seen_target_share: float | None
+    seen_target_share: float | None  # of held-out answers that are also a training answer
     subsets: dict[str, NDArray[np.bool_]]  # as in `Examples`
     updates: int = 0
     seconds: float = 0.0
@@ -74,6 +76,8 @@ class Segment:
 
 
 class StackData(LightningDataModule):
+    """Holds the live trials' examples, and gathers the batches that their samplers choose."""
+
     def __init__(self, job: Job, device: torch.device) -> None:
         super().__init__()
         self.job, self.device = job, device
@@ -100,7 +104,10 @@ class StackData(LightningDataModule):
         first_evaluation = min(self.job.protocol.interval(spec.size), budget)
         dropout_seed = int(stream(spec.seed, "dropout").integers(2**62))
         tokens = self.on_device(examples)
-        return Slot(spec, tokens, budget, first_evaluation, dropout_seed, seen, examples.subsets)
+        sampler = choose_sampler(self.job.protocol, spec.seed, spec.size)
+        return Slot(
+            spec, tokens, sampler, budget, first_evaluation, dropout_seed, seen, examples.subsets
+        )
 
     def segment(self) -> Segment:
         """The updates until some trial is due for evaluation."""
@@ -117,7 +124,7 @@ class StackData(LightningDataModule):
         length = min(self._longest_segment(widest), *(s.budget - s.updates for s in slots))
         order = np.full((len(slots), length, widest), -1)
         for rows, slot in zip(order, slots, strict=True):
-            batches = protocol.batches(slot.spec.seed, slot.spec.size, slot.updates, length)
+            batches = slot.sampler.batches(slot.updates, length)
             rows[:, : batches.shape[1]] = batches
         real = np.ascontiguousarray((order >= 0).swapaxes(0, 1))
         numbers = np.add.outer(np.arange(length), [slot.updates for slot in slots])
@@ -159,7 +166,7 @@ class StackData(LightningDataModule):
 
 @dataclass
 class Segments:
-    """One endless epoch; the study ends it."""
+    """What Lightning takes for a data loader: one epoch, which lasts while any trial is live."""
 
     data: StackData
 

@@ -1,23 +1,38 @@
-"""How wide a job's stack is on a device, and the arithmetic that it runs under."""
+"""Where a job trains: on the cores or a GPU, how many trials at once, and in what arithmetic.
 
+The choices come from counting operations, never from timing, so a command always makes the same.
+"""
+
+import logging
 import math
 import platform
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import version
 
 import torch
 
 from memlab.errors import SettingError
 from memlab.models import kernels
-from memlab.training.job import Job
+from memlab.models.specs import training_bytes
+from memlab.training.job import LARGE_VOCABULARY, Job
 from memlab.version import __version__
+
+log = logging.getLogger("memlab")
 
 CPU_WIDTH = 8  # a wider stack leaves the cache and is slower
 CPU_BYTES = 2**29
 FILLS_A_GPU = 1_000_000  # parameters; such a model gains more from fused attention than stacking
 BUSIES_A_GPU = 2e10  # operations in an update; beyond this, a stack's idle rows would cost time
+# Round estimates, which lean toward the cores. docs/gpu.md states the rule that they enter.
+CORE_RATE = 1e11  # operations a second
+GRAPH_SECONDS = 0.002  # a small stack's update on a card, with its share of evaluation
+EAGER_SECONDS = 0.02  # the same, launched an operation at a time
+START_SECONDS = 5.0  # to start CUDA and record a graph
+WORKERS_PER_CARD = 4
 # Apart from its own exception, PyTorch passes on what CUDA, its libraries and C++ say.
 OUT_OF_MEMORY = re.compile(
     "out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC(ATION)?_FAILED"
@@ -34,13 +49,12 @@ def gpu_count(device: str) -> int:
 
 
 def stack_width(job: Job, device: torch.device) -> int:
-    shape = job.task.shape
-    parameters = job.model.count_parameters(shape)
+    """How many trials to train at once: as asked, or as the cache or the card's memory allows."""
     if job.options.stack_width:
         width = job.options.stack_width
     elif device.type == "cpu":
         sets = job.task.sets_in_memory(typical_size(job))
-        width = min(CPU_WIDTH, CPU_BYTES // (16 * parameters), sets)
+        width = min(CPU_WIDTH, CPU_BYTES // training_bytes(job.parameters, job.frozen), sets)
     else:
         free = torch.cuda.mem_get_info(device)[0]
         width = min(card_width(job), free // 2 // bytes_per_trial(job))
@@ -49,31 +63,32 @@ def stack_width(job: Job, device: torch.device) -> int:
 
 def card_width(job: Job) -> int:
     """The trials that a GPU with room for them trains at once."""
-    if job.model.count_parameters(job.shape) >= FILLS_A_GPU:
+    if job.parameters + job.frozen >= FILLS_A_GPU:
         return 1
     return min(math.ceil(BUSIES_A_GPU / flops_per_update(job)), len(job.runs))
 
 
 def flops_per_update(job: Job) -> int:
-    """Of one trial."""
+    """The operations in one update of one trial."""
     return job.protocol.batch(typical_size(job)) * job.flops_per_example
 
 
 def typical_size(job: Job) -> int:
     """The job's largest training set, or for a search a guess of a bit per parameter."""
     bits = job.task.bits_per_example() or job.shape.target_length
-    return max(job.sizes or [1 + int(job.model.count_parameters(job.shape) / bits)])
+    return max(job.sizes or [1 + int(job.parameters / bits)])
 
 
 def bytes_per_trial(job: Job) -> int:
-    """A generous guess; running out of memory narrows the stack anyway."""
-    shape, protocol = job.task.shape, job.protocol
-    parameters = job.model.count_parameters(shape)
+    """A generous guess at a trial's memory on a card. If it is too low, the stack is narrowed."""
+    shape, size, weights = job.shape, typical_size(job), job.parameters + job.frozen
+    examples = job.trained_at_once or job.protocol.batch(size)
     # A layer keeps far fewer activations per position than it has weights.
-    size = typical_size(job)
-    passes = (protocol.micro_batch or protocol.batch(size)) * job.model.passes_per_example(shape)
-    data = 2 * size * (shape.input_length + shape.target_length)
-    return 32 * parameters + passes * parameters // 2 + data
+    activations = examples * job.model.passes_per_example(shape) * weights // 2
+    token = 2 if shape.vocabulary <= LARGE_VOCABULARY else 4
+    data = token * size * (shape.input_length + shape.target_length)
+    spare = 12 * job.parameters  # the copy of the state against which a CUDA graph is checked
+    return training_bytes(job.parameters, job.frozen) + spare + activations + data
 
 
 def out_of_memory(error: BaseException | None) -> bool:
@@ -117,13 +132,125 @@ def arithmetic(job: Job, device: torch.device) -> Iterator[None]:
 
 
 def versions(job: Job, device: torch.device) -> dict[str, str]:
+    """The software and hardware that a trial records."""
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
-    fast = uses_kernels(job, device) or uses_graph(job, device)
-    path = "compiled" if job.options.compile else "kernels" if fast else "eager"
     return {
         "memlab": __version__,
         "python": platform.python_version(),
         **{name: version(name) for name in ("torch", "lightning", "numpy", *job.model.libraries)},
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
-        "code_path": path,
     }
+
+
+@dataclass(frozen=True)
+class Group:
+    """Jobs that run on one kind of device, and the workers that they can keep busy."""
+
+    jobs: list[int]  # their places in the sweep
+    workers: int
+    cards: tuple[int, ...] = ()  # none: the cores
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cuda", self.cards[0]) if self.cards else torch.device("cpu")
+
+
+def place(jobs: Sequence[Job], cores: int) -> list[Group]:
+    """Divides a sweep between the cards and the cores. A group that has no jobs is left out.
+
+    Give it the finished jobs too, so that a resumed sweep keeps its devices.
+    """
+    choice = jobs[0].options.device
+    seen = 0 if choice == "cpu" else torch.cuda.device_count()
+    wanted = choice == "cuda" or (seen and any(suits_a_card(job, 1) for job in jobs))
+    cards = usable_cards(required=choice == "cuda") if wanted else ()
+    # The cores that would be at work, for each card that would be.
+    pieces = math.inf if any(job.study.in_rounds for job in jobs) else len(jobs)
+    rivals = min(cores, pieces) / max(1, min(len(cards), pieces))
+    large = [
+        n for n, job in enumerate(jobs) if cards and (choice == "cuda" or suits_a_card(job, rivals))
+    ]
+    for n in large:
+        jobs[n].model.check_for_gpu(jobs[n].shape)
+    sharing = min((workers_per_card(jobs[n]) for n in large), default=1)
+    groups = [
+        Group(large, len(cards) * max(1, min(sharing, cores // max(1, len(cards)))), cards),
+        Group(sorted(set(range(len(jobs))) - set(large)), cores),
+    ]
+    if any(jobs[n].protocol.precision == "bf16" for n in large):
+        warn_if_bf16_is_emulated(cards)
+    return [group for group in groups if group.jobs]
+
+
+def suits_a_card(job: Job, cores: float) -> bool:
+    """Whether a card would get through such jobs sooner than that many cores, start-up included."""
+    graph = (job.options.compile or job.options.kernels) and not job.trains_alone
+    updates = job.protocol.budget(typical_size(job))
+    on_card = START_SECONDS + updates * (GRAPH_SECONDS if graph else EAGER_SECONDS)
+    return on_card < updates * _stack_flops(job) / (CORE_RATE * max(cores, 1))
+
+
+def workers_per_card(job: Job) -> int:
+    """How many workers share a card. They take turns, so several help only with small updates."""
+    return WORKERS_PER_CARD if _stack_flops(job) < BUSIES_A_GPU else 1
+
+
+def _stack_flops(job: Job) -> int:
+    """The operations in one update of all the trials that a card would train at once."""
+    alone = job.trains_alone or job.study.in_rounds
+    return flops_per_update(job) * (1 if alone else card_width(job))
+
+
+def usable_cards(required: bool = False) -> tuple[int, ...]:
+    """The cards that this PyTorch can run on. It says in one line why any other is passed over."""
+    seen = torch.cuda.device_count()  # it counts those that the driver or the build cannot use
+    with warnings.catch_warnings(record=True) as said:  # PyTorch's own run to many lines
+        warnings.simplefilter("always")
+        if seen and not torch.cuda.is_available():
+            reason = str(said[0].message).split(". ")[0] if said else "its driver does not start"
+            faults = dict.fromkeys(range(seen), " ".join(reason.split()))
+        else:
+            faults = {card: fault for card in range(seen) if (fault := _fault(card))}
+    cards = tuple(card for card in range(seen) if card not in faults)
+    why = "; ".join(dict.fromkeys(faults.values()))
+    if required and not cards:
+        raise SettingError(f"device=cuda: {why or 'PyTorch sees no CUDA device'}")
+    if faults:
+        instead = "the other cards" if cards else "the CPU"
+        log.warning(
+            "PyTorch %s cannot use a GPU here (%s): using %s", torch.__version__, why, instead
+        )
+    return cards
+
+
+def _fault(card: int) -> str | None:
+    try:
+        major, minor = torch.cuda.get_device_capability(card)
+    except AssertionError:  # "Invalid device id": the count came from NVML, and CUDA has fewer
+        return "CUDA sees fewer cards than are installed, as it does under MIG"
+    except (RuntimeError, torch.cuda.DeferredCudaCallError) as error:
+        return str(error).splitlines()[0]
+    if torch.version.hip or runs_on(10 * major + minor, torch.cuda.get_arch_list()):
+        return None
+    return f"it has no kernels for the {torch.cuda.get_device_name(card)}, sm_{major}{minor}"
+
+
+def runs_on(capability: int, architectures: Sequence[str]) -> bool:
+    """Whether PyTorch's build suits a card: `sm_86` suits 8.6 to 8.9, `compute_86` any later."""
+    for architecture in architectures:
+        kind, number = architecture.rstrip("af").split("_")
+        if int(number) <= capability and (
+            kind == "compute" or int(number) // 10 == capability // 10
+        ):
+            return True
+    return False
+
+
+def warn_if_bf16_is_emulated(cards: Sequence[int]) -> None:
+    # `is_bf16_supported` has this rule, but for the current card alone.
+    old = [card for card in cards if torch.cuda.get_device_capability(card)[0] < 8]
+    if old and not torch.version.hip:
+        log.warning(
+            "protocol.precision=bf16: the %s only emulates it, so fp32 is likely to be faster",
+            torch.cuda.get_device_name(old[0]),
+        )

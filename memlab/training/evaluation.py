@@ -1,21 +1,29 @@
-"""The callback that carries a study out: it scores trials, ends them, and admits the next."""
+"""Carries a study out: scores the trials, ends and stores them, and starts or resumes the next."""
 
+import io
 import math
+import pickle
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
+from memlab.store.checks import check_archive
+from memlab.store.files import FORMAT, known_format, shorter_specs, write_atomically
 from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec
-from memlab.training.checkpoint import restore_checkpoint, save_checkpoint, save_weights
 from memlab.training.data import Slot
 from memlab.training.measuring import take_metrics
 from memlab.training.stack import Score, Stack
+
+# What a checkpoint takes from a slot. Batches and dropout masks follow from the count of updates.
+CHECKPOINTED = ("updates", "next_evaluation", "seconds", "curve")
 
 
 class Listener(Protocol):
@@ -138,9 +146,10 @@ class StudyCallback(Callback):
         if self.job.options.keep_state and outcome == "budget":
             save_checkpoint(self.stack, slot, self.metrics[slot], last=True)
         trained = [p for p in self.stack.model_of(slot).parameters() if p.requires_grad]
+        versions = self.versions | {"code_path": self.stack.code_path}
         trial = Trial(
             slot.spec, outcome, slot.curve, slot.budget, sum(p.numel() for p in trained),
-            slot.seen_target_share, round(slot.seconds, 4), self.versions, self.metrics.pop(slot),
+            slot.seen_target_share, round(slot.seconds, 4), versions, self.metrics.pop(slot),
         )  # fmt: skip
         if earlier := self.job.store.find(slot.spec):
             _keep_other_metrics(trial, earlier)
@@ -175,10 +184,80 @@ def _append(curve: Curve, point: dict[str, Any]) -> None:
 
 
 def _keep_other_metrics(trial: Trial, earlier: Trial) -> None:
-    """A trial trained again for one metric keeps the others, if it went just as before."""
+    """Copies an earlier run's other metrics into a trial, if their losses are the same."""
     if earlier.curve["loss"] != trial.curve["loss"]:
         return
     for name, metric in earlier.metrics.items():
         if name not in trial.metrics and trial.curve.keys().isdisjoint(metric["columns"]):
             trial.metrics[name] = metric
             trial.curve.update({column: earlier.curve[column] for column in metric["columns"]})
+
+
+def save_checkpoint(stack: Stack, slot: Slot, metrics: dict[str, Any], last: bool = False) -> None:
+    """Saves a live trial with the record of its metrics; if `last`, for a larger budget to use."""
+    store = stack.job.store
+    record = {"format": FORMAT, "metrics": metrics, **stack.snapshot(slot)}
+    record |= {name: getattr(slot, name) for name in CHECKPOINTED}
+    _save((store.state_path if last else store.checkpoint_path)(slot.spec.name), record)
+
+
+def restore_checkpoint(stack: Stack, slot: Slot) -> dict[str, Any]:
+    """Takes a trial up from its checkpoint or a shorter trial's end; returns its record of metrics.
+
+    A checkpoint that lacks a wanted metric or kept weights is passed over: the trial starts anew.
+    """
+    job = stack.job
+    if not job.protocol.resumable:
+        return {}
+
+    def parse(content: bytes, path: Path) -> dict[str, Any]:
+        record = _load(content)
+        known_format(record, path)
+        wanted = {name: record[name] for name in (*stack.snapshot(slot), *CHECKPOINTED)}
+        return wanted | {"metrics": record.get("metrics", {})}
+
+    paths = [job.store.checkpoint_path(slot.spec.name)]
+    paths += [job.store.state_path(spec.name) for spec in shorter_specs(job.store, slot.spec)]
+    saved = next(filter(None, (job.store.read(path, parse) for path in paths)), None)
+    if not saved or saved["updates"] >= slot.budget or not stack.can_restore(saved):
+        return {}
+    measured = bool(saved["curve"])
+    if measured and not job.has_all_wanted(slot.spec, saved["curve"], saved["metrics"], job.store):
+        return {}
+    stack.restore(slot, saved)
+    for name in CHECKPOINTED:
+        setattr(slot, name, saved[name])
+    interval = job.protocol.interval(slot.spec.size)
+    slot.next_evaluation = min((slot.updates // interval + 1) * interval, slot.budget)
+    if measured and slot.curve["updates"][-1] % interval:  # scored only because its budget ended
+        slot.curve = {measure: values[:-1] for measure, values in slot.curve.items()}
+    wanted = {metric.name for metric in job.metrics}
+    for name in saved["metrics"].keys() - wanted:  # it would be left with half a curve
+        for column in saved["metrics"].pop(name)["columns"]:
+            del slot.curve[column]
+    return dict(saved["metrics"])
+
+
+def save_weights(stack: Stack, slot: Slot, updates: int | None = None) -> None:
+    """Saves a trial's weights, as its final ones or as those after `updates`."""
+    # Copies, because saving a view would save every trial in the stack.
+    weights = {k: v.to("cpu", copy=True) for k, v in stack.saved_weights(slot).items()}
+    _save(stack.job.store.weights_path(slot.spec.name, updates), weights)
+
+
+def _save(path: Path, record: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save(record, buffer)
+    write_atomically(path, buffer.getvalue())
+
+
+def _load(content: bytes) -> Any:
+    """Reads a checkpoint. It raises ValueError for a damaged one, but not for lack of memory."""
+    check_archive(content)
+    try:
+        return torch.load(io.BytesIO(content), "cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError) as error:
+        # PyTorch's reader of archives looks at fields that Python's does not.
+        if isinstance(error, RuntimeError) and "PytorchStreamReader" not in str(error):
+            raise
+        raise ValueError(error) from error

@@ -1,4 +1,4 @@
-"""Runs one job's missing trials under a Lightning Trainer."""
+"""Runs one job's missing trials under a Lightning Trainer, with the user's callbacks."""
 
 import gc
 import logging
@@ -8,23 +8,44 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from hydra.utils import instantiate
 from lightning import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.profilers import AdvancedProfiler, Profiler, PyTorchProfiler, SimpleProfiler
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from memlab.errors import MemlabError
-from memlab.training.callbacks import make_callbacks
-from memlab.training.checkpoint import save_checkpoint
-from memlab.training.choice import choose_stack
+from memlab.config import user_code
+from memlab.errors import MemlabError, SettingError
+from memlab.training import kernel_stack
 from memlab.training.data import StackData
-from memlab.training.device import arithmetic, out_of_memory, versions
-from memlab.training.evaluation import Listener, StudyCallback
+from memlab.training.device import arithmetic, out_of_memory, stack_width, uses_graph, versions
+from memlab.training.evaluation import Listener, StudyCallback, save_checkpoint
+from memlab.training.graph import GraphStack
 from memlab.training.job import Job
+from memlab.training.solo import SoloStack
 from memlab.training.stack import Stack
 
 log = logging.getLogger("memlab")
 PROFILERS = {"simple": SimpleProfiler, "advanced": AdvancedProfiler, "pytorch": PyTorchProfiler}
+NO_OPTIMIZER = "Lightning holds no optimizer here, since each trial has its own rate and state"
+ONE_MODEL = "it would treat the whole stack of trials as one model"
+# Why a callback is refused, by the name of its class or of any base of it.
+REFUSED = {
+    "Checkpoint": "memlab checkpoints each trial itself; use save_weights to keep weights",
+    "EarlyStopping": "it would stop every trial in the stack; protocol.plateau_patience stops one",
+    "LearningRateMonitor": NO_OPTIMIZER,
+    "LearningRateFinder": "use protocol.lr_search, which is part of the result",
+    "BatchSizeFinder": "the batch size is part of a trial; set protocol.batch_size",
+    "GradientAccumulationScheduler": "set protocol.batch_size and protocol.micro_batch",
+    "ProgressBar": "memlab shows the progress of all workers itself",
+    "CrossingRecorder": "it is for your own Lightning project; here study=crossing records them",
+    **dict.fromkeys(("StochasticWeightAveraging", "WeightAveraging"), ONE_MODEL),
+    **dict.fromkeys(("ModelPruning", "BaseFinetuning", "SpikeDetection"), ONE_MODEL),
+}
+NEED_A_LOGGER = ("DeviceStatsMonitor", "ThroughputMonitor")
+GRADIENT_HOOKS = (
+    "on_before_backward", "on_after_backward", "on_before_optimizer_step", "on_before_zero_grad",
+)  # fmt: skip
 
 # Called after every segment; it returns whether to go on.
 Heartbeat = Callable[[StudyCallback], bool]
@@ -57,7 +78,7 @@ class Supervisor(Callback):
 def fit(job: Job, device: torch.device, listener: Listener, heartbeat: Heartbeat) -> bool:
     """Trains a job, and returns whether it finished. If it is stopped, it is checkpointed."""
     if device.type == "cuda":
-        _free_memory()  # or what the worker's last job left would narrow this one's stack
+        _open_card(device)
     kind, width = choose_stack(job, device)
     while True:
         try:
@@ -75,6 +96,22 @@ def fit(job: Job, device: torch.device, listener: Listener, heartbeat: Heartbeat
         width //= 2
         log.warning("out of memory on %s: carrying on with stack_width=%d", device, width)
         _free_memory()
+
+
+def _open_card(device: torch.device) -> None:
+    """Starts CUDA on a card, and says why if other processes leave no room for this one."""
+    try:
+        _free_memory()  # or what the worker's last job left would narrow this one's stack
+        torch.cuda.mem_get_info(device)
+    except RuntimeError as error:
+        if out_of_memory(error):
+            reason = "is too full to start on: lower workers"
+        elif "busy or unavailable" in str(error):
+            reason = "is taken, as in exclusive-process mode: set workers to the number of cards"
+        else:
+            raise
+        advice = "choose another with CUDA_VISIBLE_DEVICES, or set device=cpu"
+        raise MemlabError(f"{device} {reason}, {advice}") from error
 
 
 def _free_memory() -> None:
@@ -123,3 +160,47 @@ def _profiler(job: Job) -> Profiler | None:
     if not job.options.profiler:
         return None
     return PROFILERS[job.options.profiler](job.store.folder / "profiles", job.manifest.name)
+
+
+def choose_stack(job: Job, device: torch.device) -> tuple[type[Stack], int]:
+    """The kind of stack that trains a job on this device, and how many trials it holds."""
+    native = kernel_stack.accepts(job, device)
+    if job.trains_alone:
+        return (kernel_stack.KernelSoloStack if native else SoloStack), 1
+    if uses_graph(job, device):
+        return GraphStack, stack_width(job, device)
+    kind = kernel_stack.KernelStack if native else Stack
+    return kind, stack_width(job, device)
+
+
+def make_callbacks(job: Job, has_logger: bool) -> list[Callback]:
+    """A new instance of each callback in the `callbacks` group."""
+    return [
+        _make(f"callbacks.{name}", config, has_logger) for name, config in job.callbacks.items()
+    ]
+
+
+def _make(key: str, config: Any, has_logger: bool) -> Callback:
+    code = user_code.load(config if isinstance(config, dict) else {"_target_": config}, key)
+    kind, subject = code.found, f"{code.key}={code.target}"
+    if not (isinstance(kind, type) and issubclass(kind, Callback)):
+        raise SettingError(f"{subject}: must be a subclass of lightning.Callback")
+    if reason := _why_not(kind, has_logger):
+        raise SettingError(f"{subject}: cannot work here, because {reason}")
+    with code.blamed("building it"):
+        return kind(**instantiate(code.arguments, _convert_="all"))
+
+
+def _why_not(kind: type[Callback], has_logger: bool) -> str | None:
+    bases = [base.__name__ for base in kind.__mro__]
+    hooks = [name for name in vars(Callback) if name.startswith("on_")]
+    own = [name for name in hooks if getattr(kind, name) is not getattr(Callback, name)]
+    if refused := [name for name in bases if name in REFUSED]:
+        return REFUSED[refused[0]]
+    if not has_logger and set(bases) & set(NEED_A_LOGGER):
+        return "it needs a logger, and logger=none"
+    if unused := [name for name in own if name in GRADIENT_HOOKS]:
+        return f"{unused[0]} is never called: one step is many updates of many trials"
+    if own and all("validation" in name for name in own):
+        return f"{own[0]} is never called: trials are scored before on_train_batch_end; use that"
+    return None

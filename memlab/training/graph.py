@@ -9,16 +9,17 @@ from torch import Tensor
 
 from memlab.training.data import Batch, Segment, StackData
 from memlab.training.device import out_of_memory
-from memlab.training.gradients import Gradients, Vectorized
 from memlab.training.job import Job
 from memlab.training.stack import Stack
-from memlab.training.twin import TwinGradients, has_twin
+from memlab.training.twin import TwinGradients
+from memlab.training.update import Gradients, Vectorized
 
 log = logging.getLogger("memlab")
 
 Work = Callable[[], None]
 Capture = Callable[[Work], Work]  # it may run the work any number of times
-# Of an update's own size. A wrong replay is off by all of it; sums in another order, by far less.
+# How far a replayed update may be from an eager one, as a share of the update's size. A wrong
+# replay is off by all of it, and sums in another order by far less.
 TOLERANCE = 0.1
 
 
@@ -39,7 +40,7 @@ def cuda_graph(work: Work) -> Work:
 
 
 class GraphStack(Stack):
-    """Every update computes all rows, from inputs at fixed addresses.
+    """A stack that replays a recorded update, which computes all rows from fixed addresses.
 
     So one graph serves as trials come and go, and a trial's arithmetic does not depend on how
     many are live. An idle row trains on stale inputs, which is harmless: `admit` overwrites it.
@@ -53,8 +54,12 @@ class GraphStack(Stack):
         self.replay: Work | None = None
         self.inputs: list[Tensor] = []
 
+    @property
+    def code_path(self) -> str:
+        return "graph" if self.replay else "eager"
+
     def kind_of_gradients(self) -> type[Gradients]:
-        return TwinGradients if has_twin(self.job) else Vectorized
+        return TwinGradients if self.job.fast_path else Vectorized
 
     def run(self, segment: Segment) -> None:
         rates = self.adamw.rates(segment.lr, segment.numbers)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from memlab.config.settings import Between, build, convert, count, dotted
 from memlab.errors import SettingError
-from memlab.models.specs import MAX_PARAMETERS, ModelSpec
+from memlab.models.specs import MAX_PARAMETERS, FastPath, ModelSpec
 from memlab.store.files import Store, shorter_specs
 from memlab.store.trial import (
     MAX_SEED,
@@ -24,14 +24,23 @@ from memlab.store.trial import (
 )
 from memlab.study import Study
 from memlab.tasks.base import Shape, Task
-from memlab.training.components import as_count, is_share, make_component, make_sizes, make_task
-from memlab.training.metrics import Metric, load_metrics
+from memlab.training.components import (
+    Metric,
+    as_count,
+    is_share,
+    load_metrics,
+    make_component,
+    make_sizes,
+    make_task,
+)
 from memlab.training.protocol import Protocol
 
 GROUPS = ("model", "task", "protocol", "study")
 Seeds = tuple[Annotated[int, Between(0, MAX_SEED)], ...]
 ADVISED_GROWTH = 4  # the most by which the advice for an undecided result multiplies a size
 DEFAULT_MAX_SIZE = 2**20
+LARGE_VOCABULARY = 2**15  # above this, tokens need 32 bits and logits take most of the memory
+LOGITS_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +61,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Job:
+    """One point of a sweep's grid, ready to train, with the folder that keeps its trials."""
+
     model: ModelSpec
     task: Task
     protocol: Protocol
@@ -183,9 +194,47 @@ class Job:
 
     @cached_property
     def flops_per_example(self) -> int:
-        """Forward and backward, by the usual six operations per weight and position."""
-        shape = self.shape
-        return 6 * self.model.count_parameters(shape) * self.model.passes_per_example(shape)
+        """The arithmetic of a forward and a backward pass.
+
+        At each position a weight costs the usual six operations, or four if it needs no gradient.
+        """
+        return (6 * self.parameters + 4 * self.frozen) * self.model.passes_per_example(self.shape)
+
+    @cached_property
+    def parameters(self) -> int:
+        """How many weights are trained."""
+        return self.model.count_parameters(self.shape)
+
+    @cached_property
+    def frozen(self) -> int:
+        """How many weights are held but not trained."""
+        return self.model.count_frozen(self.shape)
+
+    @cached_property
+    def trains_alone(self) -> bool:
+        """Whether its trials train one at a time, and not as the rows of one weight matrix."""
+        return bool(self.protocol.optimizer or self.frozen) or not self.model.can_stack(self.shape)
+
+    @cached_property
+    def fast_path(self) -> FastPath | None:
+        """The model's faster implementations, which are written for small vocabularies."""
+        return self.model.fast_path() if self.shape.vocabulary <= LARGE_VOCABULARY else None
+
+    @cached_property
+    def scored_at_once(self) -> int | None:
+        """The most examples in one pass of evaluation, if memory sets a limit."""
+        shape, asked = self.shape, self.protocol.micro_batch
+        if shape.target_vocabulary <= LARGE_VOCABULARY:
+            return asked
+        fitting = max(1, LOGITS_AT_ONCE // (shape.target_length * shape.target_vocabulary))
+        return min(fitting, asked or fitting)
+
+    @cached_property
+    def trained_at_once(self) -> int | None:
+        """The same for training. A model that may mix a pass's examples is split only if asked."""
+        asked = self.protocol.micro_batch
+        harmless = self.scored_at_once != asked and self.model.can_stack(self.shape)
+        return self.scored_at_once if harmless else asked
 
 
 def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
@@ -216,7 +265,7 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
             f"keep_state=true: under protocol.schedule={protocol.schedule} a new budget changes "
             "every update, so a trial cannot carry on; it can under protocol.schedule=constant"
         )
-    if not isinstance(callbacks := config["callbacks"] or {}, dict):
+    if not isinstance(callbacks := config.get("callbacks") or {}, dict):
         raise SettingError("callbacks: choose one, or add yours as +callbacks.NAME._target_=CLASS")
     names = dotted(convert(config["names"] or {}, dict[str, Any], "names"))
     taken = {*GROUPS, "seed", "size", "logger", "preset", "metrics", "callbacks", "names"}

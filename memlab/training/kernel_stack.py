@@ -5,23 +5,22 @@ from torch import Tensor, nn
 
 from memlab.models.kernels import build
 from memlab.models.kernels.network import AdamW, Network
-from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
 from memlab.training.data import Batch, Segment, Slot
 from memlab.training.device import uses_kernels
 from memlab.training.job import Job
-from memlab.training.optimizer import Layout
 from memlab.training.solo import SoloStack
 from memlab.training.stack import Stack, initial_model
-
-ATTENTION = ("query", "key", "value", "out")
+from memlab.training.update import Layout
 
 
 def accepts(job: Job, device: torch.device) -> bool:
-    """Whether the job's model has a C++ twin here. A subclass may build another model."""
-    return type(job.model) in (MLPSpec, TransformerSpec, GPTSpec) and uses_kernels(job, device)
+    """Whether the job's model has a twin in C++, and this device and these settings can run it."""
+    return job.fast_path is not None and uses_kernels(job, device)
 
 
 class KernelStack(Stack):
+    """A stack whose gradients, AdamW and scores are all computed in C++."""
+
     def allocate(self) -> None:
         super().allocate()
         self.network = network_for(self.job, self.models[0], self.layout)
@@ -40,7 +39,11 @@ class KernelStack(Stack):
 
 
 class KernelSoloStack(SoloStack):
-    """For another optimizer. It keeps the model's own parameters, which are copied to a row."""
+    """Gradients from C++ for an optimizer in Python, which keeps the model's own parameters."""
+
+    @property
+    def code_path(self) -> str:
+        return "kernels"
 
     def allocate(self) -> None:
         super().allocate()
@@ -72,33 +75,18 @@ class KernelSoloStack(SoloStack):
 
 def network_for(job: Job, model: nn.Module, layout: Layout) -> Network:
     """The C++ twin of `model`, for weights that are laid out by `layout`."""
-    spec, shape, library = job.model, job.shape, build.library()
-    assert library and isinstance(spec, MLPSpec | TransformerSpec | GPTSpec)
+    path, shape, library = job.fast_path, job.shape, build.library()
+    assert library and path
     starts = layout.starts
-    names = [name for part in _parts(spec) for name in starts if f"{name}.".startswith(f"{part}.")]
+    names = [name for part in path.parts for name in starts if f"{name}.".startswith(f"{part}.")]
     assert sorted(names) == sorted(starts)
     return Network(
-        library, spec.name, [starts[name] for name in names], getattr(spec, "dropout", 0),
+        library, path.kernel, [starts[name] for name in names], path.dropout,
         dict(model.named_buffers()).get("positions"),
         input_length=shape.input_length, target_length=shape.target_length,
         vocabulary=shape.vocabulary, input_vocabulary=shape.input_vocabulary,
         target_vocabulary=shape.target_vocabulary,
-        width=spec.hidden_size or 0, layers=spec.num_layers or 0,
-        heads=getattr(spec, "num_heads", 0), d_ff=getattr(spec, "d_ff", 0),
+        width=path.width or 0, layers=path.layers or 0,
+        heads=path.heads or 0, d_ff=path.d_ff or 0,
         micro_batch=job.protocol.micro_batch or 0, row_length=layout.length,
     )  # fmt: skip
-
-
-def _parts(spec: MLPSpec | TransformerSpec | GPTSpec) -> list[str]:
-    """The model's modules and parameters, in the order in which its C++ twin takes them."""
-    depth = spec.num_layers or 0
-    if isinstance(spec, MLPSpec):
-        return [f"layers.{i}" for i in range(depth + 1)]
-    if isinstance(spec, GPTSpec):
-        block = ["norm1", *(f"attention.{p}" for p in ATTENTION), "norm2", "up", "down"]
-        blocks = [f"blocks.{i}.{part}" for i in range(depth) for part in block]
-        return ["embedding", "positions", *blocks, "norm", "head"]
-    own, cross = ([f"{kind}_attention.{p}" for p in ATTENTION] for kind in ("self", "cross"))
-    layer = [*own, "norm1", *cross, "norm2", "up", "down", "norm3"]
-    layers = [f"layers.{i}.{part}" for i in range(depth) for part in layer]
-    return ["embedding", "positions", *layers, "head"]

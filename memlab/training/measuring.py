@@ -1,6 +1,8 @@
-"""Takes a job's metrics of a live trial, in such a way that they cannot change its training."""
+"""What metrics and callbacks get to see of a trial in training. They cannot change it."""
 
+import copy
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -8,11 +10,12 @@ from torch import Tensor, nn
 
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
+from memlab.store.trial import Curve
+from memlab.training.components import Metric
 from memlab.training.data import Slot
 from memlab.training.job import Job
-from memlab.training.live import model_copy, plain_model
-from memlab.training.metrics import Metric
 from memlab.training.stack import Score, Stack, initial_model
+from memlab.training.weights import plain_model, seeded
 
 SAMPLE = 1000  # a user's metric gets the first this many training examples
 RESERVED = {"seed", "size", "size_share", "configuration", "trial", "sweep", "updates", "epochs"}
@@ -31,7 +34,7 @@ def take_metrics(
     values: dict[str, float] = {}
     for metric in stack.job.metrics:
         if metric.code:
-            own = _call(metric.code, model_copy(stack, slot), slot.tokens, stack.job)
+            own = _call(metric.code, stack.model_copy(slot), slot.tokens, stack.job)
         elif metric.name == "val_loss":
             assert stack.data.held_out
             score = scores.get("val") or stack.score(
@@ -40,7 +43,9 @@ def take_metrics(
             own = {"val_loss": score.loss}
         else:
             weights = [p.detach() for p in stack.model_of(slot).parameters() if p.requires_grad]
-            own = {"weight_norm": float(nn.utils.get_total_norm(weights))}
+            if metric.name == "matrix_norm":  # what weight decay acts on
+                weights = [weight for weight in weights if weight.ndim >= 2]
+            own = {metric.name: float(nn.utils.get_total_norm(weights))}
         _refuse_clashes(metric, own, {*taken, *values})
         before = record.get(metric.name, {}).get("columns", [])
         record[metric.name] = {
@@ -59,7 +64,7 @@ def check_metrics(job: Job) -> None:
         if metric.code:
             examples = job.task.training_set(0, job.task.supply(min(job.sizes or [SAMPLE // 10])))
             tokens = torch.cat([torch.tensor(examples.inputs), torch.tensor(examples.targets)], 1)
-            model = plain_model(job.model, job.shape, initial_model(job, 0).state_dict())
+            model = plain_model(job.model, job.shape, initial_model(job, 0).state_dict(), 0)
             own = _call(metric.code, model, tokens, job)
         elif metric.name == "val_loss" and not job.task.validation_size:
             raise SettingError("metrics=val_loss: this task has no validation set")
@@ -71,10 +76,7 @@ def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[st
     """Calls the user's function on copies, under a generator of its own."""
     sample = tokens[:SAMPLE].long()
     inputs, targets = (part.clone() for part in sample.tensor_split([job.shape.input_length], 1))
-    gpus = [tokens.device.index or 0] if tokens.is_cuda else []
-    with torch.random.fork_rng(gpus), code.blamed("calling it"):
-        for generator in torch.default_generator, *(torch.cuda.default_generators[g] for g in gpus):
-            generator.manual_seed(0)
+    with seeded(0, tokens.device), code.blamed("calling it"):
         with torch.enable_grad():  # the block also undoes any change that the metric makes to it
             result = code.found(model, inputs, targets)
         named = result if isinstance(result, Mapping) else {code.target.rpartition(".")[2]: result}
@@ -91,3 +93,31 @@ def _refuse_clashes(metric: Metric, columns: Collection[str], taken: set[str]) -
                 f"metrics={metric.name}: its column {column!r} needs a name of its own, "
                 "made of letters, digits and underscores"
             )
+
+
+@dataclass(frozen=True)
+class LiveTrial:
+    """A trial in training, as it stands during one call of a callback's hook."""
+
+    name: str  # as in the `trial` column of trials.csv
+    size: int
+    seed: int
+    updates: int  # so far
+    curve: Curve  # its evaluations so far
+    _stack: Stack = field(repr=False)
+    _slot: Slot = field(repr=False)
+
+    @property
+    def model(self) -> nn.Module:
+        """A copy of its model, so that nothing done to it can change the trial."""
+        return self._stack.model_copy(self._slot)
+
+
+def live_trials(stack: Stack) -> list[LiveTrial]:
+    """The trials that a callback's `pl_module` is training."""
+    return [
+        LiveTrial(
+            s.spec.name, s.spec.size, s.spec.seed, s.updates, copy.deepcopy(s.curve), stack, s
+        )
+        for s in stack.data.slots
+    ]

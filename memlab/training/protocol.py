@@ -1,10 +1,9 @@
-"""How a trial is trained, and the schedule and batch order that follow from it.
+"""How a trial is trained: its optimizer, learning-rate schedule, batch size and budget.
 
 It imports torch only when `protocol.optimizer` is set.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -14,19 +13,20 @@ from numpy.typing import ArrayLike, NDArray
 from memlab.config.settings import Between, Component, added_later, label
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
-from memlab.tasks.randomness import stream
 
 if TYPE_CHECKING:
-    from memlab.training.optimizers.rehearsal import Findings
+    from memlab.training.optimizers import Traits
 
 Updates = Annotated[int, Between(1, 1_000_000_000)]
-Batch = Annotated[int, Between(1, 1_000_000)]
+BatchSize = Annotated[int, Between(1, 1_000_000)]
 Rate = Annotated[float, Between(0, 1e30)]
 Beta = Annotated[float, Between(0, 0.999999)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol(Component):
+    """The `protocol.*` settings, and the counts of updates and epochs that follow from them."""
+
     name = "protocol"
 
     lr: Rate | None  # None until the search over `lr_search` has chosen it
@@ -38,7 +38,7 @@ class Protocol(Component):
     eps: Annotated[float, Between(1e-30, 1)]
     weight_decay: Annotated[float, Between(0, 1000)]
     clip: Annotated[float, Between(1e-9, 1e9)] | None
-    batch_size: Batch | None  # None: the whole training set
+    batch_size: BatchSize | None  # None: the whole training set
     last_batch: Literal["short", "full"]
     max_epochs: Updates | None
     max_updates: Updates | None
@@ -46,7 +46,7 @@ class Protocol(Component):
     plateau_patience: Updates | None
     plateau_delta: Annotated[float, Between(0, 1000)]
     precision: Literal["fp32", "bf16"]
-    micro_batch: Batch | None = label()
+    micro_batch: BatchSize | None = label()
     lr_search: tuple[Rate, ...] | None = label()
     double_budget: bool = label()
     optimizer: UserCode | None = added_later(None)
@@ -62,15 +62,15 @@ class Protocol(Component):
 
     def identity(self) -> dict[str, Any]:
         values = super().identity()
-        if (findings := self.examine_optimizer()) and findings.corrected:
+        if (traits := self.examine_optimizer()) and traits.corrected:
             values["optimizer"]["revision"] = 2
         return values
 
     def settings(self) -> dict[str, Any]:
-        """The betas, eps and weight decay are the optimizer's own, or None where it has none."""
-        values, findings = super().settings(), self.examine_optimizer()
-        if findings and not findings.is_muon:  # beside Muon, they are those of its AdamW
-            used = findings.used
+        """Every setting, with the betas, eps and weight decay that the optimizer really uses."""
+        values, traits = super().settings(), self.examine_optimizer()
+        if traits and not traits.is_muon:  # beside Muon, they are those of its AdamW
+            used = traits.used
             used = used | dict(zip(("beta1", "beta2"), used.get("betas") or (), strict=False))
             for key in ("beta1", "beta2", "eps", "weight_decay"):
                 values[key] = float(used[key]) if isinstance(used.get(key), Real) else None
@@ -81,11 +81,11 @@ class Protocol(Component):
         betas = self.beta1, self.beta2
         return {"betas": betas, "eps": self.eps, "weight_decay": self.weight_decay}
 
-    def examine_optimizer(self) -> "Findings | None":
+    def examine_optimizer(self) -> "Traits | None":
         """How `optimizer` is to be called, and with which settings. None for the built-in AdamW."""
         if not (code := self.optimizer):
             return None
-        from memlab.training.optimizers.rehearsal import examine
+        from memlab.training.optimizers import examine
 
         with code.blamed("taking a step"):
             return examine(code.found, code.arguments, self.adamw_arguments)
@@ -93,14 +93,14 @@ class Protocol(Component):
     @property
     def resumable(self) -> bool:
         """Whether a checkpoint would hold all of the optimizer's state."""
-        return not (findings := self.examine_optimizer()) or findings.resumable
+        return not (traits := self.examine_optimizer()) or traits.resumable
 
     def batch(self, size: int) -> int:
         """The examples in a full batch of a trial with `size` training examples."""
         return self.batch_size or size
 
     def budget(self, size: int) -> int:
-        """In updates."""
+        """The most updates that a trial with `size` training examples may make."""
         if self.max_epochs is None:
             return self.max_updates or 0
         if self.last_batch == "short":
@@ -112,7 +112,7 @@ class Protocol(Component):
         return -(-size // self.batch(size))
 
     def epochs(self, size: int, updates: int) -> float:
-        """Examples seen over the dataset's size."""
+        """How many times the training set has been seen after that many updates."""
         if self.last_batch == "full":
             return updates * self.batch(size) / size
         whole, batches = divmod(updates, self.batches_per_epoch(size))
@@ -123,7 +123,7 @@ class Protocol(Component):
         return self.eval_every or self.batches_per_epoch(size)
 
     def learning_rates(self, updates: NDArray, budget: ArrayLike, peak: ArrayLike) -> NDArray:
-        """For updates counted from 0. The final rate is reached just after the last one."""
+        """The rate of each update, counted from 0. The final rate comes just after the last one."""
         warmup = self.warmup_updates
         done = (updates - warmup) / np.maximum(np.subtract(budget, warmup), 1)
         if self.schedule == "cosine":
@@ -133,26 +133,3 @@ class Protocol(Component):
         decayed = self.final_lr_ratio + (1 - self.final_lr_ratio) * height
         rising = (updates + 1) / max(warmup, 1)
         return np.multiply(peak, np.where(updates < warmup, rising, decayed))
-
-    def batches(self, seed: int, size: int, first: int, count: int) -> NDArray[np.int64]:
-        """The examples of `count` updates, one row each; -1 pads a short batch.
-
-        They depend on the update's number alone, so a resumed trial meets the same ones.
-        """
-        if self.batch_size is None:  # the order within a batch does not change its gradient
-            return np.tile(np.arange(size), (count, 1))
-        batch = self.batch_size
-        span = self.batches_per_epoch(size) * batch if self.last_batch == "short" else size
-        start, stop = first * batch, (first + count) * batch
-        pieces = [
-            _shuffled(seed, size, epoch, span)[max(start - epoch * span, 0) : stop - epoch * span]
-            for epoch in range(start // span, (stop - 1) // span + 1)
-        ]
-        return np.concatenate(pieces).reshape(count, batch)
-
-
-@lru_cache(maxsize=16)
-def _shuffled(seed: int, size: int, epoch: int, span: int) -> NDArray[np.int64]:
-    order = np.full(span, -1)
-    order[:size] = stream(seed, "order", epoch).permutation(size)
-    return order

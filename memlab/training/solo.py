@@ -1,8 +1,7 @@
-"""A stack of one, for a stock optimizer or a model that cannot share a weight matrix."""
+"""Trains one trial at a time: for `protocol.optimizer`, or a model that cannot be stacked."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -15,26 +14,46 @@ from memlab.models.layers import Dropout
 from memlab.models.probes import random_examples
 from memlab.store.trial import TrialSpec
 from memlab.training.data import Batch, Segment, Slot
-from memlab.training.gradients import batch_loss, micro_batches
 from memlab.training.job import Job
-from memlab.training.optimizers.hidden import hidden_matrices
-from memlab.training.optimizers.stepper import Stepper, Usage
+from memlab.training.optimizers import Stepper, Usage
 from memlab.training.protocol import Protocol
 from memlab.training.stack import Stack, initial_model
+from memlab.training.update import batch_loss, micro_batches
+from memlab.training.weights import (
+    frozen_checksum,
+    load_weights,
+    same_frozen_weights,
+    seeded,
+    weights_to_save,
+)
 
 log = logging.getLogger("memlab")
+# Names of autograd's nodes.
+PRODUCT = re.compile(r"(mm|mv|linear|rnnlayer)backward", re.IGNORECASE)
+LOOKUP_OR_SUM = re.compile(r"(Embedding|EmbeddingBag|Index|IndexSelect|Gather|Add)Backward")
 
 
 class SoloStack(Stack):
-    """Each trial gets a new model and optimizer, and each update a newly seeded generator."""
+    """A stack of one plain model with its own optimizer, both built anew for each trial.
+
+    Each update seeds PyTorch's generator, so that a resumed trial draws the same numbers.
+    """
+
+    @property
+    def code_path(self) -> str:
+        return "eager"
 
     def allocate(self) -> None:
         self.models = []
 
     def admit(self, spec: TrialSpec) -> Slot:
         slot = self.data.make_slot(spec)
-        self.models = [initial_model(self.job, spec.seed).to(self.data.device)]
-        with self._seeded(slot.dropout_seed - 2):  # an optimizer may draw numbers as it is built
+        model = initial_model(self.job, spec.seed)
+        self.frozen_checksum = frozen_checksum(model)
+        self.models = [model.to(self.data.device)]
+        with seeded(
+            slot.dropout_seed - 2, self.data.device
+        ):  # an optimizer may draw numbers as it is built
             self.steppers = make_steppers(self.job, self.models[0], self.job.protocol_for(spec))
         self.data.slots.append(slot)
         return slot
@@ -44,15 +63,22 @@ class SoloStack(Stack):
 
     def snapshot(self, slot: Slot) -> dict[str, Any]:
         optimizers = [stepper.state_dict() for stepper in self.steppers]
-        return {"model": self.models[0].state_dict(), "optimizers": optimizers}
+        weights = weights_to_save(self.models[0], self.frozen_checksum)
+        return {"model": weights, "optimizers": optimizers}
+
+    def saved_weights(self, slot: Slot) -> dict[str, Tensor]:
+        return weights_to_save(self.model_of(slot), self.frozen_checksum)
+
+    def can_restore(self, saved: dict[str, Any]) -> bool:
+        return same_frozen_weights(self.models[0], saved["model"])
 
     def restore(self, slot: Slot, saved: dict[str, Any]) -> None:
         for stepper, state in zip(self.steppers, saved["optimizers"], strict=True):
             stepper.load_state_dict(state)
-        self.models[0].load_state_dict(saved["model"])
+        load_weights(self.models[0], saved["model"])
 
     def model_of(self, slot: Slot) -> nn.Module:
-        """With the weights that the optimizer means to be evaluated."""
+        """The model, with the weights that a schedule-free optimizer keeps for evaluation."""
         with torch.inference_mode(False):
             self.steppers[0].switch("eval")
         return self.models[0]
@@ -71,7 +97,7 @@ class SoloStack(Stack):
                 nn.utils.clip_grad_norm_(model.parameters(), clip)
             return loss
 
-        with self._seeded(slot.dropout_seed + update):
+        with seeded(slot.dropout_seed + update, self.data.device):
             for stepper in self.steppers:
                 stepper.step(backward, lr)
 
@@ -79,7 +105,7 @@ class SoloStack(Stack):
         """Sets each parameter's `grad`, and returns the loss."""
         (model,), losses = self.models, []
         model.zero_grad()
-        for part in micro_batches(self.job, batch.counts[0]):
+        for part in micro_batches(self.job.trained_at_once, batch.counts[0]):
             examples = batch.tokens[0, part], batch.shares[0, part]
             loss = batch_loss(self.job, model, *examples, Dropout(batch.keys[0], part.start))
             loss.backward()
@@ -88,45 +114,30 @@ class SoloStack(Stack):
 
     def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
         self.models[0].eval()
-        with self._seeded(slot.dropout_seed - 1):
+        with seeded(slot.dropout_seed - 1, self.data.device):
             log_odds = super().log_odds(slot, tokens)
         self.models[0].train()
         return log_odds
 
-    @contextmanager
-    def _seeded(self, seed: int) -> Iterator[None]:
-        device = self.data.device
-        gpus = [device.index or 0] if device.type == "cuda" else []
-        with torch.random.fork_rng(devices=gpus):
-            # The CPU's generator reads only the low 32 bits, which are random here too.
-            torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                torch.cuda.default_generators[gpu].manual_seed(seed)
-            yield
-
-
-def needs_solo(job: Job) -> bool:
-    return bool(job.protocol.optimizer) or not job.model.can_stack(job.task.shape)
-
 
 def make_steppers(job: Job, model: nn.Module, protocol: Protocol) -> list[Stepper]:
-    """One, unless it is Muon: that takes the hidden matrices, and leaves the rest to AdamW."""
+    """The model's optimizer; or two, Muon for the hidden matrices and AdamW for the rest."""
     assert protocol.lr is not None
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    findings = protocol.examine_optimizer()
+    traits = protocol.examine_optimizer()
     adamw = Usage(torch.optim.AdamW, protocol.adamw_arguments, spare_vectors=True)
-    if not (findings and findings.is_muon):
-        return [Stepper(findings.usage if findings else adamw, trained, protocol.lr)]
+    if not (traits and traits.is_muon):
+        return [Stepper(traits.usage if traits else adamw, trained, protocol.lr)]
     hidden = {model.get_parameter(name) for name in hidden_names(job)}
     rest = [p for p in trained if p not in hidden]
     return [
-        Stepper(findings.usage, [p for p in trained if p in hidden], protocol.lr),
+        Stepper(traits.usage, [p for p in trained if p in hidden], protocol.lr),
         Stepper(replace(adamw, backward_first=False), rest, protocol.lr),
     ]
 
 
 def hidden_names(job: Job) -> list[str]:
-    """Traced in a model of its own on the CPU, so that every seed and machine gets the same."""
+    """The names of the matrices for Muon, found on the CPU so that every machine gets the same."""
     model, shape = initial_model(job, 0), job.shape
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
@@ -136,15 +147,15 @@ def hidden_names(job: Job) -> list[str]:
 
 def check_optimizer(job: Job) -> None:
     """Refuses, before any training, an optimizer that cannot train the job's model."""
-    code, findings = job.protocol.optimizer, job.protocol.examine_optimizer()
-    if not (code and findings):
+    code, traits = job.protocol.optimizer, job.protocol.examine_optimizer()
+    if not (code and traits):
         return
-    if findings.is_muon and not hidden_names(job):
+    if traits.is_muon and not hidden_names(job):
         raise SettingError(
             f"{code.key}={code.target}: this model has no hidden matrix, so AdamW would train "
             "all of it; add a layer"
         )
-    if not findings.resumable:
+    if not traits.resumable:
         _warn_once(code.target)
 
 
@@ -153,3 +164,39 @@ def _warn_once(optimizer: str) -> None:
     log.warning(
         "%s keeps state outside its state_dict, so an interrupted trial will start again", optimizer
     )
+
+
+def hidden_matrices(logits: Tensor) -> set[Tensor]:
+    """The matrices that multiply activations on the way to `logits`, but not as the last to do so.
+
+    That leaves out the head, and embeddings and positions, which are looked up or added. It reads
+    the autograd graph, so neither the names nor the classes of the layers matter.
+    """
+    inner, last, seen = set[Tensor](), set[Tensor](), set()
+    pending: list[tuple[Any, bool]] = [(logits.grad_fn, False)]
+    while pending:
+        node, before_head = visit = pending.pop()
+        if node is None or visit in seen:
+            continue
+        seen.add(visit)
+        if product := bool(PRODUCT.search(node.name())):
+            matrices = [m for m in map(_matrix, _operands(node)) if m is not None]
+            # Of two, the first is the input: learned queries, say. A fused LSTM has two weights.
+            weights = matrices if "Rnn" in node.name() else matrices[-1:]
+            (inner if before_head else last).update(weights)
+        pending += [(operand, before_head or product) for operand in _operands(node)]
+    return inner - last
+
+
+def _operands(node: Any) -> list[Any]:
+    return [operand for operand, _ in node.next_functions if operand is not None]
+
+
+def _matrix(node: Any) -> Tensor | None:
+    """The matrix that `node` is, or is a transposed, reshaped or rescaled form of."""
+    while not hasattr(node, "variable"):
+        name, operands = node.name(), _operands(node)
+        if len(operands) != 1 or PRODUCT.search(name) or LOOKUP_OR_SUM.match(name):
+            return None
+        (node,) = operands
+    return node.variable if node.variable.ndim == 2 else None

@@ -1,5 +1,6 @@
-"""The LightningModule that trains many same-shaped trials as one."""
+"""The LightningModule that trains several trials of one model side by side, and scores them."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,15 +14,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from memlab.models import kernels
 from memlab.models.layers import Dropout
 from memlab.store.trial import TrialSpec
-from memlab.tasks.randomness import stream
 from memlab.training.data import Batch, Segment, Slot, StackData
-from memlab.training.gradients import Gradients, OneByOne, Vectorized
 from memlab.training.job import Job
-from memlab.training.optimizer import Layout, StackedAdamW
+from memlab.training.update import Gradients, Layout, OneByOne, StackedAdamW, Vectorized
+from memlab.training.weights import plain_model, seeded, untrained_model
 
 EVALUATED_AT_ONCE = {"cpu": 512, "cuda": 65_536}  # passes through the weights
+# What `torch.compile` says on a card. TF32 stays off so that float32 means the same on every path,
+# and the empty graph is one that PyTorch records for its own use.
+COMPILER_NOISE = "TensorFloat32 tensor cores|The CUDA Graph is empty"
 
 
 @dataclass(frozen=True)
@@ -31,19 +35,40 @@ class Score:
     loss: float  # the mean over the real target tokens, the end token among them
     right: NDArray[np.bool_]  # [example, target token]; padding counts as right
     tokens: int  # how many are real
+    log_probabilities: NDArray[Any]  # [example, target token]
+    scored: NDArray[np.bool_]  # [example, target token]; False for padding
 
     @classmethod
     def of(cls, true: NDArray[Any], rival: NDArray[Any], scored: NDArray[np.bool_]) -> "Score":
-        """From the log-probability of each true token, and that of the likeliest other one."""
-        real = true[scored]
-        return cls(-float(real.mean(dtype=np.float64)), (true > rival) | ~scored, real.size)
+        """The score, from each true token's log-probability and the likeliest other token's."""
+        real, right = true[scored], (true > rival) | ~scored
+        return cls(-float(real.mean(dtype=np.float64)), right, real.size, true, scored)
+
+    @property
+    def example_losses(self) -> NDArray[np.float64]:
+        """Each example's loss in nats, summed over its real target tokens."""
+        return -self.log_probabilities.sum(1, np.float64, where=self.scored)
 
 
 def initial_model(job: Job, seed: int) -> nn.Module:
-    """Built on the CPU, so that a seed gives the same weights on every device."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(stream(seed, "weights").integers(2**63)))
-        return job.model.build(job.task.shape)
+    """The job's model, as a trial with this seed starts."""
+    return untrained_model(job.model, job.shape, seed)
+
+
+def model_log_odds(job: Job, model: nn.Module, tokens: Tensor) -> Tensor:
+    """Two rows: each target token's log-probability, and that of the likeliest other token."""
+    passes = EVALUATED_AT_ONCE["cuda" if tokens.is_cuda else "cpu"]
+    chunk = max(1, passes // job.model.passes_per_example(job.shape))
+    parts = []
+    for part in tokens.split(min(chunk, job.scored_at_once or chunk)):
+        inputs, targets = part.long().tensor_split([job.shape.input_length], dim=1)
+        # The vocabulary goes first because reductions over a short last axis are slow.
+        log_odds = model(inputs, targets, Dropout()).flatten(0, 1).T.log_softmax(0)
+        index = targets.reshape(1, -1)
+        true = log_odds.gather(0, index)
+        best_other = log_odds.scatter_(0, index, -torch.inf).amax(0, keepdim=True)
+        parts.append(torch.cat([true, best_other]))
+    return torch.cat(parts, dim=1)
 
 
 def choose_gradients(job: Job, weights: Tensor) -> type[Gradients]:
@@ -51,16 +76,21 @@ def choose_gradients(job: Job, weights: Tensor) -> type[Gradients]:
 
 
 class Stack(LightningModule):
-    """Live trials fill the first rows of one weight matrix; a finished one gives up its row."""
+    """Trains up to `width` trials at once, each as a row of one weight matrix.
+
+    Live trials fill the first rows, and a finished one gives up its row to the next.
+    """
 
     def __init__(self, job: Job, data: StackData, width: int) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.job, self.data, self.width = job, data, width
         self.compiled_update: Callable[[Batch, Tensor], None] | None = None
+        self.compiled_sizes: set[int] = set()  # of the batches that it has been compiled for
         self.allocate()
 
     def allocate(self) -> None:
+        """Sets aside the memory for the weights and the optimizer."""
         job, data, width = self.job, self.data, self.width
         self.models = [initial_model(job, 0).to(data.device) for _ in range(width)]
         self.layout = Layout(self.models[0])
@@ -73,6 +103,13 @@ class Stack(LightningModule):
         if job.options.compile:
             self._compile_update()
 
+    @property
+    def code_path(self) -> str:
+        """The code that makes its updates: `eager`, `kernels` (C++), `graph` or `compiled`."""
+        if self.compiled_update:
+            return "compiled"
+        return "kernels" if kernels.usable(self.weights) else "eager"
+
     def kind_of_gradients(self) -> type[Gradients]:
         return choose_gradients(self.job, self.weights)
 
@@ -81,6 +118,7 @@ class Stack(LightningModule):
         return {"weights": self.weights, "mean": self.adamw.mean, "square": self.adamw.square}
 
     def admit(self, spec: TrialSpec) -> Slot:
+        """Starts a trial in the first free row."""
         row, slot = len(self.data.slots), self.data.make_slot(spec)
         for tensor in self.state.values():
             tensor[row] = 0
@@ -90,6 +128,7 @@ class Stack(LightningModule):
         return slot
 
     def retire(self, slot: Slot) -> None:
+        """Drops a trial, and moves the last live one into its row."""
         slots = self.data.slots
         row, last = slots.index(slot), len(slots) - 1
         for tensor in self.state.values():
@@ -98,20 +137,40 @@ class Stack(LightningModule):
         slots.pop()
 
     def snapshot(self, slot: Slot) -> dict[str, Any]:
+        """A trial's weights and optimizer state, for a checkpoint."""
         row = self.data.slots.index(slot)
         return {name: tensor[row].to("cpu", copy=True) for name, tensor in self.state.items()}
+
+    def can_restore(self, saved: dict[str, Any]) -> bool:
+        """Whether a snapshot is of the model that is here now."""
+        return True
 
     def restore(self, slot: Slot, saved: dict[str, Any]) -> None:
         for name, tensor in self.state.items():
             tensor[self.data.slots.index(slot)] = saved[name]
 
     def model_of(self, slot: Slot) -> nn.Module:
+        """A trial's own model: a change to it changes the trial."""
         return self.models[self.data.slots.index(slot)]
+
+    def model_copy(self, slot: Slot) -> nn.Module:
+        """A plain model with a trial's weights, on its device."""
+        weights = self.model_of(slot).state_dict()
+        return plain_model(self.job.model, self.job.shape, weights, slot.spec.seed).to(
+            self.data.device
+        )
+
+    def saved_weights(self, slot: Slot) -> dict[str, Tensor]:
+        """The weights from which `plain_model` gives a trial's model again."""
+        return self.model_of(slot).state_dict()
 
     def training_step(self, segment: Segment, index: int) -> None:
         self.run(segment)
         for slot in self.data.slots:
             slot.updates += len(segment)
+        if self._trainer:  # `global_step` counts steps of Lightning's optimizers, and it has none
+            loop = self._trainer.fit_loop.epoch_loop.manual_optimization
+            loop.optim_step_progress.increment_completed()
 
     def run(self, segment: Segment) -> None:
         """Makes the segment's updates. Each kind of stack does this in its own way."""
@@ -119,7 +178,7 @@ class Stack(LightningModule):
             segment, self.adamw.rates(segment.lr, segment.numbers), strict=True
         ):
             if self.compiled_update:
-                self.compiled_update(*self._padded(batch, rates))
+                self._compiled_step(batch, rates)
             else:
                 self.step(batch, rates)
 
@@ -136,39 +195,52 @@ class Stack(LightningModule):
         One teacher-forced pass suffices: if every token is right given the true ones before it,
         greedy decoding writes them all too.
         """
-        if not requests:
-            return []
-        shape = self.data.shape
-        columns = [torch.cat([self.log_odds(slot, tokens) for slot, tokens in requests], dim=1)]
+        log_odds = [self.log_odds(slot, tokens) for slot, tokens in requests]
+        return self._read_scores(log_odds, [tokens for _, tokens in requests]) if requests else []
+
+    def score_transformed(
+        self, slot: Slot, sets: Sequence[Tensor], transform: Callable[[nn.Module], object]
+    ) -> list[Score]:
+        """Scores a copy of a trial's model on each set, after `transform` has changed it in place.
+
+        The trial trains on as if nothing had happened, even if `transform` draws random numbers.
+        """
+        model = self.model_copy(slot)
+        with seeded(slot.dropout_seed - 1, self.data.device), torch.no_grad():
+            transform(model)
+            return self._read_scores([model_log_odds(self.job, model, s) for s in sets], sets)
+
+    def _read_scores(self, log_odds: list[Tensor], sets: Sequence[Tensor]) -> list[Score]:
+        shape, columns = self.data.shape, [torch.cat(log_odds, dim=1)]
         if shape.end_token is not None:
-            targets = torch.cat([tokens[:, shape.input_length :] for _, tokens in requests])
+            targets = torch.cat([tokens[:, shape.input_length :] for tokens in sets])
             columns.append(shape.scored(targets).view(1, -1))
         read = torch.cat(columns).cpu().numpy().reshape(len(columns) + 1, -1, shape.target_length)
         scored = read[2] > 0 if len(read) > 2 else np.ones(read.shape[1:], bool)
-        ends = accumulate((len(tokens) for _, tokens in requests), initial=0)
+        ends = accumulate(map(len, sets), initial=0)
         return [Score.of(read[0, a:b], read[1, a:b], scored[a:b]) for a, b in pairwise(ends)]
 
     def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
-        """The two rows that `Score.of` takes, flattened; in float32 and without dropout."""
-        model, shape = self.model_of(slot), self.data.shape
-        passes = EVALUATED_AT_ONCE["cuda" if tokens.is_cuda else "cpu"]
-        chunk = max(1, passes // self.job.model.passes_per_example(shape))
-        parts = []
-        for part in tokens.split(min(chunk, self.job.protocol.micro_batch or chunk)):
-            inputs, targets = part.long().tensor_split([shape.input_length], dim=1)
-            # The vocabulary goes first because reductions over a short last axis are slow.
-            log_odds = model(inputs, targets, Dropout()).flatten(0, 1).T.log_softmax(0)
-            index = targets.reshape(1, -1)
-            true = log_odds.gather(0, index)
-            best_other = log_odds.scatter_(0, index, -torch.inf).amax(0, keepdim=True)
-            parts.append(torch.cat([true, best_other]))
-        return torch.cat(parts, dim=1)
+        """As `model_log_odds`, for a live trial; in float32 and without dropout."""
+        return model_log_odds(self.job, self.model_of(slot), tokens)
 
     def configure_optimizers(self) -> None:
         return None  # Lightning's optimizers cannot give each row its own step count
 
+    def _compiled_step(self, batch: Batch, rates: Tensor) -> None:
+        # Full batches have a new shape at each size, and PyTorch compiles only so many shapes.
+        size = batch.tokens.shape[1]
+        if len(self.compiled_sizes | {size}) > torch._dynamo.config.recompile_limit:
+            self._compile_update()
+        self.compiled_sizes.add(size)
+        assert self.compiled_update
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", COMPILER_NOISE)
+            self.compiled_update(*self._padded(batch, rates))
+
     def _compile_update(self) -> None:
-        torch.compiler.reset()  # a worker's earlier jobs would count toward the recompile limit
+        torch.compiler.reset()  # what was compiled before would count toward the limit on shapes
+        self.compiled_sizes.clear()
         for tensor in self.state.values():
             torch._dynamo.mark_static_address(tensor)  # CUDA graphs may then update it in place
         capture = partial(torch.compile, fullgraph=True, dynamic=False)
@@ -179,7 +251,7 @@ class Stack(LightningModule):
             self.compiled_update = lambda batch, rates: self.adamw.step(gradients(batch), rates)
 
     def _padded(self, batch: Batch, rates: Tensor) -> tuple[Batch, Tensor]:
-        """Every row and example, with idle ones weighted zero, so that one graph serves the job."""
+        """Fills a batch out with idle rows of weight zero, so that its shape does not change."""
         idle = self.width - len(batch.counts)
         tokens, shares, keys, rates = (
             F.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, idle))

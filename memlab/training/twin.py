@@ -13,21 +13,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from memlab.models.layers import Attention, Dropout, attend, one_hot
-from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
+from memlab.models.layers import Attention, Dropout, attend, hashed, one_hot
 from memlab.training.data import Batch
-from memlab.training.gradients import Gradients, micro_batches, weighted_loss
 from memlab.training.job import Job
-from memlab.training.masks import Masks
-from memlab.training.optimizer import Layout
-
-
-def has_twin(job: Job) -> bool:
-    return type(job.model) in (MLPSpec, TransformerSpec, GPTSpec)
+from memlab.training.update import Gradients, Layout, micro_batches, weighted_loss
 
 
 class TwinGradients(Gradients):
-    """Computes every row of the stack, so its batches must have them all."""
+    """Gradients from the twin. It computes every row, so a batch must have idle rows too."""
 
     def __init__(
         self, job: Job, layout: Layout, weights: Tensor, models: Sequence[nn.Module]
@@ -45,7 +38,7 @@ class TwinGradients(Gradients):
             self.rounded.copy_(self.weights)
         lengths = [self.shape.input_length, self.shape.target_length]
         for rows, twin in self.twins:
-            for part in micro_batches(self.job, max(batch.counts)):
+            for part in micro_batches(self.at_once, max(batch.counts)):
                 inputs, targets = batch.tokens[rows, part].split(lengths, -1)
                 logits = twin.model(inputs, targets, self.masks.draw(batch.keys[rows], part))
                 pieces = twin.gradients(weighted_loss(logits, targets, batch.shares[rows, part]))
@@ -57,7 +50,10 @@ class TwinGradients(Gradients):
 
 
 class Twin:
-    """Linear layers read `rounded`; embeddings, norms and the residual stream stay in float32."""
+    """A copy of a model whose layers work on several trials at once.
+
+    Linear layers read `rounded`; embeddings, norms and the residual stream stay in float32.
+    """
 
     def __init__(self, plain: nn.Module, layout: Layout, exact: Tensor, rounded: Tensor) -> None:
         self.layout, self.exact, self.rounded = layout, exact, rounded
@@ -133,7 +129,7 @@ def layer_norm(weight: Tensor, bias: Tensor, eps: float, x: Tensor) -> Tensor:
 
 
 def embedding(weight: Tensor, tokens: Tensor) -> Tensor:
-    """As a product, because a lookup's backward pass on a GPU may add in any order."""
+    """An embedding as a product, because a lookup's gradients on a GPU may add in any order."""
     return (one_hot(tokens.flatten(-2), weight.shape[-2]) @ weight).view(*tokens.shape, -1)
 
 
@@ -150,3 +146,59 @@ def attention(
         )
     q, k, v = (part.transpose(1, 2) for part in parts)
     return out(attend(q, k, v, plain.causal, plain.dropout_rate, dropout).view(x.shape))
+
+
+class Masks:
+    """Draws all of a pass's dropout masks at once, since a GPU pays for each operation launched.
+
+    They are the same masks that `Dropout` would draw one by one.
+    """
+
+    def __init__(self, job: Job, plain: nn.Module, device: torch.device) -> None:
+        calls, shape = Calls(), job.shape
+        lengths = shape.input_length, shape.target_length
+        with torch.no_grad():
+            plain(*(torch.zeros(1, n, dtype=torch.int64, device=device) for n in lengths), calls)
+        self.sizes, self.scale = calls.sizes, 1 / (1 - calls.rate)
+        if self.sizes:  # for each element of one example's masks, side by side
+            self.salt, self.cutoff, self.size, self.place = torch.cat(calls.tables, 1).to(device)
+
+    def draw(self, keys: Tensor, examples: slice) -> Dropout:
+        if not self.sizes:
+            return Dropout()
+        example = torch.arange(examples.start, examples.stop, dtype=torch.int32, device=keys.device)
+        low, high = keys[..., None, None].unbind(-3)
+        kept = (
+            hashed(example[:, None] * self.size + self.place, low, high + self.salt) >= self.cutoff
+        )
+        return Drawn(keys, (kept * self.scale).split(self.sizes, -1))
+
+
+class Calls(Dropout):
+    """Notes the masks that one example asks for. A built-in model has one rate for them all."""
+
+    def __init__(self) -> None:
+        super().__init__(torch.empty(0))
+        self.rate = 0.0
+        self.sizes: list[int] = []
+        self.tables: list[Tensor] = []
+
+    def __call__(self, x: Tensor, rate: float, relu: bool = False) -> Tensor:
+        if rate:
+            salt, _, cutoff = self.next_call(rate, size := x.numel())
+            constants = torch.tensor([[salt], [cutoff], [size]]).expand(3, size)
+            self.tables.append(torch.cat([constants, torch.arange(size)[None]]).int())
+            self.rate, self.sizes = rate, [*self.sizes, size]
+        return x
+
+
+class Drawn(Dropout):
+    """Applies masks that were drawn beforehand, in order."""
+
+    def __init__(self, keys: Tensor, masks: Sequence[Tensor]) -> None:
+        super().__init__(keys)
+        self.masks = iter(masks)
+
+    def __call__(self, x: Tensor, rate: float, relu: bool = False) -> Tensor:
+        x, mask = x.relu() if relu else x, next(self.masks)
+        return (x.reshape(mask.shape) * mask).to(x.dtype).view(x.shape)

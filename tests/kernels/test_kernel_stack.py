@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from memlab.models.specs import MLPSpec
-from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic
+from memlab.training.fit import choose_stack
 from memlab.training.kernel_stack import KernelSoloStack, KernelStack, accepts
 from tests.support import CPU, GPT, MLP, TRANSFORMER, advance, job_for
 from tests.training.test_reference import CASES, check_against_stock

@@ -14,7 +14,7 @@ from memlab.models.layers import Dropout
 from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
 from memlab.tasks.base import Shape
 from memlab.training.kernel_stack import network_for
-from memlab.training.optimizer import Layout, StackedAdamW
+from memlab.training.update import Layout, StackedAdamW
 
 
 def sometimes(usual, rare):

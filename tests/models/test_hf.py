@@ -12,8 +12,8 @@ from memlab.models import probes
 from memlab.models.hf import HFSpec
 from memlab.sweep.compose import compose
 from memlab.tasks.base import Shape
-from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
+from memlab.training.fit import choose_stack
 from memlab.training.solo import hidden_names
 from memlab.training.stack import initial_model
 from tests.support import CPU, advance, job_for, train

@@ -13,8 +13,7 @@ from memlab.errors import SettingError
 from memlab.models.layers import Dropout
 from memlab.store.trial import TrialSpec
 from memlab.training.data import StackData
-from memlab.training.optimizers.hidden import hidden_matrices
-from memlab.training.solo import SoloStack, hidden_names
+from memlab.training.solo import SoloStack, hidden_matrices, hidden_names
 from memlab.training.stack import initial_model
 from tests.support import CPU, GPT, MLP, TRANSFORMER, advance, job_for, train
 

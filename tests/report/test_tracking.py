@@ -168,3 +168,11 @@ def test_a_wandb_failure_costs_no_result(broken, tmp_path, monkeypatch, caplog):
         patch.setattr(*broken, lambda *_, **__: 1 / 0)
         results = memlab.run(f"{SEARCH} out={tmp_path}".split())
     assert results.thresholds["finished"].all() and "W&B failed" in caplog.text
+
+
+def test_each_run_has_its_own_id_whatever_the_shell_says(tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "fromshell")
+    monkeypatch.setenv("WANDB_RESUME", "must")
+    memlab.run(f"{SEARCH} study.max_size=1 seed=0,1 workers=1 out={tmp_path}".split())
+    ids = {path.stem for path in tmp_path.glob("wandb/offline-run-*/*.wandb")}
+    assert len(ids) == 3 and "run-fromshell" not in ids  # two jobs, and the summary

@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 from hydra.types import RunMode
 from omegaconf import OmegaConf
@@ -5,7 +7,8 @@ from omegaconf import OmegaConf
 from memlab.analysis import published
 from memlab.cli import main
 from memlab.config.presets import descriptions
-from memlab.sweep.compose import compose
+from memlab.errors import SettingError
+from memlab.sweep.compose import compose, expand
 from tests.support import job_for
 
 
@@ -168,3 +171,20 @@ def test_a_bad_setting_gives_one_line_and_writes_nothing(overrides, tmp_path, mo
     (line,) = capsys.readouterr().err.splitlines()
     assert BAD[overrides] in line
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("nothing", ["[]", "null"])
+def test_an_empty_list_of_callbacks_is_none(nothing):
+    assert jobs(f"callbacks={nothing}")[0].callbacks == {}
+    mine = "+callbacks.mine._target_=lightning.Callback"
+    assert list(jobs(f"callbacks={nothing} {mine}")[0].callbacks) == ["mine"]
+
+
+@pytest.mark.parametrize("name", ["[2024] data.tsv", "a,b.tsv", "it's, at last.tsv", "$5 (x).tsv"])
+def test_a_path_that_hydra_would_misread_gets_the_quoting_that_works(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text("1 2\t3\n4 5\t6\n")
+    with pytest.raises(SettingError, match="for a file of that name, write ") as refusal:
+        compose(["task=file", f"task.path={name}"])
+    words = shlex.split(str(refusal.value).rpartition(", write ")[2])
+    assert expand(["task=file", *words]).rows[0].config["task"]["path"] == name

@@ -6,7 +6,7 @@ import warnings
 import pytest
 import torch
 
-from memlab.errors import SettingError
+from memlab.errors import MemlabError, SettingError
 from memlab.sweep import plan
 from memlab.sweep.board import Board
 from memlab.sweep.compose import compose
@@ -14,11 +14,10 @@ from memlab.sweep.launch import check_machine, launch
 from memlab.sweep.pieces import pending_pieces
 from memlab.sweep.worker import claim_gpu, keep_gpu
 from memlab.training import fit
-from memlab.training.cards import Group, place, runs_on, usable_cards
-from memlab.training.choice import choose_stack
-from memlab.training.device import out_of_memory
+from memlab.training.device import Group, out_of_memory, place, runs_on, usable_cards
+from memlab.training.fit import choose_stack
 from memlab.training.graph import GraphStack
-from tests.support import SEARCH, job_for, train
+from tests.support import SEARCH, advance, job_for, stack_for, train
 
 SEEDS = "seed=[0,1,2,3,4]"
 SMALL = f"model.budget=10k {SEEDS}"
@@ -161,7 +160,7 @@ def test_a_sweep_sends_each_job_to_its_device_and_plan_shows_it(
     plan.print_plan(sweep)
     said = capsys.readouterr().out
     assert re.search(r"d_ff=8 .* cpu .*d_ff=4096 .* cuda ", said, re.DOTALL)
-    assert "1 cuda worker(s) on 1 card(s) and then 1 cpu worker(s)" in said
+    assert "1 cuda worker on 1 card and then 1 cpu worker" in said
 
     sent = []
     monkeypatch.setattr(fit, "fit", lambda job, on, *_: not sent.append((job.model.d_ff, str(on))))
@@ -200,3 +199,50 @@ def test_a_paper_scale_preset_warns_on_a_cluster_unless_it_gets_a_gpu(
     check_machine(sweep, [0])
     assert ("meant for a GPU" in caplog.text) == warned
     assert ("Ask for one" in caplog.text) == (warned and "device" not in words)
+
+
+def test_under_mig_the_cards_that_cuda_cannot_see_are_passed_over(install, monkeypatch, caplog):
+    def capability(card):
+        assert card == 0, "Invalid device id"
+        return H100
+
+    install(H100, H100)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
+    assert usable_cards(required=True) == (0,) and "MIG" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("said", "advice"),
+    [
+        ("out of memory", "too full to start on: lower workers"),
+        ("CUDA-capable device(s) is/are busy or unavailable", "exclusive-process mode"),
+    ],
+)
+def test_a_card_that_others_have_filled_or_taken_gives_one_line(
+    said, advice, tmp_path, monkeypatch
+):
+    def refuse(device):
+        raise torch.AcceleratorError(f"CUDA error: {said}\nand more lines")
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", refuse)
+    with pytest.raises(MemlabError, match=f"^cuda:0 .*{advice}.*device=cpu$"):
+        train(SEARCH, tmp_path, device=torch.device("cuda:0"))
+
+
+def test_the_compilers_advice_on_a_card_is_not_passed_on(install, recwarn):
+    from torch._inductor.compile_fx import _warn_tf32_disabled
+
+    def compiled(*_):
+        _warn_tf32_disabled.__wrapped__()
+        warnings.warn("The CUDA Graph is empty. This usually means that", stacklevel=1)
+
+    stack = stack_for(job_for(SEARCH), [(4, 0)])
+    install(H100)
+    stack.compiled_update = compiled
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.cuda, "get_device_capability", lambda: H100)
+        recwarn.clear()
+        advance(stack, 1)
+        assert not recwarn.list
+        compiled()
+    assert len(recwarn.list) == 2

@@ -12,12 +12,12 @@ import torch
 from experiments import op_counts
 from experiments.op_counts import Tape, recorded
 from memlab.models.layers import Dropout
-from memlab.training import fit, gradients
+from memlab.training import fit, update
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic
 from memlab.training.graph import GraphStack, cuda_graph
-from memlab.training.masks import Masks
 from memlab.training.stack import Stack, initial_model
+from memlab.training.twin import Masks
 from tests.support import (
     CPU,
     CROSSING,
@@ -79,7 +79,7 @@ def first_gradients(stack):
 def test_the_twin_has_the_plain_models_gradients(model, how, monkeypatch):
     expected = first_gradients(filled(model, kind=Stack))
     if how == "alone":
-        monkeypatch.setattr(gradients, "FILLS_A_GPU", 1)
+        monkeypatch.setattr(update, "FILLS_A_GPU", 1)
     stack = filled(f"{model} protocol.micro_batch=20" if how == "accumulated" else model)
     torch.testing.assert_close(first_gradients(stack), expected, atol=1e-6, rtol=1e-4)
 
@@ -99,7 +99,7 @@ def test_one_hash_draws_the_masks_of_each_call():
 @pytest.mark.parametrize("alone", [False, True])
 def test_bf16_does_the_same_arithmetic_at_every_width(model, alone, monkeypatch):
     if alone:
-        monkeypatch.setattr(gradients, "FILLS_A_GPU", 1)
+        monkeypatch.setattr(update, "FILLS_A_GPU", 1)
     rough = f"{model} protocol.precision=bf16"
     (narrow,) = first_gradients(filled(rough, [(41, 7)]))
     assert torch.equal(first_gradients(filled(rough, [(50, 1), (41, 7), (9, 2)]))[1], narrow)
@@ -255,7 +255,7 @@ def test_a_one_layer_transformer_takes_few_operations_and_host_calls():
 
 
 def test_the_papers_gpt_takes_few_operations(monkeypatch):
-    monkeypatch.setattr(gradients, "FILLS_A_GPU", 1)  # as at its real width
+    monkeypatch.setattr(update, "FILLS_A_GPU", 1)  # as at its real width
     narrow = f"{op_counts.WORK['nw_l5'][0]} model.hidden_size=12 task.held_out=10"
     assert op_counts.count(narrow, 1)[0] <= 300
 

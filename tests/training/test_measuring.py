@@ -43,12 +43,13 @@ def vector(model, inputs, targets):
     return inputs
 
 class Watch(Callback):
-    seen = []
+    seen, steps = [], []
 
     def __init__(self, tag):
         self.tag = tag
 
     def on_train_batch_end(self, trainer, pl_module, *_):
+        self.steps.append(trainer.global_step)
         for trial in memlab.live_trials(pl_module):
             model = trial.model
             bias = model.head.bias.tolist()
@@ -83,7 +84,7 @@ def as_tensors(examples):
 
 def test_metrics_agree_with_the_kept_model_and_change_nothing(tmp_path):
     (plain,) = train(ONE, tmp_path / "plain")
-    metrics = "metrics=[val_loss,weight_norm,probes.vandal,probes.curvature]"
+    metrics = "metrics=[val_loss,weight_norm,matrix_norm,probes.vandal,probes.curvature]"
     results = run(f"{ONE} {metrics} save_weights=true")
     (row,), last = results.trials.itertuples(), results.curves.iloc[-1]
     assert row.trial == plain.spec.name and results.curves["loss"].tolist() == plain.curve["loss"]
@@ -94,6 +95,8 @@ def test_metrics_agree_with_the_kept_model_and_change_nothing(tmp_path):
     assert [last["val_loss"], last["weight_norm"]] == pytest.approx(
         [loss.item(), norm.item()], 1e-4
     )
+    matrices = torch.cat([p.flatten() for p in model.parameters() if p.ndim == 2])
+    assert last["matrix_norm"] == pytest.approx(matrices.norm().item(), 1e-4)
     assert (
         last["curvature"] > 0 and 0 < last["drawn"] < 1 and results.curves["infinite"].isna().all()
     )
@@ -102,7 +105,7 @@ def test_metrics_agree_with_the_kept_model_and_change_nothing(tmp_path):
     figures = results.figures()
     assert all(isinstance(figure, Figure) for figure in figures.values())
     titles = {axes.get_title() for axes in figures["metrics"].axes}
-    assert titles == {"val_loss", "weight_norm", "drawn", "curvature"}
+    assert titles == {"val_loss", "weight_norm", "matrix_norm", "drawn", "curvature"}
 
 
 @pytest.mark.slow
@@ -157,6 +160,7 @@ def test_a_callback_sees_every_evaluation_of_every_live_trial(tmp_path):
     results = run(f"{overrides} +callbacks.mine._target_=probes.Watch +callbacks.mine.tag=x")
     seen, table = sys.modules["probes"].Watch.seen, results.curves
     wanted = [("x", *row) for row in table[["seed", "updates", "loss"]].itertuples(index=False)]
+    assert sys.modules["probes"].Watch.steps == [1, 2, 3, 4, 5]
     assert sorted(row[:4] for row in seen) == wanted
     assert max(seen)[4] == results.model(results.trials.iloc[1]).head.bias.tolist()
     unwatched = train(overrides, tmp_path / "unwatched")

@@ -10,11 +10,11 @@ from torch.nn import functional as F
 from memlab.models.layers import Dropout
 from memlab.tasks.base import Examples, Shape, Task
 from memlab.training import stack as stack_module
-from memlab.training.choice import choose_stack
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic
-from memlab.training.gradients import Vectorized
+from memlab.training.fit import choose_stack
 from memlab.training.stack import initial_model
+from memlab.training.update import Vectorized
 from tests.stock import STOCK
 from tests.support import CPU, GPT, MLP, TRANSFORMER, advance, job_for, stack_for
 

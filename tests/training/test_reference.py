@@ -11,9 +11,9 @@ from experiments.op_counts import recorded
 from memlab.training import stack as stack_module
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic
-from memlab.training.gradients import Vectorized
 from memlab.training.graph import GraphStack
 from memlab.training.stack import Stack, initial_model
+from memlab.training.update import Vectorized
 from tests.stock import STOCK
 from tests.support import CPU, CROSSING, GPT, MLP, TRANSFORMER, advance, job_for
 

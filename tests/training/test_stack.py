@@ -5,8 +5,9 @@ import torch
 from memlab.models.layers import Dropout
 from memlab.training import stack as stack_module
 from memlab.training.device import arithmetic
-from memlab.training.gradients import Vectorized
+from memlab.training.sampler import choose_sampler
 from memlab.training.stack import initial_model
+from memlab.training.update import Vectorized
 from tests.support import (
     CPU,
     CROSSING,
@@ -53,7 +54,9 @@ def test_each_stream_differs_between_seeds_and_ignores_the_global_generator():
 
     assert not torch.equal(*stack.weights)
     assert not torch.equal(*(slot.tokens for slot in stack.data.slots))
-    assert not np.array_equal(*(job.protocol.batches(seed, 40, 0, 2) for seed in (0, 1)))
+    assert not np.array_equal(
+        *(choose_sampler(job.protocol, seed, 40).batches(0, 2) for seed in (0, 1))
+    )
     keys = torch.cat([batch.keys for batch in advance(stack, 6)])
     assert len(keys.unique(dim=0)) == 12
 

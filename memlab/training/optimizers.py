@@ -1,11 +1,12 @@
-"""Learns how an optimizer must be called, and what it does, from a few steps on a tiny network.
+"""Builds and steps the optimizer that `protocol.optimizer` names, stock or hand-written.
 
-Signatures cannot tell: `step(closure=None)` may need the closure, and `**kwargs` hides settings.
+How it must be called is learned from a few steps on a tiny network, because signatures cannot tell:
+`step(closure=None)` may need the closure, and `**kwargs` hides settings.
 """
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,15 +16,81 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from memlab.training.optimizers.stepper import Stepper, Usage
-
 RATE = 1e-3  # not the protocol's, so that a rate search and a given rate name a trial alike
 LOSS_SCALES = np.geomspace(1e-6, 1e2, 12).tolist()  # wide, so that an eps or a clipping limit shows
 INTERRUPTED_AT = 7
+FACTOR = "rate_factor"  # a group's rate over the protocol's; in the group, so that it is saved
 
 
 @dataclass(frozen=True)
-class Findings:
+class Usage:
+    """How an optimizer is built and called."""
+
+    kind: Any
+    arguments: dict[str, Any]  # all but the parameters and `lr`
+    spare_vectors: bool  # biases and norms go in a group of their own, with no weight decay
+    backward_first: bool = True
+    closure: bool = False
+
+    def build(self, parameters: Sequence[Tensor], lr: float) -> Any:
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in parameters if p.ndim >= 2]},
+            {"params": [p for p in parameters if p.ndim < 2], "weight_decay": 0.0},
+        ]
+        filled = [group for group in groups if group["params"]]
+        return self.kind(filled if self.spare_vectors else parameters, lr=lr, **self.arguments)
+
+
+class Stepper:
+    """Drives one optimizer as an ordinary training loop does: backward, then step."""
+
+    def __init__(self, usage: Usage, parameters: Sequence[Tensor], lr: float) -> None:
+        self.usage, self.optimizer = usage, usage.build(list(parameters), lr)
+        self.has_modes = all(callable(getattr(self.optimizer, m, None)) for m in ("train", "eval"))
+        self.mode: str | None = None
+        self._keep_own_rates(lr)
+
+    def step(self, backward: Callable[[], Tensor | None], lr: float) -> None:
+        """Makes one update. `backward` computes the gradients afresh and returns the loss."""
+        backward = torch.enable_grad()(backward)
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group.get(FACTOR, 1)
+        if self.usage.backward_first:
+            backward()
+        if self.usage.closure:
+            self.optimizer.step(backward)
+        else:
+            self.optimizer.step()
+        self._keep_own_rates(lr)
+
+    def switch(self, mode: str) -> None:
+        """Calls `train()` or `eval()`, with which schedule-free optimizers swap the weights."""
+        if self.has_modes and mode != self.mode:
+            getattr(self.optimizer, mode)()
+            self.mode = mode
+
+    def state_dict(self) -> dict[str, Any]:
+        # Saved in whichever mode it is in, because switching there and back rounds the weights.
+        return self.optimizer.state_dict() | ({"mode": self.mode} if self.mode else {})
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        """Restores the optimizer. Load the weights after it, since switching mode moves them."""
+        if "mode" in saved:
+            self.switch("train")
+            self.switch(saved["mode"])
+        self.optimizer.load_state_dict({k: v for k, v in saved.items() if k != "mode"})
+
+    def _keep_own_rates(self, lr: float) -> None:
+        """A rate that the optimizer has set for a group is from now on scaled by the schedule."""
+        for group in self.optimizer.param_groups:
+            if lr and group.get("lr", lr) != lr * group.get(FACTOR, 1):
+                group[FACTOR] = float(group["lr"]) / lr
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What trying an optimizer has shown about it."""
+
     usage: Usage
     used: dict[str, Any]  # the settings in force for the matrices
     corrected: bool  # whether it trains differently than under revision 1
@@ -34,11 +101,11 @@ class Findings:
         return _is_muon(self.usage.kind)
 
 
-_found: dict[tuple[Any, str], Findings] = {}
+_found: dict[tuple[Any, str], Traits] = {}
 
 
-def examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Findings:
-    """`given` are the user's arguments, and `offered` the protocol's, for it to take or leave."""
+def examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Traits:
+    """Tries an optimizer with the user's `given` arguments, and any `offered` that it takes."""
     key = kind, repr([given, offered])
     if key not in _found:
         with torch.random.fork_rng(devices=[]):
@@ -46,7 +113,7 @@ def examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Findin
     return _found[key]
 
 
-def _examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Findings:
+def _examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Traits:
     usage = _choose_call(_choose_arguments(kind, given, offered))
     steps, used = _rehearse(usage), _used(usage)
     corrected, resumable = True, False
@@ -55,7 +122,7 @@ def _examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Findi
         corrected = _rehearse(before, _Revision1) != steps or repr(_used(before)) != repr(used)
     with suppress(Exception):
         resumable = _rehearse(usage, interrupted=True) == steps
-    return Findings(usage, used, corrected or _is_muon(kind), resumable)
+    return Traits(usage, used, corrected or _is_muon(kind), resumable)
 
 
 def _is_muon(kind: Any) -> bool:
@@ -85,7 +152,7 @@ def _choose_arguments(kind: Any, given: dict[str, Any], offered: dict[str, Any])
 
 
 def _choose_call(usage: Usage) -> Usage:
-    """A closure is passed only where `step()` fails or does nothing without one."""
+    """Decides whether `step()` gets a closure: only if it fails or does nothing without one."""
     with_closure, plain = replace(usage, closure=True), None
     with suppress(Exception):
         plain = _rehearse(usage)
@@ -134,7 +201,7 @@ def _network(usage: Usage) -> nn.Module:
 def _rehearse(
     usage: Usage, make: type[Stepper] = Stepper, interrupted: bool = False
 ) -> list[bytes]:
-    """The weights at the start, after each step, and as they would then be evaluated."""
+    """Trains the tiny network; returns its first weights, each step's, and those to evaluate."""
 
     def start() -> tuple[nn.Module, Stepper]:
         model = _network(usage)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from memlab.errors import SettingError
-from memlab.report.loggers.base import Heading, Values, has_failed, one_line, warn_once
+from memlab.report.loggers import Heading, Values, has_failed, one_line, warn_once
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
@@ -72,7 +72,7 @@ class WandbWriter:
         for variable in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR"):  # nothing is written outside `out`
             os.environ[variable] = str(self.folder / "wandb")
         online = settings.mode == "online" and not has_failed(self.folder, UNREACHABLE)
-        self.run = (self._open_online() if online else None) or self._open("offline")
+        self.run = (self._open_online() if online else None) or self._open("offline", _new_id())
 
     @cached_property
     def logger(self) -> "Logger":
@@ -119,7 +119,7 @@ class WandbWriter:
         import wandb
 
         os.environ.setdefault("WANDB_SILENT", "true")  # or each worker would announce its login
-        run_id = uuid.uuid4().hex[:12]
+        run_id = _new_id()
         try:
             return self._open("online", run_id)
         except wandb.Error as error:
@@ -129,7 +129,7 @@ class WandbWriter:
             self._go_offline("no answer" if silent else one_line(error))
             return None
 
-    def _open(self, mode: Literal["offline", "online"], run_id: str | None = None) -> Any:
+    def _open(self, mode: Literal["offline", "online"], run_id: str) -> Any:
         import wandb
 
         label, manifest = self.heading.label, self.heading.manifest
@@ -150,6 +150,7 @@ class WandbWriter:
             entity=self.settings.entity,
             mode=mode,
             id=run_id,
+            resume="never" if "WANDB_RESUME" in os.environ else None,
             group=manifest.sweep or self.folder.name,
             job_type=manifest.study_name if label else "summary",
             name=label or "summary",
@@ -166,3 +167,8 @@ class WandbWriter:
             f"offline; upload it later with: wandb sync {runs}/offline-run-*"
         )
         warn_once(self.folder, UNREACHABLE, message)
+
+
+def _new_id() -> str:
+    """An id for one run. Left to W&B, every job would take that of `WANDB_RUN_ID`."""
+    return uuid.uuid4().hex[:12]

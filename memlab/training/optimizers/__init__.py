@@ -1,1 +1,0 @@
-"""Stock and hand-written optimizers: how each is built, stepped and reported."""

@@ -1,0 +1,116 @@
+"""A trial's model apart from its stack: built from a seed, saved, and loaded again.
+
+Frozen weights are left out of what is saved, since building the model gives them again. A checksum
+takes their place, so that a model whose frozen weights have changed is never taken for the same.
+"""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from memlab.errors import StoreError
+from memlab.models.layers import Dropout
+from memlab.models.specs import ModelSpec
+from memlab.tasks.base import Shape
+from memlab.tasks.randomness import stream
+
+FROZEN_CHECKSUM = "memlab.frozen_checksum"  # its key among the saved weights
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Runs the block with PyTorch's generators seeded, and puts them back afterwards."""
+    gpus = [device.index or 0] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        # The CPU's generator reads only the low 32 bits, which are random in memlab's seeds too.
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu].manual_seed(seed)
+        yield
+
+
+def untrained_model(spec: ModelSpec, shape: Shape, seed: int) -> nn.Module:
+    """The model that a trial starts from. It is built on the CPU, so every device gets the same."""
+    with seeded(int(stream(seed, "weights").integers(2**63)), torch.device("cpu")):
+        return spec.build(shape)
+
+
+def frozen_checksum(model: nn.Module) -> int:
+    """A checksum of the parameters that are not trained; 0 if there are none."""
+    checksum = 0
+    for parameter in _frozen(model).values():
+        content = parameter.detach().cpu().contiguous().view(-1).view(torch.uint8)
+        checksum = zlib.crc32(content.numpy().data, checksum)
+    return checksum
+
+
+def weights_to_save(model: nn.Module, built_with: int) -> dict[str, Tensor]:
+    """The `state_dict`, less the frozen weights if their checksum is still `built_with`.
+
+    A model may change them itself, as a moving average does, and then they have to be saved.
+    """
+    state, frozen = model.state_dict(), _frozen(model)
+    if frozen and frozen_checksum(model) == built_with:
+        for name in frozen:
+            state.pop(name, None)
+        state[FROZEN_CHECKSUM] = torch.tensor(built_with)
+    return state
+
+
+def same_frozen_weights(model: nn.Module, saved: Mapping[str, Tensor]) -> bool:
+    """Whether the model has the frozen weights that were left out of `saved`, if any were."""
+    return FROZEN_CHECKSUM not in saved or int(saved[FROZEN_CHECKSUM]) == frozen_checksum(model)
+
+
+def load_weights(model: nn.Module, saved: Mapping[str, Tensor]) -> None:
+    """Loads what `weights_to_save` gave into a model that was built from the same seed."""
+    if not same_frozen_weights(model, saved):
+        raise StoreError("this model's frozen weights differ from those that it was trained with")
+    if FROZEN_CHECKSUM in saved:
+        state = model.state_dict()
+        kept = {name: state[name] for name in _frozen(model) if name in state}
+        saved = kept | {name: value for name, value in saved.items() if name != FROZEN_CHECKSUM}
+    model.load_state_dict(saved)
+
+
+def plain_model(
+    spec: ModelSpec, shape: Shape, weights: Mapping[str, Tensor], seed: int
+) -> nn.Module:
+    """A new model with a trial's weights, in evaluation mode, to call as `model(inputs, targets)`.
+
+    `seed` is the trial's, from which any frozen weights are built again.
+    """
+    model = untrained_model(spec, shape, seed)
+    load_weights(model, weights)
+    model.register_forward_pre_hook(_without_dropout, with_kwargs=True)
+    for layer in model.modules():
+        if isinstance(layer, nn.RNNBase):  # cuDNN refuses their gradients in evaluation mode
+            layer.register_forward_pre_hook(_switch_cudnn_off)
+            layer.register_forward_hook(_switch_cudnn_back, always_call=True)
+    return model.eval()
+
+
+def _frozen(model: nn.Module) -> dict[str, nn.Parameter]:
+    named = model.named_parameters(remove_duplicate=False)
+    return {name: parameter for name, parameter in named if not parameter.requires_grad}
+
+
+def _without_dropout(_: nn.Module, given: tuple, named: dict[str, Any]) -> tuple[tuple, dict]:
+    """Supplies the third argument that every model takes."""
+    if len(given) == 3 or "dropout" in named:
+        return given, named
+    if len(given) == 2:
+        return (*given, Dropout()), named
+    return given, named | {"dropout": Dropout()}
+
+
+def _switch_cudnn_off(layer: Any, *_: Any) -> None:
+    layer.cudnn_was_enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+
+
+def _switch_cudnn_back(layer: Any, *_: Any) -> None:
+    torch.backends.cudnn.enabled = layer.cudnn_was_enabled
