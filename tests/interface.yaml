@@ -11,27 +11,29 @@ memlab.analyze: [files, out, levels, columns, options]
 memlab.CrossingRecorder: [monitor, train, levels, stop_when_crossed, percent]
 memlab.live_trials: [stack]
 memlab.study.Study: []
-memlab.tasks.base.Task: [suffix_bits, noise]
+memlab.tasks.base.Task: [suffix_bits, noise, zipf, repeated_size, repeated_share]
 memlab.analysis.sweet_spot.find_sweet_spot: [sizes, updates, censored]
 memlab.analysis.sweet_spot.find_speedup: [sizes, updates, censored]
 memlab.analysis.separability.linear_ceiling: [inputs, targets, vocabulary]
 memlab.models.specs.MLPSpec: [num_layers, hidden_size, budget]
 memlab.models.specs.TransformerSpec: [num_layers, hidden_size, num_heads, d_ff, dropout, positions, budget]
 memlab.models.specs.GPTSpec: [depth, num_layers, hidden_size, num_heads, d_ff, dropout, budget]
-memlab.models.hf.HFSpec: [architecture, config, budget, budget_solves]
+memlab.models.hf.HFSpec: [architecture, config, budget, budget_solves, unused]
 memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabulary, target_length, target_vocabulary,
-  distinct_targets]
-memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out,
-  columns, separator]
-memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation]
-memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits]
-memlab.tasks.arithmetic.Multiplication: [suffix_bits, noise, held_out, split, digits]
+  distinct_targets, zipf, repeated_size, repeated_share]
+memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out, columns,
+  separator, zipf, repeated_size, repeated_share]
+memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation, zipf, repeated_size,
+  repeated_share]
+memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size, repeated_share]
+memlab.tasks.arithmetic.Multiplication: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size,
+  repeated_share]
 memlab.tasks.needleman_wunsch.NeedlemanWunsch: [suffix_bits, noise, held_out, split, length, alphabet,
-  encoding, order, match, mismatch, gap]
+  encoding, order, match, mismatch, gap, zipf, repeated_size, repeated_share]
 memlab.tasks.smith_waterman.SmithWaterman: [suffix_bits, noise, held_out, split, length, alphabet, encoding,
-  order, match, mismatch, gap]
+  order, match, mismatch, gap, zipf, repeated_size, repeated_share]
 memlab.tasks.edit_distance.EditDistance: [suffix_bits, noise, held_out, split, length, alphabet, encoding,
-  order]
+  order, zipf, repeated_size, repeated_share]
 memlab.training.protocol.Protocol: [lr, schedule, final_lr_ratio, warmup_updates, beta1, beta2, eps, weight_decay,
   clip, batch_size, last_batch, max_epochs, max_updates, eval_every, plateau_patience, plateau_delta,
   precision, micro_batch, lr_search, double_budget, optimizer]
@@ -56,8 +58,8 @@ logger/none.yaml: [mode]
 logger/tensorboard.yaml: [_target_, save_dir, flush_secs]
 logger/wandb.yaml: [_target_, mode, project, entity]
 model/custom.yaml: [_target_]
-model/gpt.yaml: [_target_, depth, num_layers, hidden_size, num_heads, d_ff, dropout]
-model/hf.yaml: [_target_, architecture, config]
+model/gpt.yaml: [_target_, depth, num_layers, hidden_size, num_heads, d_ff, dropout, budget]
+model/hf.yaml: [_target_, architecture, config, budget, budget_solves]
 model/mlp.yaml: [_target_, num_layers, hidden_size, budget]
 model/narrow_transformer.yaml: [defaults, hidden_size]
 model/transformer.yaml: [_target_, num_layers, hidden_size, num_heads, d_ff, budget, dropout, positions]
@@ -79,20 +81,23 @@ study/custom.yaml: [_target_]
 study/sweet_spot.yaml: [defaults, _target_, level, min_size, max_size, max_trials, all_claims, levels,
   train_sample, stop_when_crossed]
 study/threshold.yaml: [_target_, first_size, max_size, resolution, fit_accuracy, rerun_epochs]
-task/addition.yaml: [_target_, digits, held_out, split, suffix_bits, noise]
+task/addition.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size, repeated_share]
 task/custom.yaml: [_target_, length, min_length, vocabulary, target_length, target_vocabulary, answer_vocabulary,
-  held_out, split, suffix_bits, noise, entropy]
-task/edit_distance.yaml: [_target_, length, alphabet, encoding, order, held_out, split, suffix_bits, noise]
-task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy,
-  columns, columns.input, columns.target, columns.group, separator]
-task/modular.yaml: [_target_, modulus, operation, held_out, split, suffix_bits, noise]
-task/multiplication.yaml: [_target_, digits, held_out, split, suffix_bits, noise]
+  held_out, split, suffix_bits, noise, entropy, zipf, repeated_size, repeated_share]
+task/edit_distance.yaml: [_target_, length, alphabet, encoding, order, held_out, split, suffix_bits, noise,
+  zipf, repeated_size, repeated_share]
+task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy, columns,
+  columns.input, columns.target, columns.group, separator, columns.count, zipf, repeated_size, repeated_share]
+task/modular.yaml: [_target_, modulus, operation, held_out, split, suffix_bits, noise, zipf, repeated_size,
+  repeated_share]
+task/multiplication.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size,
+  repeated_share]
 task/needleman_wunsch.yaml: [_target_, length, alphabet, match, mismatch, gap, encoding, order, held_out,
-  split, suffix_bits, noise]
+  split, suffix_bits, noise, zipf, repeated_size, repeated_share]
 task/random_mapping.yaml: [_target_, length, vocabulary, target_length, target_vocabulary, distinct_targets,
-  suffix_bits]
+  suffix_bits, zipf, repeated_size, repeated_share]
 task/smith_waterman.yaml: [_target_, length, alphabet, match, mismatch, gap, encoding, order, held_out,
-  split, suffix_bits, noise]
+  split, suffix_bits, noise, zipf, repeated_size, repeated_share]
 trials.csv: [seed, size, outcome, updates, epochs, loss, exact_match, val, seen_target_share, bits_stored,
   seconds, budget, doubled, parameters, trial, protocol.lr, protocol.max_epochs, protocol.max_updates,
   configuration]

@@ -11,3 +11,6 @@ split: input
 suffix_bits: 0
 noise: 0.0                # the share of training examples that get a wrong target
 entropy: null             # the bits in one target, if targets are random
+zipf: 0.0                 # the example of rank r is drawn in proportion to 1 / r^zipf
+repeated_size: null       # this many of the examples
+repeated_share: 0.0       # fill this share of every batch

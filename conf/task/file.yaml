@@ -5,6 +5,7 @@ columns:                # each is a name, a position from 0, or a list of them t
   input: input
   target: target
   group: group          # optional; null ignores it
+  count: count          # optional: how often an example is drawn, relative to the others
 separator: null         # what stands between the columns, if not a tab, comma, semicolon or bar
 tokens: words           # split on spaces; or chars
 validation_path: null   # a second file to validate on
@@ -12,3 +13,6 @@ held_out: 0             # or this many of the first file's examples
 suffix_bits: 0          # random bits appended to each target
 noise: 0.0              # the share of training examples that get a wrong target
 entropy: null           # the bits in one target, if targets are random
+zipf: 0.0               # the example of rank r is drawn in proportion to 1 / r^zipf
+repeated_size: null     # this many of the examples
+repeated_share: 0.0     # fill this share of every batch

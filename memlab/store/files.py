@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import io
 import json
 import logging
 import os
@@ -10,6 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from memlab.errors import StoreError
 from memlab.store import checks
@@ -64,6 +67,10 @@ class Store:
         """Where a trial's final weights are kept, or those after so many updates."""
         return self.folder / "weights" / (f"{name}-{updates}.pt" if updates else f"{name}.pt")
 
+    def examples_path(self, name: str) -> Path:
+        """Where a trial's result on each of its training examples is kept."""
+        return self.folder / "examples" / f"{name}.npz"
+
     def checkpoint_path(self, name: str) -> Path:
         return self.folder / "checkpoints" / f"{name}.pt"
 
@@ -72,7 +79,10 @@ class Store:
         return self.folder / "states" / f"{name}.pt"
 
     def save_trial(self, trial: Trial) -> None:
-        self._write(self.trial_path(trial.spec.name), {**vars(trial), "spec": trial.spec.as_dict()})
+        record = {**vars(trial), "spec": trial.spec.as_dict()}
+        if not trial.final:  # so that earlier releases can read the trials that they also have
+            del record["final"]
+        self._write(self.trial_path(trial.spec.name), record)
         self.checkpoint_path(trial.spec.name).unlink(missing_ok=True)
 
     def find(self, spec: TrialSpec) -> Trial | None:
@@ -96,6 +106,21 @@ class Store:
             return content
 
         return self.read(self.weights_path(name, updates), checked)
+
+    def save_examples(self, name: str, columns: dict[str, Any]) -> None:
+        buffer = io.BytesIO()
+        np.savez_compressed(buffer, **columns)
+        write_atomically(self.examples_path(name), buffer.getvalue())
+
+    def examples(self, trial: Trial) -> dict[str, Any] | None:
+        """A trial's columns with a value for each training example, if their file is sound."""
+
+        def parse(content: bytes, _: Path) -> dict[str, Any]:
+            checks.check_archive(content)
+            return dict(np.load(io.BytesIO(content)))
+
+        name = trial.final.get("examples")
+        return self.read(self.examples_path(name), parse) if name else None
 
     def save_manifest(self, manifest: Manifest) -> None:
         """Stores a job, unless it is there already and this one adds nothing to it."""
@@ -159,6 +184,8 @@ class Store:
             self.save_manifest(manifest)
         self.add_names(other.names() | self.names())
         for trial in new:
+            if columns := other.examples(trial):
+                self.save_examples(Path(trial.final["examples"]).name, columns)
             self.save_trial(trial)
 
     def _write(self, path: Path, record: dict[str, Any]) -> None:

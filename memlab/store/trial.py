@@ -63,6 +63,7 @@ class Trial:
     versions: dict[str, str]
     # By each metric's name: the hash of its `source`, and the `columns` that it gave the curve.
     metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    final: dict[str, Any] = field(default_factory=dict)  # what was measured only at its end
 
     @property
     def fitted(self) -> bool:

@@ -1,8 +1,12 @@
-"""What every task provides, how large its data may be, and its label noise and random suffix."""
+"""What every task provides, how large its data may be, and the variations that any task allows.
+
+Those are label noise, a random suffix, and examples that are drawn more often than others.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -10,9 +14,9 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.config.settings import Between, Component, added_later, memory_limit
+from memlab.config.settings import Between, Component, Size, added_later, memory_limit
 from memlab.errors import SettingError
-from memlab.tasks.randomness import POOL, Tokens, fingerprints, noisy_flags, stream, wrong_targets
+from memlab.tasks.randomness import POOL, Tokens, evenly_spaced, fingerprints, stream, wrong_targets
 
 NOISE_SUBSETS = ("clean", "noisy")
 REPEAT_SAMPLE = 4096  # examples of a user's task that are looked at for repeats
@@ -63,10 +67,17 @@ class Examples:
     targets: Tokens  # the answer, then the suffix if there is one
     # Named parts whose accuracy is reported apart, each as a flag for every example.
     subsets: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+    counts: NDArray[np.float64] | None = None  # how often each is drawn, relative to the others
+    repeated: NDArray[np.bool_] | None = None  # the small set that fills a share of every batch
+    repeated_share: float = 0
 
     def select(self, which: slice | NDArray[Any]) -> "Examples":
         subsets = {name: flags[which] for name, flags in self.subsets.items()}
-        return Examples(self.inputs[which], self.targets[which], subsets)
+        counts = None if self.counts is None else self.counts[which]
+        repeated = None if self.repeated is None else self.repeated[which]
+        return Examples(
+            self.inputs[which], self.targets[which], subsets, counts, repeated, self.repeated_share
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +86,9 @@ class Task(Component, ABC):
 
     suffix_bits: Annotated[int, Between(0, 64)]
     noise: Annotated[float, Between(0, 1)] = added_later(0.0)
+    zipf: Annotated[float, Between(0, 10)] = added_later(0.0)
+    repeated_size: Size | None = added_later(None)
+    repeated_share: Annotated[float, Between(0, 0.999)] = added_later(0.0)
 
     @property
     @abstractmethod
@@ -144,7 +158,7 @@ class Task(Component, ABC):
         return MAX_TOKENS // self._example_length
 
     def check(self) -> None:
-        """Refuses examples that are too long, a held-out set too large, or impossible noise."""
+        """Refuses examples that are too long, a held-out set too large, or settings that clash."""
         if self._example_length > MAX_LENGTH:
             shape = self.answer_shape
             own = getattr(self, "target_length", None) and shape.target_length > shape.input_length
@@ -154,8 +168,20 @@ class Task(Component, ABC):
             )
         key = "validation_path" if getattr(self, "validation_path", None) else "held_out"
         self._check_room(self.validation_size, f"task.{key}", spare_bytes(), scored=True)
-        if self._adds_noise:
+        if self._uses("noise"):
             self._wrong_targets(self.draw(0, self.supply(1)).targets, 0)
+        if self._uses("repeated_share") and not self.repeated_size:
+            raise SettingError(
+                f"task.repeated_share={self.repeated_share:g}: also say how many examples are "
+                "repeated, as in task.repeated_size=1k"
+            )
+        uneven = [f"task.{key}" for key in ("zipf", "repeated_share") if self._uses(key)]
+        if uneven and self.draw(0, self.supply(1)).counts is not None:
+            uneven.append("the data's counts (task.columns.count=null ignores them)")
+        if len(uneven) > 1:
+            raise SettingError(
+                f"{uneven[0]} and {uneven[1]} both say how often an example is drawn; give one"
+            )
 
     def check_size(self, size: int, key: str, drawn: bool = True) -> None:
         """Refuses a size that the task lacks, or that memory cannot hold if it will be `drawn`."""
@@ -174,7 +200,22 @@ class Task(Component, ABC):
     def training_set(self, seed: int, size: int) -> Examples:
         self.check_size(size, "size")
         examples = self._with_noise(self._draw_distinct(seed, size), seed)
-        return self._with_suffix(examples, stream(seed, "suffix"))
+        return self._with_counts(self._with_suffix(examples, stream(seed, "suffix")), seed)
+
+    def fresh_set(self, seed: int, size: int, wanted: int) -> Examples | None:
+        """Up to `wanted` examples like those of a training set, but not in it; None if none exist.
+
+        They are the ones that a larger set would add, or else the held-out ones if those are more.
+        """
+        choices = []
+        with suppress(SettingError):  # a user's task may have fewer distinct ones than it says
+            larger = self.training_set(seed, self.supply(size + wanted))
+            choices.append(larger.select(slice(size, None)))
+        if not (choices and len(choices[0].inputs) == wanted) and (held := self.validation_set()):
+            trained = fingerprints(self.training_set(seed, size).inputs)
+            unseen = np.flatnonzero(~np.isin(fingerprints(held.inputs), trained))
+            choices.append(held.select(unseen[:wanted]))
+        return max((c for c in choices if len(c.inputs)), key=lambda c: len(c.inputs), default=None)
 
     def as_text(self, examples: Examples) -> list[tuple[str, str]]:
         plain = self.answer_shape
@@ -214,15 +255,14 @@ class Task(Component, ABC):
         return len(_first_occurrences(self.draw(0, size))) < size
 
     def _with_noise(self, examples: Examples, seed: int) -> Examples:
-        if not self._adds_noise:
+        if not self._uses("noise"):
             return examples
-        noisy, targets = (
-            noisy_flags(len(examples.inputs), self.noise),
-            examples.targets.copy(),
-        )
+        # The examples are in random order, so these are a random subset.
+        noisy, _ = evenly_spaced(self.noise, 0, len(examples.inputs))
+        targets = examples.targets.copy()
         targets[noisy] = self._wrong_targets(targets[noisy], seed)
         subsets = examples.subsets | dict(zip(NOISE_SUBSETS, (~noisy, noisy), strict=True))
-        return Examples(examples.inputs, targets, subsets)
+        return replace(examples, targets=targets, subsets=subsets)
 
     def _wrong_targets(self, right: Tokens, seed: int) -> Tokens:
         lenders = self.supply(POOL)
@@ -235,10 +275,21 @@ class Task(Component, ABC):
         suffix = bits.astype(np.int16) + np.int16(self.answer_shape.target_vocabulary)
         return replace(examples, targets=np.hstack([examples.targets, suffix]))
 
-    @property
-    def _adds_noise(self) -> bool:
-        """Whether to add label noise. A subclass with its own `noise` setting adds it itself."""
-        return bool(self.noise) and "omitted_at" in self.__dataclass_fields__["noise"].metadata
+    def _with_counts(self, examples: Examples, seed: int) -> Examples:
+        """Makes some examples more frequent than others, if the settings ask for that."""
+        size, few, share = len(examples.inputs), self.repeated_size or 0, self.repeated_share
+        if not (self._uses("zipf") or (self._uses("repeated_share") and few < size)):
+            return examples
+        # Shuffled, or a study that scores the first examples would see only the frequent ones.
+        rank = stream(seed, "ranks").permutation(size) + 1
+        if self._uses("zipf"):
+            return replace(examples, counts=np.power(rank, -self.zipf, dtype=np.float64))
+        counts = np.where(rank <= few, share / few, (1 - share) / (size - few))
+        return replace(examples, counts=counts, repeated=rank <= few, repeated_share=share)
+
+    def _uses(self, key: str) -> bool:
+        """Whether this setting is on. A subclass with its own of that name applies it itself."""
+        return bool(getattr(self, key)) and "omitted_at" in self.__dataclass_fields__[key].metadata
 
     @property
     def _example_length(self) -> int:
@@ -317,10 +368,12 @@ def shortage(needed: int) -> str:
 
 def listing(task: Task, seed: int, size: int) -> Iterator[tuple[str, ...]]:
     """What `examples` prints: a header, then the training set and the held-out set as text."""
-    sets = {"train": task.training_set(seed, size), "val": task.validation_set()}
+    training = task.training_set(seed, size)
+    sets = {"train": training, "val": task.validation_set()}
     subsets = {name for data in sets.values() if data for name in data.subsets}
     groups = subsets - {*NOISE_SUBSETS}
-    extra = [name for name, wanted in (("group", groups), ("noisy", "noisy" in subsets)) if wanted]
+    shown = {"group": groups, "noisy": "noisy" in subsets, "count": training.counts is not None}
+    extra = [name for name, wanted in shown.items() if wanted]
     yield "split", "input", "target", *extra
     for split, data in sets.items():
         if not data:
@@ -331,6 +384,8 @@ def listing(task: Task, seed: int, size: int) -> Iterator[tuple[str, ...]]:
             for name in groups & part.subsets.keys():
                 group[part.subsets[name]] = name
             noisy = part.subsets.get("noisy", np.zeros(len(group), bool))
-            for text, name, wrong in zip(task.as_text(part), group, noisy, strict=True):
-                cells = {"group": name, "noisy": "true" if wrong else "false"}
-                yield split, *text, *(cells[column] for column in extra)
+            counts = [""] * len(group) if part.counts is None else [f"{c:g}" for c in part.counts]
+            wrong = ["true" if flag else "false" for flag in noisy]
+            cells = {"group": list(group), "noisy": wrong, "count": counts}
+            for row, text in enumerate(task.as_text(part)):
+                yield split, *text, *(cells[column][row] for column in extra)

@@ -1,4 +1,4 @@
-"""A data file's examples as text: which of its columns are the input, the target and the group."""
+"""A data file's examples as text: which columns hold the input, target, group and count."""
 
 import json
 from collections.abc import Iterator
@@ -98,6 +98,9 @@ class _ExampleReader(RowReader):
         if cells.empty:
             raise Unreadable("has no examples")
         places = {role: self._places(role, names) for role in self.roles}
+        if "count" in self.optional and places["count"]:  # unless it is, say, the target
+            others = [place for role in places.keys() - {"count"} for place in places[role]]
+            places["count"] = [place for place in places["count"] if place not in others]
         used = {place for some in places.values() for place in some}
         if unused := [name for place, name in enumerate(names) if name and place not in used]:
             self.notes.append(f"these columns are not used: {listed(unused)}.")

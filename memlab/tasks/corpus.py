@@ -23,6 +23,7 @@ from memlab.tasks.rows import in_words
 JOINERS = {"words": " ", "chars": ""}
 SPLIT_AT_ONCE = 512  # cells, so that a file's words are never all strings at once
 MAX_GROUPS = 100
+MAX_COUNT = 1e18
 RESERVED = (*NOISE_SUBSETS, "loss")  # a group's accuracy is called train_NAME and val_NAME
 
 
@@ -83,6 +84,7 @@ class Corpus:
     targets: Tokens
     groups: NDArray[np.int8]  # places in `group_names`
     group_names: tuple[str, ...]  # "" is no group
+    counts: NDArray[np.float64] | None  # None if all are drawn equally often
     validation: NDArray[np.bool_]  # which examples come from the second file
     notes: tuple[str, ...]
     _splits: dict[int, Split] = field(default_factory=dict)  # shared by a sweep's jobs
@@ -93,6 +95,8 @@ class Corpus:
         hashed = hashlib.sha256(json.dumps(words).encode())
         for array in (self.inputs, self.targets, self.groups, self.validation):
             hashed.update(array.data)
+        if self.counts is not None:
+            hashed.update(self.counts.data)
         return hashed.hexdigest()[:20]
 
     def split(self, held_out: int) -> Split:
@@ -108,16 +112,27 @@ class Corpus:
         present = np.flatnonzero(np.bincount(self.groups[among]))
         groups = self.groups[rows]
         subsets = {self.group_names[n]: groups == n for n in present if self.group_names[n]}
-        return Examples(self.inputs[rows], self.targets[rows], subsets)
+        counts = None if self.counts is None else self.counts[rows]
+        return Examples(self.inputs[rows], self.targets[rows], subsets, counts)
 
 
 @functools.lru_cache(maxsize=4)  # the files' bytes are in the key, so an edit is never missed
 def load(files: tuple[DataFile, ...], unit: str, choice: Choice, separator: str | None) -> Corpus:
     """Reads the training file, and then the validation file if there is one."""
-    tables, remarks = zip(*(read_examples(f, choice, separator) for f in files), strict=True)
+    uncounted = tuple((role, () if role == "count" else columns) for role, columns in choice)
+    read = [read_examples(f, uncounted if n else choice, separator) for n, f in enumerate(files)]
+    tables, remarks = zip(*read, strict=True)
     notes = [f"{f.path}: {note}" for f, some in zip(files, remarks, strict=True) for note in some]
     source = np.repeat(np.arange(len(files), dtype=np.int8), list(map(len, tables)))
     lines = _Lines(files, pd.concat(tables), source)
+    given = _counts(lines)
+    counts = np.ones(len(source)) if given is None else given
+    if not counts.all():
+        drawn = counts > 0
+        never = counted((~drawn).sum(), "example")
+        notes.append(f"{files[0].path}: {never} with a count of 0 left out.")
+        counts, source = counts[drawn], source[drawn]
+        lines = _Lines(files, lines.table[drawn], source)
     tokenizer, inputs, targets = _tokenize(lines, unit)
     groups, names = _groups(lines)
 
@@ -136,18 +151,26 @@ def load(files: tuple[DataFile, ...], unit: str, choice: Choice, separator: str 
         if len(places := np.flatnonzero(clash)):
             first = places[order[places + 1].argmin()]
             raise lines.clash(order[first], order[first + 1], what)
+    fates = ["merged, with the counts added up", "dropped"]
+    if given is None:
+        fates[0] = "dropped; to keep repeats, add a column named count with a 1 on every line"
     for number, file in enumerate(files):
         if dropped := int((repeat & (source[1:] == number)).sum()):
-            notes.append(f"{file.path}: {counted(dropped, 'exact repeat')} dropped.")
+            notes.append(f"{file.path}: {counted(dropped, 'exact repeat')} {fates[number]}.")
     kept = np.concatenate([[True], ~repeat])
     inputs, targets, groups = inputs[kept], targets[kept], groups[kept]
     validation = source[kept] > 0
+    counts = np.add.reduceat(counts[order], np.flatnonzero(kept))
+    uneven = given is not None and np.ptp(counts[~validation]) > 0
     if shared := int((same_input & ~same_file).sum()):
         notes.append(
             f"{files[1].path} shares {shared:,} of its {counted(validation.sum(), 'input')} with "
             f"{files[0].path}, so validation accuracy can rise by memorizing them."
         )
-    return Corpus(tokenizer, inputs, targets, groups, names, validation, tuple(notes))
+    return Corpus(
+        tokenizer, inputs, targets, groups, names, counts if uneven else None, validation,
+        tuple(notes),
+    )  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -225,6 +248,25 @@ def _check_width(lines: _Lines, lengths: NDArray[np.int64], width: int) -> None:
     if width > MAX_LENGTH:
         raise file.refusal(f"{padded}; the limit is {MAX_LENGTH:,}")
     file.check_memory(peak_bytes(len(lengths), width), f"{padded}, which needs")
+
+
+def _counts(lines: _Lines) -> NDArray[np.float64] | None:
+    """Each line's count, which is 1 in a validation file; None if the training file gives none."""
+    cells = lines.table["count"][lines.source == 0].str.strip()
+    if (cells == "").all():
+        return None
+    counts = np.ones(len(lines.table))
+    counts[: len(cells)] = pd.to_numeric(cells, errors="coerce")
+    if len(bad := np.flatnonzero(~((counts >= 0) & (counts <= MAX_COUNT)))):
+        found = f"the count {text[:40]!r}" if (text := cells.iloc[bad[0]]) else "no count"
+        raise lines.refusal(
+            bad[0],
+            f"has {found}; a count is a number from 0 to {MAX_COUNT:.0e}, and "
+            "task.columns.count=null ignores the column",
+        )
+    if not counts[: len(cells)].any():
+        raise lines.files[0].refusal("every count is 0, so no example would be drawn")
+    return counts
 
 
 def _groups(lines: _Lines) -> tuple[NDArray[np.int8], tuple[str, ...]]:

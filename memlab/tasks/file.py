@@ -1,7 +1,7 @@
 """A task from the user's own file of inputs and targets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from memlab.tasks.columns import Choice
     from memlab.tasks.corpus import Corpus, Split
 
-ROLES = ("input", "target", "group")  # the keys of `task.columns`, and their default columns
+ROLES = ("input", "target", "group", "count")  # the keys of `task.columns`, and their defaults
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +75,7 @@ class FileTask(StatedEntropy):
     def validation_set(self) -> Examples | None:
         if not len(rows := self._split.validation):
             return None
-        examples = self._corpus.examples(rows, among=rows)
+        examples = replace(self._corpus.examples(rows, among=rows), counts=None)
         return self._with_suffix(examples, stream(0, "held-out suffix"))
 
     def notes(self) -> list[str]:

@@ -99,13 +99,13 @@ def _listed(base: int, length: int, shortest: int) -> Iterator[Tokens]:
             yield rows
 
 
-def noisy_flags(size: int, share: float) -> NDArray[np.bool_]:
-    """Flags the examples that get a wrong target.
+def evenly_spaced(share: float, start: int, stop: int) -> tuple[NDArray[np.bool_], int]:
+    """Flags a share of the places from `start` up to `stop`, and counts the flags before them.
 
-    They are evenly spaced, so every size has the share to within half an example. The examples
-    are in random order, so these are a random subset.
+    Any stretch of places has that share, to within one.
     """
-    return np.diff(np.floor(np.arange(size + 1) * share + 0.5)) > 0
+    reached = np.floor(np.arange(start, stop + 1) * share + 0.5)
+    return np.diff(reached) > 0, int(reached[0])
 
 
 def wrong_targets(right: Tokens, seed: int, draw_pool: Callable[[int], Tokens]) -> Tokens:

@@ -35,6 +35,7 @@ class Slot:
     dropout_seed: int
     seen_target_share: float | None  # of held-out answers that are also a training answer
     subsets: dict[str, NDArray[np.bool_]]  # as in `Examples`
+    uneven: bool  # whether some examples are drawn more often than others
     updates: int = 0
     seconds: float = 0.0
     curve: Curve = field(default_factory=dict)
@@ -104,10 +105,11 @@ class StackData(LightningDataModule):
         first_evaluation = min(self.job.protocol.interval(spec.size), budget)
         dropout_seed = int(stream(spec.seed, "dropout").integers(2**62))
         tokens = self.on_device(examples)
-        sampler = choose_sampler(self.job.protocol, spec.seed, spec.size)
+        sampler = choose_sampler(self.job.protocol, spec.seed, examples)
         return Slot(
-            spec, tokens, sampler, budget, first_evaluation, dropout_seed, seen, examples.subsets
-        )
+            spec, tokens, sampler, budget, first_evaluation, dropout_seed, seen, examples.subsets,
+            uneven=examples.counts is not None,
+        )  # fmt: skip
 
     def segment(self) -> Segment:
         """The updates until some trial is due for evaluation."""

@@ -19,6 +19,7 @@ from memlab.store.checks import check_archive
 from memlab.store.files import FORMAT, known_format, shorter_specs, write_atomically
 from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec
 from memlab.training.data import Slot
+from memlab.training.final_scores import final_scores
 from memlab.training.measuring import take_metrics
 from memlab.training.stack import Score, Stack
 
@@ -51,6 +52,10 @@ class StudyCallback(Callback):
 
     A study that needs more overrides `examples` and `measure`, or the logging and `progress`.
     """
+
+    # What to measure when a trial ends. Recall by times seen is measured whenever those differ.
+    membership = False
+    weight_bits: tuple[int, ...] = ()  # the precisions to round its weights to
 
     def __init__(self, stack: Stack, listener: Listener, versions: dict[str, str]) -> None:
         self.stack, self.job, self.slots = stack, stack.job, stack.data.slots
@@ -150,6 +155,7 @@ class StudyCallback(Callback):
         trial = Trial(
             slot.spec, outcome, slot.curve, slot.budget, sum(p.numel() for p in trained),
             slot.seen_target_share, round(slot.seconds, 4), versions, self.metrics.pop(slot),
+            {} if outcome == "diverged" else self._score_finally(slot),
         )  # fmt: skip
         if earlier := self.job.store.find(slot.spec):
             _keep_other_metrics(trial, earlier)
@@ -157,6 +163,14 @@ class StudyCallback(Callback):
         self.stack.retire(slot)
         self.waiting.extendleft([*reversed(self.sharing), self.running.pop(slot)])
         self.sharing.clear()
+
+    def _score_finally(self, slot: Slot) -> dict[str, Any]:
+        """Stores each example's result, if any is wanted, and returns `Trial.final`."""
+        if not (slot.uneven or self.membership or self.weight_bits):
+            return {}
+        summary, columns = final_scores(self.stack, slot, self.membership, self.weight_bits)
+        self.job.store.save_examples(slot.spec.name, columns)
+        return summary | {"examples": slot.spec.name}  # a larger budget may reuse it, renamed
 
 
 def exact_match(right: np.ndarray) -> float:
@@ -184,9 +198,11 @@ def _append(curve: Curve, point: dict[str, Any]) -> None:
 
 
 def _keep_other_metrics(trial: Trial, earlier: Trial) -> None:
-    """Copies an earlier run's other metrics into a trial, if their losses are the same."""
+    """Copies an earlier run's other measurements into a trial, if their losses are the same."""
     if earlier.curve["loss"] != trial.curve["loss"]:
         return
+    if quantized := earlier.final.get("quantized"):
+        trial.final["quantized"] = quantized | trial.final.get("quantized", {})
     for name, metric in earlier.metrics.items():
         if name not in trial.metrics and trial.curve.keys().isdisjoint(metric["columns"]):
             trial.metrics[name] = metric

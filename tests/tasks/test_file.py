@@ -293,7 +293,7 @@ def test_repeats_are_counted_and_shared_inputs_reported(task_of):
     assert (task.total(), task.validation_size) == (3, 3)
     assert sorted(task.as_text(task.validation_set())) == [("b", "2"), ("d", "4"), ("e", "5")]
     training, validation, shared = task.notes()
-    assert training.endswith("data: 2 exact repeats dropped.")
+    assert "data: 2 exact repeats dropped; to keep repeats, add a column named count" in training
     assert validation.endswith("valid: 1 exact repeat dropped.")
     assert "shares 1 of its 3 inputs" in shared
 

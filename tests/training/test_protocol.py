@@ -17,7 +17,7 @@ def test_each_epoch_holds_each_example_once_wherever_it_is_resumed(size, batch, 
         job_for("").protocol, batch_size=batch, last_batch=last, max_epochs=3
     )
     budget = protocol.budget(size)
-    batches = choose_sampler(protocol, 0, size).batches(0, budget)
+    batches = choose_sampler(protocol, 0, job_for("").task.draw(0, size)).batches(0, budget)
     seen = batches[batches >= 0]
     assert protocol.epochs(size, budget) == len(seen) / size
     wanted, spare = (3 * max(size, batch), batch) if last == "full" else (3 * size, 1)
@@ -27,7 +27,8 @@ def test_each_epoch_holds_each_example_once_wherever_it_is_resumed(size, batch, 
     assert size < 10 or not np.array_equal(epochs[0], epochs[1])
     cut %= budget
     assert np.array_equal(
-        choose_sampler(protocol, 0, size).batches(cut, budget - cut), batches[cut:]
+        choose_sampler(protocol, 0, job_for("").task.draw(0, size)).batches(cut, budget - cut),
+        batches[cut:],
     )
 
 
@@ -38,4 +39,7 @@ def test_a_null_batch_size_is_the_whole_training_set(size, last):
     )
     assert (protocol.batch(size), protocol.budget(size), protocol.interval(size)) == (size, 3, 1)
     assert protocol.epochs(size, 2) == 2
-    assert choose_sampler(protocol, 0, size).batches(1, 2).tolist() == [list(range(size))] * 2
+    assert (
+        choose_sampler(protocol, 0, job_for("").task.draw(0, size)).batches(1, 2).tolist()
+        == [list(range(size))] * 2
+    )

@@ -5,7 +5,6 @@ import torch
 from memlab.models.layers import Dropout
 from memlab.training import stack as stack_module
 from memlab.training.device import arithmetic
-from memlab.training.sampler import choose_sampler
 from memlab.training.stack import initial_model
 from memlab.training.update import Vectorized
 from tests.support import (
@@ -54,9 +53,7 @@ def test_each_stream_differs_between_seeds_and_ignores_the_global_generator():
 
     assert not torch.equal(*stack.weights)
     assert not torch.equal(*(slot.tokens for slot in stack.data.slots))
-    assert not np.array_equal(
-        *(choose_sampler(job.protocol, seed, 40).batches(0, 2) for seed in (0, 1))
-    )
+    assert not np.array_equal(*(slot.sampler.batches(0, 2) for slot in stack.data.slots))
     keys = torch.cat([batch.keys for batch in advance(stack, 6)])
     assert len(keys.unique(dim=0)) == 12
 
