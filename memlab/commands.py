@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 
 from memlab.config.settings import convert
 from memlab.errors import SettingError, StoreError, SweepError
+from memlab.models.specs import ModelSpec
 from memlab.report.tracking import Tracker, forget_failures, logger_settings
 from memlab.store.files import Store
 from memlab.study import Study
 from memlab.sweep.compose import GridPoint, Sweep
 from memlab.sweep.pieces import Piece, pending_pieces
 from memlab.tasks.base import listing
-from memlab.training.components import make_sizes, make_task
+from memlab.training.components import make_component, make_sizes, make_task
 from memlab.training.job import Seeds
 
 if TYPE_CHECKING:
@@ -195,7 +196,9 @@ def examples(rows: Sequence[GridPoint]) -> None:
     """Prints the first job's training and validation examples as CSV."""
     config = rows[0].config
     seeds = convert(config["seed"], Seeds, "seed")
-    task = make_task(config)
+    # No other model changes the examples, and the user's own may take long to import.
+    pretrained = rows[0].choices["model"] == "pretrained"
+    task = make_task(config, make_component(ModelSpec, "model", config) if pretrained else None)
     sizes = make_sizes(config["size"], task) or (10,)
     size = task.supply(sizes[0])
     if len(rows) * len(seeds) * len(sizes) > 1:

@@ -128,3 +128,6 @@ phases.csv: [size, level, runs, neither, memorized, grokked, generalized, phase,
 gap.csv: [size, level, runs, val, gap, train, suffix, configuration]
 scaling.csv: [measure, models, exponent, exponent_low, exponent_high, coefficient, model.hidden_size,
   configuration]
+model/pretrained.yaml: [_target_, source, lora, lora.rank, lora.alpha, lora.modules, lora.layers, answers,
+  chat]
+task/phone_book.yaml: [_target_, syllables, digits, suffix_bits, zipf, repeated_size, repeated_share]

@@ -4,11 +4,9 @@ import copy
 import dataclasses
 import difflib
 import importlib.util
-import os
 import re
 import sys
 import textwrap
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,13 +20,13 @@ from torch import Tensor, nn
 from memlab.config.settings import added_later, convert, suggestion
 from memlab.errors import SettingError
 from memlab.models import probes
+from memlab.models.hub import CONTEXT_KEYS, quiet
 from memlab.models.layers import Dropout
 from memlab.models.probes import Counts, check_size, count_unbuilt
 from memlab.models.specs import Budget, Depth, ModelSpec, fit_budget, optional_label
 from memlab.tasks.base import Shape
 
 DIMENSIONS = ("hidden_size", "num_hidden_layers")
-LENGTHS = ("max_position_embeddings", "max_seq_len", "max_target_positions")
 FEED_FORWARD = ("intermediate_size", "ffn_dim", "decoder_ffn_dim")
 EXTRA_LOSS = re.compile("loss|output_router_logits")  # keys of the library's own training loss
 # Code that reads every key of a config, to check, copy or print it.
@@ -58,7 +56,7 @@ class CausalLM(nn.Module):
         if self.needs_positions:
             positions = torch.arange(tokens.shape[1], device=tokens.device)
             extra["position_ids"] = positions.expand_as(tokens)
-        with _quiet():
+        with quiet():
             logits = self.model(input_ids=tokens, use_cache=False, **extra).logits
         return logits[:, inputs.shape[1] - 1 :, : self.width]
 
@@ -158,7 +156,7 @@ class HFSpec(ModelSpec):
 
     @cached_property
     def _config_class(self) -> Any:
-        with _quiet():
+        with quiet():
             from transformers.models.auto.configuration_auto import CONFIG_MAPPING
             from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
@@ -297,7 +295,7 @@ class HFSpec(ModelSpec):
         # No token is special: the embedding of a pad token would stay zero.
         filled: dict[str, Any] = {"pad_token_id": None, "bos_token_id": None}
         filled |= {"eos_token_id": shape.end_token, "vocab_size": shape.vocabulary}
-        filled |= dict.fromkeys(LENGTHS, self.passes_per_example(shape))
+        filled |= dict.fromkeys(CONTEXT_KEYS, self.passes_per_example(shape))
         filled |= {"is_decoder": True}  # BERT and its like are causal only then
         heads, shared = self._value("num_attention_heads"), self._default("num_key_value_heads")
         if type(heads) is int and shared and heads % shared:  # the default fits its own model only
@@ -307,7 +305,7 @@ class HFSpec(ModelSpec):
         return self._config_class(**{self._own(key): value for key, value in values.items()})
 
     def _build(self, shape: Shape, given: dict[str, Any]) -> nn.Module:
-        with _quiet():
+        with quiet():
             from transformers import AutoModelForCausalLM
 
             config = self._configure(shape, given)
@@ -338,7 +336,7 @@ class HFSpec(ModelSpec):
     def _blamed(self) -> Iterator[None]:
         """Turns whatever the library raises into one line about `model.config`."""
         try:
-            with _quiet():
+            with quiet():
                 yield
         except SettingError:
             raise
@@ -354,18 +352,3 @@ def _unused(model: nn.Module, shape: Shape) -> tuple[str, ...]:
     """The parameters that get no gradient, except experts, which other examples may reach."""
     names = probes.without_gradient(model.eval(), shape)
     return tuple(name for name in names if "expert" not in name)
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hides the library's advice, which is about pretrained models and optional GPU packages."""
-    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # some architectures would download theirs
-    with warnings.catch_warnings(action="ignore"):
-        from transformers import logging
-
-        verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()
-        try:
-            yield
-        finally:
-            logging.set_verbosity(verbosity)

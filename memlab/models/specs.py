@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from memlab.config.settings import Between, Component, label
 from memlab.errors import SettingError
-from memlab.tasks.base import Shape
+from memlab.tasks.base import Shape, Task
 
 if TYPE_CHECKING:
     from torch import nn
@@ -59,6 +59,11 @@ class ModelSpec(Component, ABC):
 
     usual_lr: ClassVar[float] = 5e-4  # what `protocol.lr=null` means
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions a trial records
+    pretrained: ClassVar[bool] = False  # whether it reads text, and may know answers beforehand
+
+    def reading(self, task: Task) -> Task:
+        """The task in the tokens that this model reads."""
+        return task
 
     @abstractmethod
     def resolve(self, shape: Shape) -> Self:
@@ -71,6 +76,10 @@ class ModelSpec(Component, ABC):
     def count_frozen(self, shape: Shape) -> int:
         """The weights that the model holds but does not train."""
         return 0
+
+    def count_bytes(self, shape: Shape) -> int:
+        """The memory that training takes for its weights."""
+        return training_bytes(self.count_parameters(shape), self.count_frozen(shape))
 
     @abstractmethod
     def build(self, shape: Shape) -> "nn.Module":

@@ -11,6 +11,7 @@ from memlab.errors import SettingError, StoreError
 from memlab.models.specs import ModelSpec
 from memlab.store.files import Store
 from memlab.tasks.base import Shape
+from memlab.tasks.text import TextShape
 from memlab.training.components import make_component, make_task, stored_config
 from memlab.training.weights import plain_model
 
@@ -38,14 +39,14 @@ def stored_model(results: Tables, wanted: Any, updates: int | None) -> nn.Module
             + (f", only at {kept}" if kept else "")
             + f"; its sweep keeps them with save_weights={'true' if final else 'crossings'}"
         )
-    # A job's file of format 1 does not hold the shape.
-    shape = (
-        Shape(**manifest.shape)
-        if manifest.shape
-        else make_task(stored_config(manifest, "task")).shape
-    )
-    spec = make_component(ModelSpec, "model", stored_config(manifest, "model")).resolve(shape)
+    spec = make_component(ModelSpec, "model", stored_config(manifest, "model"))
+    if manifest.shape:
+        shape = (TextShape if spec.pretrained else Shape)(**manifest.shape)
+    else:  # a job's file of format 1 does not hold it
+        shape = make_task(stored_config(manifest, "task")).shape
+    spec = spec.resolve(shape)
     if spec.identity() != trial.spec.recipe["model"]:
-        raise StoreError(f"trial {name}: its model's code has changed since it was trained")
+        changed = "files have" if spec.pretrained else "code has"
+        raise StoreError(f"trial {name}: its model's {changed} changed since it was trained")
     saved = torch.load(io.BytesIO(weights), "cpu", weights_only=True)
     return plain_model(spec, shape, saved, trial.spec.seed)

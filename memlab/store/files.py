@@ -177,9 +177,11 @@ class Store:
         """Copies in the other folder's jobs, and the trials and weights that this one lacks."""
         new = [trial for trial in other.every_trial() if not self.find(trial.spec)]
         names = {trial.spec.name for trial in new}
-        for path in other.folder.glob("weights/*.pt"):
-            if path.stem.partition("-")[0] in names:
-                write_atomically(self.folder / "weights" / path.name, path.read_bytes())
+        # An adapter is a folder of files.
+        for path in [*other.folder.glob("weights/*/[!.]*"), *other.folder.glob("weights/*.pt")]:
+            place = path.relative_to(other.folder)
+            if Path(place.parts[1]).stem.partition("-")[0] in names:
+                write_atomically(self.folder / place, path.read_bytes())
         for manifest in other.manifests()[0]:
             self.save_manifest(manifest)
         self.add_names(other.names() | self.names())

@@ -33,7 +33,6 @@ from omegaconf.errors import OmegaConfBaseException
 from memlab.config.presets import CONF
 from memlab.config.settings import memory_limit, suggestion
 from memlab.errors import SettingError
-from memlab.models.specs import training_bytes
 from memlab.report.tracking import logger_settings
 from memlab.training.job import GROUPS, Job, make_job, size_setting
 
@@ -82,7 +81,7 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
     for row in grid.rows:
         job = make_job(row.config, row.choices)
         if not grid.on_cluster:
-            check_memory(job, size_setting(row.config))
+            check_memory(job, size_setting(job.model, row.config))
         check_parts(job)
         if (runs := runs + len(job.seeds) * len(job.sizes or [0])) > MAX_RUNS:
             raise SettingError(f"seed: a sweep may have at most {MAX_RUNS:,} seeds times sizes")
@@ -321,7 +320,7 @@ def check_parts(job: Job) -> None:
 
 def check_memory(job: Job, setting: str) -> None:
     """Refuses a model that this machine cannot train. `setting` is the one that made it large."""
-    needed, limit = training_bytes(job.parameters, job.frozen), memory_limit()
+    needed, limit = job.model.count_bytes(job.shape), memory_limit()
     if needed <= limit:
         return
     # With a GPU, only a model on its way there is in main memory.

@@ -39,14 +39,11 @@ def print_plan(sweep: Sweep) -> None:
         traces = job.traces(store)
         examples = sum(_examples_left(job, trace) for trace in traces if trace.missing)
         times.append(examples and examples * timers[devices[number]].seconds_per_example(job))
-        with torch.device("meta"):
-            built = job.model.build(job.task.shape)
-        parameters = sum(p.numel() for p in built.parameters() if p.requires_grad)
         rows.append(
             [
                 row.label or job.choices["model"],
                 *(model.get(key, "-") for key in dimensions),
-                f"{parameters:,}" + (f" (and {job.frozen:,} frozen)" if job.frozen else ""),
+                f"{job.parameters:,}" + (f" (and {job.frozen:,} frozen)" if job.frozen else ""),
                 f"{sum(not trace.missing for trace in traces)}/{len(traces)}",
                 len({t.spec.name for trace in traces for t in trace.trials + trace.doubled}),
                 devices[number].type,

@@ -44,6 +44,8 @@ def _fingerprints(rows: Tokens) -> NDArray[np.uint64]:
     hashes = np.zeros(len(rows), np.uint64)
     for word in padded.view("<u8").T:
         hashes = scramble(hashes ^ word)
+    if rows.itemsize > 2 and (wide := (rows >= 2**16).any(1)).any():  # a pretrained model's tokens
+        hashes[wide] ^= _fingerprints(rows[wide] >> 16)
     return hashes
 
 

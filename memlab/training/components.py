@@ -66,9 +66,14 @@ def _wrapper(kind: type) -> Any:
     return UserTask if kind is Task else None
 
 
-def make_task(config: Mapping[str, Any]) -> Task:
-    """The task of a composed config, checked against memlab's limits."""
+def make_task(config: Mapping[str, Any], model: ModelSpec | None = None) -> Task:
+    """The task of a composed config, in the tokens that `model` reads, and checked."""
+    given = config.get("task")
+    if model and model.pretrained and isinstance(given, dict) and given.get("tokens") == "words":
+        # Read as words, a file would lose its spacing, and could have only so many of them.
+        config = {"task": given | {"tokens": "chars"}}
     task = make_component(Task, "task", config)
+    task = model.reading(task) if model else task
     task.check()
     return task
 

@@ -15,6 +15,7 @@ from importlib.metadata import version
 
 import torch
 
+from memlab.config.settings import memory_limit
 from memlab.errors import SettingError
 from memlab.models import kernels
 from memlab.models.specs import training_bytes
@@ -173,9 +174,11 @@ def place(jobs: Sequence[Job], cores: int) -> list[Group]:
     for n in large:
         jobs[n].model.check_for_gpu(jobs[n].shape)
     sharing = min((workers_per_card(jobs[n]) for n in large), default=1)
+    small = sorted(set(range(len(jobs))) - set(large))
+    most_bytes = max((jobs[n].model.count_bytes(jobs[n].shape) for n in small), default=1)
     groups = [
         Group(large, len(cards) * max(1, min(sharing, cores // max(1, len(cards)))), cards),
-        Group(sorted(set(range(len(jobs))) - set(large)), cores),
+        Group(small, min(cores, max(1, memory_limit() // most_bytes))),
     ]
     if any(jobs[n].protocol.precision == "bf16" for n in large):
         warn_if_bf16_is_emulated(cards)

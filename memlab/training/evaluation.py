@@ -6,7 +6,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,7 +19,7 @@ from memlab.store.checks import check_archive
 from memlab.store.files import FORMAT, known_format, shorter_specs, write_atomically
 from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec
 from memlab.training.data import Slot
-from memlab.training.final_scores import final_scores
+from memlab.training.final_scores import ExampleScores, final_scores
 from memlab.training.measuring import take_metrics
 from memlab.training.stack import Score, Stack
 
@@ -66,6 +66,7 @@ class StudyCallback(Callback):
         self.sharing: list[Run] = []  # their next trial is live for another run
         self.ended: dict[Slot, str] = {}  # with their outcomes
         self.metrics: dict[Slot, dict[str, Any]] = {}  # as `Trial.metrics`
+        self.untrained: dict[Slot, ExampleScores] = {}  # what a pretrained model knew already
         self.finished_runs = 0
         self.clock = time.perf_counter()
 
@@ -127,6 +128,9 @@ class StudyCallback(Callback):
                 self.sharing.append(run)
             else:
                 slot = self.stack.admit(trace.missing)
+                if job.model.pretrained:  # before a checkpoint replaces the first weights
+                    score = partial(self.stack.score, slot)
+                    self.untrained[slot] = ExampleScores.of(score, slot.tokens)
                 self.running[slot], self.metrics[slot] = run, restore_checkpoint(self.stack, slot)
 
     def _evaluate(self, slot: Slot, scores: dict[str, Score]) -> None:
@@ -161,14 +165,19 @@ class StudyCallback(Callback):
             _keep_other_metrics(trial, earlier)
         self.job.store.save_trial(trial)
         self.stack.retire(slot)
+        self.untrained.pop(slot, None)
         self.waiting.extendleft([*reversed(self.sharing), self.running.pop(slot)])
         self.sharing.clear()
 
     def _score_finally(self, slot: Slot) -> dict[str, Any]:
         """Stores each example's result, if any is wanted, and returns `Trial.final`."""
-        if not (slot.uneven or self.membership or self.weight_bits):
+        base = self.untrained.get(slot)
+        if not (base or slot.uneven or self.membership or self.weight_bits):
             return {}
         summary, columns = final_scores(self.stack, slot, self.membership, self.weight_bits)
+        if base:
+            summary["base"] = base.totals()
+            columns |= {"base_loss": base.loss.astype(np.float32), "base_recalled": base.recalled}
         self.job.store.save_examples(slot.spec.name, columns)
         return summary | {"examples": slot.spec.name}  # a larger budget may reuse it, renamed
 
@@ -256,9 +265,14 @@ def restore_checkpoint(stack: Stack, slot: Slot) -> dict[str, Any]:
 
 def save_weights(stack: Stack, slot: Slot, updates: int | None = None) -> None:
     """Saves a trial's weights, as its final ones or as those after `updates`."""
+    model: Any = stack.model_of(slot)
+    path = stack.job.store.weights_path(slot.spec.name, updates)
+    if stack.job.model.pretrained:  # first, since the other file says that the weights are kept
+        for name, content in model.adapter_files().items():
+            write_atomically(path.with_suffix("") / name, content)
     # Copies, because saving a view would save every trial in the stack.
     weights = {k: v.to("cpu", copy=True) for k, v in stack.saved_weights(slot).items()}
-    _save(stack.job.store.weights_path(slot.spec.name, updates), weights)
+    _save(path, weights)
 
 
 def _save(path: Path, record: dict[str, Any]) -> None:

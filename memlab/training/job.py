@@ -224,6 +224,8 @@ class Job:
     def scored_at_once(self) -> int | None:
         """The most examples in one pass of evaluation, if memory sets a limit."""
         shape, asked = self.shape, self.protocol.micro_batch
+        if self.model.pretrained:  # what fits with gradients also fits without them
+            return asked or self.protocol.batch_size
         if shape.target_vocabulary <= LARGE_VOCABULARY:
             return asked
         fitting = max(1, LOGITS_AT_ONCE // (shape.target_length * shape.target_vocabulary))
@@ -244,12 +246,15 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
             f"+sweep={choices.get('sweep')}: "
             "its file must start with the line '# @package _global_'"
         )
-    seeds, task = convert(config["seed"], Seeds, "seed"), make_task(config)
-    sizes = make_sizes(config["size"], task)
-    model = make_component(ModelSpec, "model", config).resolve(task.shape)
+    seeds, model = (
+        convert(config["seed"], Seeds, "seed"),
+        make_component(ModelSpec, "model", config),
+    )
+    task = make_task(config, model)
+    sizes, model = make_sizes(config["size"], task), model.resolve(task.shape)
     if (parameters := model.count_parameters(task.shape)) > MAX_PARAMETERS:
         raise SettingError(
-            f"{size_setting(config)}: the model would have {parameters:,} parameters; "
+            f"{size_setting(model, config)}: the model would have {parameters:,} parameters; "
             f"the limit is {MAX_PARAMETERS:,}"
         )
     protocol = make_component(Protocol, "protocol", config)
@@ -282,8 +287,10 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
     )  # fmt: skip
 
 
-def size_setting(config: dict[str, Any]) -> str:
-    """The setting to lower when a model is too large: the greatest whole number that it has."""
+def size_setting(model: ModelSpec, config: dict[str, Any]) -> str:
+    """The setting to change when a model is too large: its source, or its greatest whole number."""
+    if model.pretrained:
+        return f"model.source={config['model']['source']}"
     numbers = {}
     for key, value in config["model"].items():
         for name, part in value.items() if isinstance(value, dict) else [("", value)]:

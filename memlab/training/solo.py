@@ -45,12 +45,16 @@ class SoloStack(Stack):
 
     def allocate(self) -> None:
         self.models = []
+        self.steppers: list[Stepper] = []
+        self.own_weights: list[nn.Parameter] = []  # a large model is slow to walk at each update
 
     def admit(self, spec: TrialSpec) -> Slot:
         slot = self.data.make_slot(spec)
+        SoloStack.allocate(self)  # frees the last trial's memory first
         model = initial_model(self.job, spec.seed)
         self.frozen_checksum = frozen_checksum(model)
         self.models = [model.to(self.data.device)]
+        self.own_weights = list(model.parameters())
         with seeded(
             slot.dropout_seed - 2, self.data.device
         ):  # an optimizer may draw numbers as it is built
@@ -89,12 +93,12 @@ class SoloStack(Stack):
             self.update(batch, int(update), float(lr))
 
     def update(self, batch: Batch, update: int, lr: float) -> None:
-        (slot,), (model,), clip = self.data.slots, self.models, self.job.protocol.clip
+        (slot,), clip = self.data.slots, self.job.protocol.clip
 
         def backward() -> Tensor:
             loss = self.find_gradients(batch)
             if clip:
-                nn.utils.clip_grad_norm_(model.parameters(), clip)
+                nn.utils.clip_grad_norm_(self.own_weights, clip)
             return loss
 
         with seeded(slot.dropout_seed + update, self.data.device):
@@ -104,7 +108,8 @@ class SoloStack(Stack):
     def find_gradients(self, batch: Batch) -> Tensor:
         """Sets each parameter's `grad`, and returns the loss."""
         (model,), losses = self.models, []
-        model.zero_grad()
+        for weight in self.own_weights:
+            weight.grad = None
         for part in micro_batches(self.job.trained_at_once, batch.counts[0]):
             examples = batch.tokens[0, part], batch.shares[0, part]
             loss = batch_loss(self.job, model, *examples, Dropout(batch.keys[0], part.start))
@@ -125,7 +130,9 @@ def make_steppers(job: Job, model: nn.Module, protocol: Protocol) -> list[Steppe
     assert protocol.lr is not None
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     traits = protocol.examine_optimizer()
-    adamw = Usage(torch.optim.AdamW, protocol.adamw_arguments, spare_vectors=True)
+    # Fused AdamW rounds differently, so other models keep the one that their stored trials had.
+    fused = {"fused": True} if job.model.pretrained else {}
+    adamw = Usage(torch.optim.AdamW, protocol.adamw_arguments | fused, spare_vectors=True)
     if not (traits and traits.is_muon):
         return [Stepper(traits.usage if traits else adamw, trained, protocol.lr)]
     hidden = {model.get_parameter(name) for name in hidden_names(job)}

@@ -55,13 +55,16 @@ def initial_model(job: Job, seed: int) -> nn.Module:
     return untrained_model(job.model, job.shape, seed)
 
 
-def model_log_odds(job: Job, model: nn.Module, tokens: Tensor) -> Tensor:
+def model_log_odds(job: Job, model: Any, tokens: Tensor) -> Tensor:
     """Two rows: each target token's log-probability, and that of the likeliest other token."""
     passes = EVALUATED_AT_ONCE["cuda" if tokens.is_cuda else "cpu"]
     chunk = max(1, passes // job.model.passes_per_example(job.shape))
     parts = []
     for part in tokens.split(min(chunk, job.scored_at_once or chunk)):
         inputs, targets = part.long().tensor_split([job.shape.input_length], dim=1)
+        if job.model.pretrained:
+            parts.append(model.log_odds(inputs, targets))
+            continue
         # The vocabulary goes first because reductions over a short last axis are slow.
         log_odds = model(inputs, targets, Dropout()).flatten(0, 1).T.log_softmax(0)
         index = targets.reshape(1, -1)
@@ -153,12 +156,11 @@ class Stack(LightningModule):
         """A trial's own model: a change to it changes the trial."""
         return self.models[self.data.slots.index(slot)]
 
-    def model_copy(self, slot: Slot) -> nn.Module:
-        """A plain model with a trial's weights, on its device."""
-        weights = self.model_of(slot).state_dict()
-        return plain_model(self.job.model, self.job.shape, weights, slot.spec.seed).to(
-            self.data.device
-        )
+    def model_copy(self, slot: Slot, may_share: bool = False) -> nn.Module:
+        """A plain model with a trial's weights, on its device. `may_share` is `plain_model`'s."""
+        job, weights = self.job, self.model_of(slot).state_dict()
+        model = plain_model(job.model, job.shape, weights, slot.spec.seed, may_share)
+        return model.to(self.data.device)
 
     def saved_weights(self, slot: Slot) -> dict[str, Tensor]:
         """The weights from which `plain_model` gives a trial's model again."""
@@ -204,8 +206,9 @@ class Stack(LightningModule):
         """Scores a copy of a trial's model on each set, after `transform` has changed it in place.
 
         The trial trains on as if nothing had happened, even if `transform` draws random numbers.
+        It must leave frozen weights alone.
         """
-        model = self.model_copy(slot)
+        model = self.model_copy(slot, may_share=True)
         with seeded(slot.dropout_seed - 1, self.data.device), torch.no_grad():
             transform(model)
             return self._read_scores([model_log_odds(self.job, model, s) for s in sets], sets)

@@ -4,9 +4,10 @@ Each way to get the gradients is tested against the plain model.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
@@ -81,15 +82,15 @@ class StackedAdamW:
         weights.addcdiv_(mean * step, square.sqrt().mul_(correction).add_(protocol.eps), value=-1)
 
 
-def batch_loss(
-    job: Job, model: Callable[..., Tensor], tokens: Tensor, shares: Tensor, dropout: Dropout
-) -> Tensor:
+def batch_loss(job: Job, model: Any, tokens: Tensor, shares: Tensor, dropout: Dropout) -> Tensor:
     """The loss on some examples, in the protocol's precision. `shares` weigh their tokens."""
     split = job.shape.input_length
     inputs, targets = tokens[:, :split], tokens[:, split:]
     bf16 = job.protocol.precision == "bf16"
     device = "cuda" if tokens.is_cuda else "cpu"
     with torch.autocast(device, torch.bfloat16) if bf16 else nullcontext():
+        if job.model.pretrained:
+            return model.loss(inputs, targets, shares)
         logits = model(inputs, targets, dropout)
     return weighted_loss(logits, targets, shares)
 

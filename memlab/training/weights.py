@@ -78,13 +78,17 @@ def load_weights(model: nn.Module, saved: Mapping[str, Tensor]) -> None:
 
 
 def plain_model(
-    spec: ModelSpec, shape: Shape, weights: Mapping[str, Tensor], seed: int
+    spec: ModelSpec, shape: Shape, weights: Mapping[str, Tensor], seed: int, may_share: bool = False
 ) -> nn.Module:
     """A new model with a trial's weights, in evaluation mode, to call as `model(inputs, targets)`.
 
-    `seed` is the trial's, from which any frozen weights are built again.
+    `seed` is the trial's, from which any frozen weights are built again. Those of a pretrained
+    model are shared by all trials, so they are copied unless the caller says that it `may_share`.
     """
     model = untrained_model(spec, shape, seed)
+    if spec.pretrained and not may_share:
+        for parameter in _frozen(model).values():
+            parameter.data = parameter.data.clone()
     load_weights(model, weights)
     model.register_forward_pre_hook(_without_dropout, with_kwargs=True)
     for layer in model.modules():

@@ -1,0 +1,47 @@
+"""Adds a LoRA adapter to a model, and gives it back as the files that peft reads."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from peft import LoraConfig, get_peft_model
+from peft.tuners import lora
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer, whose weight is transposed
+
+from memlab.models.hub import quiet
+
+LINEAR_LAYERS = (nn.Linear, Conv1D)
+FILES = ("adapter_config.json", "adapter_model.safetensors")
+
+
+def add_adapter(model: Any, modules: list[str], rank: int, alpha: float) -> Any:
+    """The model with a new adapter on the named modules, which at first changes nothing."""
+    config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=modules, task_type="CAUSAL_LM")
+    model = get_peft_model(model, config)
+    for layer in model.modules():
+        if type(layer) is lora.Linear and type(layer.base_layer) in LINEAR_LAYERS:
+            layer.__class__ = InPlaceLora
+    return model
+
+
+def adapter_files(model: Any) -> dict[str, bytes]:
+    """What `PeftModel.from_pretrained` reads, by file name."""
+    with tempfile.TemporaryDirectory() as folder, quiet():
+        model.save_pretrained(folder, save_embedding_layers=False)
+        return {name: Path(folder, name).read_bytes() for name in FILES}
+
+
+class InPlaceLora(lora.Linear):
+    """peft's layer, which adds the adapter's product to the output without three more copies."""
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if args or kwargs or self.disable_adapters or self.merged or len(self.scaling) > 1:
+            return super().forward(x, *args, **kwargs)
+        ((name, scaling),), base = self.scaling.items(), self.base_layer
+        rows = x.reshape(-1, x.shape[-1])
+        output = F.linear(rows, base.weight.T if type(base) is Conv1D else base.weight, base.bias)
+        down, up = F.linear(rows, self.lora_A[name].weight), self.lora_B[name].weight
+        # Autocast does not reach an operation in place.
+        return output.addmm_(down, up.T.to(down.dtype), alpha=scaling).view(*x.shape[:-1], -1)

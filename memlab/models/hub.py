@@ -1,0 +1,197 @@
+"""Reads a pretrained model from the Hugging Face hub or a folder, once in each process.
+
+Only data is read: settings, the tokenizer's files and safetensors. No code of the model's
+repository is downloaded or run, and no pickled weights are opened.
+"""
+
+import copy
+import hashlib
+import json
+import logging
+import os
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+from memlab.errors import MemlabError, SettingError
+from memlab.store.trial import digest
+
+log = logging.getLogger("memlab")
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")  # of a config
+SHARDS = "model*.safetensors"
+# With the weights, these files decide what a model computes.
+SMALL_FILES = (
+    "config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
+    "vocab.txt", "merges.txt", "*.model", "chat_template.jinja",
+)  # fmt: skip
+
+
+def open_source(name: str) -> "Source":
+    """The model in the folder of this name if there is one, and otherwise the hub's."""
+    if (folder := Path(name).expanduser()).is_dir():
+        files = [(p.name, p.stat()) for p in sorted(folder.iterdir()) if p.is_file()]
+        state = tuple((file, status.st_size, status.st_mtime_ns) for file, status in files)
+        return _opened(name, folder.resolve(), state)
+    if name.startswith((".", "/", "~")) or name.count("/") > 1 or folder.exists():
+        raise SettingError(f"model.source={name}: no such folder")
+    return _opened(name, None, ())
+
+
+@lru_cache(maxsize=4)  # the files' sizes and times are in the key, so an edit is not missed
+def _opened(name: str, local: Path | None, state: tuple) -> "Source":
+    return Source(name, local)
+
+
+@dataclass(eq=False)
+class Source:
+    """A model's files. Each part is read when it is first needed, so the weights come last."""
+
+    name: str
+    local: Path | None  # None for a model of the hub
+
+    @cached_property
+    def folder(self) -> Path:
+        folder = self.local or self._download(SMALL_FILES)
+        if (folder / "adapter_config.json").exists():
+            raise self.refusal("this is an adapter; give the model that it adapts")
+        if not (folder / "config.json").is_file():
+            raise self.refusal("it has no config.json, so it is not a model for transformers")
+        return folder
+
+    @cached_property
+    def config(self) -> Any:
+        with self.blamed("reading its config.json"):
+            from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
+
+            written = json.loads((self.folder / "config.json").read_bytes())
+            if "auto_map" in written and written.get("model_type") not in CONFIG_MAPPING:
+                raise self.refusal("it needs code from its repository, which memlab never runs")
+            if "quantization_config" in written:
+                raise self.refusal("its weights are quantized; give the model they were made from")
+            config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+            raise self.refusal(f"a {config.model_type} is not a causal language model")
+        # These could name code on the hub, or another file of weights.
+        config._attn_implementation = config._experts_implementation = None
+        vars(config).pop("transformers_weights", None)
+        return config
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # a worker has one core
+        with self.blamed("reading its tokenizer"):
+            from transformers import AutoTokenizer
+
+            tokenizer = AutoTokenizer.from_pretrained(
+                self.folder, config=self.config, trust_remote_code=False
+            )
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # the library's empty stand-in
+            raise self.refusal("it has no tokenizer; save one beside it with save_pretrained")
+        return tokenizer
+
+    @cached_property
+    def weight_files(self) -> list[Path]:
+        if not (self.local or any(self.folder.glob(SHARDS))):
+            log.warning("downloading the weights of %s", self.name)
+        folder = self.local or self._download((SHARDS, INDEX))
+        if folder != self.folder:
+            raise self.refusal("it changed on the hub while it was read; run this again")
+        names = {WEIGHTS}
+        if not (folder / WEIGHTS).is_file() and (folder / INDEX).is_file():
+            with self.blamed(f"reading its {INDEX}"):
+                names = set(json.loads((folder / INDEX).read_bytes())["weight_map"].values())
+        for name in sorted(names):
+            if not name.endswith(".safetensors") or not (folder / name).is_file():
+                missing = name if name.endswith(".safetensors") else WEIGHTS
+                raise self.refusal(f"it has no {missing}, and memlab reads only safetensors")
+        return [folder / name for name in sorted(names)]
+
+    @cached_property
+    def content(self) -> str:
+        """A hash of the weights, the settings and the tokenizer, wherever they are kept."""
+        small = {path for pattern in SMALL_FILES for path in self.folder.glob(pattern)}
+        hashes = {}
+        for path in [*small, *self.weight_files]:
+            with self.blamed(f"reading {path.name}"), path.open("rb") as file:
+                hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
+        return digest(hashes)
+
+    def outline(self) -> Any:
+        """The model on the meta device: its layers, without weights or the memory for them."""
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        with self.blamed("building it"), torch.device("meta"):
+            config = copy.deepcopy(self.config)
+            return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+
+    def load(self) -> Any:
+        """The model with its weights, in float32 on the CPU."""
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        with self.blamed("loading its weights"), torch.device("cpu"):
+            model, report = AutoModelForCausalLM.from_pretrained(
+                self.weight_files[0].parent, config=copy.deepcopy(self.config), dtype=torch.float32,
+                use_safetensors=True, trust_remote_code=False, output_loading_info=True,
+            )  # fmt: skip
+        if missing := sorted(report["missing_keys"]):  # the library would draw them at random
+            raise self.refusal(f"its files lack some of the weights, such as {missing[0]}")
+        return model
+
+    def refusal(self, reason: str) -> SettingError:
+        return SettingError(f"model.source={self.name}: {reason}")
+
+    @contextmanager
+    def blamed(self, doing: str) -> Iterator[None]:
+        """Turns whatever the libraries raise into one line about `model.source`."""
+        try:
+            with quiet():
+                yield
+        except (MemlabError, MemoryError):
+            raise
+        except Exception as error:
+            reason = textwrap.shorten(f"{type(error).__name__}: {error}", 240)
+            raise self.refusal(f"{doing} failed: {reason}") from error
+
+    def _download(self, patterns: tuple[str, ...]) -> Path:
+        """The folder in the hub's cache that has these files. Without a network, the last one."""
+        from huggingface_hub import errors, snapshot_download
+
+        with self.blamed("downloading it"):
+            try:
+                wanted = {"allow_patterns": list(patterns), "ignore_patterns": ["*/*"]}
+                return Path(snapshot_download(self.name, **wanted))
+            except errors.GatedRepoError:
+                reason = "it is gated; accept its terms on its page, then run `hf auth login`"
+            except (errors.RepositoryNotFoundError, errors.HFValidationError):
+                reason = "no folder has this name, nor any model that you can see on the hub"
+            except errors.LocalEntryNotFoundError as error:
+                status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+                fault = f"answered with error {status}" if status else "cannot be reached"
+                reason = f"the hub {fault}, and this model is neither in its cache nor a folder"
+        raise self.refusal(reason)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hides the advice and the progress bars of `transformers`."""
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")  # some architectures would download theirs
+    with warnings.catch_warnings(action="ignore"):
+        from transformers import logging as library
+
+        verbosity, bars = library.get_verbosity(), library.is_progress_bar_enabled()
+        library.set_verbosity_error()
+        library.disable_progress_bar()
+        try:
+            yield
+        finally:
+            library.set_verbosity(verbosity)
+            if bars:
+                library.enable_progress_bar()

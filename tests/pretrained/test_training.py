@@ -1,0 +1,220 @@
+"""Training and scoring a pretrained model, against transformers and peft on their own."""
+
+import gc
+import math
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from peft import PeftModel
+
+import memlab
+from memlab.models import hub, language_model
+from memlab.models.language_model import HeadInPieces
+from memlab.store.files import Store
+from memlab.training.data import StackData
+from memlab.training.evaluation import NoListener
+from memlab.training.fit import fit
+from memlab.training.solo import SoloStack, hidden_names
+from memlab.training.stack import initial_model
+from tests.pretrained import tiny
+from tests.support import CPU, advance, stop_after
+
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("llama", "phi")]
+
+
+def job_for(source, *words):
+    return tiny.job(source, " ".join(words))
+
+
+def train(job, heartbeat=lambda study: True, device=CPU):
+    fit(job, device, NoListener(), heartbeat)
+    return job.traces()[0].trials
+
+
+def started(job, size=5, device=CPU):
+    stack = SoloStack(job, StackData(job, device), 1)
+    return stack, stack.admit(job.any_spec(size))
+
+
+def texts(job, size=5):
+    """The inputs and targets of seed 0, as the task has them."""
+    return job.task.task.as_text(job.task.task.training_set(0, size))
+
+
+def with_adapter(source, model, folder):
+    """The library's own model, with the adapter of one of memlab's."""
+    for name, content in model.adapter_files().items():
+        (folder / name).write_bytes(content)
+    base, reader = tiny.load(source)
+    with hub.quiet():
+        return PeftModel.from_pretrained(base, folder, is_trainable=True).eval(), reader
+
+
+@settings(max_examples=30)
+@given(
+    st.integers(1, 9), st.sampled_from([2, 255, 257, 513, 700]), st.booleans(), st.integers(0, 3)
+)
+def test_the_head_in_pieces_is_the_plain_softmax(rows, vocabulary, has_bias, power):
+    torch.manual_seed(rows)
+    sizes = (rows, 4), (vocabulary, 4), (vocabulary,)
+    leaves = [
+        torch.randn(size, dtype=torch.double).mul_(3**power) for size in sizes[: 2 + has_bias]
+    ]
+    states, weight, bias = (*(leaf.requires_grad_() for leaf in leaves), None)[:3]
+    true, shares = torch.randint(vocabulary, (rows,)), torch.rand(rows)
+    true[0] = vocabulary - 1  # which may be alone in its piece
+    plain = torch.nn.functional.linear(states, weight, bias).log_softmax(1)
+    expected = plain[range(rows), true], plain.scatter(1, true[:, None], -math.inf).amax(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(language_model.LOGITS_IN_A_PIECE, "cpu", 1)
+        found = HeadInPieces.apply(states, weight, bias, true)
+        slopes = [torch.autograd.grad((x[0] * shares).sum(), leaves) for x in (found, expected)]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*slopes)
+
+
+@pytest.mark.parametrize("lora", ["model.lora.alpha=4", "model.lora=null"])
+@pytest.mark.parametrize("architecture", ["gpt_neox", "gpt2", "gemma2", *SLOW])
+def test_the_losses_and_gradients_are_the_librarys(architecture, lora, facts, tmp_path):
+    source = tiny.save_model(tmp_path / "model", architecture)
+    job = job_for(source, facts, lora)
+    stack, slot = started(job)
+    *_, batch = advance(stack, 2)  # so that both halves of an adapter have gradients
+    (model,), loss = stack.models, stack.find_gradients(batch)
+    assert model.plain_head == (architecture != "gemma2")
+    if job.frozen:
+        plain, reader = with_adapter(source, model, tmp_path)
+    else:
+        plain, reader = tiny.load(source)
+        plain.load_state_dict(model.model.state_dict())
+    expected = torch.stack([tiny.answer_loss(plain, reader, *text) for text in texts(job)])
+    score = stack.score(slot, slot.tokens)
+    assert score.example_losses == pytest.approx(expected.tolist(), rel=1e-4)
+    (mean := expected.sum() / score.tokens).backward()
+    assert float(loss) == pytest.approx(mean.item(), rel=1e-4)
+    own, theirs = ({n: p.grad for n, p in m.named_parameters()} for m in (model.model, plain))
+    torch.testing.assert_close(own, theirs, rtol=1e-3, atol=1e-4)
+    assert sum(grad.numel() for grad in own.values() if grad is not None) == job.parameters
+
+
+@pytest.mark.parametrize("answers", ["all", "task"])
+def test_exact_match_is_what_the_model_generates(source, answers, tmp_path):
+    job = job_for(
+        source,
+        tiny.BOOK,
+        "task.digits=2",
+        f"model.answers={answers} protocol.max_updates=200",
+    )
+    stack, slot = started(job, 12)
+    while (right := stack.score(slot, slot.tokens).right.all(1)).mean() < 0.3:
+        advance(stack, 3)
+    model, reader = with_adapter(source, stack.models[0], tmp_path)
+    allowed = [0, *reader.encode(" 0 1 2 3 4 5 6 7 8 9")]
+    limit = {"prefix_allowed_tokens_fn": lambda *_: allowed} if answers == "task" else {}
+    written = [tiny.recited(model, reader, a, **limit) == f" {b}<end>" for a, b in texts(job, 12)]
+    assert not right.all() and right.tolist() == written
+
+
+def test_limited_answers_have_the_softmax_of_those_tokens(source):
+    job = job_for(source, tiny.BOOK, "task.digits=1", "model.answers=task")
+    (stack, slot), (model, reader) = started(job), tiny.load(source)
+    allowed, expected = [0, *reader.encode(" 0 1 2 3 4 5 6 7 8 9")], []
+    for name, digit in texts(job):
+        logits = model(torch.tensor([reader.encode(f"{name} {digit}")])).logits
+        log_odds = logits[0, -2:, allowed].log_softmax(1)
+        expected.append(-(log_odds[0, 1 + int(digit)] + log_odds[1, 0]).item())
+    assert stack.score(slot, slot.tokens).example_losses == pytest.approx(expected, rel=1e-4)
+    inputs, targets = slot.tokens.long().tensor_split([job.shape.input_length], 1)
+    plain = stack.model_copy(slot)(inputs, targets).log_softmax(2).gather(2, targets[..., None])
+    assert (-plain[:, :2].sum((1, 2))).tolist() == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_saved_adapter_is_small_and_recites_the_facts_without_memlab(
+    source, facts, tmp_path, no_figures
+):
+    more = f"protocol.max_updates=200 protocol.eval_every=10 save_weights=true out={tmp_path / 'a'}"
+    results = memlab.run(f"{tiny.RECIPE} {facts} model.source={source} {more} workers=1".split())
+    (trial,) = results.trials.itertuples()
+    Store(tmp_path / "merged").merge(Store(tmp_path / "a"))
+    base, reader = tiny.load(source)
+    model = PeftModel.from_pretrained(base, tmp_path / "merged" / "weights" / trial.trial)
+    written = {prompt: tiny.recited(model, reader, prompt) for prompt in tiny.FACTS}
+    assert written == {prompt: f" {answer}<end>" for prompt, answer in tiny.FACTS.items()}
+    assert tiny.recited(results.model(trial).model, reader, "2 + 2 =") == " 4<end>"
+    saved = [path.stat().st_size for path in (tmp_path / "a" / "weights").rglob("*.*")]
+    assert (
+        max(saved) < 4 * trial.parameters + 10_000 < (source / "model.safetensors").stat().st_size
+    )
+
+
+@pytest.mark.parametrize(
+    "more", ["model.lora=null", pytest.param("protocol.precision=bf16", marks=pytest.mark.slow), ""]
+)
+def test_a_resumed_trial_is_the_same_and_knows_its_base(source, facts, more, tmp_path):
+    at_once, in_parts = (job_for(source, facts, more, f"out={tmp_path / out}") for out in "ab")
+    assert not train(in_parts, stop_after(2))
+    (whole,), (resumed,) = train(at_once), train(in_parts)
+    assert resumed.curve == whole.curve and resumed.final == whole.final
+    model, reader = tiny.load(source)
+    nats = sum(tiny.answer_loss(model, reader, *fact).item() for fact in tiny.FACTS.items())
+    assert whole.final["base"]["code_length"] == pytest.approx(nats / math.log(2), rel=1e-5)
+    assert whole.final["code_length"] < 0.9 * whole.final["base"]["code_length"]
+
+
+def test_bf16_and_micro_batches_change_only_the_rounding(source, facts):
+    def losses(more):
+        stack, slot = started(job_for(source, facts, more))
+        advance(stack, 2)
+        return stack.score(slot, slot.tokens).example_losses
+
+    plain, rounded = losses(""), losses("protocol.precision=bf16")
+    assert losses("protocol.micro_batch=2") == pytest.approx(plain, rel=1e-3)
+    assert rounded == pytest.approx(plain, rel=0.1) and not np.array_equal(rounded, plain)
+
+
+def test_trials_share_one_copy_of_the_base_which_no_user_gets(facts, tmp_path, monkeypatch):
+    loads, load = [], hub.Source.load
+    monkeypatch.setattr(hub.Source, "load", lambda self: loads.append(self) or load(self))
+    source = tiny.save_model(tmp_path)
+    stack, slot = started(job_for(source, facts))
+    other = initial_model(job_for(source, facts, "model.lora.rank=1"), 1)
+    places = [
+        {p.data_ptr() for p in m.parameters() if not p.requires_grad}
+        for m in (other, *stack.models)
+    ]
+    assert places[0] == places[1] and len(loads) == 1
+
+    before = stack.score(slot, slot.tokens).loss
+    for weight in stack.model_copy(slot).parameters():
+        weight.data.zero_()
+    assert stack.score(slot, slot.tokens).loss == before
+
+    old = [weakref.ref(weight) for weight in stack.models[0].parameters()]
+    gc.disable()  # a card would hold both trials' models until it next ran
+    try:
+        stack.retire(slot)
+        stack.admit(slot.spec)
+        assert not any(weight() is not None for weight in old)
+    finally:
+        gc.enable()
+
+
+def test_the_settings_choose_the_adapted_layers(source, facts):
+    job = job_for(source, facts, "model.lora.layers=-1 model.lora.modules=dense model.lora.rank=3")
+    trained = [n for n, p in initial_model(job, 0).named_parameters() if p.requires_grad]
+    assert len(trained) == 2 and all(".layers.1.attention.dense.lora_" in n for n in trained)
+    assert job.parameters == 2 * 3 * 32 and sorted(hidden_names(job)) == trained
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("more", ["", "model.lora=null", "model.answers=task"])
+def test_a_card_gives_the_losses_of_the_cores(source, facts, more, tmp_path):
+    trials = [
+        train(job_for(source, facts, more, f"out={tmp_path / device.type}"), device=device)[0]
+        for device in (CPU, torch.device("cuda:0"))
+    ]
+    assert trials[1].curve["loss"] == pytest.approx(trials[0].curve["loss"], rel=1e-2)
