@@ -1,0 +1,177 @@
+"""Times an update of a LoRA adapter in memlab, in two plain peft loops and in `Trainer`.
+
+    python -m experiments.adapter_benchmark [overrides ...]
+
+All start from one adapter and get the same batches. They take turns of one update on one thread,
+and each is charged its processor time, so that other work on the machine slows all alike.
+"""
+
+import contextlib
+import io
+import sys
+import tempfile
+import time
+from statistics import median
+
+import pandas as pd
+import torch
+import transformers
+from peft import PeftModel
+from torch.nn import functional as F
+
+from memlab.models.hub import quiet
+from memlab.sweep.compose import compose
+from memlab.training.data import StackData
+from memlab.training.device import arithmetic
+from memlab.training.solo import SoloStack
+
+CPU = torch.device("cpu")
+IGNORED = -100  # the label of a token that is not scored
+SETTINGS = (
+    "model=pretrained model.source=EleutherAI/pythia-14m model.lora.rank=1 task=phone_book "
+    "task.digits=4 study=crossing size=1024 protocol.batch_size=32 protocol.lr=1e-3 "
+    "protocol.schedule=constant protocol.warmup_updates=0 protocol.max_updates=16 "
+    "protocol.eval_every=16 logger=none"
+)
+
+
+class RecordingStack(SoloStack):
+    """memlab's own updates, each with its loss kept."""
+
+    def find_gradients(self, batch):
+        self.loss = super().find_gradients(batch)
+        return self.loss
+
+
+def memlab_updates(job):
+    """A stack with one trial, and a function that makes its next update and returns the loss."""
+    stack = RecordingStack(job, StackData(job, CPU), 1)
+    slot = stack.admit(job.any_spec(job.sizes[0]))
+
+    def update(_):
+        slot.next_evaluation = slot.updates + 1
+        stack.training_step(stack.data.segment(), 0)
+        return float(stack.loss)
+
+    return stack, update
+
+
+def library_batches(job, slot):
+    """A trial's batches as the library takes them: padded on the right, with labels and a mask."""
+    shape, batches = job.shape, []
+    for rows in slot.sampler.batches(0, slot.budget):
+        texts, labels = [], []
+        for row in slot.tokens[rows].long():
+            prompt, answer = row.tensor_split([shape.input_length])
+            prompt, answer = prompt[prompt != shape.padding], answer[shape.scored(answer)]
+            texts.append(torch.cat([prompt, answer]))
+            labels.append(torch.cat([torch.full_like(prompt, IGNORED), answer]))
+        columns = {"input_ids": (texts, shape.end_token), "labels": (labels, IGNORED)}
+        columns["attention_mask"] = [torch.ones_like(text) for text in texts], 0
+        pad = torch.nn.utils.rnn.pad_sequence
+        batches.append({key: pad(rows, True, filler) for key, (rows, filler) in columns.items()})
+    return batches
+
+
+def library_model(job, adapter):
+    with quiet():
+        base = transformers.AutoModelForCausalLM.from_pretrained(
+            job.model.source, dtype=torch.float32, use_cache=False
+        )
+        return PeftModel.from_pretrained(base, adapter, is_trainable=True)
+
+
+def whole_loss(model, batch):
+    """The usual loss, for which the library computes logits at every position."""
+    return model(**batch).loss
+
+
+def scored_loss(model, batch):
+    """The loss of a more careful loop, with logits only where a token is scored."""
+    states = model.get_decoder()(batch["input_ids"]).last_hidden_state[:, :-1]
+    labels = batch["labels"][:, 1:]
+    scored = labels != IGNORED
+    return F.cross_entropy(model.get_output_embeddings()(states[scored]), labels[scored])
+
+
+def loop_updates(job, model, find_loss):
+    trained, protocol = [p for p in model.parameters() if p.requires_grad], job.protocol
+    optimizer = torch.optim.AdamW(trained, protocol.lr, **protocol.adamw_arguments, fused=True)
+
+    def update(batch):
+        optimizer.zero_grad()
+        (loss := find_loss(model, batch)).backward()
+        if protocol.clip:
+            torch.nn.utils.clip_grad_norm_(trained, protocol.clip)
+        optimizer.step()
+        return loss.item()
+
+    return update
+
+
+def take_turns(job, model, batches, others):
+    """Runs `Trainer`, and after each of its updates one of each other contender."""
+    rows, protocol = [], job.protocol
+
+    class Turns(transformers.TrainerCallback):
+        def on_train_begin(self, *_, **__):
+            self.start = time.process_time()
+
+        def on_log(self, arguments, state, control, logs, **_):
+            if "loss" in logs:
+                rows.append(("Trainer", time.process_time() - self.start, logs["loss"]))
+                for name, update in others.items():
+                    start = time.process_time()
+                    loss = update(batches[state.global_step - 1])
+                    rows.append((name, time.process_time() - start, loss))
+                self.start = time.process_time()
+
+    class InOrder(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(batches)
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        arguments = transformers.TrainingArguments(
+            folder, max_steps=len(batches), per_device_train_batch_size=1, logging_steps=1,
+            learning_rate=protocol.lr, lr_scheduler_type="constant", adam_beta1=protocol.beta1,
+            adam_beta2=protocol.beta2, adam_epsilon=protocol.eps, max_grad_norm=protocol.clip or 0,
+            weight_decay=protocol.weight_decay, save_strategy="no", report_to="none",
+            disable_tqdm=True, use_cpu=True,
+        )  # fmt: skip
+        with quiet():
+            transformers.Trainer(
+                model, arguments, lambda one: one[0], InOrder(), callbacks=[Turns()]
+            ).train()
+    return pd.DataFrame(rows, columns=["contender", "seconds", "loss"])
+
+
+def benchmark(overrides):
+    """For each contender: the median time of an update, and its losses against memlab's."""
+    words = [*SETTINGS.split(), *overrides, "model.answers=all,task"]
+    job, limited = compose(words).jobs
+    with arithmetic(job, CPU), tempfile.TemporaryDirectory() as adapter:
+        stack, update = memlab_updates(job)
+        stack.models[0].model.save_pretrained(adapter, save_embedding_layers=False)
+        others = {
+            "peft loop": loop_updates(job, library_model(job, adapter), whole_loss),
+            "peft loop, scored logits": loop_updates(job, library_model(job, adapter), scored_loss),
+            "memlab": update,
+            "memlab, answers=task": memlab_updates(limited)[1],
+        }
+        batches = library_batches(job, stack.data.slots[0])
+        turns = take_turns(job, library_model(job, adapter), batches, others)
+    by_name = dict(list(turns.groupby("contender", sort=False)))
+    own = by_name["memlab"]
+    return pd.DataFrame(
+        {
+            "contender": name,
+            "ms an update": 1000 * median(rows["seconds"][1:]),  # the first one warms up
+            "times memlab's": median(rows["seconds"].to_numpy()[1:] / own["seconds"][1:]),
+            "largest gap in loss": abs(rows["loss"].to_numpy() - own["loss"]).max(),
+        }
+        for name, rows in by_name.items()
+    ).set_index("contender")
+
+
+if __name__ == "__main__":
+    print(benchmark(sys.argv[1:]).to_string(float_format="{:.3g}".format))
