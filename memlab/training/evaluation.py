@@ -6,7 +6,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,7 +19,7 @@ from memlab.store.checks import check_archive
 from memlab.store.files import FORMAT, known_format, shorter_specs, write_atomically
 from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec
 from memlab.training.data import Slot
-from memlab.training.final_scores import ExampleScores, final_scores
+from memlab.training.final_scores import Measured, base_scores, final_scores
 from memlab.training.measuring import take_metrics
 from memlab.training.stack import Score, Stack
 
@@ -66,7 +66,7 @@ class StudyCallback(Callback):
         self.sharing: list[Run] = []  # their next trial is live for another run
         self.ended: dict[Slot, str] = {}  # with their outcomes
         self.metrics: dict[Slot, dict[str, Any]] = {}  # as `Trial.metrics`
-        self.untrained: dict[Slot, ExampleScores] = {}  # what a pretrained model knew already
+        self.untrained: dict[Slot, Measured] = {}  # what a pretrained model knew already
         self.finished_runs = 0
         self.clock = time.perf_counter()
 
@@ -129,8 +129,7 @@ class StudyCallback(Callback):
             else:
                 slot = self.stack.admit(trace.missing)
                 if job.model.pretrained:  # before a checkpoint replaces the first weights
-                    score = partial(self.stack.score, slot)
-                    self.untrained[slot] = ExampleScores.of(score, slot.tokens)
+                    self.untrained[slot] = base_scores(self.stack, slot)
                 self.running[slot], self.metrics[slot] = run, restore_checkpoint(self.stack, slot)
 
     def _evaluate(self, slot: Slot, scores: dict[str, Score]) -> None:
@@ -176,8 +175,7 @@ class StudyCallback(Callback):
             return {}
         summary, columns = final_scores(self.stack, slot, self.membership, self.weight_bits)
         if base:
-            summary["base"] = base.totals()
-            columns |= {"base_loss": base.loss.astype(np.float32), "base_recalled": base.recalled}
+            summary, columns = summary | base[0], columns | base[1]
         self.job.store.save_examples(slot.spec.name, columns)
         return summary | {"examples": slot.spec.name}  # a larger budget may reuse it, renamed
 

@@ -6,7 +6,7 @@ examples from fresh ones, and the loss once the weights are rounded to a few bit
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,11 +15,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from memlab.errors import SettingError
 from memlab.training.data import Slot
 from memlab.training.stack import Score, Stack
 
 TOKENS_AT_ONCE = 2**22  # scoring takes far more memory for a token than storing it does
 FEWEST_FRESH, MOST_FRESH = 1_000, 10_000  # between these, as many as there are training examples
+Measured = tuple[dict[str, Any], dict[str, NDArray[Any]]]  # a summary, and columns by example
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,37 @@ class ExampleScores:
         }
 
 
+def base_scores(stack: Stack, slot: Slot) -> Measured:
+    """What a pretrained model knows of a trial's examples, before it is trained on them.
+
+    A model that knows an answer usually writes on after it. So `known` and `answer_bits` leave out
+    the end token. The latter has a count and a mean for each whole number of bits.
+    """
+    parts = []
+
+    def score(tokens: Tensor) -> Score:
+        found = stack.score(slot, tokens)
+        answer = np.pad(found.scored[:, 1:], [(0, 0), (0, 1)])
+        losses = replace(found, scored=answer).example_losses
+        parts.append((losses, (found.right | ~answer).all(1)))
+        return found
+
+    whole = ExampleScores.of(score, slot.tokens)
+    losses, known = map(np.concatenate, zip(*parts, strict=True))
+    if not np.isfinite(whole.loss).all():
+        raise SettingError("model.source: its loss on these examples is not a number")
+    bits = losses / math.log(2)
+    _, band, counts = np.unique(bits.astype(int), return_inverse=True, return_counts=True)
+    bands = [
+        [int(n), float(total / n)] for n, total in zip(counts, np.bincount(band, bits), strict=True)
+    ]
+    summary = whole.totals() | {"known": float(known.mean()), "answer_bits": bands}
+    return {"base": summary}, {"base_loss": whole.loss.astype(np.float32), "base_known": known}
+
+
 def final_scores(
     stack: Stack, slot: Slot, membership: bool, weight_bits: Iterable[int]
-) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+) -> Measured:
     """A trial's summary, for `Trial.final`, and its columns with a value for each example."""
     task, spec = stack.job.task, slot.spec
     fresh = None

@@ -162,6 +162,9 @@ def test_a_resumed_trial_is_the_same_and_knows_its_base(source, facts, more, tmp
     model, reader = tiny.load(source)
     nats = sum(tiny.answer_loss(model, reader, *fact).item() for fact in tiny.FACTS.items())
     assert whole.final["base"]["code_length"] == pytest.approx(nats / math.log(2), rel=1e-5)
+    nats = [tiny.answer_loss(model, reader, *fact, False).item() for fact in tiny.FACTS.items()]
+    bits = [mean for count, mean in whole.final["base"]["answer_bits"] for _ in range(count)]
+    assert bits == pytest.approx(np.sort(nats) / math.log(2), abs=0.5)
     assert whole.final["code_length"] < 0.9 * whole.final["base"]["code_length"]
 
 

@@ -108,9 +108,9 @@ def recited(model, reader, prompt, **options):
     return reader.decode(written[0, given.shape[1] :], clean_up_tokenization_spaces=False)
 
 
-def answer_loss(model, reader, prompt, answer):
+def answer_loss(model, reader, prompt, answer, with_end=True):
     """The library's own loss in nats, summed over the answer and its end."""
-    text = torch.tensor([[*reader(f"{prompt} {answer}").input_ids, reader.eos_token_id]])
+    text = torch.tensor([reader(f"{prompt} {answer}").input_ids + [reader.eos_token_id] * with_end])
     labels, read = text.clone(), len(reader(prompt).input_ids)
     labels[:, :read] = -100
     with quiet():
