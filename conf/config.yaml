@@ -12,6 +12,8 @@ defaults:
 
 seed: 0                  # one, or a list to train together
 size: null               # a crossing study's training-set size: one, or a list; 30% is a share of the task
+until: null              # decided: add seeds in rounds, until every question has a verdict
+max_seeds: 40            # the most that until=decided gives a configuration
 
 # How the work is done. None of these is part of a trial's name.
 out: null                # null: results/<sweep>, or results/default

@@ -27,7 +27,7 @@ class FinalLoss(Study):
 
     @classmethod
     def figures(cls, results):
-        figure = Figure(figsize=(5, 3.5), layout="constrained")
+        figure = Figure(layout="constrained")
         axes = figure.add_subplot(xscale="log", xlabel="Training examples", ylabel="Final loss")
         for _, line in mean_losses(results).groupby("configuration"):
             axes.plot(line["size"], line["final_loss"], "o-")

@@ -1,7 +1,10 @@
-"""The command line that the calibration scripts share."""
+"""The command line and the output that the calibration scripts share."""
 
 import argparse
-from collections.abc import Collection
+import csv
+import math
+import sys
+from collections.abc import Collection, Mapping
 
 
 def chosen(description: str, scenarios: Collection[str], repetitions: int) -> argparse.Namespace:
@@ -13,3 +16,12 @@ def chosen(description: str, scenarios: Collection[str], repetitions: int) -> ar
     if unknown := set(arguments.scenarios) - set(scenarios):
         parser.error(f"unknown scenarios {sorted(unknown)}; choose from {list(scenarios)}")
     return arguments
+
+
+def print_row(scenario: str, rates: Mapping[str, float], heading: bool) -> None:
+    """Prints one scenario's results as a row of CSV. What does not apply is left empty."""
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    if heading:
+        writer.writerow(["scenario", *rates])
+    writer.writerow([scenario, *("" if math.isnan(r) else f"{r:.3f}" for r in rates.values())])
+    sys.stdout.flush()

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from experiments.arguments import chosen
+from experiments.arguments import chosen, print_row
 from memlab.analysis.survival import Flags, Floats
 from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
 
@@ -143,11 +143,8 @@ def measure(name: str, repetitions: int) -> Rates:
 
 def main() -> None:
     args = chosen(__doc__, SCENARIOS, 1000)
-    print("| Truth | `interior` | `none` | Covered | `earlier` | `none` (speedup) |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
     for name in args.scenarios:
-        rates = vars(measure(name, args.repetitions)).values()
-        print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
+        print_row(name, vars(measure(name, args.repetitions)), heading=name == args.scenarios[0])
 
 
 if __name__ == "__main__":

@@ -3,21 +3,23 @@
 python -m experiments.capacity_calibration [--repetitions 200] [SCENARIO ...]
 """
 
+import itertools
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from experiments.arguments import chosen
-from memlab.analysis.capacity import estimate, ratio
-from memlab.analysis.placement import next_size
+from experiments.arguments import chosen, print_row
+from memlab.analysis.capacity import estimate
+from memlab.analysis.effects import Estimate, pair
+from memlab.analysis.placement import bisect, bracket, next_size
 from memlab.analysis.scaling import fit_power_law
-from memlab.studies.threshold import ThresholdStudy, bracket
 
 TRIALS = (12, 24, 48)
 RATIO_TRIALS = 12
+LAWS = [(0.1, 0.0), (0.1, 0.02), (0.05, 0.05), (0.0, 0.05)]  # scatter, and each point's own noise
 MAX_SIZE = 1 << 20
 
 History = list[tuple[int, bool]]
@@ -83,6 +85,11 @@ def draw(scenario: Truth, rng: np.random.Generator) -> tuple[Truth, int]:
     return truth, truth.first_size or max(round(truth.n50 * 4 ** rng.uniform(-1, 1)), 1)
 
 
+def as_estimate(sizes, fitted) -> Estimate:
+    found = estimate(sizes, fitted)
+    return Estimate(found.n50, found.n50_low, found.n50_high, len(sizes))
+
+
 def run_chain(truth: Truth, first_size: int, trials: int, rng: np.random.Generator) -> History:
     history: History = []
     for _ in range(trials):
@@ -95,18 +102,11 @@ def run_bisections(
     truth: Truth, first_size: int, trials: int, resolution: int, rng: np.random.Generator
 ) -> float:
     """The mean midpoint of the searches that finish in time, or else of the unfinished one."""
-    study = ThresholdStudy(
-        first_size=first_size,
-        max_size=MAX_SIZE,
-        resolution=resolution,
-        fit_accuracy=1.0,
-        rerun_epochs=None,
-    )
     finished, probes = [], {}
     for _ in range(trials):
-        size = study.next_size(probes)
+        size = bisect(probes, first_size, MAX_SIZE, resolution)
         probes[size] = truth.fits(size, rng)
-        if study.next_size(probes) is None:
+        if bisect(probes, first_size, MAX_SIZE, resolution) is None:
             finished.append(bracket(probes))
             probes = {}
     return float(
@@ -140,7 +140,8 @@ def _study(scenario: Truth, budgets: Sequence[int], rng: np.random.Generator) ->
         # A study without an estimate is scored by its last size, so that it is not let off.
         n50 = history[-1][0] if unknown else capacity.n50
         after = zip(*run_chain(longer, round(n50), RATIO_TRIALS, rng), strict=True)
-        _, low, high = ratio(*before, *after)
+        found = pair(as_estimate(*before), as_estimate(*after))
+        low, high = found.ratio_low, found.ratio_high
         rows.append(
             [
                 capacity.n50_low <= truth.n50 <= capacity.n50_high,
@@ -187,32 +188,20 @@ def exponent_coverage(models: int, scatter: float, noise: float, repetitions: in
 
 
 def main() -> None:
-    args = chosen(__doc__, SCENARIOS, 200)
-
-    print("| Truth | Covered | NaN | Margin | Error | Bisections' error | Ratio covered | Margin |")
-    print("| --- |" + " ---: |" * 7)
+    args, heading = chosen(__doc__, [*SCENARIOS, "scaling law"], 200), True
+    blank = dict.fromkeys([field.name for field in fields(Rates)] + ["bisection_error"], math.nan)
     for name in args.scenarios:
-        rates = measure(name, args.repetitions)
-        columns = [
-            [f"{100 * rate.covered:.0f}" for rate in rates],
-            [f"{100 * rate.unknown:.0f}" for rate in rates],
-            [_percent(rate.margin) for rate in rates],
-            [_percent(rate.error) for rate in rates],
-            [_percent(bisection_error(name, 2 * args.repetitions, trials)) for trials in TRIALS],
-            [f"{100 * rate.ratio_covered:.0f}" for rate in rates],
-            [_percent(rate.ratio_margin) for rate in rates],
-        ]
-        print(f"| {name} | {' | '.join(map(' / '.join, columns))} |", flush=True)
-
-    print("\n| Scatter | Points' own noise | Exponent covered, of 3 / 5 / 10 models |")
-    print("| ---: | ---: | ---: |")
-    for scatter, noise in [(0.1, 0.0), (0.1, 0.02), (0.05, 0.05), (0.0, 0.05)]:
-        shares = [exponent_coverage(n, scatter, noise, 5 * args.repetitions) for n in (3, 5, 10)]
-        print(f"| {scatter} | {noise} | {' / '.join(f'{share:.0%}' for share in shares)} |")
-
-
-def _percent(value: float) -> str:
-    return f"{100 * value:.{0 if value >= 0.1 else 1 if value >= 0.01 else 2}f}"
+        if name in SCENARIOS:
+            for trials, rates in zip(TRIALS, measure(name, args.repetitions), strict=True):
+                other = {"bisection_error": bisection_error(name, 2 * args.repetitions, trials)}
+                print_row(f"{name}, {trials} trials", vars(rates) | other, heading)
+                heading = False
+            continue
+        for (scatter, noise), models in itertools.product(LAWS, (3, 5, 10)):
+            covered = {"covered": exponent_coverage(models, scatter, noise, 5 * args.repetitions)}
+            label = f"exponent of {models} models, scatter {scatter}, own noise {noise}"
+            print_row(label, blank | covered, heading)
+            heading = False
 
 
 if __name__ == "__main__":

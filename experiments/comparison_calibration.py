@@ -1,26 +1,43 @@
-"""Measure the comparisons of configurations on simulated pairs whose true ratio is known.
+"""Measures the comparisons on simulated sweeps whose true ratio is known.
 
 python -m experiments.comparison_calibration [--repetitions 1000] [SCENARIO ...]
 """
 
+import functools
 import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 
 from experiments import capacity_calibration as n50
-from experiments.arguments import chosen
-from memlab.analysis.comparison import Comparison, Outcomes, Sample, compare, compare_n50
+from experiments.arguments import chosen, print_row
+from memlab.analysis.effects import (
+    FIRST_SEEDS,
+    NEGLIGIBLE,
+    Effect,
+    Sample,
+    effect,
+    more_seeds,
+    pair,
+)
+from memlab.answers.effects import find_effects, matched
+from memlab.answers.pairs import Pair
+from memlab.answers.statements import Measure
+from memlab.answers.tables import Tables
 
 CURVE = [30_000, 20_000, 15_000, 18_000, 24_000]
 VERDICTS = ("higher", "lower", "same")
+KEPT = Path(__file__).parent
 
 
 @dataclass(frozen=True)
-class Pair:
-    """Crossing times, or thresholds. The second side's are `ratio` times the first's."""
+class Times:
+    """Log-normal crossing times. The second side's mean speed is the first's over `ratio`."""
 
     ratio: float
     medians: Sequence[float] = (15_000,)  # of the first side, at each size
@@ -34,25 +51,102 @@ class Pair:
     tail_dof: float | None = None  # Student's t noise instead of normal
     tests: int = 1  # how many second sides are compared with the one baseline
 
-    def samples(self, rng: np.random.Generator) -> list[Sample]:
+    def sides(self, rng: np.random.Generator) -> list[list[Sample]]:
+        """The baseline and each other side, with a sample for each size."""
         common = rng.standard_normal(max(seeds.stop for seeds in self.seeds))
-        return [self._sample(side, common, rng) for side in [0] + [1] * self.tests]
+        return [self._side(side, common, rng) for side in [0] + [1] * self.tests]
 
-    def comparisons(self, rng: np.random.Generator) -> list[Comparison]:
-        baseline, *others = self.samples(rng)
-        return [compare(baseline, other, self.tests) for other in others]
+    def effects(self, rng: np.random.Generator) -> list[Effect]:
+        baseline, *others = self.sides(rng)
+        return [effect(blocks(baseline, other), self.tests) for other in others]
 
-    def _sample(self, side: int, common: np.ndarray, rng: np.random.Generator) -> Sample:
-        size, seed = (
-            grid.ravel() for grid in np.meshgrid(range(len(self.medians)), self.seeds[side])
-        )
+    def _side(self, side: int, common: np.ndarray, rng: np.random.Generator) -> list[Sample]:
+        seeds, shape = np.array(self.seeds[side]), (len(self.medians), len(self.seeds[side]))
         dof, step, budget = self.tail_dof, self.steps[side], self.budgets[side]
-        own = rng.standard_t(dof, size.size) if dof else rng.standard_normal(size.size)
-        parts = common[seed], rng.standard_normal(common.size)[seed], own
-        error = np.sqrt([self.shared, self.lasting, 1 - self.shared - self.lasting]) @ parts
-        times = np.take(self.medians, size) * self.ratio**side * np.exp(self.noise[side] * error)
-        times = np.where(rng.random(size.size) < self.never, np.inf, np.ceil(times / step) * step)
-        return Sample.of(np.minimum(times, budget), times > budget, seed, size, step)
+        error = (
+            math.sqrt(self.shared) * common[seeds]
+            + math.sqrt(self.lasting) * rng.standard_normal(seeds.size)
+            + math.sqrt(1 - self.shared - self.lasting)
+            * (rng.standard_t(dof, shape) if dof else rng.standard_normal(shape))
+        )
+        # More noise alone would raise the mean speed.
+        factor = self.ratio**side * math.exp((self.noise[side] ** 2 - self.noise[0] ** 2) / 2)
+        times = np.c_[self.medians] * factor * np.exp(self.noise[side] * error)
+        times = np.where(rng.random(shape) < self.never, np.inf, np.ceil(times / step) * step)
+        return [Sample.of(np.minimum(t, budget), t > budget, seeds, step, True) for t in times]
+
+
+def blocks(first: Sequence[Sample], second: Sequence[Sample]) -> list[list[tuple[int, Sample]]]:
+    return [[(0, a), (1, b)] for a, b in zip(first, second, strict=True)]
+
+
+@functools.cache
+def kept_noise(name: str) -> np.ndarray:
+    """Each kept run's result over the typical one of its configuration; inf if it was censored."""
+    if name == "crossings":
+        runs = pd.read_csv(KEPT / "calibration_tables" / "crossing_noise.csv")
+        times = runs["updates"].mask(runs["censored"], math.inf)
+        return (times / times.groupby(runs["size"]).transform("median")).to_numpy()
+    pattern, rows = {
+        "transformers": ("transformer_*k", "threshold > 0"),
+        "deep MLPs": ("mlp_*k", "`model.num_layers` == 4"),
+        "shallow MLPs": ("mlp_*k", "1 <= `model.num_layers` <= 3"),
+    }[name]
+    tables = [pd.read_csv(path) for path in sorted(KEPT.glob(f"{pattern}/thresholds.csv"))]
+    runs = pd.concat(tables, ignore_index=True).query(rows)
+    values = runs["threshold"]
+    return (values / values.groupby(runs["configuration"]).transform("mean")).to_numpy()
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """Two sides whose noise is drawn from the kept results, or else is log-normal."""
+
+    ratio: float
+    noise: str | float
+    collapsed: float = 0.0  # the chance that a search ends at 1
+
+    def draw(self, rng: np.random.Generator, seeds: int) -> np.ndarray:
+        if isinstance(self.noise, float):
+            factors = np.exp(self.noise * rng.standard_normal((2, seeds)))
+        else:
+            factors = rng.choice(kept_noise(self.noise), (2, seeds))
+        typical = 1400 if self.noise == "crossings" else 30 if self.noise == "transformers" else 300
+        values = typical * factors * [[1], [self.ratio]]
+        return np.where(rng.random(values.shape) < self.collapsed, 1, values)
+
+    def compare(self, values: np.ndarray, anytime: bool = False) -> Effect:
+        times, seeds = self.noise == "crossings", np.arange(values.shape[1])
+        step, budget = (100, 4000) if times else (1, math.inf)
+        values = np.ceil(values / step) * step if times else np.maximum(values.round(), 1)
+        a, b = (Sample.of(np.minimum(v, budget), v > budget, seeds, step, times) for v in values)
+        return pair(a, b, anytime=anytime)
+
+    def effects(self, rng: np.random.Generator) -> list[Effect]:
+        return [self.compare(self.draw(rng, 5))]
+
+
+@dataclass(frozen=True)
+class UntilDecided:
+    """Seeds are added as `until=decided` adds them, maybe after an ordinary look at five."""
+
+    truth: Resampled
+    looked: bool = False
+    max_seeds: int = 200
+
+    @property
+    def ratio(self) -> float:
+        return self.truth.ratio
+
+    def run(self, rng: np.random.Generator) -> tuple[Effect, int]:
+        values, seeds = self.truth.draw(rng, self.max_seeds), FIRST_SEEDS
+        if self.looked and not (found := self.truth.compare(values[:, :seeds])).reason:
+            return found, seeds
+        while (found := self.truth.compare(values[:, :seeds], True)).reason == "seeds":
+            if seeds == self.max_seeds:
+                break
+            seeds = min(more_seeds(seeds), self.max_seeds)
+        return found, seeds
 
 
 @dataclass(frozen=True)
@@ -64,12 +158,37 @@ class Capacities:
     trials: int = 24
     tests: int = 1
 
-    def comparisons(self, rng: np.random.Generator) -> list[Comparison]:
+    def effects(self, rng: np.random.Generator) -> list[Effect]:
         truth, first_size = n50.draw(n50.Truth(self.spread), rng)
         truths = [truth] + [replace(truth, n50=truth.n50 * self.ratio)] * self.tests
         chains = [n50.run_chain(each, first_size, self.trials, rng) for each in truths]
-        baseline, *others = (Outcomes(*zip(*chain, strict=True)) for chain in chains)
-        return [compare_n50(baseline, other, self.tests) for other in others]
+        baseline, *others = (n50.as_estimate(*zip(*chain, strict=True)) for chain in chains)
+        return [pair(baseline, other, self.tests) for other in others]
+
+
+@dataclass(frozen=True)
+class Swept:
+    """A numeric setting with no effect, of which the answer picks a trend or a best value."""
+
+    values: int
+    noise: str | float
+    anytime: bool = False  # with seeds added, up to 40, while any stated effect is open
+    ratio: float = 1
+
+    def effects(self, rng: np.random.Generator) -> list[Effect]:
+        columns = [Resampled(1, self.noise).draw(rng, 40)[0].round() for _ in range(self.values)]
+        keys = [str(2**place) for place in range(self.values)]
+        own = dict.fromkeys(keys, SimpleNamespace(is_sequential=self.anytime))
+        results = Tables(KEPT, pd.DataFrame({"x": map(int, keys)}, keys), {}, own)
+        pairs, seeds = [Pair("x", "1", key, 1, int(key)) for key in keys[1:]], FIRST_SEEDS
+        while True:
+            samples = [Sample.of(c[:seeds], [False] * seeds, range(seeds)) for c in columns]
+            measures = [Measure(k, "x", {None: s}) for k, s in zip(keys, samples, strict=True)]
+            (found,) = find_effects(results, matched(pairs, measures), {})
+            stated = [each.effect for each in found.stated]
+            if not self.anytime or seeds == 40 or all(e.reason != "seeds" for e in stated):
+                return stated
+            seeds = min(more_seeds(seeds), 40)
 
 
 def _both(seeds: int) -> tuple[range, range]:
@@ -77,42 +196,42 @@ def _both(seeds: int) -> tuple[range, range]:
 
 
 APART = range(5), range(5, 10)
-SCENARIOS: dict[str, Pair | Capacities] = {
-    "equal": Pair(1),
-    "equal, 2 seeds": Pair(1, seeds=_both(2)),
-    "equal, 20 seeds": Pair(1, seeds=_both(20)),
-    "equal, 6 pairs": Pair(1, tests=6),
-    "equal, other seeds": Pair(1, seeds=APART),
-    "equal, 3 and 8 seeds": Pair(1, seeds=(range(3), range(8)), shared=0.5),
-    "equal, one side 3 times as noisy": Pair(1, noise=(0.15, 0.45)),
-    "equal, heavy tails": Pair(1, tail_dof=3),
-    "equal, half censored": Pair(1, budgets=(15_000, 15_000)),
-    "equal, half censored, 20 seeds": Pair(1, seeds=_both(20), budgets=(15_000, 15_000)),
-    "equal, half censored, one side 3 times as noisy": Pair(
+SCENARIOS: dict[str, Times | Resampled | UntilDecided | Capacities | Swept] = {
+    "equal": Times(1),
+    "equal, 2 seeds": Times(1, seeds=_both(2)),
+    "equal, 20 seeds": Times(1, seeds=_both(20)),
+    "equal, 6 pairs": Times(1, tests=6),
+    "equal, other seeds": Times(1, seeds=APART),
+    "equal, 3 and 8 seeds": Times(1, seeds=(range(3), range(8)), shared=0.5),
+    "equal, one side 3 times as noisy": Times(1, noise=(0.15, 0.45)),
+    "equal, heavy tails": Times(1, tail_dof=3),
+    "equal, half censored": Times(1, budgets=(15_000, 15_000)),
+    "equal, half censored, 20 seeds": Times(1, seeds=_both(20), budgets=(15_000, 15_000)),
+    "equal, half censored, one side 3 times as noisy": Times(
         1, seeds=_both(10), noise=(0.15, 0.45), budgets=(15_000, 15_000)
     ),
-    "equal, budgets 15k and 50k": Pair(1, budgets=(15_000, 50_000)),
-    "equal, a fifth never cross": Pair(1, budgets=(50_000, 50_000), never=0.2),
-    "equal, evaluated every 100 and 5k": Pair(1, seeds=_both(20), steps=(100, 5_000)),
-    "1.1, seed effect 90%": Pair(1.1, shared=0.9),
-    "1.26": Pair(1.26),
-    "1.26, evaluated every 20k": Pair(
+    "equal, budgets 15k and 50k": Times(1, budgets=(15_000, 50_000)),
+    "equal, a fifth never cross": Times(1, budgets=(50_000, 50_000), never=0.2),
+    "equal, evaluated every 100 and 5k": Times(1, seeds=_both(20), steps=(100, 5_000)),
+    "1.1, seed effect 90%": Times(1.1, shared=0.9),
+    "1.26": Times(1.26),
+    "1.26, evaluated every 20k": Times(
         1.26, seeds=_both(20), noise=(0.03, 0.03), steps=(20_000,) * 2
     ),
-    "1.5": Pair(1.5),
-    "1.5, second half censored": Pair(1.5, budgets=(22_500, 22_500)),
-    "3, second all censored": Pair(3, budgets=(25_000, 25_000)),
-    "5 sizes, equal": Pair(1, CURVE),
-    "5 sizes, equal, lasting seed effect": Pair(1, CURVE, lasting=0.5),
-    "5 sizes, equal, other seeds, seed effect": Pair(1, CURVE, APART, shared=0.5),
-    "5 sizes, equal, budget 20k": Pair(1, CURVE, budgets=(20_000, 20_000)),
-    "5 sizes, equal, budget 20k, one side 3 times as noisy": Pair(
+    "1.5": Times(1.5),
+    "1.5, second half censored": Times(1.5, budgets=(22_500, 22_500)),
+    "3, second all censored": Times(3, budgets=(25_000, 25_000)),
+    "5 sizes, equal": Times(1, CURVE),
+    "5 sizes, equal, lasting seed effect": Times(1, CURVE, lasting=0.5),
+    "5 sizes, equal, other seeds, seed effect": Times(1, CURVE, APART, shared=0.5),
+    "5 sizes, equal, budget 20k": Times(1, CURVE, budgets=(20_000, 20_000)),
+    "5 sizes, equal, budget 20k, one side 3 times as noisy": Times(
         1, CURVE, noise=(0.15, 0.45), budgets=(20_000, 20_000)
     ),
-    "5 sizes, 1.26": Pair(1.26, CURVE),
-    "5 sizes, 1.26, budget 20k": Pair(1.26, CURVE, budgets=(20_000, 20_000)),
-    "5 sizes, 1.5, 3 seeds": Pair(1.5, CURVE, _both(3)),
-    "5 sizes, 1.5, 40% noise, budget 30k": Pair(
+    "5 sizes, 1.26": Times(1.26, CURVE),
+    "5 sizes, 1.26, budget 20k": Times(1.26, CURVE, budgets=(20_000, 20_000)),
+    "5 sizes, 1.5, 3 seeds": Times(1.5, CURVE, _both(3)),
+    "5 sizes, 1.5, 40% noise, budget 30k": Times(
         1.5, CURVE, noise=(0.4, 0.4), budgets=(30_000,) * 2
     ),
     "N50, equal, scale 0.03": Capacities(1, 0.03),
@@ -121,28 +240,55 @@ SCENARIOS: dict[str, Pair | Capacities] = {
     "N50, 1.26, scale 0.03": Capacities(1.26, 0.03),
     "N50, 2, scale 0.1": Capacities(2, 0.1),
 }
+for _ratio in (1, 2):
+    for _noise in ("transformers", "shallow MLPs"):
+        SCENARIOS[f"{_noise}, {_ratio}, a fifth collapsed"] = Resampled(_ratio, _noise, 0.2)
+    for _noise in ("transformers", "deep MLPs", "crossings"):
+        SCENARIOS[f"{_noise}, {_ratio}"] = Resampled(_ratio, _noise)
+for _noise in (0.3, "crossings", "transformers", "deep MLPs"):
+    _name = f"until decided, {'log-normal' if _noise == 0.3 else _noise}"
+    for _ratio in (1, 1.26, 1.5, 2):
+        SCENARIOS[f"{_name}, {_ratio}"] = UntilDecided(Resampled(_ratio, _noise))
+    SCENARIOS[f"{_name}, 1, after a look"] = UntilDecided(Resampled(1, _noise), looked=True)
+for _values in (3, 6):
+    for _noise, _name in (0.3, "log-normal"), ("transformers", "transformers"):
+        SCENARIOS[f"{_values} equal values, {_name}"] = Swept(_values, _noise)
+    SCENARIOS[f"until decided, {_values} equal values"] = Swept(_values, "transformers", True)
+
+
+def is_false(verdict: str, ratio: float) -> bool:
+    true = {"higher": ratio > 1, "lower": ratio < 1, "same": 1 / NEGLIGIBLE <= ratio <= NEGLIGIBLE}
+    return not true.get(verdict, True)
 
 
 def measure(name: str, repetitions: int) -> dict[str, float]:
-    """How often any pair gets each verdict, and how often every interval holds the truth."""
+    """How often any pair gets each verdict or a false one, and how often every interval holds."""
     scenario = SCENARIOS[name]
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     outcomes = []
     for _ in range(repetitions):
-        found = scenario.comparisons(rng)
-        covered = all(pair.ratio_low <= scenario.ratio <= pair.ratio_high for pair in found)
-        outcomes.append([*(any(p.verdict == v for p in found) for v in VERDICTS), covered])
-    return dict(zip((*VERDICTS, "covered"), np.mean(outcomes, axis=0).tolist(), strict=True))
+        if isinstance(scenario, UntilDecided):
+            *found, seeds = scenario.run(rng)
+        else:
+            found, seeds = scenario.effects(rng), math.nan
+        outcomes.append(
+            [
+                *(any(one.verdict == verdict for one in found) for verdict in VERDICTS),
+                any(is_false(one.verdict, scenario.ratio) for one in found),
+                all(one.ratio_low <= scenario.ratio <= one.ratio_high for one in found),
+                seeds,
+            ]
+        )
+    names = (*VERDICTS, "false", "covered", "seeds")
+    return dict(zip(names, np.mean(outcomes, axis=0).tolist(), strict=True))
 
 
 def main() -> None:
     args = chosen(__doc__, SCENARIOS, 1000)
-    print("| True ratio | `higher` | `lower` | `same` | Covered |")
-    print("| --- | ---: | ---: | ---: | ---: |")
     for name in args.scenarios:
-        slow = isinstance(SCENARIOS[name], Capacities)
+        slow = isinstance(SCENARIOS[name], Capacities) or name.startswith("until decided, 6")
         rates = measure(name, math.ceil(args.repetitions / 5) if slow else args.repetitions)
-        print(f"| {name} | {' | '.join(f'{rate:.1%}' for rate in rates.values())} |", flush=True)
+        print_row(name, rates, heading=name == args.scenarios[0])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Run the whole sweet-spot search on simulated curves whose truth is known.
+"""Runs the whole sweet-spot search on simulated curves whose truth is known.
 
 python -m experiments.sweet_spot_calibration [--repetitions 400] [TRUTH ...]
 """
@@ -8,18 +8,17 @@ import math
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from experiments import calibration as grid
-from experiments.arguments import chosen
+from experiments.arguments import chosen, print_row
+from experiments.comparison_calibration import kept_noise
+from memlab.analysis.effects import NEGLIGIBLE
+from memlab.analysis.search import NARROW, Claim, Crossing, Outcome, Search
 from memlab.analysis.survival import Floats
-from memlab.analysis.sweet_spot import NEGLIGIBLE
-from memlab.studies.sweet_spot.look import Crossing
-from memlab.studies.sweet_spot.search import Outcome, Progress, critical_size, search
 
 PAPER_SIZES = (200, 500, 1000, 2000, 3000, 4000, 5000, 10_000, 50_000, 100_000)
 PAPER_SEEDS = 5
@@ -38,6 +37,7 @@ class Truth:
     tail_dof: float | None = None  # Student's t noise instead of normal
     never: float = 0.0  # the chance that a run never generalizes, at any size
     onset: float | None = None  # the logistic scale in ln N of a further such chance below 1.2k
+    kept: bool = False  # noise drawn from the kept Needleman-Wunsch runs, in place of `noise`
     max_trials: int = 60
     all_claims: bool = False
 
@@ -53,6 +53,13 @@ class Truth:
         """The chance that a run would generalize if it went on long enough."""
         above = np.log(np.divide(sizes, 1200))
         return (1 - self.never) * special.expit(above / self.onset if self.onset else above + 99)
+
+    def times(self, sizes: ArrayLike, train: bool = False) -> Floats:
+        """One over the mean speed, which is what the search compares, up to a common factor."""
+        typical = self.along(self.train if train else self.val, sizes)
+        speed = np.exp(self.along(self.noise, sizes) ** 2 / 2) / typical
+        ever = 1 if train else self.ever(sizes)
+        return 1 / (ever * speed + (1 - ever) / np.maximum(self.budget, typical))
 
     def medians(self, sizes: ArrayLike) -> Floats:
         """Of the validation crossing, counting the runs that never cross."""
@@ -74,12 +81,17 @@ class Truth:
             val, train, noise, ever = _at(self, size)
             if ever < 1 and special.ndtr(error[2]) > ever:
                 val = math.inf
-            return Outcome(*map(crossing, np.exp(noise * error[:2]) * (val, train)))
+            factors = np.exp(noise * error[:2])
+            if self.kept:
+                pool = np.sort(kept_noise("crossings"))
+                factors = pool[(special.ndtr(error[:2]) * (pool.size - 1e-9)).astype(int)]
+            return Outcome(*map(crossing, factors * (val, train)), rose=val < 5 * self.budget)
 
         return outcome
 
-    def run(self, outcome: Callable[[int, int], Outcome | None]) -> Progress:
-        return search(outcome, self.sizes[0], self.sizes[-1], self.max_trials, self.all_claims)
+    def run(self, outcome: Callable[[int, int], Outcome | None]) -> Search:
+        search = Search(self.sizes[0], self.sizes[-1], self.interval)
+        return search.follow(outcome, self.max_trials, self.all_claims)
 
 
 @functools.cache
@@ -126,51 +138,60 @@ TRUTHS |= {
     "gradual onset, then rising": Truth(grid.FLAT_THEN_RISING, budget=50_000, onset=0.3),
 }
 
+# The shape of the kept Needleman-Wunsch runs: no crossing up to 500, a floor from 1k to 3k, and
+# then a steady rise. A seed carries half of the variance there.
+for _slowdown in (1, 1.5, 2):
+    _rise = 1400 * _slowdown ** np.clip(np.log(np.divide(PAPER_SIZES[2:], 3000)) / 3.5066, 0, 1)
+    for _shared in (0.5, 0):
+        TRUTHS[f"kept noise, valley of {_slowdown}" + ", no seed effect" * (not _shared)] = Truth(
+            [1e6, 2e4, *_rise], [1400] * 10, 4000, 0.3, _shared, kept=True
+        )
+
 
 def score(truth: Truth, rng: np.random.Generator) -> dict[str, float]:
-    """One study: its verdicts, whether each is wrong, and its cost. NaN where nothing applies."""
+    """One search: its verdicts, whether each is wrong, and its cost. NaN where nothing applies."""
     outcome = truth.draw(rng)
-    progress = truth.run(outcome)
+    search = truth.run(outcome)
     everywhere = np.union1d(np.geomspace(truth.sizes[0], truth.sizes[-1], 400), truth.sizes)
-    medians = truth.medians(everywhere)
-    slowdown = medians[-1] / medians.min()
-    valley = medians.min() < 0.999 * min(medians[0], medians[-1])
-
-    look = progress.look
-    verdict = look.verdict if look else "undecided"
-    _, low, high = look.slowdown_interval() if look else (0, 1, math.inf)
-    _, least, most = critical_size(progress.val)
+    medians, times = truth.medians(everywhere), truth.times(everywhere)
+    _, least, most = search.critical
     critical = everywhere[np.argmax(medians < truth.budget)]
     bracketed = critical > everywhere[0] and medians[0] > 1.01 * truth.budget
 
-    wrong_above = wrong_speedup = False
-    if look:
-        fall = truth.medians(look.edge) / medians[everywhere >= look.edge].min(initial=math.inf)
-        wrong_above = _wrong(look.above_verdict, fall)
-        trains = truth.along(truth.train, look.train.sizes)
-        fall = max(before / after for before, after in combinations(trains, 2))
-        wrong_speedup = _wrong(look.speedup_verdict, fall)
+    def ratio(claim: Claim, train: bool = False) -> float:
+        return float(truth.times(claim.slow, train) / truth.times(claim.fast, train))
+
+    def wrong(claim: Claim | None, largest_ratio: float | None = None, train: bool = False) -> bool:
+        if claim and claim.shown:
+            return ratio(claim, train) < 1.001
+        return bool(
+            claim and claim.ruled_out and (largest_ratio or ratio(claim, train)) > NEGLIGIBLE
+        )
 
     def updates(trials: Sequence[tuple[int, int]]) -> int:
-        return sum(max(outcome(*trial)).updates for trial in trials)
+        return sum(max(outcome(*trial)[:2]).updates for trial in trials)
 
+    main, above, train = search.slowdown, search.further("val"), search.further("train")
+    low, high = search.fastest_range or (0, math.inf)
+    tried = np.array(sorted({size for size, _ in search.runs}))
+    best = tried[truth.times(tried) <= 1.001 * truth.times(tried).min()]
     paper = [(size, seed) for size in truth.sizes for seed in range(PAPER_SEEDS)]
     return {
-        "`interior`": verdict == "interior",
-        "`none`": verdict == "none",
-        "Wrong": not valley if verdict == "interior" else _wrong(verdict, slowdown),
-        "Slowdown covered": low <= slowdown * 1.001 and slowdown <= high * 1.001,
-        "Critical covered": least <= critical <= most if bracketed else math.nan,
-        "`above`": bool(look and look.above_verdict == "above"),
-        "Wrong above": wrong_above,
-        "Wrong on train": wrong_speedup,
-        "Updates": updates(progress.trials) / updates(paper),
-        "Trials": len(progress.trials),
+        "slowdown": bool(main and main.shown),
+        "none": bool(main and main.ruled_out and not main.shown),
+        "false": wrong(main, times[-1] / times.min()),
+        "covered": not main
+        or main.effect.ratio_low <= 1.001 * ratio(main) <= 1.002 * main.effect.ratio_high,
+        "fastest_covered": any(low <= size <= high for size in best),
+        "critical_covered": least <= critical <= most if bracketed else math.nan,
+        "critical_narrow": most <= NARROW * least if bracketed else math.nan,
+        "above": bool(above and above.shown),
+        "false_above": wrong(above),
+        "earlier": bool(train and train.shown),
+        "false_earlier": wrong(train, train=True),
+        "updates": updates(search.trials) / updates(paper),
+        "trials": len(search.trials),
     }
-
-
-def _wrong(verdict: str, ratio: float) -> bool:
-    return ratio > NEGLIGIBLE if verdict == "none" else verdict != "undecided" and ratio < 1.001
 
 
 def measure(name: str, repetitions: int) -> dict[str, float]:
@@ -182,12 +203,7 @@ def measure(name: str, repetitions: int) -> dict[str, float]:
 def main() -> None:
     args = chosen(__doc__, TRUTHS, 400)
     for name in args.scenarios:
-        rates = measure(name, args.repetitions)
-        if name == args.scenarios[0]:
-            print(f"| Truth | {' | '.join(rates)} |\n| --- |{' ---: |' * len(rates)}")
-        trials = rates.pop("Trials")
-        cells = ["" if math.isnan(rate) else f"{100 * rate:.1f}" for rate in rates.values()]
-        print(f"| {name} | {' | '.join(cells)} | {trials:.0f} |", flush=True)
+        print_row(name, measure(name, args.repetitions), heading=name == args.scenarios[0])
 
 
 if __name__ == "__main__":

@@ -3,27 +3,24 @@
 import csv
 import logging
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memlab.config.settings import convert
-from memlab.errors import SettingError, StoreError, SweepError
+from memlab.errors import SettingError, StoreError
 from memlab.models.specs import ModelSpec
-from memlab.report.tracking import Tracker, forget_failures, logger_settings
+from memlab.report.tracking import Tracker, logger_settings
 from memlab.store.files import Store
-from memlab.study import Study
 from memlab.sweep.compose import GridPoint, Sweep
-from memlab.sweep.pieces import Piece, pending_pieces
+from memlab.sweep.rounds import Rounds
 from memlab.tasks.base import listing
 from memlab.training.components import make_component, make_sizes, make_task
 from memlab.training.job import Seeds
 
 if TYPE_CHECKING:
     from memlab.report.results import Results
-    from memlab.training.device import Group
 
 log = logging.getLogger("memlab")
 
@@ -36,48 +33,18 @@ def run_sweep(sweep: Sweep) -> "Results":
     first, store = sweep.jobs[0], sweep.jobs[0].store
     refuse_to_overwrite(store.folder, TABLES)
     store.manifests()  # a folder from a newer memlab is refused before anything is added to it
-    if pending := pending_pieces(sweep):
-        from memlab.sweep.launch import check_machine
-
-        groups = check_machine(sweep, pending)
-    for job in sweep.jobs:
-        store.save_manifest(replace(job.manifest, command=sweep.command))
-        job.store_reused_trials()
-    store.add_names({key: name for job in sweep.jobs for key, name in job.names.items()})
-    studies = {job.manifest.configuration: job.study for job in sweep.jobs}
-    if not pending:
-        return _publish(store, studies, sweep.placing)
-
-    for note in dict.fromkeys(note for job in sweep.jobs for note in job.notes):
-        log.warning("%s", note)
-    forget_failures(store.folder)
-    problem = _train(sweep, pending, groups)
+    rounds = Rounds(sweep)
+    problem = rounds.run()
     if problem and problem.status:
         with suppress(StoreError):  # the sweep's own failure is the one to report
-            _publish(store, studies, sweep.placing)
+            _publish(store, sweep)
         raise problem
-    results = _publish(store, studies, sweep.placing)
-    Tracker(first.logger, store.folder, first.manifest).log_summary(results.summary_tables())
+    results = _publish(store, sweep)
+    if rounds.trained:
+        Tracker(first.logger, store.folder, first.manifest).log_summary(results.summary_tables())
     if problem:
         log.warning("%s", problem)
     return results
-
-
-def _train(sweep: Sweep, pending: list[Piece], groups: list["Group"]) -> SweepError | None:
-    """Launches round after round until no work is left, and returns what stopped it early."""
-    from memlab.sweep.launch import launch
-
-    while pending:
-        if problem := launch(sweep, pending, groups):
-            return problem
-        if not any(job.study.in_rounds for job in sweep.jobs):
-            break
-        for job in sweep.jobs:
-            job.store_reused_trials()
-        done, pending = pending, pending_pieces(sweep)
-        if set(done) & set(pending):
-            return SweepError("a trial was trained, and yet its study still lacks it")
-    return None
 
 
 def report(words: Sequence[str]) -> None:
@@ -100,18 +67,17 @@ def report(words: Sequence[str]) -> None:
     for source in sources:
         if source.folder.resolve() != store.folder.resolve():
             store.merge(source)
-    _publish(store, redraw=True)
+    _publish(store)
 
 
 def compare(words: Sequence[str]) -> None:
     """Compares a folder's configurations along one setting, and writes its report with that."""
-    from memlab.answers.summary import summarize
-    from memlab.comparisons.choice import checked_setting, store_baseline, stored_baselines
-    from memlab.comparisons.pairs import find_pairs
-    from memlab.comparisons.table import matched
-    from memlab.report.console import print_summary
+    from memlab.answers.pairs import checked_setting
+    from memlab.report.answer import summarize
+    from memlab.report.files import report_lock, write_files
     from memlab.report.reading import damaged_job, open_folder, read_studies
-    from memlab.report.writing import write_report
+    from memlab.report.results import TABLES
+    from memlab.report.text import print_summary
 
     folders = [word for word in words if not word.startswith(("by=", "baseline="))]
     given = dict(word.split("=", 1) for word in words if word not in folders)
@@ -120,14 +86,16 @@ def compare(words: Sequence[str]) -> None:
     store = open_folder(folders[0].removeprefix("out="))
     if damaged := store.manifests()[1]:
         raise StoreError(damaged_job(damaged[0]))
-    results = read_studies(store)
-    by = checked_setting(results, given.get("by"), given.get("baseline"))
-    baseline = given.get("baseline", stored_baselines(store).get(by))
-    if not matched(find_pairs(results, {by: baseline}, by), results.measures()):
-        raise SettingError(f"by={by}: no pair has results of the same kind on both sides")
-    store_baseline(store, by, baseline)
-    results = write_report(store, by=by)
-    print_summary(summarize(results, results.compared()), store.folder)
+    with report_lock(store.folder):
+        results, baselines = read_studies(store), store.baselines()
+        by = checked_setting(results, given.get("by"), given.get("baseline"))
+        baseline = given.get("baseline", baselines.get(by))
+        results = results.with_comparisons(baselines | {by: baseline}, by)
+        if not results.compared:
+            raise SettingError(f"by={by}: no pair has results of the same kind on both sides")
+        store.add_baseline(by, baseline)
+        summary = summarize(results, results.compared)
+        write_files(results, TABLES, lambda: print_summary(summary, store.folder))
 
 
 def analyze(words: Sequence[str]) -> None:
@@ -157,18 +125,25 @@ def dashboard(words: Sequence[str]) -> None:
     )
 
 
-def _publish(
-    store: Store,
-    running: Mapping[str, Study] | None = None,
-    placing: Sequence[str] = (),
-    redraw: bool = False,
-) -> "Results":
-    """Writes the whole folder's results, and prints those of the current command."""
-    from memlab.report.console import print_summary
-    from memlab.report.writing import write_report
+def _publish(store: Store, sweep: Sweep | None = None) -> "Results":
+    """Writes the whole folder's results, and prints the answer of the sweep that has just run."""
+    from memlab.report.files import report_lock, write_files
+    from memlab.report.reading import read_results
+    from memlab.report.results import TABLES
+    from memlab.report.text import print_summary
 
-    results = write_report(store, running, redraw)
-    print_summary((results.only(running) if running else results).summary(), store.folder, placing)
+    running = {job.manifest.configuration: job.study for job in sweep.jobs} if sweep else {}
+    with report_lock(store.folder):
+        own = results = read_results(store, running)
+        if sweep and len(running) < len(results.configurations):
+            own = results.only(running).with_comparisons(store.baselines(), single_pairs=False)
+        summary, placing = (
+            own.summary(sweep.command if sweep else None),
+            sweep.placing if sweep else (),
+        )
+        write_files(
+            results, TABLES, lambda: print_summary(summary, store.folder, placing), redraw=not sweep
+        )
     return results
 
 

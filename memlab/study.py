@@ -7,23 +7,36 @@ a new study overrides only what is particular to it.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, final
 
 from memlab.config.settings import Component
 from memlab.errors import SettingError
-from memlab.store.trial import Curve, Finder, Manifest, Run, Trace, TrialSpec
+from memlab.store.trial import (
+    MAX_SEED,
+    Curve,
+    Finder,
+    Manifest,
+    Run,
+    Trace,
+    Trial,
+    TrialSpec,
+    remembering,
+    with_protocol,
+)
 from memlab.tasks.base import Task
 
 if TYPE_CHECKING:  # these take seconds to import, and a bad setting should be refused at once
     from lightning import Callback
     from pandas import DataFrame
 
-    from memlab.answers.measures import Measure
-    from memlab.answers.plotting import Picture
-    from memlab.answers.summary import Panel, Statement
+    from memlab.answers.figures.style import Picture
+    from memlab.answers.statements import Measure, Panel, Statement
     from memlab.answers.tables import Configuration, Tables
     from memlab.training.protocol import Protocol
+
+TUNING_SEED = MAX_SEED + 1  # the first of the rate search's seeds, which no run can ask for
+TUNING_SEEDS = 2  # for each rate
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,15 @@ class Forecast:
     evaluated: int  # training examples scored at each evaluation
     share: float = 1  # of its budget that it will use
     validated: bool = False  # whether the held-out set is scored too
+
+
+@dataclass(frozen=True)
+class RateSearch:
+    """How far the search for a learning rate has come."""
+
+    trials: list[Trial]
+    missing: TrialSpec | None
+    chosen: float | None  # once nothing is missing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +79,6 @@ class Study(Component):
             raise SettingError(
                 f"size: a {self.name} study needs one, as in size=5k or size=[1k,5k]"
             )
-        if protocol.lr_search:
-            raise SettingError(
-                f"protocol.lr: a {self.name} study cannot search for it; give a value"
-            )
         if protocol.double_budget:
             raise SettingError(f"protocol.double_budget: must be false in a {self.name} study")
         return []
@@ -76,10 +94,44 @@ class Study(Component):
         trial = find(spec)
         return Trace(run, [trial], None) if trial else Trace(run, [], spec)
 
+    def search_rate(self, manifest: Manifest, run: Run, find: Finder) -> RateSearch:
+        """Tries each rate of `protocol.lr_search` at the run's first size, on reserved seeds."""
+        first = self.follow(manifest, run, lambda spec: None).missing
+        assert first
+        rates, seeds = manifest.settings["protocol.lr_search"], range(TUNING_SEEDS)
+        specs = [
+            TrialSpec(with_protocol(manifest.recipe, lr=rate), first.size, TUNING_SEED + seed)
+            for rate in rates
+            for seed in seeds
+        ]
+        found = {spec.name: trial for spec in specs if (trial := find(spec))}
+        trials = list(found.values())
+        if missing := [spec for spec in specs if spec.name not in found]:
+            return RateSearch(trials, missing[run.seed % len(missing)], None)  # runs share them out
+        by_rate = {r: [trial for trial in trials if trial.spec.protocol["lr"] == r] for r in rates}
+        return RateSearch(trials, None, min(rates, key=lambda rate: self.rank(by_rate[rate])))
+
+    def rank(self, trials: Sequence[Trial]) -> tuple[float, ...]:
+        """How badly the trials of one learning rate went. The rate with the least is chosen."""
+        losses = [trial.last("loss") for trial in trials]
+        return (float("inf") if None in losses else sum(losses),)
+
+    @final
+    def trace(self, manifest: Manifest, run: Run, find: Finder) -> Trace:
+        """Follows a run at its learning rate, after the search for one if there is a search."""
+        if not manifest.settings.get("protocol.lr_search"):
+            return self.follow(manifest, run, find)
+        search = self.search_rate(manifest, run, find)
+        if search.missing:
+            return Trace(run, [], search.missing, search.trials)
+        tuned = replace(manifest, recipe=with_protocol(manifest.recipe, lr=search.chosen))
+        return replace(self.follow(tuned, run, find), tuning=search.trials)
+
     @final
     def traces(self, manifest: Manifest, find: Finder) -> list[Trace]:
         """Follows every run of a job."""
-        return [self.follow(manifest, run, find) for run in self.runs(manifest, find)]
+        find = remembering(find)
+        return [self.trace(manifest, run, find) for run in self.runs(manifest, find)]
 
     def forecast(self, manifest: Manifest, trace: Trace, parameters: int) -> Iterator[Forecast]:
         """The trials that an unfinished run will probably still train."""
@@ -134,7 +186,7 @@ class Study(Component):
 
     @classmethod
     def describe(cls, results: Tables) -> Iterable[Statement]:
-        """What the results come to: sentences, `Caution`s, `NextStep`s and summary tables."""
+        """What the results come to: sentences, `Caution`s, `Need`s and summary tables."""
         return ()
 
     @classmethod

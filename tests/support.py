@@ -1,17 +1,20 @@
 """Short ways to build jobs and stacks, and to run the real command."""
 
-import dataclasses
 import functools
 import math
+import shlex
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import torch
 
+from memlab.errors import SweepError
 from memlab.store.trial import Trial, TrialSpec
+from memlab.sweep import rounds
 from memlab.sweep.compose import compose
 from memlab.training.data import StackData
 from memlab.training.evaluation import NoListener
@@ -106,20 +109,38 @@ def tables(out):
 def invent(
     overrides, out, curve_for, skip=lambda spec: False, parameters=lambda spec: 1000, seconds=1.0
 ):
-    """Stores made-up trials for a sweep. `curve_for(spec)` gives an outcome and a curve."""
-    sweep = compose([*overrides.split(), f"out={out}"])
-    for job in sweep.jobs:
-        job.store.save_manifest(dataclasses.replace(job.manifest, command=sweep.command))
+    """Runs a sweep's rounds on made-up trials, and returns the specs of the new ones.
 
-        def make(spec, job=job):
-            if skip(spec):
-                return None
-            budget = job.protocol_for(spec).budget(spec.size)
-            trial = Trial(spec, *curve_for(spec), budget, parameters(spec), None, seconds, {})
-            job.store.save_trial(trial)
-            return trial
+    `curve_for(spec)` gives an outcome and a curve. The sweep ends early if `skip` leaves any out.
+    """
+    made = []
 
-        job.study.traces(job.manifest, make)
+    def launch(sweep, *_):
+        for job in sweep.jobs:
+
+            def make(spec, job=job):
+                if (trial := job.store.find(spec)) or skip(spec):
+                    return trial
+                budget = job.protocol_for(spec).budget(spec.size)
+                trial = Trial(spec, *curve_for(spec), budget, parameters(spec), None, seconds, {})
+                job.store.save_trial(trial)
+                made.append(spec)
+                return trial
+
+            job.study.traces(job.manifest, make)
+        return SweepError("left out") if rounds.pending_pieces(sweep) else None
+
+    with mock.patch.multiple(rounds, launch=launch, check_machine=lambda *_: []):
+        rounds.Rounds(compose([*overrides.split(), "logger=none", f"out={out}"])).run()
+    return made
+
+
+def next_command(results):
+    """The settings of the command that the answer says to run next, without `out`."""
+    (step,) = results.summary().next_steps
+    *words, out = shlex.split(step.command.removeprefix("python -m memlab"))
+    assert out == f"out={results.folder}"
+    return " ".join(words)
 
 
 def crossing_at(update, last, step=100):

@@ -11,7 +11,7 @@ import torch
 
 import memlab
 from memlab.analysis import published
-from memlab.answers import plotting as figures
+from memlab.answers.figures import style as figures
 from memlab.cli import main
 from memlab.config import user_code
 from memlab.errors import SettingError, SweepError

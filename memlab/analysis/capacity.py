@@ -22,8 +22,6 @@ _WIDE = 0.2  # where the prior has doubled
 _LAPSES = {0.0: 0.4, 0.02: 0.4, 0.08: 0.2}  # chances of failing at any size, and their prior
 _REACH = math.log(64)  # how far beyond the sizes tried N50 may lie
 _OPEN = math.log(4)  # a limit this far beyond them comes from the prior, so it is left open
-_ALIKE = 0.5  # the prior deviation of ln spread between the two sides of a ratio
-_UNRELATED = 0.1  # the prior chance that their spreads have nothing in common
 
 
 @dataclass(frozen=True)
@@ -52,71 +50,34 @@ class _Posterior:
 
 
 def estimate(sizes: ArrayLike, fitted: ArrayLike) -> Capacity:
-    """Estimate N50 from independent trials, each with a seed of its own."""
-    return _estimate(sizes, fitted)[0]
-
-
-def ratio(
-    sizes_a: ArrayLike,
-    fitted_a: ArrayLike,
-    sizes_b: ArrayLike,
-    fitted_b: ArrayLike,
-    tail: float = _TAIL,
-) -> tuple[float, float, float]:
-    """N50 of b over N50 of a, and its lower and upper limits, from independent samples.
-
-    `tail` is the chance beyond each limit, so the interval is 95% by default.
-    The two spreads are taken to be probably alike, as a dozen trials say little about their own.
-    """
-    (a, first), (b, second) = _estimate(sizes_a, fitted_a, tail), _estimate(sizes_b, fitted_b, tail)
-    low, high = b.n50_low / a.n50_high, b.n50_high / a.n50_low if a.n50_low else math.inf
-    if first is None or second is None:
-        return math.nan, low, high
-    apart = _middles(first.scales)[:, None] - _middles(second.scales)
-    alike = np.exp(-((apart / _ALIKE) ** 2) / 2) / (_ALIKE * math.sqrt(2 * math.pi))
-    prior = (1 - _UNRELATED) * alike + _UNRELATED / math.log(_SPREADS[1] / _SPREADS[0])
-    mass = (first.mass @ prior @ second.mass.T).ravel()
-    ratios = np.exp(_middles(second.locations) - _middles(first.locations)[:, None]).ravel()
-    lower, upper = np.quantile(ratios, [tail, 1 - tail], weights=mass, method="inverted_cdf")
-    middle = b.n50 / a.n50
-    return (
-        middle,
-        min(float(lower), middle) if low > 0 else 0.0,
-        max(float(upper), middle) if high < math.inf else math.inf,
-    )
-
-
-def _estimate(
-    sizes: ArrayLike, fitted: ArrayLike, tail: float = _TAIL
-) -> tuple[Capacity, _Posterior | None]:
-    """The estimate and, unless N50 is NaN, the posterior."""
+    """Estimates N50 from independent trials, each with a seed of its own."""
     counts, flags = _checked(sizes, fitted)
-    agreeing = math.ceil(-math.log2(tail))
-    if counts.size < max(agreeing, MIN_TRIALS):
-        return Capacity(math.nan, 0.0, math.inf, math.nan), None
+    if counts.size < MIN_TRIALS:
+        return Capacity(math.nan, 0.0, math.inf, math.nan)
     # With one outcome only, the limit is a sign test's and needs no model.
     if flags.all():
-        return Capacity(math.nan, float(counts[-agreeing]), math.inf, math.nan), None
+        return Capacity(math.nan, float(counts[-MIN_TRIALS]), math.inf, math.nan)
     if not flags.any():
-        return Capacity(math.nan, 0.0, float(counts[agreeing - 1]), math.nan), None
+        return Capacity(math.nan, 0.0, float(counts[MIN_TRIALS - 1]), math.nan)
 
     logs = np.log(counts)
     posterior = _resolved(tuple(logs), tuple(flags))
-    lower, middle, upper = map(posterior.location, (tail, 0.5, 1 - tail))
+    lower, middle, upper = map(posterior.location, (_TAIL, 0.5, 1 - _TAIL))
     low = min(math.exp(lower), float(counts[-1])) if lower > logs[0] - _OPEN else 0.0
     high = max(math.exp(upper), float(counts[0])) if upper < logs[-1] + _OPEN else math.inf
     if not logs[0] < middle < logs[-1]:
-        return Capacity(math.nan, low, high, math.nan), None
+        return Capacity(math.nan, low, high, math.nan)
     spread = math.exp(_quantile(posterior.scales, posterior.mass.sum(axis=0), 0.5))
     largest_fit, least_failure = float(counts[flags][-1]), float(counts[~flags][0])
     if largest_fit <= least_failure:
         # A step anywhere in the gap explains every trial.
         low, high, spread = min(low, largest_fit), max(high, least_failure), math.nan
-    return Capacity(math.exp(middle), low, high, spread), posterior
+    return Capacity(math.exp(middle), low, high, spread)
 
 
-@functools.lru_cache(maxsize=64)  # a comparison asks for the limits at many tails
+@functools.lru_cache(maxsize=64)  # a table, a comparison and a logger all ask
 def _resolved(log_sizes: tuple[float, ...], fitted: tuple[bool, ...]) -> _Posterior:
+    """The posterior, on a grid that is fine enough for it."""
     logs, flags = np.array(log_sizes), np.array(fitted)
     split = logs[np.where(flags, 1, -1).cumsum().argmax()]
     posterior = _posterior(logs, flags, split, np.log(_SPREADS))

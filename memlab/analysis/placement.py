@@ -1,12 +1,13 @@
-"""Where a capacity study puts its next trial.
+"""Chooses the size of the next trial when looking for the largest dataset that a model fits.
 
-Stored trials are found again by replaying this rule, so any change to it strands them. For the same
-reason it works in integers: logarithms are in ticks, 256 to a doubling.
+`bisect` is the threshold study's rule, and `next_size` the capacity study's. Stored trials are
+found again by replaying them, so any change strands those trials. For the same reason `next_size`
+works in integers: logarithms are in ticks, 256 to a doubling.
 """
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,25 @@ _STEPS = sorted({9**k // 8**k for k in range(63)})
 _EDGES = np.array([-step for step in reversed(_STEPS)] + _STEPS)
 _OFFSETS = (_EDGES[:-1] + _EDGES[1:]) // 2
 _MOVES = (0, 2, 4, 7, 11, 16, 24, 36, 54, 80, 120, 180, 256)  # candidates, as ticks from the median
+
+
+def bisect(
+    fitted: Mapping[int, bool], first_size: int, max_size: int, resolution: int
+) -> int | None:
+    """Doubles the size until one fails, then halves the gap. None when the search is over.
+
+    `fitted` says of each size so far whether it was fitted.
+    """
+    low, high = bracket(fitted)
+    if high is None:
+        return None if low == max_size else min(2 * low or first_size, max_size)
+    return None if high - low <= resolution else (low + high) // 2
+
+
+def bracket(fitted: Mapping[int, bool]) -> tuple[int, int | None]:
+    """The largest size fitted, or 0, and the least size failed, or None."""
+    low = max((size for size, success in fitted.items() if success), default=0)
+    return low, min((size for size, success in fitted.items() if not success), default=None)
 
 
 def next_size(history: Sequence[tuple[int, bool]], first_size: int, max_size: int) -> int:

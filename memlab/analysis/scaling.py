@@ -1,4 +1,4 @@
-"""A power law of capacity against the number of parameters."""
+"""Fits a power law of capacity against the number of parameters, and tests whether it fits."""
 
 import math
 from dataclasses import dataclass
@@ -21,6 +21,9 @@ class PowerLaw:
     exponent_low: float  # 95%
     exponent_high: float
     coefficient: float
+    # How far the points lie from the line, against their own intervals. NaN if they have none.
+    chi_square: float = math.nan
+    p_value: float = math.nan  # against "the power law fits"
 
 
 def fit_power_law(
@@ -29,7 +32,7 @@ def fit_power_law(
     lows: ArrayLike | None = None,
     highs: ArrayLike | None = None,
 ) -> PowerLaw:
-    """Fit a line through the logarithms. `lows` and `highs` are the values' own 95% limits.
+    """Fits a line through the logarithms. `lows` and `highs` are the values' own 95% limits.
 
     A model whose value is NaN or whose interval is open is left out. The result is NaN unless
     three remain, not all of one size, and every value is above 0.
@@ -56,7 +59,9 @@ def fit_power_law(
     # Knapp and Hartung's interval, but points that line up by luck keep their own uncertainty.
     factor = max(float(special.stdtrit(dof, 0.975)) * math.sqrt(misfit), _NORMAL)
     margin = factor * math.sqrt(variance)
-    return PowerLaw(slope, slope - margin, slope + margin, math.exp(intercept))
+    chi_square = math.nan if lows is None else line(0)[3] * dof
+    test = chi_square, float(special.chdtrc(dof, chi_square))
+    return PowerLaw(slope, slope - margin, slope + margin, math.exp(intercept), *test)
 
 
 def _points(

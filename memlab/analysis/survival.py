@@ -1,4 +1,4 @@
-"""Kaplan-Meier summaries of crossing times.
+"""Medians and means of crossing times when some runs never crossed (Kaplan-Meier).
 
 `updates` is a run's crossing time or, where `censored`, the last update at which it was observed.
 """
@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -67,8 +66,11 @@ def checked_runs(updates: ArrayLike, censored: ArrayLike) -> tuple[Floats, Flags
 
 
 def _kaplan_meier(updates: ArrayLike, censored: ArrayLike) -> tuple[Floats, Floats]:
+    """Each distinct time, and the share of runs that are yet to cross after it.
+
+    `scipy.stats.ecdf` gives the same, but takes a second to import.
+    """
     times, flags = checked_runs(updates, censored)
-    if not times.size:
-        return times, times
-    curve = stats.ecdf(stats.CensoredData.right_censored(times, flags)).sf
-    return curve.quantiles, curve.probabilities
+    distinct, place, ending = np.unique(times, return_inverse=True, return_counts=True)
+    watched = ending[::-1].cumsum()[::-1]
+    return distinct, np.cumprod(1 - np.bincount(place, ~flags, distinct.size) / watched)

@@ -22,10 +22,18 @@ def varying(settings: pd.DataFrame) -> list[str]:
     return [column for column in settings if settings[column].nunique(dropna=False) > 1]
 
 
-def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[str]:
-    """The columns that vary, less the `known` ones and those that follow from the rest.
+def solved_by_budget(settings: pd.DataFrame) -> list[str]:
+    """The widths that follow from `model.budget`, where one is given."""
+    named = settings["model.budget_solves"].dropna() if "model.budget_solves" in settings else []
+    own = ["hidden_size", "d_ff", "intermediate_size", "ffn_dim", "decoder_ffn_dim", *named]
+    return [c for c in settings if c.startswith("model.") and short(c) in own]
 
-    Any other is kept even if the rows differ without it, or its effect would pass for another's.
+
+def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[str]:
+    """The settings that tell the configurations apart, besides the `known` ones.
+
+    A setting that only follows from others, such as a width from a budget, is left out. Any other
+    stays even if the rows differ without it, or its effect would pass for another's.
     """
     columns = [column for column in varying(settings) if column not in known]
 
@@ -37,7 +45,7 @@ def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[st
     if "model.depth" in (*columns, *known):
         derived += ["model.hidden_size", "model.num_heads", "model.num_layers"]
     if "model.budget" in settings and settings["model.budget"].notna().all():
-        derived.append("model.hidden_size")
+        derived += solved_by_budget(settings)
     derived += [
         column
         for column in columns

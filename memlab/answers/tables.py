@@ -1,17 +1,20 @@
-"""A folder's tables, and the ones that every study has: trials, unfinished runs and curves."""
+"""A folder's tables, and those that any study has: trials, curves, bits and the rate search."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
-from memlab.answers import bits
-from memlab.store.trial import PER_TRIAL, Manifest, Trace, Trial
+from memlab.store.trial import PER_TRIAL, Command, Manifest, Trace, Trial
 
 Row = dict[str, Any]
-COMMON_TABLES = ("trials", "unfinished", "curves", "bits")
+COMMON_TABLES = ("trials", "unfinished", "curves", "bits", "lr_search")
+BUDGET_SETTINGS = ("protocol.max_updates", "protocol.max_epochs")
+COMPARED = ("effects", "comparisons")
 DETAILED = ("trials", "unfinished", "curves", "cells", "lr_search")  # too long to publish or log
 
 
@@ -21,8 +24,20 @@ class Configuration:
 
     manifest: Manifest
     traces: list[Trace]
-    commands: list[str] = field(default_factory=list)  # that first asked for those jobs
+    jobs: list[Manifest] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # warnings about it
+    # Stored trials that no run leads to, as after merging searches that went different ways.
+    unused: list[Trial] = field(default_factory=list)
+
+    @property
+    def commands(self) -> list[Command]:
+        """Those that first asked for its jobs."""
+        return list({job.command.text(): job.command for job in self.jobs if job.command}.values())
+
+    @property
+    def is_sequential(self) -> bool:
+        """Whether seeds were added by looking at the results, which intervals must allow for."""
+        return bool(self.manifest.max_seeds) or self.manifest.study == "sweet_spot"
 
     @property
     def trials(self) -> list[Trial]:
@@ -48,6 +63,8 @@ class Tables:
         """A table as its CSV has it, with each row's settings; empty if it has no rows."""
         if name not in self.measured:
             return pd.DataFrame()
+        if "configuration" not in self.measured[name]:  # its rows are averages over several
+            return self.measured[name].copy()
         return self.listed(name).join(self.settings_for(name), on="configuration")
 
     def listed(self, name: str) -> pd.DataFrame:
@@ -64,10 +81,11 @@ class Tables:
         return used[wanted]
 
     def only(self, keys: Collection[str]) -> Self:
-        """The same, for some of the configurations."""
+        """The same for some of the configurations, without the comparisons between them."""
         if set(keys) >= set(self.settings.index):
             return self
-        chosen = {name: t[t["configuration"].isin(keys)] for name, t in self.measured.items()}
+        tables = {name: t for name, t in self.measured.items() if name not in COMPARED}
+        chosen = {name: table[table["configuration"].isin(keys)] for name, table in tables.items()}
         return replace(
             self,
             settings=self.settings[self.settings.index.isin(keys)],
@@ -91,7 +109,8 @@ def common_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFr
     waiting = [trace.missing for trace in configuration.traces if trace.missing]
     yield "trials", trials
     yield "unfinished", pd.DataFrame({"seed": spec.seed, "size": spec.size} for spec in waiting)
-    if len(trials) and (peak := bits.peak(trials[~trials["doubled"]])):
+    yield "lr_search", pd.DataFrame(_tuning_rows(configuration))
+    if len(trials) and (peak := peak_bits(trials[trials["used"] & ~trials["doubled"]])):
         yield "bits", pd.DataFrame([peak])
 
 
@@ -114,29 +133,103 @@ def ending(trial: Trial) -> Row:
     """The columns that say how a trial ended."""
     measures = {name: trial.last(name) for name in ("updates", "epochs", "loss")}
     return {
-        **place(trial),
+        **seed_and_size(trial),
         "outcome": trial.outcome,
         **measures,
         "exact_match": trial.last("train"),
     }
 
 
-def place(trial: Trial) -> Row:
+def seed_and_size(trial: Trial) -> Row:
     return {"seed": trial.spec.seed, "size": trial.spec.size}
 
 
 def _trial_rows(configuration: Configuration) -> Iterator[Row]:
-    for doubled, trials in (False, configuration.trials), (True, configuration.doubled):
+    repeated = configuration.doubled
+    for trials in configuration.trials, repeated, configuration.unused:
         for trial in trials:
             yield {
                 **ending(trial),
                 "val": trial.last("val"),
                 "seen_target_share": trial.seen_target_share,
-                "bits_stored": bits.bits_stored(configuration.manifest, trial),
+                "bits_stored": bits_stored(configuration.manifest, trial),
                 "seconds": trial.seconds,
                 "budget": trial.budget,
-                "doubled": doubled,
+                "doubled": trials is repeated,
                 "parameters": trial.parameters,
                 "trial": trial.spec.name,
                 **{f"protocol.{key}": trial.spec.protocol[key] for key in PER_TRIAL},
+                "used": trials is not configuration.unused,
             }
+
+
+def _tuning_rows(configuration: Configuration) -> Iterator[Row]:
+    """The trials of the search for a learning rate, which a configuration's runs share."""
+    traces = configuration.traces
+    tried = {trial.spec.name: trial for trace in traces for trial in trace.tuning}
+    chosen = {
+        trial.spec.name
+        for trace in traces
+        for trial in trace.tuning
+        if trace.trials and trial.spec.protocol["lr"] == trace.trials[0].spec.protocol["lr"]
+    }
+    for name, trial in tried.items():
+        rate = {"protocol.lr": trial.spec.protocol["lr"], "chosen": name in chosen}
+        yield ending(trial) | {"seconds": trial.seconds, **rate, "val": trial.last("val")}
+
+
+def entropy(manifest: Manifest, size: float) -> float | None:
+    """The bits in `size` targets; None unless the task states them."""
+    task = manifest.recipe["task"]
+    if manifest.bits_per_example is None or math.isnan(size):
+        return None
+    if not size or (labels := _distinct_labels(task)) > 1e6 * size:
+        return size * manifest.bits_per_example
+    # No label is used twice, so each has one fewer to be chosen from.
+    whole = int(size)
+    choices = np.log2(labels - np.arange(whole + 1, dtype=float).clip(max=labels - 1))
+    return float(
+        choices[:whole].sum() + (size - whole) * choices[whole] + size * task["suffix_bits"]
+    )
+
+
+def bits_stored(manifest: Manifest, trial: Trial) -> float | None:
+    """The bits that a trial's model holds at the end (Morris et al., arXiv 2505.24832).
+
+    They are the entropy of its targets, less the length of the model's code for them.
+    """
+    size, loss = trial.spec.size, trial.last("loss")
+    bits, tokens = entropy(manifest, size), trial.last("tokens") or _target_length(manifest)
+    if bits is None or loss is None or tokens is None:
+        return None
+    return float(bits - size * tokens * loss / math.log(2))
+
+
+def peak_bits(trials: pd.DataFrame) -> dict[str, Any] | None:
+    """The size at which a configuration's trials store most on average."""
+    by_size = trials.dropna(subset="bits_stored").groupby("size")["bits_stored"].mean()
+    if by_size.empty:
+        return None
+    parameters = trials["parameters"].max()
+    return {
+        "peak_size": by_size.idxmax(),
+        "peak_bits": by_size.max(),
+        "peak_bits_per_parameter": by_size.max() / parameters,
+        "parameters": parameters,
+        "lower_bound": by_size.idxmax() == by_size.index.max(),  # a larger size may store more
+    }
+
+
+def _target_length(manifest: Manifest) -> int | None:
+    task = manifest.recipe["task"]
+    if manifest.shape:
+        return int(manifest.shape["target_length"])
+    return task["length"] + task["suffix_bits"] if task["name"] == "random_mapping" else None
+
+
+def _distinct_labels(task: dict[str, Any]) -> float:
+    """How many labels there are to draw from, if none is drawn twice; otherwise infinity."""
+    if task["name"] != "random_mapping" or not task.get("distinct_targets", True):
+        return math.inf
+    vocabulary = task.get("target_vocabulary") or task["vocabulary"]
+    return int(vocabulary ** (task.get("target_length") or task["length"]))

@@ -9,20 +9,20 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.sweet_spot import find_speedup
+from memlab.answers.crossing import crossing_summary, logged_step, size_tests, with_sizes
+from memlab.answers.tables import COMPARED
 from memlab.errors import SettingError
 from memlab.logs.advice import command
 from memlab.logs.cells import ROUNDING, LogError, MissingColumn
 from memlab.logs.curves import read_curves
 from memlab.logs.options import LogOptions, checked_columns, checked_levels, checked_options
-from memlab.report.comparing import add_comparisons
-from memlab.report.console import print_summary
 from memlab.report.files import refuse_to_overwrite, write_files
 from memlab.report.results import Results
-from memlab.studies.crossing import CrossingStudy, crossings
-from memlab.studies.crossing.samples import logged_step
-from memlab.studies.crossing.tables import crossing_tables, with_sizes
+from memlab.report.text import print_summary
+from memlab.store.trial import crossings
+from memlab.studies.crossing import CrossingStudy
 
-NAMES = ("curves", "crossings", "crossing_summary", "sweet_spot", "train_speedup", "comparisons")
+NAMES = ("curves", "crossings", "crossing_summary", "sweet_spot", "train_speedup", *COMPARED)
 CONFIGURATION = "logs"
 HORIZON = "study.horizon"
 FLOATS = ("median_epochs", "published_mean")  # even where they are empty
@@ -49,12 +49,14 @@ def analyze_logs(
     results = tabulate(curves, levels, options, Path(out or ".").expanduser())
     if out is not None:
         _check_out(results.folder, paths)
-        summary = results.summary()
-        write_files(results, NAMES, summary, results.pictures())
-        print_summary(summary, results.folder)
-        print(f"Restricted means run to update {results.settings[HORIZON].max():,} (horizon).")
-        if curves["train"].isna().all():
-            print("No train accuracy was read; columns.train=NAME names its column.")
+
+        def announce() -> None:
+            print(f"Restricted means run to update {results.settings[HORIZON].max():,} (horizon).")
+            if curves["train"].isna().all():
+                print("No train accuracy was read; columns.train=NAME names its column.")
+            print_summary(results.summary(), results.folder)
+
+        write_files(results, NAMES, announce)
     return results
 
 
@@ -70,7 +72,8 @@ def _check_out(out: Path, inputs: Sequence[Path]) -> None:
         if any(table.samefile(path) for path in inputs):
             raise SettingError(f"out={out}: would overwrite the input {table}; choose another")
         with table.open("rb") as file:
-            if HORIZON.encode() not in file.readline():
+            header = file.readline()
+            if HORIZON.encode() not in header and not header.startswith(b"setting,kind,baseline"):
                 raise SettingError(
                     f"out={out}: would overwrite {table}, which analyze did not write; "
                     "choose another"
@@ -105,8 +108,7 @@ def tabulate(
         notes=curves.attrs.get("warnings", []),
         studies=dict.fromkeys(own_settings, CrossingStudy),
     )
-    add_comparisons(results, {"group": options.baseline})
-    return results
+    return results.with_comparisons({"group": options.baseline})
 
 
 def _check_baseline(curves: pd.DataFrame, baseline: str | None) -> None:
@@ -129,7 +131,9 @@ def _tables(curves: pd.DataFrame, levels: Sequence[float], horizon: int) -> dict
     crossings = pd.DataFrame(rows)
 
     # A log does not say why a run ended, so censored runs are not extended as a sweep's are.
-    summaries = crossing_tables(crossings.assign(budget=horizon), step=logged_step(curves))
+    runs = crossings.assign(budget=horizon)
+    summaries = {"crossing_summary": pd.DataFrame(crossing_summary(runs, {}, {}))}
+    summaries |= size_tests(runs, logged_step(curves))
     if "train" not in splits:
         nothing = asdict(find_speedup([], [], [])) | {"unfinished": 0, "reason": "unlogged"}
         undecided = [{"level": v, **nothing, "question": v == max(levels)} for v in levels]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from memlab.answers.summary import Panel
+from memlab.answers.statements import Panel
 from memlab.answers.tables import Tables
 from memlab.errors import MemlabError, SettingError
 from memlab.report.loggers import one_line

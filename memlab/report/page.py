@@ -1,6 +1,8 @@
-"""report.html: one file that needs no network."""
+"""Writes report.html, one file that needs no network, and shows results in a notebook."""
 
 import base64
+import io
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,11 +12,10 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.image import imread
 
 from memlab.answers.labels import labels
-from memlab.answers.summary import Summary
-from memlab.answers.tables import Tables
+from memlab.report.answer import Summary
+from memlab.report.results import Results
 from memlab.store.trial import Trace, Trial
 from memlab.version import __version__
 
@@ -31,7 +32,7 @@ class Search:
     plot: dict[str, Any]
 
 
-def render(results: Tables, summary: Summary, captions: dict[str, str]) -> str:
+def render(results: Results, summary: Summary, captions: dict[str, str]) -> str:
     """The page, with the figures that `captions` names, which must have been saved."""
     pictures = {name: results.folder / "figures" / f"{name}.png" for name in captions}
     configurations = results.configurations.values()
@@ -43,30 +44,48 @@ def render(results: Tables, summary: Summary, captions: dict[str, str]) -> str:
         if any(trace.run.size is None for trace in c.traces)
     }
     trials = {trial.spec.name: trial for stage in stages for trial in stage}.values()
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
     settings = results.settings
-    return environment.get_template("page.html").render(
+    return _template("page.html").render(
         name=results.folder.resolve().name,
         summary=summary,
-        figures=[
-            (captions[name], base64.b64encode(path.read_bytes()).decode(), imread(path).shape[1])
-            for name, path in pictures.items()
-        ],
+        figures=[_embedded(captions[name], path.read_bytes()) for name, path in pictures.items()],
         searches=list(_searches(searched, labels(results.settings.loc[list(searched)]))),
         all_searches=sum(map(len, searched.values())),
         frame=PLOT,
-        commands=sorted({command for c in configurations for command in c.commands}),
+        commands=sorted({command.text() for c in configurations for command in c.commands}),
         machines=Counter(tuple(trial.versions.items()) for trial in trials).most_common(),
         seconds=sum(trial.seconds for trial in trials),
         settings={key: column.dropna().unique() for key, column in settings.items()},
         version=__version__,
     )
+
+
+def in_a_notebook(results: Results, summary: Summary) -> str:
+    """The top of the page: the answer, the main figure and the main table."""
+    import matplotlib as mpl
+
+    from memlab.answers.figures.style import STYLE
+
+    figures = []
+    with mpl.rc_context(STYLE):
+        for _, caption, figure in itertools.islice(results.pictures(), 1):
+            figure.savefig(picture := io.BytesIO(), format="png", dpi=150)
+            figures.append(_embedded(caption, picture.getvalue()))
+    return str(_template("parts.html").module.top(summary, figures))  # type: ignore[attr-defined]
+
+
+def _template(name: str) -> jinja2.Template:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    ).get_template(name)
+
+
+def _embedded(caption: str, png: bytes) -> tuple[str, str]:
+    return caption, base64.b64encode(png).decode()
 
 
 def _searches(searched: dict[str, list[Trace]], names: Any) -> Iterator[tuple[str, list[Search]]]:

@@ -1,7 +1,7 @@
 """Reads a results folder into tables. Only JSON is parsed: no code that the folder names runs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,11 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from memlab.answers.tables import Configuration, common_tables, curve_table
-from memlab.comparisons.choice import stored_baselines
 from memlab.config.settings import build
 from memlab.errors import StoreError
-from memlab.report.comparing import add_comparisons
 from memlab.report.results import Results
 from memlab.store.files import Store
-from memlab.store.trial import PER_TRIAL, Manifest, Run, Trace, Trial, with_protocol
+from memlab.store.trial import PER_TRIAL, Manifest, Run, Trace, Trial, remembering, with_protocol
 from memlab.study import Study
 from memlab.tasks.base import Task
 from memlab.training.components import built_in
@@ -50,24 +48,25 @@ def read_results(
     store: Store, running: Mapping[str, Study] | None = None, by: str | None = None
 ) -> Results:
     """Every table of a folder. With `by`, the comparisons keep to that setting."""
-    results = read_studies(store, running)
-    add_comparisons(results, stored_baselines(store), by)
-    return results
+    return read_studies(store, running).with_comparisons(store.baselines(), by)
 
 
-def read_studies(store: Store, running: Mapping[str, Study] | None = None) -> Results:
-    """Every table but the comparisons.
+def read_studies(
+    store: Store, running: Mapping[str, Study] | None = None, only: Sequence[Manifest] = ()
+) -> Results:
+    """Every table but the comparisons, of all the folder's jobs or `only` of some.
 
     `running` holds the studies of the current command, by configuration. A user's own study is
     known in no other way, so without it only its trials are listed.
     """
-    manifests, damaged = store.manifests()
+    manifests, damaged = (only, []) if only else store.manifests()
     jobs: dict[str, list[Manifest]] = defaultdict(list)
     for manifest in sorted(manifests, key=_order):
         jobs[manifest.configuration].append(manifest)
     studies = {key: (running or {}).get(key) or _stored_study(own[0]) for key, own in jobs.items()}
-    loose = [] if all(studies.values()) else list(store.every_trial())
-    configurations = {key: _configuration(jobs[key], studies[key], store, loose) for key in jobs}
+    configurations = {key: _configuration(jobs[key], studies[key], store) for key in jobs}
+    if not only:
+        _add_unused(configurations.values(), store)
 
     parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
     for key, configuration in configurations.items():
@@ -105,9 +104,7 @@ def _kinds(studies: Mapping[str, Study | None]) -> dict[str, type[Study]]:
     return {key: classes[name] for key, name in named.items()}
 
 
-def _configuration(
-    jobs: Sequence[Manifest], study: Study | None, store: Store, loose: Sequence[Trial]
-) -> Configuration:
+def _configuration(jobs: Sequence[Manifest], study: Study | None, store: Store) -> Configuration:
     """The runs of every job that has one configuration."""
     stated = sorted({job.bits_per_example for job in jobs if job.bits_per_example})
     first = replace(
@@ -116,6 +113,7 @@ def _configuration(
         supply=max(job.supply or 0 for job in jobs) or None,
         room=max(job.room or 0 for job in jobs) or None,
         shape=next((job.shape for job in jobs if job.shape), None),
+        max_seeds=max(job.max_seeds or 0 for job in jobs) or None,
     )
     notes = list(dict.fromkeys(note for job in jobs for note in job.notes))
     if len(stated) > 1:
@@ -123,26 +121,35 @@ def _configuration(
             f"Jobs state different entropies for one task; bits use the least, {stated[0]}."
         )
     if study:
-        runs = {run for job in jobs for run in study.runs(job, store.find)}
+        find = remembering(store.find)
+        runs = {run for job in jobs for run in study.runs(job, find)}
         ordered = sorted(runs, key=lambda run: (run.size or 0, run.seed))
-        traces = [study.follow(first, run, store.find) for run in ordered]
+        traces = [study.trace(first, run, find) for run in ordered]
     else:
-        traces = _unfollowed(first, loose)
+        own = _with_its_recipe(first, store.every_trial())
+        traces = [Trace(Run(trial.spec.seed, trial.spec.size), [trial], None) for trial in own]
         notes.append(
             f"The study {first.settings['study._target_']} is not memlab's own, so only its trials "
             "are listed. Its sweep's command gives its tables and findings."
         )
-    commands = sorted({job.command for job in jobs if job.command})
-    return Configuration(first, traces, commands, notes + _mixed_metrics(traces))
+    return Configuration(first, traces, list(jobs), notes + _mixed_metrics(traces))
 
 
-def _unfollowed(manifest: Manifest, trials: Iterable[Trial]) -> list[Trace]:
-    """The stored trials that have a job's recipe, each as a run of its own."""
+def _add_unused(configurations: Collection[Configuration], store: Store) -> None:
+    """Lists each stored trial that no run leads to with a configuration that has its recipe."""
+    used = {t.spec.name for c in configurations for trace in c.traces for t in trace.every_trial}
+    left = list(store.every_trial(besides=used))
+    for configuration in configurations:
+        configuration.unused.extend(_with_its_recipe(configuration.manifest, left))
+        left = [trial for trial in left if trial not in configuration.unused]
+
+
+def _with_its_recipe(manifest: Manifest, trials: Iterable[Trial]) -> list[Trial]:
+    """The trials that a job's recipe could have given, at any rate and budget."""
     blank = dict.fromkeys(PER_TRIAL)
     wanted = with_protocol(manifest.recipe, **blank)
     own = [trial for trial in trials if with_protocol(trial.spec.recipe, **blank) == wanted]
-    own.sort(key=lambda trial: (trial.spec.size, trial.spec.seed))
-    return [Trace(Run(trial.spec.seed, trial.spec.size), [trial], None) for trial in own]
+    return sorted(own, key=lambda trial: (trial.spec.size, trial.spec.seed))
 
 
 def _mixed_metrics(traces: Iterable[Trace]) -> list[str]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from memlab.answers.summary import Statement, Summary, summarize
-from memlab.answers.tables import COMMON_TABLES, DETAILED, Tables
+from memlab.answers.pairs import find_pairs
+from memlab.answers.statements import Measure, Need, Panel, Statement
+from memlab.answers.tables import COMMON_TABLES, COMPARED, DETAILED, Tables
+from memlab.report.answer import Summary, summarize
+from memlab.store.trial import Command
 from memlab.study import Study
 from memlab.training.components import built_in
 
@@ -17,12 +20,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch import nn
 
-    from memlab.answers.measures import Measure
-    from memlab.answers.plotting import Picture
-    from memlab.answers.summary import Panel
+    from memlab.answers.figures.style import Picture
 
 _OF_STUDIES = (name for study in built_in("study").values() for name in study.table_names)
-TABLES = tuple(dict.fromkeys([*COMMON_TABLES, *_OF_STUDIES, "comparisons"]))
+TABLES = tuple(dict.fromkeys([*COMMON_TABLES, *_OF_STUDIES, *COMPARED]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,6 +34,7 @@ class Results(Tables):
     """
 
     studies: dict[str, type[Study]] = field(default_factory=dict)  # by configuration
+    compared: list[Statement] = field(default_factory=list)  # what the comparisons come to
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         known = self._table_names() if "measured" in vars(self) else ()  # not yet, in unpickling
@@ -46,39 +48,52 @@ class Results(Tables):
     def __repr__(self) -> str:
         return f"Results({str(self.folder)!r}, tables: {', '.join(self.measured)})"
 
-    def summary(self) -> Summary:
-        """The findings, warnings and summary tables that the report opens with."""
-        described = (said for study, own in self.by_study() for said in study.describe(own))
-        return summarize(self, described, self.compared())
+    def _repr_html_(self) -> str:
+        """How a notebook shows it: the answer, the main figure and the main table."""
+        from memlab.report.page import in_a_notebook
 
-    def compared(self) -> Iterator[Statement]:
-        """What the comparisons come to."""
-        if "comparisons" in self.measured:
-            from memlab.comparisons.findings import describe
+        return in_a_notebook(self, self.summary())
 
-            yield from describe(self, self.measures())
+    def summary(self, command: Command | None = None) -> Summary:
+        """The answer: its findings, warnings and next step, and the summary tables."""
+        return summarize(self, self.statements(), command)
+
+    def statements(self) -> list[Statement]:
+        """All that the studies and the comparisons have to say."""
+        return [*(s for study, own in self.by_study() for s in study.describe(own)), *self.compared]
+
+    def needs(self) -> list[Need]:
+        """The questions that are still open."""
+        return [need for need in self.statements() if isinstance(need, Need)]
 
     def measures(self) -> Iterator[Measure]:
         """What the studies offer for comparison."""
         return (measure for study, own in self.by_study() for measure in study.measures(own))
 
-    def only(self, keys: Collection[str]) -> Self:
-        """The same, for some of the configurations. A comparison stays if both of its sides do."""
-        chosen = super().only(keys)
-        if chosen is self or (table := chosen.measured.pop("comparisons", None)) is None:
-            return chosen
-        table = table[table["baseline_configuration"].isin(keys)]
-        return (
-            replace(chosen, measured=chosen.measured | {"comparisons": table})
-            if len(table)
-            else chosen
-        )
+    def with_comparisons(
+        self, baselines: Mapping[str, str | None], by: str | None = None, single_pairs: bool = True
+    ) -> Results:
+        """The same, compared along the setting `by`, or else along every setting that varies."""
+        tables = {name: table for name, table in self.measured.items() if name not in COMPARED}
+        plain = replace(self, measured=tables, compared=[])
+        if not (pairs := find_pairs(self, baselines, by)):
+            return plain
+        from memlab.answers import comparison, effects  # SciPy takes a second to import
+
+        if not (matches := effects.matched(pairs, self.measures())):
+            return plain
+        found = effects.find_effects(self, matches, baselines)
+        tables["effects"] = effects.effects_table(found)
+        if single_pairs:
+            tables["comparisons"] = effects.pairs_table(self, matches, in_full=by is not None)
+        said = comparison.describe(self, found, [pair for pair, _, _ in matches])
+        return replace(plain, compared=list(said))
 
     def figures(self) -> dict[str, Figure]:
         """The report's figures by name, drawn anew as Matplotlib objects that you may change."""
         import matplotlib as mpl
 
-        from memlab.answers.plotting import STYLE
+        from memlab.answers.figures.style import STYLE
 
         with mpl.rc_context(STYLE):
             return {name: figure for name, _, figure in self.pictures()}
@@ -104,8 +119,7 @@ class Results(Tables):
 
     def pictures(self) -> Iterator[Picture]:
         """Draws the figures one by one, each with its name and caption."""
-        from memlab.report.metric_figures import metric_figures
-        from memlab.report.subset_figures import subset_figures
+        from memlab.answers.figures.common import effect_figures, metric_figures, subset_figures
 
         taken: set[str] = set()
         for study, own in self.by_study():
@@ -114,10 +128,8 @@ class Results(Tables):
                 drawn.add(name := f"{study.name}_{name}" if name in taken else name)
                 yield name, caption, figure
             taken |= drawn
-        if "comparisons" in self.measured:
-            from memlab.comparisons.figure import forest_plot
-
-            yield from forest_plot(self)
+        if "effects" in self.measured:
+            yield from effect_figures(self)
         yield from subset_figures(self)
         yield from metric_figures(self)
 

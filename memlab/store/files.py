@@ -6,8 +6,9 @@ import io
 import json
 import logging
 import os
+import shlex
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,9 +17,11 @@ import numpy as np
 
 from memlab.errors import StoreError
 from memlab.store import checks
-from memlab.store.trial import BUDGETS, Manifest, Trial, TrialSpec
+from memlab.store.trial import BUDGETS, Command, Manifest, Trial, TrialSpec
 
-FORMAT = 2  # format 1 has no checksums, so its files are checked by what they say
+# Format 1 has no checksums, so its files are checked by what they say. Jobs of formats 1 and 2 are
+# brought up to date as they are read.
+FORMAT = 3
 T = TypeVar("T")
 log = logging.getLogger("memlab")
 
@@ -94,9 +97,9 @@ class Store:
         """The stored trial of this name, if there is a sound one."""
         return self.read(self.trial_path(name), _parse_trial)
 
-    def every_trial(self) -> Iterator[Trial]:
+    def every_trial(self, besides: Container[str] = ()) -> Iterator[Trial]:
         names = sorted(path.stem for path in self.folder.glob("trials/*.json"))
-        return filter(None, map(self.trial, names))
+        return filter(None, (self.trial(name) for name in names if name not in besides))
 
     def weights(self, name: str, updates: int | None = None) -> bytes | None:
         """The content of a file of weights, if there is a sound one."""
@@ -126,8 +129,7 @@ class Store:
         """Stores a job, unless it is there already and this one adds nothing to it."""
 
         def remarks(job: Manifest) -> list[Any]:  # what may change while the name does not
-            labels = ("task.path", "study.max_trials", "study.all_claims")
-            return [job.bits_per_example, job.notes, *map(job.settings.get, labels)]
+            return [job.bits_per_example, job.notes, job.settings.get("task.path")]
 
         path = self.folder / "jobs" / f"{manifest.name}.json"
         stored = self.read(path, _parse_manifest)
@@ -160,6 +162,15 @@ class Store:
         if names:
             text = json.dumps(self.names() | names, indent=2)
             write_atomically(self.folder / "names.json", text.encode())
+
+    def baselines(self) -> dict[str, str | None]:
+        """Each setting that `compare` was asked about, with the baseline that it was given."""
+        read = self.read(self.folder / "baselines.json", lambda text, _: json.loads(text).items())
+        return {key: None if value is None else str(value) for key, value in read or ()}
+
+    def add_baseline(self, setting: str, baseline: str | None) -> None:
+        text = json.dumps(self.baselines() | {setting: baseline}, indent=2)
+        write_atomically(self.folder / "baselines.json", text.encode())
 
     def read(self, path: Path, parse: Callable[[bytes, Path], T]) -> T | None:
         """What `parse` makes of a file; None if the file is missing or damaged."""
@@ -205,30 +216,40 @@ class Store:
         log.warning("%s is damaged: it was moved to %s and will be made again", path, shelf)
 
 
-def _record(content: bytes, path: Path) -> tuple[dict[str, Any], bool]:
-    """A JSON file's fields, and whether a checksum vouches for them."""
+def _record(content: bytes, path: Path) -> tuple[dict[str, Any], int]:
+    """A JSON file's fields, and its format."""
     record = json.loads(content)
-    if known_format(record, path) == 1:
-        return record, False
-    checks.require(record.pop("checksum") == checks.checksum(record), "its checksum is wrong")
-    return record, True
+    if (version := known_format(record, path)) > 1:
+        checks.require(record.pop("checksum") == checks.checksum(record), "its checksum is wrong")
+    return record, version
 
 
 def _parse_trial(content: bytes, path: Path) -> Trial:
-    record, vouched = _record(content, path)
+    record, version = _record(content, path)
     recipe = record.pop("spec")
     spec = TrialSpec(recipe, recipe.pop("size"), recipe.pop("seed"))
     checks.require(spec.name == path.stem, "it holds another trial")
     trial = Trial(spec, **record)
-    if not vouched:
+    if version == 1:
         checks.check_trial(trial)
     return trial
 
 
+def _command_from_text(text: str) -> Command:
+    words, config_dir = shlex.split(text)[3:], None
+    if "--config-dir" in words:
+        *words, _, config_dir = words
+    return Command(dict(word.split("=", 1) for word in words), config_dir)
+
+
 def _parse_manifest(content: bytes, path: Path) -> Manifest:
-    record, vouched = _record(content, path)
+    record, version = _record(content, path)
+    if command := record.get("command"):
+        record["command"] = Command(**command) if version > 2 else _command_from_text(command)
+    if version == 2:
+        record["pooled_search"] = record["study"] == "sweet_spot"
     manifest = Manifest(**record)
-    if not vouched:
+    if version == 1:
         checks.check_manifest(manifest, path.stem)
     return manifest
 

@@ -1,8 +1,12 @@
-"""A trial's specification, which names it, and its result."""
+"""The records of a results folder: trials, and the jobs that asked for them.
+
+All of it is plain data, so a folder can be read without torch and without the user's code.
+"""
 
 import hashlib
 import json
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,6 +18,25 @@ Curve = dict[str, list[Any]]
 MAX_SEED = 2**32 - 1  # that a user may ask for
 BUDGETS = ("max_epochs", "max_updates")
 PER_TRIAL = ("lr", *BUDGETS)  # the settings of a protocol that a study may vary within a job
+SEARCH_LIMITS = ("study.max_trials", "study.all_claims")  # how far a sweet-spot search goes
+SPLITS = ("train", "val", "suffix")  # the accuracies whose crossings are timed
+
+
+def crossings(curve: Curve, levels: Sequence[float]) -> Iterator[dict[str, Any]]:
+    """When each split's accuracy first reached each level, as one row for each.
+
+    If it never did, the row is `censored` and holds the last update observed.
+    """
+    for split in SPLITS:
+        for level in levels if split in curve else ():
+            first = next((i for i, value in enumerate(curve[split]) if value >= level), -1)
+            yield {
+                "split": split,
+                "level": level,
+                "updates": curve["updates"][first],
+                "epochs": curve["epochs"][first],
+                "censored": first == -1,
+            }
 
 
 def digest(value: Any, length: int = 20) -> str:
@@ -77,6 +100,14 @@ class Trial:
 Finder = Callable[[TrialSpec], Trial | None]  # gives a stored trial, or None if there is none
 
 
+def remembering(find: Finder) -> Finder:
+    """Looks each trial up only once. Runs share trials, such as those of a rate search."""
+    known: dict[str, Trial | None] = {}
+    return lambda spec: (
+        known[spec.name] if spec.name in known else known.setdefault(spec.name, find(spec))
+    )
+
+
 @dataclass(frozen=True, order=True)
 class Run:
     """A chain of trials in which each depends on the last: one search, or one trial at a size."""
@@ -101,7 +132,28 @@ class Trace:
 
 
 @dataclass(frozen=True)
+class Command:
+    """A sweep's command as it was typed, less the words that only say where to run and to log."""
+
+    overrides: dict[str, str]  # each value by its key, which keeps any leading plus sign
+    config_dir: str | None = None
+
+    def typed(self, key: str) -> str | None:
+        return next((text for own, text in self.overrides.items() if own.lstrip("+") == key), None)
+
+    def text(self, changes: dict[str, Any] | None = None) -> str:
+        """The command for a shell, with some settings replaced."""
+        changes = changes or {}
+        kept = {key: text for key, text in self.overrides.items() if key.lstrip("+") not in changes}
+        words = [f"{key}={value}" for key, value in (kept | changes).items()]
+        words += ["--config-dir", self.config_dir] if self.config_dir else []
+        return shlex.join(["python", "-m", "memlab", *words])
+
+
+@dataclass(frozen=True)
 class Manifest:
+    """What a job set out to do: enough to find its trials again without running its code."""
+
     configuration: str  # a short hash; rows are pooled only where it is equal
     settings: dict[str, Any]  # under the dotted names that Hydra takes
     recipe: dict[str, Any]
@@ -109,17 +161,24 @@ class Manifest:
     sweep: str | None
     seeds: list[int]
     sizes: list[int] | None
-    command: str | None = None
+    command: Command | None = None
     # A file of format 1 has none of these.
     study: str | None = None  # the study's name, which is "custom" for a user's
     shape: dict[str, Any] | None = None  # the task's
     supply: int | None = None  # all that the task can supply, if a size was given as a share of it
     room: int | None = None  # the largest size to advise, for a task from a user's file or code
     notes: list[str] = field(default_factory=list)  # for the reader of the report
+    # Nor has a file of format 2 these.
+    max_seeds: int | None = None  # set by `until=decided`, whose repeated looks widen the intervals
+    pooled_search: bool = False  # a sweet-spot search that picked and tested on the same seeds
 
     @property
     def name(self) -> str:
-        return f"{self.configuration}-{digest([self.sweep, self.seeds, self.sizes], 8)}"
+        """Jobs that go different distances have different names, so none replaces another."""
+        limits = [self.settings.get(key) for key in SEARCH_LIMITS]
+        limits = [] if self.pooled_search else [*limits, self.max_seeds]
+        parts = [self.sweep, self.seeds, self.sizes, *(limits if any(limits) else [])]
+        return f"{self.configuration}-{digest(parts, 8)}"
 
     @property
     def study_name(self) -> str:

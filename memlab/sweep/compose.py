@@ -34,6 +34,7 @@ from memlab.config.presets import CONF
 from memlab.config.settings import memory_limit, suggestion
 from memlab.errors import SettingError
 from memlab.report.tracking import logger_settings
+from memlab.store.trial import Command
 from memlab.training.job import GROUPS, Job, make_job, size_setting
 
 MAX_JOBS = 10_000
@@ -69,7 +70,7 @@ class Sweep(Grid):
     """A grid whose points have been checked and made into jobs."""
 
     jobs: list[Job]  # one per row
-    command: str  # as typed, less `out` and these
+    command: Command
     placing: list[str]  # the words that only say where to run and to log
 
 
@@ -92,8 +93,8 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
             raise SettingError(f"{key}: all jobs of a sweep must share one value")
     placing = [word for word in words if re.match(r"\+*(workers=|hydra|logger)", word)]
     typed = [word for word in words if word not in placing and not re.match(r"\+*out=", word)]
-    typed += ["--config-dir", str(config_dir)] if config_dir else []
-    command = shlex.join(["python", "-m", "memlab", *typed])
+    overrides = dict(word.split("=", 1) for word in typed)
+    command = Command(overrides, str(config_dir) if config_dir else None)
     return Sweep(rows, grid.master, grid.loader, jobs, command, placing)
 
 

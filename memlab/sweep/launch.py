@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Sequence, Sized
 from concurrent.futures import BrokenExecutor
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from hydra._internal.callbacks import Callbacks
@@ -13,6 +14,7 @@ from hydra.types import HydraContext
 
 from memlab.errors import SettingError, SweepError, counted
 from memlab.report.tracking import logger_settings
+from memlab.store.trial import Run
 from memlab.sweep.board import (
     Board,
     ProgressDisplay,
@@ -23,7 +25,6 @@ from memlab.sweep.board import (
     stop_signals,
 )
 from memlab.sweep.compose import Sweep
-from memlab.sweep.pieces import Piece
 from memlab.sweep.worker import Worker
 
 if TYPE_CHECKING:
@@ -31,6 +32,29 @@ if TYPE_CHECKING:
 
 CARRY_ON = "the same command carries on from here"
 KILLED = "a worker was killed while this job ran; if memory ran out, lower workers or stack_width"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one worker is given: a job, or just some of its runs."""
+
+    job: int  # its place in the sweep
+    runs: int
+    share: tuple[Run, ...] = ()  # none: the whole job
+    awaited: tuple[str, ...] = ()  # the names of the trials that it starts with
+
+
+def pending_pieces(sweep: Sweep) -> list[Piece]:
+    """The work that is left now. A study that goes in rounds has more once this is done."""
+    pieces = []
+    for number, job in enumerate(sweep.jobs):
+        traces = [] if job.is_settled else job.traces()
+        missing = {trace.run: trace.missing.name for trace in traces if trace.missing}
+        if job.study.in_rounds:
+            pieces += [Piece(number, 1, (run,), (name,)) for run, name in missing.items()]
+        elif missing:
+            pieces.append(Piece(number, len(traces), awaited=tuple(missing.values())))
+    return pieces
 
 
 def check_machine(sweep: Sweep, pending: Sized) -> list["Group"]:

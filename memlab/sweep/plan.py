@@ -25,8 +25,8 @@ MEASURED_JOBS = 24  # further ones are scaled from these by their operation coun
 
 def print_plan(sweep: Sweep) -> None:
     """Prints a table of the jobs, and an estimate of the time left. Nothing is written."""
-    from memlab.answers.summary import display
-    from memlab.report.console import print_display
+    from memlab.answers.statements import display
+    from memlab.report.text import print_display
 
     groups = local_groups(sweep)
     timers = {group.device: Timer(group.device) for group in groups}
@@ -36,7 +36,7 @@ def print_plan(sweep: Sweep) -> None:
     dimensions = [key for key in published.DIMENSIONS if any(key in model for model in models)]
     rows, times = [], []
     for number, (row, job, model) in enumerate(zip(sweep.rows, sweep.jobs, models, strict=True)):
-        traces = job.traces(store)
+        traces = [] if job.is_settled else job.traces(store)
         examples = sum(_examples_left(job, trace) for trace in traces if trace.missing)
         times.append(examples and examples * timers[devices[number]].seconds_per_example(job))
         rows.append(
@@ -56,12 +56,15 @@ def print_plan(sweep: Sweep) -> None:
         display(f"{counted(len(rows), 'job')}, with results in {store.folder}", headings, rows)
     )
     if not any(times):
-        print("\nEverything is done.")
+        rounds = " until=decided may add seeds." if sweep.jobs[0].options.until else ""
+        print(f"\nEverything is done.{rounds}")
         return
     busy = [_time_left(sweep, g, times) for g in groups if any(times[n] for n in g.jobs)]
     left, where = duration(sum(s for s, _ in busy)), " and then ".join(words for _, words in busy)
     basis = " or ".join(dict.fromkeys(job.study.forecast_basis for job in sweep.jobs))
     print(f"\nAbout {left} left on {where}, {basis}.")
+    if sweep.jobs[0].options.until:
+        print("That is the first round; until=decided then adds seeds where they are needed.")
     if not groups[0].cards and (small := _small_preset(sweep)):
         print(f"This preset is meant for a GPU; +sweep={small} suits a CPU.")
 

@@ -157,7 +157,7 @@ def _tracked(job: Job) -> dict[str, Any]:
     """The job's summary for the logger, from the study's tables of its runs alone."""
     from memlab.answers.tables import Configuration
 
-    traces = [job.study.follow(job.manifest, run, job.find) for run in job.runs]
+    traces = [job.study.trace(job.manifest, run, job.find) for run in job.runs]
     return job.study.tracked(Configuration(job.manifest, traces))
 
 

@@ -120,7 +120,7 @@ class StudyCallback(Callback):
         job = self.job
         while self.waiting and len(self.slots) < self.stack.width:
             run = self.waiting.popleft()
-            trace = job.study.follow(job.manifest, run, job.find_and_store)
+            trace = job.study.trace(job.manifest, run, job.find_and_store)
             self.log_trace(trace)
             if trace.missing is None:
                 self.finished_runs += 1

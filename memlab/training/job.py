@@ -14,6 +14,7 @@ from memlab.store.files import Store, shorter_specs
 from memlab.store.trial import (
     MAX_SEED,
     PER_TRIAL,
+    SEARCH_LIMITS,
     Curve,
     Manifest,
     Run,
@@ -57,6 +58,8 @@ class Options:
     keep_state: bool
     checkpoint_seconds: Annotated[float, Between(0, 1e9)]
     profiler: Literal["simple", "advanced", "pytorch"] | None
+    until: Literal["decided"] | None
+    max_seeds: Annotated[int, Between(2, 5000)]
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ class Job:
             supply=self.supply,
             room=self._room(settings),
             notes=self.notes,
+            max_seeds=self.options.max_seeds if self.options.until else None,
         )
 
     def _room(self, settings: dict[str, Any]) -> int | None:
@@ -127,6 +131,22 @@ class Job:
     @cached_property
     def store(self) -> Store:
         return Store(Path(self.options.out), repair=True)
+
+    @cached_property
+    def is_settled(self) -> bool:
+        """Whether the folder has this search from format 2, which today's rules would not repeat.
+
+        Its trials give the verdicts. Only a job that asks for more starts a new search.
+        """
+        own = self.manifest
+        if own.study != "sweet_spot" or own.max_seeds:
+            return False
+        return any(
+            earlier.pooled_search
+            and earlier.configuration == own.configuration
+            and all(earlier.settings[key] >= own.settings[key] for key in SEARCH_LIMITS)
+            for earlier in self.store.manifests()[0]
+        )
 
     @cached_property
     def runs(self) -> list[Run]:

@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special
 
+from experiments.capacity_calibration import as_estimate
 from memlab.analysis import capacity
-from memlab.analysis.capacity import estimate, ratio
+from memlab.analysis.capacity import estimate
+from memlab.analysis.effects import pair
 
 STEP = [250, 480, 490, 495, 505, 510, 520, 1000], [True] * 4 + [False] * 4
 
@@ -127,10 +129,15 @@ def test_bad_input_is_refused(sizes, fitted, message):
         estimate(sizes, fitted)
 
 
+def ratio(sizes, fitted, *other):
+    found = pair(as_estimate(sizes, fitted), as_estimate(*other))
+    return found.ratio, found.ratio_low, found.ratio_high
+
+
 def test_swapping_the_sides_inverts_the_ratio():
     a, b = sample(500, 0.03, 24), sample(600, 0.03, 12, seed=1)
     middle, low, high = ratio(*a, *b)
-    assert middle == estimate(*b).n50 / estimate(*a).n50
+    assert middle == pytest.approx(estimate(*b).n50 / estimate(*a).n50)
     assert 0 < low < 1.2 < high < math.inf
     assert ratio(*b, *a) == pytest.approx((1 / middle, 1 / high, 1 / low))
 
@@ -144,7 +151,8 @@ def test_the_ratios_errors_add_in_quadrature():
 
 def test_a_ratio_with_an_unknown_side_is_open():
     known, beyond = estimate(*STEP), ([5000] * 6, [True] * 6)
-    low = 5000 / known.n50_high
+    low = ratio(*STEP, *beyond)[1]
+    assert low == pytest.approx(5000 / known.n50_high, rel=0.05)
     assert ratio(*STEP, *beyond) == pytest.approx((math.nan, low, math.inf), nan_ok=True)
     assert ratio(*beyond, *STEP) == pytest.approx((math.nan, 0, 1 / low), nan_ok=True)
     assert ratio([], [], *STEP) == pytest.approx((math.nan, 0, math.inf), nan_ok=True)

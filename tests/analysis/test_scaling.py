@@ -19,7 +19,7 @@ def test_scatter_alone_gives_least_squares(models, width):
     line = stats.linregress(np.log(x), np.log(y))
     margin = stats.t.ppf(0.975, models - 2) * line.stderr
     law = fit_power_law(x, y, *([y / width, y * width] if width else []))
-    assert astuple(law) == pytest.approx(
+    assert astuple(law)[:4] == pytest.approx(
         (line.slope, line.slope - margin, line.slope + margin, math.exp(line.intercept))
     )
 
@@ -27,8 +27,8 @@ def test_scatter_alone_gives_least_squares(models, width):
 def test_points_on_the_line_keep_their_own_uncertainty():
     law = fit_power_law(PARAMETERS, EXACT, EXACT / 1.2, EXACT * 1.2)
     margin = math.log(1.2) / math.sqrt(5 * np.log(PARAMETERS).var())
-    assert astuple(law) == pytest.approx((0.9, 0.9 - margin, 0.9 + margin, 0.1))
-    assert astuple(fit_power_law(PARAMETERS, EXACT)) == pytest.approx((0.9, 0.9, 0.9, 0.1))
+    assert astuple(law)[:4] == pytest.approx((0.9, 0.9 - margin, 0.9 + margin, 0.1))
+    assert astuple(fit_power_law(PARAMETERS, EXACT))[:4] == pytest.approx((0.9, 0.9, 0.9, 0.1))
     assert fit_power_law(PARAMETERS, [7] * 5).exponent == pytest.approx(0)
 
 
@@ -39,7 +39,17 @@ def test_a_vague_point_counts_for_little():
 
 
 def test_row_order_changes_nothing():
-    assert fit_power_law(PARAMETERS[::-1], SCATTERED[::-1]) == fit_power_law(PARAMETERS, SCATTERED)
+    turned = fit_power_law(PARAMETERS[::-1], SCATTERED[::-1])
+    assert repr(turned) == repr(fit_power_law(PARAMETERS, SCATTERED))
+
+
+def test_the_fit_is_tested_against_the_points_own_intervals():
+    logs, error = np.log(SCATTERED), math.log(1.02) / 1.959964
+    line = np.polyval(np.polyfit(np.log(PARAMETERS), logs, 1), np.log(PARAMETERS))
+    chi_square = (((logs - line) / error) ** 2).sum()
+    law = fit_power_law(PARAMETERS, SCATTERED, SCATTERED / 1.02, SCATTERED * 1.02)
+    assert law.chi_square == pytest.approx(chi_square) and law.p_value < 1e-6
+    assert fit_power_law(PARAMETERS, SCATTERED, SCATTERED / 3, SCATTERED * 3).p_value > 0.5
 
 
 @pytest.mark.parametrize("last", [(math.nan, 10, math.inf), (20, 0, 30), (20, 10, math.inf)])

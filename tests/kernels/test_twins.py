@@ -59,7 +59,7 @@ def twins(spec, shape, micro_batch=None):
         parameter.data += torch.randn_like(parameter) * 0.5 / parameter.shape[-1] ** 0.5
         view.copy_(parameter.data)
     job = SimpleNamespace(
-        model=spec, shape=shape, protocol=SimpleNamespace(micro_batch=micro_batch)
+        fast_path=spec.fast_path(), shape=shape, protocol=SimpleNamespace(micro_batch=micro_batch)
     )
     exact = copy.deepcopy(model).double()
     if isinstance(spec, MLPSpec):

@@ -11,9 +11,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 import memlab
-from memlab.answers.summary import Summary, display
+from memlab.answers.statements import display
 from memlab.cli import main
-from memlab.report.markup import latex, markdown
+from memlab.report.answer import Summary
+from memlab.report.text import latex, markdown
 from tests.support import crossing_at, invent
 
 NAME = "<img src=x onerror=alert(1)> & co_$1"
@@ -73,7 +74,7 @@ def test_a_short_log_axis_has_no_raw_mathtext(tmp_path):
 
 def test_markup_keeps_names_as_text():
     table = display("50% of a_b", ["x|y", "n"], [["[$a$] \\ <b>", 1]])
-    summary = Summary([], [], [table], ["Provisional."])
+    summary = Summary([], ["Provisional."], [], [table])
     html = MarkdownIt("commonmark").enable("table").render(markdown(summary))
     assert re.findall("<t[hd]>(.*)</t", html) == ["x|y", "n", "[$a$] \\ &lt;b&gt;", "1"]
     assert r"\caption{50\% of a\_b. Provisional.}" in latex(summary)

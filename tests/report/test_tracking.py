@@ -8,7 +8,7 @@ import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 import memlab
-from memlab.answers import plotting as figures
+from memlab.answers.figures import style as figures
 from memlab.cli import main
 from memlab.errors import SweepError
 from memlab.training.stack import Stack

@@ -15,7 +15,7 @@ from memlab.errors import SettingError
 from memlab.models.layers import Dropout
 from memlab.models.specs import MLPSpec
 from memlab.store.trial import Trial
-from memlab.studies.fitting.learning_rate import FIRST_SEED, search_rate
+from memlab.study import TUNING_SEED
 from tests.support import curves, invent, job_for, train
 
 RATES = [3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0]
@@ -37,6 +37,11 @@ def noisy(spec, n50):
     return ending(spec, n50 * (share / (1 - share)) ** 0.05)
 
 
+def search_rate(find):
+    job = job_for(f"study=capacity protocol.lr_search={RATES}".replace(", ", ","))
+    return job.study.search_rate(job.manifest, job.manifest.runs[0], find)
+
+
 @settings(max_examples=60)
 @given(st.integers(0, 8), st.integers(1, 5000), st.floats(1.05, 3))
 def test_the_rate_search_finds_the_top_of_any_hill(best, limit, steepness):
@@ -46,10 +51,10 @@ def test_the_rate_search_finds_the_top_of_any_hill(best, limit, steepness):
         curve["updates"] = [100 + away]
         return Trial(spec, outcome, curve, 1, 1, None, 0, {})
 
-    search = search_rate({"protocol": {}}, RATES, 10**6, find)
+    search = search_rate(find)
     assert search.chosen == RATES[best] and search.missing is None
     assert len({t.spec.name for t in search.trials}) == len(search.trials) < 40
-    assert min(trial.spec.seed for trial in search.trials) == FIRST_SEED
+    assert min(trial.spec.seed for trial in search.trials) == TUNING_SEED
 
 
 def test_the_rate_search_goes_down_from_rates_that_diverge():
@@ -59,7 +64,7 @@ def test_the_rate_search_goes_down_from_rates_that_diverge():
             spec, "diverged" if spec.protocol["lr"] > 1e-3 else outcome, curve, 1, 1, None, 0, {}
         )
 
-    assert search_rate({"protocol": {}}, RATES, 10**6, find).chosen <= 1e-3
+    assert search_rate(find).chosen <= 1e-3
 
 
 def test_capacity_recovers_an_invented_truth_and_what_twice_the_budget_gains(tmp_path):

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from memlab.answers.threshold import search_result
 from memlab.store.trial import Run, Trial
 from memlab.studies.fitting import on_plateau
-from memlab.studies.threshold import summarize
 from tests.support import job_for
 
 
@@ -20,8 +20,8 @@ def search(outcome, **settings):
         return Trial(spec, outcome(spec), {}, 1, 1, None, 0, {})
 
     study = dataclasses.replace(job.study, **settings)
-    trials = study.trace(job.manifest.recipe, Run(0, None), find).trials
-    return [trial.spec.size for trial in trials], summarize(trials)
+    trials = study.search(job.manifest.recipe, Run(0, None), find).trials
+    return [trial.spec.size for trial in trials], search_result(trials)
 
 
 def up_to(truth):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import memlab
-from memlab.answers import plotting as figures
+from memlab.answers.figures import style as figures
 from memlab.cli import main
 from memlab.commands import run_sweep
 from memlab.errors import SweepError

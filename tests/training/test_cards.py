@@ -10,8 +10,7 @@ from memlab.errors import MemlabError, SettingError
 from memlab.sweep import plan
 from memlab.sweep.board import Board
 from memlab.sweep.compose import compose
-from memlab.sweep.launch import check_machine, launch
-from memlab.sweep.pieces import pending_pieces
+from memlab.sweep.launch import check_machine, launch, pending_pieces
 from memlab.sweep.worker import claim_gpu, keep_gpu
 from memlab.training import fit
 from memlab.training.device import Group, out_of_memory, place, runs_on, usable_cards

@@ -1,0 +1,394 @@
+"""Estimates by what factor a setting changes a result, with an interval and a verdict.
+
+Every comparison is a weighted sum of the configurations' log means. A pair weighs two of them
+against each other, a trend fits a slope through several, and a main effect does either over all
+the values of the other settings. Crossing times are averaged as speeds (1 / time), so that a run
+that fails is a small value and not an outlier. The error comes from leaving out one seed at a time,
+which pairs the configurations where they share seeds and is also valid where they do not.
+
+`tests` is the number of comparisons that are read together: the chance of any error among them is
+5%. With `anytime`, that holds however often seeds were added and the interval looked at.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import special
+
+from memlab.analysis.survival import Flags, Floats, checked_runs
+
+ALPHA = 0.05
+NEGLIGIBLE = 1.25  # `same` rules out any ratio beyond this, either way
+MOST_CENSORED = 0.2  # a side with more censored runs has a mean that is only a bound
+FIRST_SEEDS = 5  # with fewer, an anytime interval hardly ever closes
+_PRIOR = 0.25  # in seeds; it makes the anytime interval narrowest at a few dozen
+_REACH = math.log(10_000)  # a limit beyond this ratio is left open
+
+Verdict = Literal["higher", "lower", "same", "undecided"]
+# What keeps a result undecided: too few seeds, runs that end without a value, steps of measurement
+# that hide the difference, a value of 0, or sizes that do not cover the question.
+Reason = Literal["seeds", "censored", "coarse", "level", "range"]
+
+
+@dataclass(frozen=True)
+class Effect:
+    ratio: float = math.nan  # NaN if one side has only a bound
+    ratio_low: float = 0.0  # 0 if unknown
+    ratio_high: float = math.inf  # inf if unknown
+    p_value: float = math.nan  # against a ratio of 1; NaN if there is no test
+    verdict: Verdict = "undecided"
+    reason: Reason | None = "seeds"  # None once it is decided
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One configuration's results at one size, with an entry for each seed."""
+
+    values: Floats
+    censored: Flags  # where the true value is larger than this one
+    seeds: NDArray[Any]
+    step: float  # how finely a value is measured: the evaluation interval, or the resolution
+    times: bool  # whether the values are times, which are averaged as speeds
+
+    @classmethod
+    def of(
+        cls, values: ArrayLike, censored: ArrayLike, seeds: ArrayLike, step: float = 1,
+        times: bool = False,
+    ) -> "Sample":  # fmt: skip
+        """A checked sample, sorted so that no result depends on the order of the rows."""
+        (values, flags), seeds = checked_runs(values, censored), np.asarray(seeds)
+        if not values.size or seeds.shape != values.shape or np.unique(seeds).size < seeds.size:
+            raise ValueError("a sample needs runs, each with a seed of its own")
+        if not 0 < step < math.inf:
+            raise ValueError(f"step must be positive and finite, got {step}")
+        order = np.lexsort((seeds, flags, values))
+        return cls(values[order], flags[order], seeds[order], step, times)
+
+    @cached_property
+    def positive(self) -> Floats:
+        return np.where(self.values > 0, self.values, self.step / 2)
+
+    @cached_property
+    def budget(self) -> float:
+        """The value up to which every unfinished run was watched; inf if the last one finished."""
+        last = self.values[~self.censored].max(initial=0)
+        return float(self.positive[self.censored & (self.values >= last)].min(initial=math.inf))
+
+    @cached_property
+    def shares(self) -> Floats:
+        """Each run's share of the mean. One that was stopped early hands its share to the later
+        ones, as in the Kaplan-Meier estimate."""
+        shares = np.full(self.values.size, 1 / self.values.size)
+        for run in np.flatnonzero(self.censored & (self.positive < self.budget)):
+            shares[run + 1 :] += shares[run] / shares[run + 1 :].size
+            shares[run] = 0
+        return shares
+
+    @cached_property
+    def value(self) -> float:
+        """The mean, or for times one over the mean speed. A censored run counts with the budget."""
+        power = -1 if self.times else 1
+        return float(self.shares @ np.minimum(self.positive, self.budget) ** power) ** power
+
+    @cached_property
+    def censored_share(self) -> float:
+        return float(self.shares @ self.censored)
+
+    @property
+    def is_zero(self) -> bool:
+        """Whether the mean rests on values of 0, which only say that they are below one step."""
+        zero = (self.values == 0) & ~self.censored
+        return bool(zero.any() if self.times else zero.all())
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A result that brings its own 95% limits, as N50 does. It shares no seeds with another."""
+
+    value: float  # NaN if only a limit is known
+    low: float
+    high: float
+    trials: int
+
+
+Result = Sample | Estimate
+# Results that differ only in the setting, each with the setting's place on the axis of the
+# comparison: 0 and 1 for a pair, or log2 of the value for a trend per doubling.
+Block = Sequence[tuple[float, Result]]
+
+
+def pair(baseline: Result, other: Result, tests: float = 1, anytime: bool = False) -> Effect:
+    """The ratio of one result to a baseline."""
+    return effect([[(0, baseline), (1, other)]], tests, anytime)
+
+
+def effect(blocks: Sequence[Block], tests: float = 1, anytime: bool = False) -> Effect:
+    """The factor by which the result grows for each unit along the axis, over all the blocks."""
+    if not (design := _Design.of(blocks)):
+        return Effect(reason="censored")
+    return design.effect(_Test(ALPHA / tests, tests, anytime))
+
+
+def interaction(
+    first: Sequence[Block], second: Sequence[Block], tests: float = 1, anytime: bool = False
+) -> Effect:
+    """The effect in the second blocks over the effect in the first."""
+    a, b = _Design.of(first), _Design.of(second)
+    if not (a and b):
+        return Effect(reason="censored")
+    if a.is_censored or b.is_censored:
+        x, y = (effect(side, 2 * tests, anytime) for side in (first, second))
+        with np.errstate(divide="ignore"):
+            low, high = np.log([y.ratio_low, y.ratio_high]) - np.log([x.ratio_high, x.ratio_low])
+        return _judged(math.log(y.ratio / x.ratio), low, high, math.nan, "censored")
+    both = replace(a, results=a.results + b.results, weights=np.r_[-a.weights, b.weights])
+    return both.effect(_Test(ALPHA / tests, tests, anytime))
+
+
+def more_seeds(present: int) -> int:
+    """How many seeds to have at the next look. Small steps overshoot a verdict least."""
+    return present + math.ceil(present / 8)
+
+
+def anytime_alpha(seeds: int) -> float:
+    """The level at which to test after so many seeds, if 5% is to hold over any number of looks."""
+    return float(2 * special.ndtr(-_Test(ALPHA, 1, True).critical(1e6, seeds)))
+
+
+@dataclass(frozen=True)
+class _Test:
+    """Student's t, or the t confidence sequence of Lindon et al. (arXiv 2210.08589)."""
+
+    alpha: float
+    tests: float
+    anytime: bool
+
+    def critical(self, dof: Any, seeds: float) -> Any:
+        if not self.anytime:
+            return -special.stdtrit(dof, self.alpha / 2)
+        prior = _PRIOR / (seeds + _PRIOR)
+        k = (self.alpha**2 * prior) ** (-1 / (dof + 1))
+        with np.errstate(divide="ignore"):
+            return np.sqrt(dof * (k - 1) / np.maximum(1 - k * prior, 0))
+
+    def p_value(self, t: float, dof: float, seeds: float) -> float:
+        chance = 2 * special.stdtr(dof, -t)
+        if self.anytime:
+            prior = _PRIOR / (seeds + _PRIOR)
+            chance = ((dof + prior * t**2) / (dof + t**2)) ** ((dof + 1) / 2) / math.sqrt(prior)
+        return float(min(self.tests * chance, 1))
+
+
+@dataclass(frozen=True)
+class _Design:
+    """The results that enter one comparison, and the weight of each."""
+
+    results: list[Any]
+    weights: Floats
+    places: Floats  # on the axis, from the middle of the result's own block
+    blocks: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block]) -> "_Design | None":
+        """Leaves out the blocks in which no run has a value, since those say nothing."""
+        kept = [
+            block
+            for block in blocks
+            if len({place for place, _ in block}) > 1
+            and not all(isinstance(r, Sample) and r.censored.all() for _, r in block)
+        ]
+        if not kept:
+            return None
+        axes = [np.array([place for place, _ in block], float) for block in kept]
+        places = np.concatenate([axis - axis.mean() for axis in axes])
+        numbers = np.repeat(np.arange(len(kept)), [len(block) for block in kept])
+        return cls([r for b in kept for _, r in b], places / (places @ places), places, numbers)
+
+    @property
+    def is_censored(self) -> bool:
+        return max(self._censored_shares) > MOST_CENSORED + 1e-9
+
+    @cached_property
+    def _censored_shares(self) -> list[float]:
+        """Of the runs that are weighed up, and of those that are weighed down."""
+        shares = [r.censored_share if isinstance(r, Sample) else 0 for r in self.results]
+        sides = (np.maximum(sign * self.weights, 0) for sign in (1, -1))
+        return [float(side @ shares / side.sum()) for side in sides]
+
+    def effect(self, test: _Test) -> Effect:
+        estimate, low, high, p_value, reason = (
+            self._from_samples(test)
+            if isinstance(self.results[0], Sample)
+            else self._from_estimates(test)
+        )
+        span = max(np.ptp(self.places[self.blocks == block]) for block in set(self.blocks))
+        return _judged(estimate, low, high, p_value, reason, span)
+
+    def _from_estimates(self, test: _Test) -> tuple[float, float, float, float, Reason]:
+        """Adds up the results' own errors, below and above apart, as their limits are uneven."""
+        distinct = list(dict.fromkeys(self.results))  # one may stand in several blocks
+        weights = np.array([self.weights[[r is d for r in self.results]].sum() for d in distinct])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            middle, low, high = np.log([[r.value, r.low, r.high] for r in distinct]).T
+            # A result with only a limit stands at that limit, and is open on its other side.
+            placed = np.where(np.isnan(middle), np.where(high < np.inf, high, low), middle)
+            below, above = np.nan_to_num([placed - low, high - placed], nan=np.inf, posinf=np.inf)
+        # A trial only fits or fails, so three of them tell about as much as one measured seed.
+        dofs = np.array([max(r.trials / 3, 1) for r in distinct])
+        dof, seeds = max(dofs[~np.isnan(middle)].sum(), 1), dofs.min()
+        units = -special.stdtrit(dofs, ALPHA / 2)
+        bound = np.isnan(middle) & (low > -np.inf) & (high == np.inf)
+        reason: Reason = "range" if bound.any() else "seeds"
+        if not np.isfinite(placed).all():
+            return math.nan, -math.inf, math.inf, math.nan, reason
+        used = weights != 0
+        down, up = (
+            float(np.linalg.norm(weights[used] * (np.where(weights > 0, a, b) / units)[used]))
+            + 1e-9
+            for a, b in ((below, above), (above, below))
+        )
+        centre, critical = float(weights @ placed), test.critical(dof, seeds)
+        p_value = test.p_value(abs(centre) / (down if centre > 0 else up), dof, seeds)
+        limits = centre - critical * down, centre + critical * up
+        return float(weights @ middle), *limits, p_value, reason
+
+    def _from_samples(self, test: _Test) -> tuple[float, float, float, float, Reason]:
+        runs = _Runs(self.results, self.weights)
+        zero = np.array([sample.is_zero for sample in self.results])
+        if runs.seeds < 2:
+            known = not (self.is_censored or zero.any())
+            estimate = float(self.weights @ np.log([sample.value for sample in self.results]))
+            return estimate if known else math.nan, -math.inf, math.inf, math.nan, "seeds"
+
+        def excess(slopes: Floats) -> tuple[Floats, Floats, Floats]:
+            return runs.contrast(self._recensored(runs, slopes))
+
+        def margins(error: Floats, dof: Floats) -> Any:
+            return test.critical(dof, runs.seeds) * np.maximum(error, runs.rounding) + runs.bias
+
+        def beyond(slopes: Floats) -> Flags:
+            """Whether a slope is too low, shown to be so, too high, and shown to be so."""
+            left, error, dof = excess(slopes)
+            margin = margins(error, dof)
+            return np.array([left > 1e-12, left > margin, left < -1e-12, left < -margin])
+
+        if self.is_censored:
+            (at_one,), (error,), (dof,) = excess(np.zeros(1))
+            least, low, most, high = _edges(beyond, _REACH / np.ptp(self.places))
+            estimate = (least + most) / 2 if math.isfinite(least + most) else math.nan
+        else:
+            (at_one,), (error,), (dof,) = runs.contrast(runs.values[None])
+            estimate, margin = at_one, margins(error, dof)
+            low, high = estimate - margin, estimate + margin
+        t = max(abs(at_one) - runs.bias, 0) / max(error, runs.rounding)
+        p_value = test.p_value(t, dof, runs.seeds)
+        if p_value >= ALPHA:
+            low, high = min(low, 0), max(high, 0)
+
+        if zero.any():
+            low = -math.inf if zero[self.weights > 0].any() else low
+            high = math.inf if zero[self.weights < 0].any() else high
+            return math.nan, low, high, p_value if low > 0 or high < 0 else 1.0, "level"
+        reason: Reason = "seeds"
+        least_margin = 3 * runs.rounding + runs.bias  # however many seeds there are, if they tie
+        if min(self._censored_shares) > 0.5 or (self.is_censored and error < 1e-12):
+            reason = "censored"
+        elif error < runs.rounding + runs.bias and (
+            math.log(NEGLIGIBLE) - least_margin < abs(at_one) < least_margin
+        ):
+            reason = "coarse"
+        return estimate, low, high, p_value, reason
+
+    def _recensored(self, runs: "_Runs", slopes: Floats) -> Floats:
+        """The values with each slope taken out, cut off at the least budget of their block.
+
+        If the slope is the true one, the results of a block are then alike, censoring included.
+        """
+        scale = np.exp(-np.outer(slopes, self.places))
+        budgets = scale * [sample.budget for sample in self.results]
+        caps = np.minimum.reduceat(budgets, np.unique(self.blocks, return_index=True)[1], axis=1)
+        return np.minimum(runs.values * scale[..., None], caps[:, self.blocks, None])
+
+
+class _Runs:
+    """Samples side by side in arrays of [sample, seed]. A seed that a sample lacks has no share."""
+
+    def __init__(self, samples: Sequence[Sample], weights: Floats) -> None:
+        seeds = np.unique(np.concatenate([sample.seeds for sample in samples]))
+        self.values = np.ones((len(samples), seeds.size))
+        self.shares = np.zeros(self.values.shape)
+        for values, shares, sample in zip(self.values, self.shares, samples, strict=True):
+            columns = np.searchsorted(seeds, sample.seeds)
+            values[columns] = np.minimum(sample.positive, sample.budget)
+            shares[columns] = sample.shares
+        self.weights, self.power = weights, -1 if samples[0].times else 1
+        self.has = self.shares > 0
+        self.seeds = int(self.has.sum(1).min())
+
+        # Runs that tie share one rounding error, so only distinct values average it out.
+        steps = np.array([math.log1p(s.step / s.value) * (1 - s.censored_share) for s in samples])
+        distinct = np.array([np.unique(sample.values).size for sample in samples])
+        self.rounding = max(math.sqrt(weights**2 @ (steps**2 / 12 / distinct)), 1e-9)
+        # A step moves a value by half its length on average, and not every side by as much.
+        halves = np.array([max(s.step - 1, 0) / 2 / max(s.value, s.step) for s in samples])
+        measured = np.array([1 - sample.censored_share for sample in samples])
+        self.bias = abs(float(weights @ (np.log1p(self.power * halves) * measured)))
+
+    def contrast(self, values: Floats) -> tuple[Floats, Floats, Floats]:
+        """For each set of values: the weighted log means, an error, and its degrees of freedom."""
+        parts, counts = self.shares * values**self.power, self.has.sum(1, keepdims=True)
+        means = parts.sum(2, keepdims=True)
+        without = np.log(np.maximum(means - parts, 1e-300) / (1 - self.shares)) * self.has
+        moved = (without - without.sum(2, keepdims=True) / counts) * self.has
+        by_seed = (self.weights @ (moved * np.sqrt(1 - 1 / counts))) ** 2
+        # Satterthwaite's rule, over the kinds of seed: those that the same samples have.
+        variances, dofs = by_seed @ self._kinds, np.maximum(self._kinds.sum(0) - 1, 1)
+        variance = variances.sum(1)
+        dof = variance**2 / np.maximum(variances**2 @ (1 / dofs), 1e-300)
+        dof = np.where(variance > 1e-20, dof, self.seeds - 1)
+        return self.power * np.log(means[..., 0]) @ self.weights, np.sqrt(variance), dof
+
+    @cached_property
+    def _kinds(self) -> Floats:
+        patterns = [column.tobytes() for column in self.has.T]
+        return np.array(
+            [[own == kind for kind in sorted(set(patterns))] for own in patterns], float
+        )
+
+
+def _edges(beyond: Callable[[Floats], Flags], reach: float) -> list[float]:
+    """The last slope at which each of the first two conditions holds, and the first for the others.
+
+    It looks on a grid, and then on ever finer ones. A condition that never holds has no edge.
+    """
+    grid = np.linspace(-reach, reach, 33)
+    edges = []
+    for number, holds in enumerate(beyond(grid)):
+        inward = 1 if number < 2 else -1
+        edge, width = inward * (inward * grid[holds]).max(initial=-math.inf), grid[1] - grid[0]
+        for _ in range(3 if math.isfinite(edge) else 0):
+            width /= 16
+            finer = edge + inward * width * np.arange(16)
+            edge = finer[np.flatnonzero(beyond(finer)[number]).max(initial=0)]
+        edges.append(float(edge))
+    return edges
+
+
+def _judged(
+    estimate: float, low: float, high: float, p_value: float, reason: Reason, span: float = 1
+) -> Effect:
+    """An effect from logarithms. It is `same` only if it is slight over the axis's whole span."""
+    slight = max(-low, high) * span <= math.log(NEGLIGIBLE)
+    verdict: Verdict = (
+        "higher" if low > 0 else "lower" if high < 0 else "same" if slight else "undecided"
+    )
+    low, high = (-math.inf if low < -2 * _REACH else low), (math.inf if high > 2 * _REACH else high)
+    if not math.isnan(estimate):
+        estimate = min(max(estimate, low), high)
+    ratio, low, high = (math.exp(value) for value in (estimate, low, high))
+    return Effect(ratio, low, high, p_value, verdict, reason if verdict == "undecided" else None)

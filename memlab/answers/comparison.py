@@ -1,0 +1,298 @@
+"""Says in a few sentences what each swept setting does, and what would settle the rest."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import mean
+from typing import Any
+
+import pandas as pd
+
+from memlab.analysis.effects import MOST_CENSORED, NEGLIGIBLE, Effect, Sample
+from memlab.answers.effects import DECIDED, Finding, SettingEffects
+from memlab.answers.labels import GROUPS, setting_name, short, solved_by_budget
+from memlab.answers.pairs import Pair, other_differences, shown
+from memlab.answers.statements import (
+    Caution,
+    Display,
+    Need,
+    Statement,
+    display_columns,
+    factor,
+    listed,
+    quantity,
+    ratio_limits,
+)
+from memlab.answers.tables import Tables
+
+NOUNS = {"num_heads": "head", "num_layers": "layer", "max_epochs": "epoch", "max_updates": "update"}
+SIZES = (
+    "budget",
+    "depth",
+    "rank",
+    "width",
+    "d_model",
+    "n_embd",
+)  # a model is meant to grow by these
+UNEQUAL = 1.05  # models whose parameters differ by more than this are not of one size
+WHY = {
+    "censored": ", because too many runs ended without a value",
+    "coarse": ", because the steps of measurement hide the difference",
+    "level": ", because a result is 0",
+    "range": ", because the sizes tried do not cover it",
+}
+
+
+def describe(
+    results: Tables, found: Sequence[SettingEffects], pairs: Sequence[Pair]
+) -> Iterator[Statement]:
+    """The sentences for each setting, those with a verdict first; then the warnings and a table."""
+    asked = [each for each in found if each.measure.question]
+    told = [_most_telling(each, found) for each in asked]
+    mentioned: set[frozenset[str]] = set()
+    for each in sorted(told, key=lambda e: mean(bool(f.effect.reason) for f in e.stated)):
+        # A phase diagram has said which combinations never get there.
+        if "phases" not in results.measured or any(_has_limits(f.effect) for f in each.stated):
+            words = _Words(results, each)
+            text = " ".join([*words.sentences(), *words.dependences(mentioned)])
+            yield text if each.measure.question else f"At a lower level, as exploration: {text}"
+    for each in asked:
+        yield from _needs(results, each)
+    yield from _unlike_sides(results, pairs)
+    if told:
+        yield _table(results, told)
+
+
+def _has_limits(found: Effect) -> bool:
+    return (found.ratio_low, found.ratio_high) != (0, math.inf)
+
+
+def _is_blank(each: SettingEffects) -> bool:
+    return all(math.isnan(f.effect.ratio) and not _has_limits(f.effect) for f in each.stated)
+
+
+def _most_telling(asked: SettingEffects, found: Sequence[SettingEffects]) -> SettingEffects:
+    """The question's effects. If no run got that far, those at the highest level that some did."""
+    lower = [
+        each
+        for each in found
+        if (each.setting, each.measure.split) == (asked.setting, asked.measure.split)
+        and not _is_blank(each)
+    ]
+    unreached = all(f.effect.reason == "censored" for f in asked.stated) and _is_blank(asked)
+    return max(lower, key=lambda e: e.measure.level or 0, default=asked) if unreached else asked
+
+
+class _Words:
+    """The sentences about one setting."""
+
+    def __init__(self, results: Tables, effects: SettingEffects) -> None:
+        self.settings, self.effects = results.settings, effects
+        self.setting, self.wording = effects.setting, effects.measure.wording
+        self.name = setting_name(self.settings, self.setting)
+        self.noun = NOUNS.get(self.name) if self.setting != "group" else None
+        model = self.settings.loc[effects.measure.configuration].get("model")
+        if self.noun == "layer" and model == "mlp":
+            self.noun = "hidden layer"
+
+    def sentences(self) -> Iterator[str]:
+        stated, wording = self.effects.stated, self.wording
+        if stated[0].kind == "trend":
+            yield self._trend(stated[0])
+            return
+        by_verdict: dict[str, list[Finding]] = defaultdict(list)
+        for found in stated:
+            by_verdict[found.effect.verdict].append(found)
+        if self.effects.of_the_best and not _is_blank(self.effects):
+            best = f"{self._does([stated[0].baseline])} {wording.best}"
+            beaten = by_verdict.get("higher" if wording.lower_is_better else "lower", [])
+            if len(beaten) == len(stated):
+                close = min(stated, key=lambda f: _distance(f.effect))
+                second = f"The closest is {self.subject([close.value])}"
+                yield f"{_opening(best)}. {second}, with {self._amount([close])}."
+                return
+            if not any(_has_limits(found.effect) for found in stated):
+                yield f"So far {best}, but it takes more seeds to show that."
+                return
+            if beaten:
+                yield f"On average, {best}."
+        for verdict in (*DECIDED, "same", "undecided"):
+            if verdict in by_verdict:
+                yield self._pairs(verdict, by_verdict[verdict])
+        if any(_is_shrunk(found) for found in stated):
+            yield "Many runs ended without a value, so the true ratio is probably further from 1."
+
+    def dependences(self, mentioned: set[frozenset[str]]) -> Iterator[str]:
+        """Where an average hides that the effect depends on another setting; once for each two."""
+        for found in self.effects.stated:
+            for each in found.dependences:
+                if (
+                    each.matters
+                    and (both := frozenset((self.setting, each.other))) not in mentioned
+                ):
+                    mentioned.add(both)
+                    by_size = each.other == "size"
+                    name = "N" if by_size else setting_name(self.settings, each.other)
+                    first, second = (
+                        f"{_ratio(effect)} at {name} = "
+                        + (quantity(value) if by_size else shown(self.settings, each.other, value))
+                        for effect, value in zip(each.effects, each.values, strict=True)
+                    )
+                    which = f" of {self.subject([found.value])}" * (len(self.effects.stated) > 1)
+                    yield f"But it depends on {name}: the ratio{which} is {first}, and {second}."
+
+    def subject(self, values: Sequence[Any]) -> str:
+        """Such as "2 and 3 layers", "SGD" or "dropout=0.1"."""
+        names = listed([shown(self.settings, self.setting, value) for value in values])
+        if self.noun:
+            return f"{names} {self.noun}{'' if list(values) == [1] else 's'}"
+        is_choice = self.setting in GROUPS or self.setting.endswith("._target_")
+        is_name = self.setting == "group" and not names[:1].isdigit()
+        return names if is_choice or is_name else f"{self.name}={names}"
+
+    def _verb(self, plural: bool, verb: str | None = None) -> str:
+        first, space, rest = (verb or self.wording.verb).partition(" ")
+        return f"{first}{'' if plural else 's'}{space}{rest}"
+
+    def _does(self, values: Sequence[Any], verb: str | None = None) -> str:
+        plural = len(values) > 1 or bool(self.noun and values[0] != 1)
+        return f"{self.subject(values)} {self._verb(plural, verb)}"
+
+    def _trend(self, found: Finding) -> str:
+        more = f"more {self.noun}s" if self.noun else f"a larger {self.name}"
+        does, effect = f"{more} {self._verb(bool(self.noun))}", found.effect
+        step = "doubling" if found.per == "doubling" else f"further {self.noun or 'unit'}"
+        amount = self._amount([found], f" for each {step}")
+        if effect.verdict == "same":
+            span = f"from {found.baseline} to {found.value}"
+            return _opening(f"{does} about {self.wording.same}, {span}: {amount}.")
+        claim = f"{does} {self.wording.higher if effect.ratio > 1 else self.wording.lower}"
+        if effect.verdict == "undecided":
+            return f"Whether {claim} is undecided{WHY.get(str(effect.reason), '')}: {amount}."
+        return _opening(f"{claim}: {amount}.")
+
+    def _pairs(self, verdict: str, group: Sequence[Finding]) -> str:
+        values, baseline = [f.value for f in group], self.subject([group[0].baseline])
+        baseline, amount = baseline.removeprefix(f"{self.name}="), self._amount(group)
+        if verdict == "undecided":
+            reasons = {str(found.effect.reason) for found in group}
+            why = WHY.get(reasons.pop(), "") if len(reasons) == 1 else ""
+            opening = f"Whether {self._does(values, 'differ')} from {baseline} is undecided{why}"
+            return f"{opening}: {amount}." if amount and len(group) <= 2 else f"{opening}."
+        if verdict == "same":
+            claim = f"{self.wording.same} as {baseline}, to within a factor of {NEGLIGIBLE}"
+        else:
+            claim = f"{getattr(self.wording, verdict)} than {baseline}"
+        return f"{self._does(values)} {claim}: {amount}."
+
+    def _amount(self, group: Sequence[Finding], step: str = "") -> str:
+        """Such as "0.43 times the examples (95% interval 0.21 to 0.88)", or nothing."""
+        effects, amount = [found.effect for found in group], f"times {self.wording.amount}{step}"
+        if all(math.isnan(each.ratio) and not _has_limits(each) for each in effects):
+            return ""
+        if len(effects) > 1:
+            return f"{listed([_ratio(each, limits=True) for each in effects])} {amount}"
+        if math.isnan((only := effects[0]).ratio):
+            return f"{_ratio(only)} {amount}"
+        limits = f"95% interval {ratio_limits(only.ratio_low, only.ratio_high)}"
+        return (
+            f"{factor(only.ratio)} {amount} ({limits if _has_limits(only) else 'no interval yet'})"
+        )
+
+
+def _opening(text: str) -> str:
+    """Words of memlab's own get a capital at the start of a sentence; the user's names do not."""
+    return text.capitalize()[:1] + text[1:] if text.startswith(("more ", "a larger ")) else text
+
+
+def _ratio(found: Effect, limits: bool = False) -> str:
+    """A ratio, or the bound that is all there is of it."""
+    low, high = found.ratio_low, found.ratio_high
+    if not math.isnan(found.ratio):
+        return factor(found.ratio) + f" ({ratio_limits(low, high)})" * (
+            limits and _has_limits(found)
+        )
+    if low and math.isfinite(high):
+        return ratio_limits(low, high)
+    return (
+        f"at least {factor(low)}"
+        if low
+        else f"at most {factor(high)}"
+        if high < math.inf
+        else "unknown"
+    )
+
+
+def _distance(found: Effect) -> float:
+    """How far a decided ratio is from 1, or the nearer limit if it has no estimate."""
+    nearer = found.ratio_low if found.verdict == "higher" else found.ratio_high
+    return abs(math.log(nearer if math.isnan(found.ratio) else found.ratio))
+
+
+def _is_shrunk(found: Finding) -> bool:
+    heavy = found.contrast.censored_share > MOST_CENSORED + 1e-9
+    return heavy and found.effect.verdict in DECIDED and not math.isnan(found.effect.ratio)
+
+
+def _needs(results: Tables, effects: SettingEffects) -> Iterator[Need]:
+    for found in effects.stated:
+        places = found.contrast.places
+        for each in found.dependences:
+            if each.matters and "protocol.lr" in (effects.setting, each.other):
+                rates = ",".join(
+                    map(str, sorted(results.settings["protocol.lr"].dropna().unique()))
+                )
+                yield Need(
+                    "rates", places, {"protocol.lr": "null", "protocol.lr_search": f"[{rates}]"}
+                )
+        if found.effect.reason == "seeds" and places:
+            yield Need("seeds", places, paired=isinstance(found.contrast.results[0][0][1], Sample))
+        elif reason := found.effect.reason:
+            for measure in found.contrast.measures:
+                yield Need(reason, places, measure.remedies.get(reason, {}))
+
+
+def _unlike_sides(results: Tables, pairs: Sequence[Pair]) -> Iterator[Caution]:
+    """Warns of what a ratio also measures: a choice's defaults, or a model's size."""
+    settings, brought, spreads = results.settings, defaultdict(dict), [1.0]  # type: ignore[var-annotated]
+    counts = {key: c.trials[0].parameters for key, c in results.configurations.items() if c.trials}
+    for pair in pairs:
+        if pair.setting in GROUPS:
+            others = other_differences(settings, pair)
+            brought[pair.setting] |= dict.fromkeys(c for c in others if not c.endswith("_target_"))
+        meant = short(pair.setting) in SIZES or pair.setting in solved_by_budget(settings)
+        if (
+            pair.setting.startswith("model")
+            and not meant
+            and counts.keys() >= {pair.first, pair.second}
+        ):
+            small, large = sorted(counts[key] for key in (pair.first, pair.second))
+            spreads.append(large / small)
+    if max(spreads) > UNEQUAL:
+        budgeted = "model.budget" in settings and settings["model.budget"].notna().all()
+        yield Caution(
+            f"The models compared are not of one size: one has {factor(max(spreads))} times "
+            f"another's parameters{'' if budgeted else '. model.budget makes them equal'}."
+        )
+    for group, names in brought.items():
+        if names:
+            yield Caution(f"The choices of {group} also differ in {listed([*names])}.")
+
+
+def _table(results: Tables, told: Sequence[SettingEffects]) -> Display:
+    rows = []
+    for each in told:
+        words = _Words(results, each)
+        for found in each.stated:
+            value, baseline = (words.subject([v]) for v in (found.value, found.baseline))
+            effect, trend = found.effect, f"{words.name}, per {found.per}"
+            rows.append({
+                "comparison": trend if found.per else f"{value} / {baseline}",
+                "ratio of": each.measure.wording.amount,
+                "ratio": factor(effect.ratio),
+                "95% interval": ratio_limits(effect.ratio_low, effect.ratio_high),
+                "verdict": effect.verdict,
+            })  # fmt: skip
+    return display_columns(
+        "Effects, averaged over the other settings", pd.DataFrame(rows).to_dict("list")
+    )

@@ -1,0 +1,344 @@
+"""Says in a few sentences when runs generalize: the slowdown with more data, or the phases."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memlab.answers.crossing import LATE, PHASES, budget_remedy, ending_at, phase_axes, step_remedy
+from memlab.answers.labels import (
+    labels,
+    setting_name,
+    value_name,
+)
+from memlab.answers.statements import (
+    Aside,
+    Caution,
+    Changes,
+    Display,
+    Need,
+    Statement,
+    about,
+    display,
+    display_columns,
+    factor,
+    interval,
+    listed,
+    number,
+    quantity,
+    ratio_limits,
+)
+from memlab.answers.tables import Tables
+from memlab.errors import counted
+
+MOST_COLUMNS = 12  # sizes in the table of several configurations
+AT_MOST_CHANCE = 0.6  # a flat validation accuracy above this is not taken for guessing
+UNDECIDED = {
+    "seeds": "",
+    "range": ", because the sizes tried do not cover the question",
+    "censored": ", because too many runs never got there",
+    "coarse": ", because evaluations are too far apart",
+}
+
+
+def describe(results: Tables) -> Iterator[Statement]:
+    """The answer of a grid. With one configuration it is about size, and otherwise about phases."""
+    if "crossing_summary" not in results.measured:
+        return
+    top = highest_level(results)
+    yield from shared_statements(results)
+    if not top["crossed"].any():
+        yield from never_crossed(results, top)
+    elif top["configuration"].nunique() > 1:
+        yield from _phases(results)
+        yield from _slowdowns_elsewhere(results)
+        if "effects" not in results.measured and "phases" not in results.measured:
+            names = labels(results.settings.loc[top["configuration"].unique()])
+            for key, own in top.groupby("configuration", sort=False):
+                yield about(names[key], _soonest(own))
+    elif len(top) == 1 or "sweet_spot" not in results.measured:
+        yield about("", _soonest(top))
+        yield from _grokking(results, top)
+    else:
+        yield from _one_grid(results, top)
+        yield from _grokking(results, top)
+
+
+def highest_level(results: Tables) -> pd.DataFrame:
+    """The rows of `crossing_summary` that are the question: validation at the highest level."""
+    summary = results.measured["crossing_summary"]
+    by_key = summary.groupby("configuration")
+    validated = by_key["split"].transform(lambda splits: (splits == "val").any()).astype(bool)
+    asked = summary["split"] == np.where(validated, "val", "train")
+    return summary[asked & (summary["level"] == by_key["level"].transform("max"))]
+
+
+def goal(row: Any) -> str:
+    split = getattr(row, "split", "val")
+    return f"{'validation' if split == 'val' else 'training'} accuracy {row.level:g}"
+
+
+def slowdown_clause(spot: Any, largest: Any) -> str:
+    """What a row of `sweet_spot.csv` shows about the largest size, of a grid or a search."""
+    sizes = f"N = {quantity(largest)} takes {{}} times as long as N = {quantity(spot.sweet_spot)}"
+    limits = f"(95% interval {ratio_limits(spot.slowdown_low, spot.slowdown_high)})"
+    if spot.slowdown_low > 1:
+        if pd.isna(spot.slowdown):
+            least = sizes.format(f"at least {factor(spot.slowdown_low)}")
+            return f"more data slows generalization: {least} to reach {goal(spot)}, if it ever does"
+        measured = sizes.format(factor(spot.slowdown))
+        return f"more data slows generalization: {measured} to reach {goal(spot)} {limits}"
+    if spot.verdict == "none":
+        most = f"at most {factor(spot.slowdown_high)} times as long as any smaller one tried"
+        most = most if spot.slowdown_high >= 1.005 else "no longer than any smaller one tried"
+        return (
+            f"more data does not slow generalization: to reach {goal(spot)}, the largest size, "
+            f"N = {quantity(largest)}, takes {most}"
+        )
+    if str(spot.reason) == "level":
+        return f"{goal(spot)} is met before training; ask about a higher level"
+    opening = f"whether more data slows generalization is undecided{UNDECIDED.get(spot.reason, '')}"
+    if spot.sweet_spot == largest:
+        return f"{opening}: so far the largest size reaches {goal(spot)} soonest"
+    if pd.isna(spot.slowdown):
+        return opening
+    return f"{opening}: {sizes.format(factor(spot.slowdown))} to reach {goal(spot)} {limits}"
+
+
+def fastest_clause(spot: Any) -> str:
+    low, high = quantity(spot.fastest_low), quantity(spot.fastest_high)
+    if low == high:
+        return f"of the sizes tried, N = {low} is the fastest"
+    return f"of the sizes tried, any from N = {low} to {high} may be the fastest"
+
+
+def never_crossed(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:
+    """What the runs reached instead, and a larger budget only if they were still getting better."""
+    curves, names = results.measured["curves"], labels(results.settings)
+    level, split = top["level"].max(), top["split"].iloc[0]
+    endings = {
+        place: ending_at(own, level) for place, own in curves.groupby(["configuration", "size"])
+    }
+    # The best one, and of equals the largest size.
+    key, size = max(endings, key=lambda p: (np.nan_to_num(getattr(endings[p], split)), p[1]))
+    end = endings[key, size]
+    where = ", ".join(filter(None, [names[key], f"N = {quantity(size)}"]))
+    accuracies = {"training": end.train, "validation": end.val}
+    reached = listed([f"{name} accuracy {a:.2f}" for name, a in accuracies.items() if pd.notna(a)])
+    best = f"at best ({where}) they" if len(endings) > 1 else "they"
+    yield f"No run reached {goal(next(top.itertuples()))}: {best} ended at {reached}."
+
+    own = curves[curves["configuration"] == key]
+    if changes := budget_remedy(results, key, own, level):
+        yield Need("censored", ((key, size),), changes)
+    elif end.train >= level and not end.learned and end.val <= AT_MOST_CHANCE:
+        yield (
+            "The runs have only memorized. More budget can help only if the data follow a rule, "
+            "as in grokking; on random facts it cannot."
+        )
+    else:
+        yield "They had stopped improving, so try a lower level, more data or another model."
+
+
+def shared_statements(results: Tables) -> Iterator[Statement]:
+    """The tables and warnings of any study that times crossings."""
+    summary, top = results.measured["crossing_summary"], highest_level(results)
+    names = labels(results.settings.loc[top["configuration"].unique()])
+    overview = len(names) > 1 and top["size"].nunique() <= MOST_COLUMNS
+    if overview:
+        yield _overview(top, names)
+    for key, own in summary.groupby("configuration", sort=False):
+        if not overview:
+            yield _medians(own[own["level"] == own["level"].max()], names[key])
+        if "gap" in results.measured:
+            yield _gaps(results.measured["gap"].query("configuration == @key"), names[key])
+
+    curves = results.measured["curves"]
+    scored = curves[curves["val"].notna() & (curves["updates"] > 0)]
+    first = scored.groupby(["configuration", "size"])["updates"].min().rename("first")
+    early = top.join(first, on=["configuration", "size"]).query(
+        "split == 'val' and median == first"
+    )
+    for key, sizes in early.groupby("configuration")["size"]:
+        yield Caution(
+            f"the median run at N = {listed([*map(quantity, sizes)])} had crossed by its first "
+            "evaluation, so its time is only an upper limit; evaluate more often",
+            names[key],
+        )
+    yield from _seen_targets(results)
+
+
+def _one_grid(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:
+    (spot,) = results.measured["sweet_spot"].query("question").itertuples()
+    sizes, key = top["size"].tolist(), spot.configuration
+    if pd.isna(spot.sweet_spot):
+        yield f"At no size do half of the runs reach {goal(spot)} within the budget."
+    elif spot.sizes_crossed == 1 and spot.slowdown_low == 1 and spot.reason != "level":
+        yield about("", f"only {_soonest(top)}")
+    else:
+        yield about("", slowdown_clause(spot, sizes[-1]))
+        if str(spot.reason) != "level":
+            critical = f"the critical size is at most {quantity(spot.critical_size)}"
+            yield about("", f"{fastest_clause(spot)}, and {critical}")
+    for row in results.measured["train_speedup"].query("question").itertuples():
+        # A size that is never fitted is enough for the verdict, but gives no ratio.
+        if row.verdict == "earlier" and pd.notna(row.ratio):
+            yield (
+                f"More data is also fitted sooner: N = {quantity(row.from_size)} takes "
+                f"{factor(row.ratio)} times as long as N = {quantity(row.to_size)} to reach "
+                f"training accuracy {row.level:g}."
+            )
+
+    if spot.verdict == "undecided":
+        changes: Changes = {}
+        if spot.reason == "censored":
+            changes = budget_remedy(results, key, results.measured["curves"], spot.level)
+        elif spot.reason == "coarse":
+            changes = step_remedy(top["median"].min())
+        elif spot.reason == "range":
+            end, factors = (
+                (sizes[0], (1 / 4, 1 / 2)) if spot.slowdown_low > 1 else (sizes[-1], (2, 4))
+            )
+            whole = end == int(end) and sizes[-1] > 1  # a log's sizes may be fractions
+            changes = {
+                "size": {max(round(end * f), 1) if whole else min(end * f, 1) for f in factors}
+            }
+        yield Need(spot.reason, tuple((key, size) for size in sizes), changes)
+
+
+def _soonest(top: pd.DataFrame) -> str:
+    """The fastest size of one configuration, in words."""
+    row = next(top.sort_values(["median", "crossed"], ascending=[True, False]).itertuples())
+    runs = f"{row.crossed} of {counted(row.runs, 'run')} got there"
+    if pd.isna(row.median):
+        return f"at N = {size_text(row)} the median run does not reach {goal(row)} ({runs})"
+    return (
+        f"at N = {size_text(row)} the median run reaches {goal(row)}, "
+        f"after {_median_text(row)} updates ({runs})"
+    )
+
+
+def _grokking(results: Tables, top: pd.DataFrame) -> Iterator[str]:
+    summary = results.measured["crossing_summary"]
+    fitted = summary[(summary["split"] == "train") & (summary["level"] == top["level"].max())]
+    delays = top.set_index("size")["median"] / fitted.set_index("size")["median"]
+    if len(late := delays[delays.between(LATE, math.inf, "left")]):
+        span = " to ".join(dict.fromkeys(f"{delay:.0f}" for delay in (late.min(), late.max())))
+        yield (
+            f"The runs grok at N = {listed([*map(quantity, late.index)])}: validation takes "
+            f"{span} times as long as training."
+        )
+
+
+def _phases(results: Tables) -> Iterator[str]:
+    """How many combinations are in each phase, and the values at which none generalizes."""
+    if "phases" not in results.measured:
+        return
+    cells, settings = results.table("phases"), results.settings
+    verbs = {
+        "generalized": "generalize{} promptly",
+        "grokked": f"grok{{}} (validation takes {LATE} or more times as long as training)",
+        "memorized": "only memorize{}",
+        "neither": "fail{} even to memorize",
+    }
+    counts = cells["phase"].value_counts()
+    parts = [
+        f"{counts[name]} {verbs[name].format('s' if counts[name] == 1 else '')}"
+        for name in PHASES[::-1]
+        if name in counts
+    ]
+    yield f"Of the {len(cells)} combinations, {listed(parts)}."
+
+    barren = []
+    for axis in phase_axes(results):
+        good = cells["phase"].isin(PHASES[2:]).groupby(cells[axis], dropna=False).any()
+        if good.any() and len(values := good.index[~good]):
+            name = "N" if axis == "size" else setting_name(settings, axis)
+            shown = (
+                quantity(v) if axis == "size" else value_name(settings, axis, v) for v in values
+            )
+            barren.append(f"with {name} = {listed([*shown], 'or')}")
+    if barren:
+        yield f"Within the budget, none generalizes {', nor '.join(barren)}."
+
+
+def _slowdowns_elsewhere(results: Tables) -> Iterator[Aside]:
+    """Of several configurations, names those in which more data is shown to be slower."""
+    if "sweet_spot" in results.measured:
+        slowed = results.measured["sweet_spot"].query("question and slowdown_low > 1")
+        if names := labels(results.settings)[slowed["configuration"]].tolist():
+            yield Aside(about(listed(names), "the largest size is slower than a smaller one"))
+
+
+def _seen_targets(results: Tables) -> Iterator[Caution]:
+    """Warns that validation may be testing recall, and advises `task.split` where it would help."""
+    shares: dict[bool, list[float]] = {False: [], True: []}
+    for configuration in results.configurations.values():
+        task, shape = configuration.manifest.recipe["task"], configuration.manifest.shape or {}
+        answer = shape.get("target_length", math.inf) - task.get("suffix_bits", 0)
+        if task["name"] != "modular" and answer > 1:  # an answer of one token has to be trained on
+            seen = [trial.seen_target_share or 0 for trial in configuration.trials]
+            shares[task.get("split") == "input"] += seen
+    for splittable, seen in shares.items():
+        if max(seen, default=0) > 0.5:
+            advice = "; task.split=target holds out whole targets" if splittable else ""
+            yield Caution(
+                f"Up to {max(seen):.0%} of held-out targets also occur in training{advice}."
+            )
+
+
+# Tables
+
+
+def _median_text(row: Any) -> str:
+    """A median. Where just half of the runs have crossed for a while, both ends of that while."""
+    if not row.median_high > row.median:
+        return number(row.median)
+    if math.isinf(row.median_high):
+        return f"{number(row.median)} or more"
+    return interval(row.median, row.median_high)
+
+
+def size_text(row: Any) -> str:
+    """A row's size, with its share of the task if it was asked for as one."""
+    share = getattr(row, "size_share", math.nan)
+    return quantity(row.size) + ("" if pd.isna(share) else f" ({100 * share:.3g}%)")
+
+
+def _cell(row: Any) -> str:
+    return f"{'never' if pd.isna(row.median) else _median_text(row)} ({row.crossed}/{row.runs})"
+
+
+def _overview(top: pd.DataFrame, names: pd.Series) -> Display:
+    """A row for each configuration and a column for each size."""
+    cells = {(row.configuration, row.size): _cell(row) for row in top.itertuples()}
+    sizes = {row.size: f"N = {size_text(row)}" for row in top.sort_values("size").itertuples()}
+    goals = listed([*dict.fromkeys(map(goal, top.itertuples()))], "or")
+    rows = ([name, *(cells.get((key, size), "-") for size in sizes)] for key, name in names.items())
+    return display(f"Median updates to {goals} (runs that got there)", ["", *sizes.values()], rows)
+
+
+def _medians(summary: pd.DataFrame, label: str) -> Display:
+    """A row for each size. A search's single scouting runs are left to the files."""
+    summary = summary[summary["runs"] >= min(2, summary["runs"].max())]
+    by_split = {split: list(own.itertuples()) for split, own in summary.groupby("split")}
+    names = {"train": "training", "val": "validation", "suffix": "suffix"}
+    columns = {"N": [*map(size_text, next(iter(by_split.values())))]}
+    columns |= {name: [*map(_cell, by_split[s])] for s, name in names.items() if s in by_split}
+    for split, rows in by_split.items():
+        columns[f"published {names[split]} mean"] = [number(row.published_mean) for row in rows]
+    title = f"Median updates to accuracy {summary['level'].max():g} (runs that got there)"
+    return display_columns(title + (label and f": {label}"), columns)
+
+
+def _gaps(gap: pd.DataFrame, label: str) -> Display:
+    pairs = gap.assign(pair=[f"{r.gap:.2f} / {r.val:.2f}" for r in gap.itertuples()])
+    wide = pairs.pivot(index="size", columns="level", values="pair")
+    return display(
+        "Gap G / validation accuracy, when validation first reaches each level"
+        + (label and f": {label}"),
+        ["N", *(f"{level:g}" for level in wide.columns)],
+        ([quantity(size), *row] for size, *row in wide.itertuples()),
+    )

@@ -1,0 +1,157 @@
+"""What a study can say about its results, and how numbers are written in it.
+
+`Study.describe` yields statements: plain text for a finding, or one of the classes here.
+`Study.measures` yields the results that can be compared between configurations.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+if TYPE_CHECKING:
+    from memlab.analysis.effects import Result
+
+MAX_NAMED = 4  # items in one list within a sentence
+Changes = dict[str, Any]  # new values of settings
+Place = tuple[str, Any]  # a configuration and one of its sizes, or None for a search among sizes
+
+
+@dataclass(frozen=True)
+class Aside:
+    """A finding that is not the main answer, and so comes after the comparisons."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A warning. With a `label`, `text` is a clause about the configuration of that name."""
+
+    text: str
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Display:
+    """A table as text, ready for the terminal, the page, Markdown or LaTeX."""
+
+    title: str
+    headings: list[str]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Need:
+    """An open question, and what would help it. The report turns the most pressing into a command.
+
+    `until=decided` takes up those whose reason is `seeds`, and adds seeds at their `places`.
+    """
+
+    reason: str  # one of `report.answer.PURPOSES`
+    places: tuple[Place, ...]
+    changes: Changes = field(default_factory=dict)  # for any other reason
+    paired: bool = True  # whether its interval comes from the differences between seeds
+
+
+@dataclass(frozen=True)
+class Wording:
+    """How a sentence speaks of a measure, as in "A stores more than B: 2 times the examples"."""
+
+    verb: str  # in the plural; the singular adds an s to its first word
+    higher: str
+    lower: str
+    best: str
+    same: str
+    amount: str
+    lower_is_better: bool = False
+
+
+STORING = Wording("store", "more", "less", "most", "as much", "the examples")
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One configuration's results for one thing that was measured, so that it can be compared."""
+
+    configuration: str
+    name: str  # such as threshold, n50 or updates
+    by_size: Mapping[Any, Result]  # a search among sizes has one entry, under None
+    wording: Wording = STORING
+    remedies: Mapping[str, Changes] = field(default_factory=dict)  # by reason, where any can work
+    split: str | None = None
+    level: float | None = None
+    question: bool = True  # False if it is exploratory
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A plot of logged keys."""
+
+    section: str
+    title: str
+    x: str
+    y: tuple[str, ...]
+    log_y: bool = False
+    of_summaries: bool = False  # a point for each job, not a line of each job's history
+
+
+Statement = str | Aside | Caution | Display | Need
+
+
+def display(title: str, headings: Iterable[str], rows: Iterable[Sequence[Any]]) -> Display:
+    """A table from rows of any values."""
+    cells = [["" if pd.isna(cell) else str(cell) for cell in row] for row in rows]
+    return Display(title, list(headings), cells)
+
+
+def display_columns(title: str, columns: Mapping[str, Iterable[Any]]) -> Display:
+    """A table from its columns. One that holds only dashes is left out."""
+    cells = {name: list(column) for name, column in columns.items()}
+    kept = {name: column for name, column in cells.items() if set(map(str, column)) != {"-"}}
+    return display(title, kept, zip(*kept.values(), strict=True))
+
+
+def about(label: str, clause: str) -> str:
+    """A clause as a sentence, which names its configuration if there are several."""
+    return f"For {label}, {clause}." if label else f"{clause[0].upper()}{clause[1:]}."
+
+
+def listed(items: Sequence[str], joint: str = "and") -> str:
+    """Such as "a, b and c". A long list is cut short."""
+    if len(items) > MAX_NAMED + 1:
+        items = [*items[:MAX_NAMED], f"{len(items) - MAX_NAMED} more"]
+    comma = "; " if any(", " in item for item in items) else ", "
+    return f" {joint} ".join(filter(None, [comma.join(items[:-1]), *items[-1:]]))
+
+
+def number(value: Any, digits: int = 0) -> str:
+    """A number with commas between its thousands; a dash if it is missing."""
+    return "-" if pd.isna(value) else f"{value:,.{digits}f}"
+
+
+def quantity(value: Any) -> str:
+    """A size, which is whole unless a log gives it as a fraction; a dash if it is missing."""
+    return number(value) if pd.isna(value) or value == int(value) else f"{value:g}"
+
+
+def factor(value: float) -> str:
+    """A ratio, with two decimals unless it is far from 1."""
+    if pd.isna(value) or value >= 10:
+        return number(value)
+    return f"{value:#.2g}" if 0 < value < 0.1 else number(value, 2)
+
+
+def interval(low: Any, high: Any, digits: int = 0) -> str:
+    return "-" if pd.isna(low) else f"{number(low, digits)} to {number(high, digits)}"
+
+
+def ratio_limits(low: float, high: float) -> str:
+    """The interval of a ratio, of which either end may be unknown."""
+    if math.isinf(high):
+        return f"{factor(low)} or more" if low else "unbounded"
+    return f"{factor(low)} to {factor(high)}" if low else f"up to {factor(high)}"

@@ -1,1 +1,0 @@
-"""Compares the configurations that differ in one setting or one group, whatever their study."""

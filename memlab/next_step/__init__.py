@@ -1,1 +1,0 @@
-"""The command to run next for an undecided result, with its estimated time."""

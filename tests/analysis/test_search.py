@@ -1,0 +1,118 @@
+"""The search on invented outcomes. experiments.sweet_spot_calibration measures it precisely."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from experiments.sweet_spot_calibration import TRUTHS, measure
+from memlab.analysis.search import BLOCK, Crossing, Outcome, Search
+
+
+def drawn(name, seed=0, **changes):
+    truth = replace(TRUTHS[name], **changes)
+    return truth, truth.draw(np.random.default_rng(seed))
+
+
+def exact(time, budget=1000):
+    """Outcomes with a little noise, from the time at each size."""
+
+    def outcome(size, seed):
+        updates = round(time(size) * (1 + 0.02 * (seed % 3)))
+        crossing = Crossing(min(updates, budget), updates > budget)
+        return Outcome(crossing, crossing, not crossing.censored)
+
+    return outcome
+
+
+def search(outcome, least, most, trials, all_claims=False):
+    return Search(least, most, 1).follow(outcome, trials, all_claims)
+
+
+def test_the_published_curve_is_answered_with_fewer_updates_than_its_grid():
+    rates = measure("published", 12)
+    assert rates["slowdown"] >= 0.9 and rates["updates"] <= 0.7
+    assert rates["covered"] >= 0.9 and rates["critical_covered"] >= 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "found"),
+    [
+        ("kept noise, valley of 1.5", 0.7),
+        ("kept noise, valley of 1", 0),
+        ("three never cross, then flat, noise 40%, seed effect 50%", 0),
+        ("three never cross, then flat, 15% never cross", 0),
+    ],
+)
+def test_a_shallow_valley_is_found_and_wrong_verdicts_are_rare(name, found):
+    rates = measure(name, 40)
+    assert rates["slowdown"] >= found and rates["false"] <= 0.05 and rates["covered"] >= 0.9
+
+
+def test_a_falling_curve_rules_a_slowdown_out():
+    assert measure("three never cross, then falling", 6)["none"] >= 0.5
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_round_does_not_depend_on_the_order_in_which_its_trials_finish(seed):
+    truth, outcome = drawn("published, noise 40%", seed)
+    whole, rng, store = truth.run(outcome), np.random.default_rng(seed), {}
+    while (progress := truth.run(lambda *trial: store.get(trial))).missing:
+        assert progress.trials == whole.trials[: len(progress.trials)]
+        trial = progress.missing[rng.integers(len(progress.missing))]
+        store[trial] = outcome(*trial)
+    assert progress.trials == whole.trials and set(store) == set(whole.trials)
+    assert len(set(whole.trials)) == len(whole.trials)
+    assert repr(progress.slowdown) == repr(whole.slowdown)
+
+
+def test_more_trials_only_extend_the_sequence_and_needed_buys_the_next_round():
+    truth, outcome = drawn("published", max_trials=1)
+    earlier, rounds = truth.run(outcome), 0
+    while earlier.needed:
+        short = replace(truth, max_trials=earlier.needed - 1).run(outcome)
+        later = replace(truth, max_trials=earlier.needed).run(outcome)
+        assert short.trials == earlier.trials == later.trials[: len(earlier.trials)]
+        assert len(later.trials) == earlier.needed
+        earlier, rounds = later, rounds + 1
+    assert rounds > 4 and earlier.slowdown.shown
+    assert replace(truth, max_trials=10_000).run(outcome).trials == earlier.trials
+
+
+def test_a_clean_valley_is_located_on_some_seeds_and_tested_on_others():
+    valley = exact(
+        lambda size: 5000 if size < 600 else 100 * math.exp(abs(math.log(size / 2000))), 2000
+    )
+    first, found = search(valley, 10, 25_000, 200), search(valley, 10, 25_000, 200, True)
+    assert found.trials[: len(first.trials)] == first.trials != found.trials
+    assert found.fastest == 2000 and found.slowdown.shown
+    assert found.slowdown.effect.ratio == pytest.approx(12.5, rel=0.01)
+    middle, low, high = found.critical
+    assert low <= 600 <= high <= 1.5 * low and low < middle < high
+    assert found.further("val").shown and found.further("train").shown
+    tested = {size for size, seed in first.trials if seed // BLOCK == 1}
+    assert tested == {2000, 25_000}
+
+
+def test_one_run_that_never_crosses_does_not_end_the_scan():
+    clean = exact(lambda size: 5000 if size < 90 else 100 + size // 20)
+    stuck = Outcome(Crossing(1000, True), Crossing(1000, True), False)
+    found = search(lambda *trial: stuck if trial == (2000, 0) else clean(*trial), 10, 10**4, 60)
+    assert found.fastest <= 200 and found.critical[1] < 90
+
+
+@pytest.mark.parametrize(
+    "time", [lambda size: 5000, lambda _: 0], ids=["none crosses", "before training"]
+)
+def test_it_stops_where_more_seeds_cannot_help(time):
+    found = search(exact(time), 10, 10_000, 1000)
+    assert len(found.trials) <= 30 and not found.needed
+    assert not (found.slowdown and found.slowdown.shown)
+
+
+@pytest.mark.parametrize(("least", "most"), [(1, 2), (7, 8), (10, 1709), (999, 1001)])
+def test_sizes_stay_in_any_range(least, most):
+    sizes = [size for size, _ in search(exact(lambda size: 500), least, most, 40, True).trials]
+    assert (min(sizes), max(sizes)) == (least, most)

@@ -1,0 +1,289 @@
+"""Comparisons as a user meets them: in a sweep's report, by `compare`, and from logs."""
+
+import math
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import memlab
+from memlab.cli import main
+from tests.support import crossing_after, fitting_up_to, invent, next_command, scatter
+
+GRID = "+sweep=nw_cpu study.levels=[0.5,0.98] protocol.eval_every=20"
+TIMES = {0: 1000, 0.1: 1000, 1: 500}  # by weight decay
+
+
+def by_weight_decay(spec):
+    return TIMES[spec.protocol["weight_decay"]] * scatter(spec, 0.03)
+
+
+def overall(table):
+    return table[table["question"] & table["size"].isna()]
+
+
+@pytest.fixture
+def swept(tmp_path, no_figures):
+    words = f"{GRID} size=[1k,2k] protocol.weight_decay=0.1,0,1"
+    invent(words, tmp_path, crossing_after(by_weight_decay))
+    return tmp_path
+
+
+def test_a_sweep_compares_each_value_with_the_first(swept):
+    results = memlab.load(swept)
+    table = overall(results.comparisons).set_index("value")
+    assert table["baseline"].tolist() == [0.1, 0.1] and set(table["tests"]) == {2}
+    assert table["verdict"].to_dict() == {0: "same", 1: "lower"}
+    assert table.loc[1, "ratio_low"] < 0.5 < table.loc[1, "ratio_high"] < 0.6
+    assert len(results.comparisons) == 2 * 3 * 2 * 2  # pairs; sizes and all; splits; levels
+    best = results.effects.query("question and kind == 'pair'").set_index("value")
+    assert best["baseline"].tolist() == [1, 1] and set(best["verdict"]) == {"higher"}
+    close = best.sort_values("ratio").iloc[0]
+    assert results.summary().findings == [
+        f"weight_decay=1.0 generalizes soonest. The closest is weight_decay={close.name:.1f}, with "
+        f"{close.ratio:.2f} times the updates to reach validation accuracy 0.98 "
+        f"(95% interval {close.ratio_low:.2f} to {close.ratio_high:.2f})."
+    ]
+
+
+def thresholds(words, out, limit, deviation=0.05):
+    """Results in which the threshold is `limit(layers, heads)`, with noise."""
+
+    def noisy(spec):
+        shape = [spec.recipe["model"][key] for key in ("num_layers", "num_heads")]
+        return limit(*shape) * np.random.default_rng([spec.seed, *shape]).lognormal(0, deviation)
+
+    invent(f"+sweep=transformer_64k {words}", out, fitting_up_to(noisy))
+    return memlab.load(out)
+
+
+def test_a_steady_rise_is_a_trend_and_a_peak_is_a_best_value(tmp_path):
+    def limit(layers, heads):
+        return {1: 100, 2: 300, 3: 150}[layers] * 1.3 ** math.log2(heads)
+
+    results = thresholds("model.num_heads=1,2,8", tmp_path, limit)
+    stated = results.effects.query("question")
+    (trend,) = stated.query("setting == 'model.num_heads'").itertuples()
+    assert (trend.kind, trend.per) == ("trend", "doubling")
+    assert 1.25 < trend.ratio_low < 1.3 < trend.ratio_high < 1.35
+    assert "trend" not in set(results.effects.query("setting == 'model.num_layers'")["kind"])
+    layers, heads = results.summary().findings[:2]
+    assert layers.startswith("2 layers store most. The closest is 3 layers, with 0.49")
+    assert heads.startswith(f"More heads store more: {trend.ratio:.2f} times the examples for each")
+    assert "depends" not in layers + heads and not results.summary().next_steps
+
+
+def test_values_that_count_by_one_get_a_trend_for_each_unit(tmp_path):
+    results = thresholds("model.num_heads=1", tmp_path, lambda layers, _: 400 / 2**layers)
+    assert results.effects.query("question")["per"].tolist() == ["unit"]
+    assert "More layers store less: 0.49" in results.summary().findings[0]
+    assert "for each further layer" in results.summary().findings[0]
+
+
+def test_an_effect_that_turns_with_another_setting_says_so_once(tmp_path):
+    words = "model.num_heads=1,2 model.num_layers=1,2"
+    results = thresholds(words, tmp_path, lambda layers, heads: 200 if layers == heads else 100)
+    rows = results.effects.query("kind == 'interaction'")
+    assert set(rows["verdict"]) == {"higher"} and rows["ratio"].between(3.5, 4.5).all()
+    assert " ".join(results.summary().findings).count("But it depends on") == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "warned"),
+    [("model.num_layers=1,2 model.hidden_size=8", True), ("model.hidden_size=8,16", False)],
+)
+def test_architectures_of_unequal_size_are_warned_of(words, warned, tmp_path):
+    def parameters(spec):
+        return spec.recipe["model"]["num_layers"] * spec.recipe["model"]["hidden_size"]
+
+    invent(words, tmp_path, fitting_up_to(lambda spec: 5), parameters=parameters)
+    warnings = " ".join(memlab.load(tmp_path).summary().warnings)
+    assert ("one has 2.00 times another's parameters" in warnings) == warned
+
+
+def by_optimizer_and_rate(spec):
+    best = 0.1 if spec.protocol.get("optimizer") else 0.001
+    slower = 1 + abs(math.log10(spec.protocol["lr"] / best))
+    return (600 if best == 0.1 else 400) * slower * scatter(spec, 0.03)
+
+
+def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
+    words = f"{GRID} size=1k protocol.optimizer=null,{{_target_:torch.optim.SGD}}"
+    invent(f"{words} protocol.lr=0.001,0.1", tmp_path, crossing_after(by_optimizer_and_rate))
+    results = memlab.load(tmp_path)
+    assert "But it depends on" in " ".join(results.summary().findings)
+    command = next_command(results)
+    assert command.endswith("protocol.lr=null protocol.lr_search=[0.001,0.1]")
+
+    made = invent(command, tmp_path / "best", crossing_after(by_optimizer_and_rate))
+    results = memlab.load(tmp_path / "best")
+    assert results.summary().findings[0].startswith("SGD generalizes later than AdamW: 1.")
+    assert results.effects.query("question")["ratio"].item() == pytest.approx(1.5, rel=0.03)
+    assert len(results.lr_search) == 8 and len(made) == 8 + len(results.trials)
+    assert results.lr_search["seed"].min() > 2**32 - 1
+    assert sum("a better one may lie beyond" in text for text in results.summary().warnings) == 2
+
+
+def test_compare_picks_the_baseline_and_the_folder_remembers_it(swept, capsys):
+    assert main(["compare", str(swept), "by=weight_decay", "baseline=1"]) == 0
+    assert "weight_decay=0.0 and 0.1 generalize later than 1.0" in capsys.readouterr().out
+    written = pd.read_csv(swept / "comparisons.csv")
+    assert set(overall(written)["verdict"]) == {"higher"}
+    for command in ("report", "compare"):
+        assert main([command, str(swept)]) == 0
+        assert pd.read_csv(swept / "comparisons.csv").equals(written)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("by=protocol.lr", "by=protocol.lr: has only one value"),
+        ("by=wieght_decay", "no such setting"),
+        ("by=weight_decay baseline=2", "choose from 0.0, 0.1, 1.0"),
+        ("by=weight_decay by=lr", "give one results folder"),
+    ],
+)
+def test_compare_refuses_and_changes_nothing(words, message, swept, capsys):
+    assert main(["compare", str(swept), *words.split()]) == 2
+    assert message in capsys.readouterr().err and not (swept / "baselines.json").exists()
+
+
+def test_configurations_that_differ_twice_are_not_compared(tmp_path):
+    for words in ("protocol.weight_decay=0", "protocol.weight_decay=1 protocol.lr=0.1"):
+        invent(f"{GRID} size=1k {words}", tmp_path, crossing_after(by_weight_decay))
+    assert memlab.load(tmp_path).comparisons.empty
+
+
+def test_a_grid_of_two_settings_is_compared_along_each(tmp_path):
+    words = f"{GRID} size=1k protocol.weight_decay=0,1 protocol.lr=0.01,0.1"
+    invent(words, tmp_path, crossing_after(by_weight_decay))
+    table = overall(memlab.load(tmp_path).comparisons)
+    assert table.groupby("setting")["verdict"].agg(list).to_dict() == {
+        "protocol.lr": ["same", "same"],
+        "protocol.weight_decay": ["lower", "lower"],
+    }
+
+
+def test_a_side_that_never_crosses_is_later_by_at_least_the_budget(tmp_path):
+    def time(spec):
+        return 1000 * scatter(spec, 0.03) if spec.protocol["weight_decay"] else math.inf
+
+    invent(f"{GRID} size=1k protocol.weight_decay=1,0", tmp_path, crossing_after(time))
+    (row,) = overall(memlab.load(tmp_path).comparisons).itertuples()
+    assert row.verdict == "higher" and math.isnan(row.ratio)
+    assert 3.5 < row.ratio_low < 4 and row.ratio_high == math.inf
+
+
+def test_a_sentence_names_the_size_that_goes_the_other_way(tmp_path):
+    def time(spec):
+        factor = {1000: 1.5, 2000: 0.25}[spec.size] if spec.protocol["weight_decay"] else 1
+        return 2000 * factor * scatter(spec, 0.03)
+
+    invent(f"{GRID} size=[1k,2k] protocol.weight_decay=0,1", tmp_path, crossing_after(time))
+    sentence = memlab.load(tmp_path).summary().findings[-1]
+    assert "generalizes sooner" in sentence
+    assert re.search(
+        r"depends on N: the ratio is 0\.2. at N = 2,000, and 1\... at N = 1,000", sentence
+    )
+
+
+def test_the_ratio_of_thresholds_is_that_of_the_tables_means(tmp_path):
+    limits = {1: [400, 520, 450, 610, 480], 2: [210, 240, 260, 280, 200]}
+    fits = fitting_up_to(lambda spec: limits[spec.recipe["model"]["num_layers"]][spec.seed])
+    invent("+sweep=mlp_10k model.num_layers=1,2", tmp_path, fits)
+    results = memlab.load(tmp_path)
+    (row,) = results.comparisons.itertuples()
+    assert (row.measure, row.verdict) == ("threshold", "lower")
+    assert row.ratio == pytest.approx(np.mean(limits[2]) / np.mean(limits[1]))
+    assert results.summary().findings[0].startswith("2 hidden layers store less than 1 hidden")
+
+
+def test_two_kinds_of_model_are_compared_by_n50(tmp_path):
+    fits = fitting_up_to(lambda spec: 300 if spec.recipe["model"]["name"] == "mlp" else 100)
+    words = "study=capacity protocol.lr=0.1 model=mlp,narrow_transformer model.budget=6k"
+    invent(words, tmp_path, fits)
+    (row,) = memlab.load(tmp_path).comparisons.itertuples()
+    assert (row.setting, row.baseline, row.measure, row.verdict) == ("model", "mlp", "n50", "lower")
+    assert row.ratio_low < 1 / 3 < row.ratio_high
+
+
+def write_log(path, times):
+    rows = [
+        {"optimizer": name, "size": 100, "seed": seed, "updates": u, "val": int(u >= time)}
+        for name, own in times.items()
+        for seed, time in enumerate(own)
+        for u in range(10, 1010, 10)
+    ]
+    pd.DataFrame(rows).to_csv(path, index=False)
+
+
+def test_groups_of_logs_are_compared(tmp_path, no_figures, capsys):
+    log, out = tmp_path / "log.csv", tmp_path / "out"
+    write_log(log, {"adam": [600, 640, 700], "=muon": [300, 330, 340]})
+    words = ["analyze", str(log), "columns.group=optimizer", "levels=[0.9]", f"out={out}"]
+    assert main([*words, "baseline=adam"]) == 0
+    assert "=muon generalizes sooner than adam" in capsys.readouterr().out
+    (row,) = overall(pd.read_csv(out / "comparisons.csv")).itertuples()
+    assert (row.baseline, row.value) == ("adam", "'=muon")
+    assert row.ratio == pytest.approx(stats.hmean([300, 330, 340]) / stats.hmean([600, 640, 700]))
+    assert main([*words, "baseline=sgd"]) == 2
+    assert "baseline=sgd: no such group" in capsys.readouterr().err
+
+
+def test_undecided_logs_get_advice_in_words(tmp_path):
+    write_log(tmp_path / "log.csv", {"adam": [600, 400, 700], "muon": [400, 530, 540]})
+    results = memlab.analyze(tmp_path / "log.csv", columns={"group": "optimizer"}, levels=[0.9])
+    assert overall(results.comparisons)["reason"].tolist() == ["seeds"]
+    step = results.summary().next_steps[-1]
+    assert step.command is None and "more runs are needed" in step.text
+
+
+def test_groups_that_are_numbers_get_a_trend(tmp_path):
+    times = {str(width): np.array([760, 800, 860]) / width**0.5 for width in (16, 1, 4)}
+    write_log(tmp_path / "log.csv", times)
+    results = memlab.analyze(tmp_path / "log.csv", columns={"group": "optimizer"}, levels=[0.9])
+    (row,) = results.effects.query("question").itertuples()
+    assert (row.kind, row.per, row.verdict) == ("trend", "doubling", "lower")
+    assert row.ratio == pytest.approx(0.5**0.5, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ("model=mlp model.budget=10k", "model=transformer model.budget=128k"),
+        ("model=mlp protocol.lr=0.1", "model=transformer protocol.lr=0.001"),
+        ("+sweep=mlp_10k model.num_layers=1", "+sweep=transformer_ff4 model.num_layers=1"),
+    ],
+)
+def test_a_setting_that_was_chosen_does_not_pass_for_a_groups_default(commands, tmp_path):
+    for words in commands:
+        invent(f"{words} seed=0", tmp_path, fitting_up_to(lambda spec: 5))
+    table = memlab.load(tmp_path).comparisons
+    assert table.empty or "model" not in set(table["setting"])
+
+
+def test_the_defaults_that_a_group_brings_along_are_named(tmp_path):
+    invent("model=mlp,transformer", tmp_path, fitting_up_to(lambda spec: 5))
+    (warning,) = (w for w in memlab.load(tmp_path).summary().warnings if "also differ" in w)
+    assert "protocol.lr" in warning and "model.hidden_size" in warning
+
+
+def test_a_larger_budget_replaces_the_pair_and_adds_none(tmp_path):
+    for budget in (400, 1800):
+        words = f"{GRID} size=1k protocol.weight_decay=0,1 protocol.max_updates={budget}"
+        invent(words, tmp_path, crossing_after(by_weight_decay))
+    results = memlab.load(tmp_path)
+    (row,) = overall(results.comparisons).to_dict("records")
+    assert (row["verdict"], row["tests"], row["protocol.max_updates"]) == ("lower", 1, 1800)
+    assert not results.summary().next_steps
+
+
+def test_a_ratio_keeps_to_the_sizes_that_both_sides_have(tmp_path):
+    for words in ("protocol.weight_decay=0 size=1k,5k", "protocol.weight_decay=1 size=5k,10k"):
+        invent(
+            f"{GRID} {words}", tmp_path, crossing_after(lambda s: by_weight_decay(s) * s.size / 5e3)
+        )
+    ratio = memlab.load(tmp_path).effects.query("question")["ratio"].item()
+    assert ratio == pytest.approx(0.5, rel=0.05)

@@ -1,0 +1,239 @@
+"""The figures show what the tables say, and can be read at the width of a paper's column."""
+
+import itertools
+import math
+from collections import Counter
+from dataclasses import replace
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_hex
+from matplotlib.markers import CARETLEFT, CARETRIGHT
+from matplotlib.text import Text
+
+import memlab
+from memlab.answers.figures.common import effect_figures
+from memlab.answers.figures.crossing import PHASE_COLOURS
+from memlab.answers.figures.style import STYLE, arrange, mark, panels, wrap
+from tests.support import crossing_after, crossing_at, fitting_up_to, invent, scatter
+
+NEVER = 10**6
+CAPACITY = "study=capacity protocol.lr=0.1 protocol.double_budget=false study.trials=16"
+
+
+def assert_legible(figure):
+    """At 3.25 inches, all text is 7 points or more, lies within the figure, and covers no other."""
+    with mpl.rc_context(STYLE):
+        renderer = FigureCanvasAgg(figure).get_renderer()
+        figure.draw(renderer)
+    assert max(Counter(axes.get_position().y0 for axes in figure.axes).values()) <= 2
+    assert figure.get_figheight() / figure.get_figwidth() * 3.25 <= 11
+    texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
+    assert min(text.get_fontsize() for text in texts) * 3.25 / figure.get_figwidth() >= 7
+    boxes = [(text.get_text(), text.get_window_extent(renderer).padded(-1)) for text in texts]
+    for text, box in boxes:
+        assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max), text
+    for (one, box), (other, its_box) in itertools.combinations(boxes, 2):
+        assert not box.overlaps(its_box), (one, other)
+    for legend in figure.legends:
+        assert all(legend.get_window_extent(renderer).y1 < axes.bbox.y0 for axes in figure.axes)
+
+
+def drawn(folder):
+    """A folder's figures, each of which has to be legible."""
+    figures = memlab.load(folder).figures()
+    for figure in figures.values():
+        assert_legible(figure)
+    return figures
+
+
+def legend(figure):
+    return [text.get_text().replace("\n", " ") for text in figure.legends[0].get_texts()]
+
+
+def points(axes, marker):
+    lines = (line for line in axes.lines if line.get_marker() == marker)
+    return sorted(tuple(xy) for line in lines for xy in line.get_xydata() if np.isfinite(xy).all())
+
+
+def two_crossings(train, val, last=4000):
+    outcome, curve = crossing_at(max(train, val), last)
+    times = {"train": train, "val": val}
+    return outcome, curve | {s: [float(u >= t) for u in curve["updates"]] for s, t in times.items()}
+
+
+def test_a_sweep_over_two_axes_opens_with_its_phase_diagram(tmp_path):
+    def curve_for(spec):
+        times = {
+            (171, 0): (NEVER, NEVER),
+            (171, 1): (200, NEVER),
+            (1538, 0): (200, 600 if spec.seed else 500),
+            (1538, 1): (200, 500),
+        }
+        return two_crossings(*times[spec.size, spec.protocol["weight_decay"]])
+
+    invent("+sweep=grokking size=[10%,90%] protocol.weight_decay=0,1", tmp_path, curve_for)
+    table = memlab.load(tmp_path).phases.sort_values(["size", "protocol.weight_decay"])
+    assert table["phase"].tolist() == ["neither", "memorized", "grokked", "generalized"]
+    assert table["grokked"].tolist() == [0, 0, 2, 0] and set(table["runs"]) == {3}
+    name, figure = next(iter(drawn(tmp_path).items()))
+    (axes,) = figure.axes
+    colours = {patch.get_xy(): to_hex(patch.get_facecolor()) for patch in axes.patches}
+    assert name == "phases"
+    assert [colours[at] for at in sorted(colours)] == [PHASE_COLOURS[p] for p in table["phase"]]
+    written = [text.get_text() for text in sorted(axes.texts, key=Text.get_position)]
+    assert written == ["neither", "memorized", "grokked\n2/3", "generalized"]
+    assert [tick.get_text() for tick in axes.get_xticklabels()] == ["171\n(10%)", "1,538\n(90%)"]
+
+
+def test_a_grid_shows_the_sizes_that_may_be_fastest_and_a_bound_on_the_critical_size(tmp_path):
+    times = {200: NEVER, 500: 3000, 1000: 1000, 2000: 1030, 5000: 2500}
+    curve_for = crossing_after(lambda spec: times[spec.size] * scatter(spec, 0.1))
+    invent("+sweep=nw_cpu size=[200,500,1k,2k,5k] seed=[0,1,2,3,4]", tmp_path, curve_for)
+    name, figure = next(iter(drawn(tmp_path).items()))
+    (axes,), results = figure.axes, memlab.load(tmp_path)
+    assert name == "crossings_by_seed" and results.phases.empty
+    assert {"may be the fastest: 1,000 to 2,000", "critical size: at most 500"} < {*legend(figure)}
+    (band,) = axes.patches
+    assert (band.get_x(), band.get_x() + band.get_width()) == (1000, 2000)
+    top = results.crossing_summary.query("level == level.max()").dropna(subset="median")
+    assert points(axes, "D") == sorted(zip(top["size"], top["median"], strict=True))
+    assert {x for x, _ in points(axes, "^")} == {200}
+
+
+@pytest.mark.slow
+def test_no_size_is_called_fastest_where_none_generalizes(tmp_path):
+    invent("+sweep=grokking size=[500,900]", tmp_path, lambda spec: two_crossings(100, NEVER))
+    figure = drawn(tmp_path)["crossings_by_seed"]
+    assert not [text for text in legend(figure) if "fastest" in text or "critical" in text]
+    assert "not reached by then" in legend(figure)
+
+
+@pytest.mark.slow
+def test_a_search_shows_the_limits_of_its_critical_size(tmp_path):
+    def time(spec):
+        slow = 800 + spec.size / 2
+        return NEVER if spec.size * scatter(spec, 0.1) < 300 else slow * scatter(spec, 0.1)
+
+    invent("+sweep=sweet_spot_quick study.max_trials=200", tmp_path, crossing_after(time))
+    (spot,) = memlab.load(tmp_path).sweet_spot.itertuples()
+    (axes,) = drawn(tmp_path)["crossings_by_seed"].axes
+    assert [x for x, _ in points(axes, "|")] == [spot.critical_size_low, spot.critical_size_high]
+    assert axes.patches[0].get_x() == spot.fastest_low
+
+
+def test_with_one_size_each_configuration_gets_a_row(tmp_path):
+    times = {0: NEVER, 1: 900}
+    sweep = "+sweep=grokking size=700 protocol.weight_decay=0,1"
+    invent(sweep, tmp_path, lambda spec: two_crossings(200, times[spec.protocol["weight_decay"]]))
+    (axes,) = drawn(tmp_path)["crossings_by_seed"].axes
+    names = [tick.get_text() for tick in axes.get_yticklabels()]
+    medians = [(x, names[round(y)]) for x, y in points(axes, "D")]
+    assert medians == [(200, names[0]), (200, names[1]), (900, "weight_decay=1.0")]
+    assert [names[round(y)] for _, y in points(axes, ">")] == ["weight_decay=0.0"]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "main"),
+    [
+        ("model=transformer model.num_layers=1,2 model.num_heads=1,2,4", "threshold_vs_heads"),
+        ("model=mlp model.num_layers=1,2,3", "threshold_vs_depth"),
+        ("model=mlp protocol.schedule=linear,cosine", "thresholds"),
+    ],
+)
+def test_the_first_figure_of_thresholds_is_about_what_was_varied(sweep, main, tmp_path):
+    def limit(spec):
+        model = spec.recipe["model"]
+        return 10 * model["num_layers"] + model.get("num_heads", 0) + 3 * spec.seed + 5
+
+    invent(f"{sweep} seed=[0,1]", tmp_path, fitting_up_to(limit))
+    figures, results = drawn(tmp_path), memlab.load(tmp_path)
+    means = [xy[main != "thresholds"] for xy in points(figures[main].axes[0], "o")]
+    assert (next(iter(figures)), sorted(means)) == (main, sorted(results.threshold_summary["mean"]))
+    ratios = [x for x, _ in points(figures["comparisons"].axes[0], "o")]
+    assert ratios == sorted(results.effects.query("question")["ratio"])
+
+
+@pytest.mark.slow
+def test_a_power_law_that_does_not_fit_is_marked_and_has_no_exponent(tmp_path):
+    def limit(spec):
+        width, layers = (spec.recipe["model"][key] for key in ("hidden_size", "num_layers"))
+        return 3 * width * (4 if (layers, width) == (2, 30) else 1) * scatter(spec, 0.05)
+
+    sweep = f"{CAPACITY} model.num_layers=1,2 model.hidden_size=10,30,100"
+    width = lambda spec: spec.recipe["model"]["hidden_size"]  # noqa: E731
+    invent(sweep, tmp_path, fitting_up_to(limit), parameters=width)
+    name, figure = next(iter(drawn(tmp_path).items()))
+    fits, fails = legend(figure)
+    assert name == "scaling" and fits.startswith("num_layers=1: exponent ")
+    assert fails.startswith("num_layers=2: no power law fits") and "exponent" not in fails
+    lines = [line.get_linestyle() for line in figure.axes[0].lines if line.get_marker() != "o"]
+    assert lines == ["-", ":"]
+
+
+def test_the_forest_plot_has_each_question_and_an_arrow_for_an_open_limit(tmp_path):
+    invent("model.num_layers=1,2 seed=0", tmp_path, fitting_up_to(lambda spec: 9))
+    common = {"setting": "model.num_layers", "measure": "threshold", "split": None, "level": None}
+    columns = "kind per baseline value ratio ratio_low ratio_high verdict question".split()  # noqa: SIM905
+    rows = [
+        ("trend", "unit", 1, 3, 1.3, 1.1, 1.5, "higher", True),
+        ("pair", None, 1, 2, math.nan, 4.5, math.inf, "higher", True),
+        ("pair", None, 1, 3, 0.9, 0.4, 2.0, "undecided", True),
+        ("pair", None, 1, 4, 7.0, 6.0, 8.0, "higher", False),
+        ("interaction", None, 1, 3, 5.0, 4.0, 6.0, "higher", True),
+    ]
+    effects = pd.DataFrame(rows, columns=columns).assign(**common)
+    with mpl.rc_context(STYLE):
+        ((name, _, figure),) = effect_figures(
+            replace(memlab.load(tmp_path), measured={"effects": effects})
+        )
+    assert_legible(figure)
+    (axes,) = figure.axes
+    assert name == "comparisons" and points(axes, "o") == [(0.9, 2), (1.3, 0)]
+    assert points(axes, CARETRIGHT) == [(axes.get_xlim()[1], 1)] and not points(axes, CARETLEFT)
+    assert axes.get_yticklabels()[1].get_text() == "num_layers: 2 vs 1"
+
+
+def test_noise_and_groups_are_drawn_apart(tmp_path):
+    parts = {"train_clean": [1, 1], "train_noisy": [0, 1], "val__odd $x$": [0.25, 0.5]}
+    outcome, curve = crossing_at(200, 200)
+    invent("+sweep=grokking size=700 seed=0", tmp_path, lambda spec: (outcome, curve | parts))
+    figures = drawn(tmp_path)
+    heights = {
+        n: [list(x.get_ydata()) for x in figures[n].axes[0].lines] for n in ("noise", "groups")
+    }
+    assert heights == {"noise": [[1, 1], [0, 1], [0, 1]], "groups": [[0.25, 0.5]]}
+    assert legend(figures["groups"]) == ["_odd $x$, val"]
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 8))]
+)
+def test_any_names_and_ranges_are_legible(seed):
+    random = np.random.default_rng(seed)
+
+    def words(most):
+        letters = random.choice(list("WMil_=, é0"), random.integers(1, most))
+        return "x" + "".join(letters)
+
+    with mpl.rc_context(STYLE):
+        titles = [words(50) for _ in range(random.choice([1, 2, 5, 30]))]
+        figure, all_axes = panels(titles, words(80), words(40))
+        for axes in all_axes:
+            x, y = 10 ** random.uniform(-3, 8, (2, 1)) * 10 ** random.exponential(1, (2, 3))
+            axes.plot(x, y)
+            axes.set(xscale=random.choice(["log", "linear"]), yscale="log")
+        arrange(figure, {words(60): mark() for _ in range(4)}, same_y=seed % 2)
+    assert_legible(figure)
+    assert all(len(axes.get_xticks()) and len(axes.get_yticks()) for axes in all_axes)
+
+
+def test_wrapping_prefers_commas_and_says_when_it_cuts():
+    assert (
+        wrap("num_layers=2, lr=0.1, schedule=cosine", 90)
+        == "num_layers=2, lr=0.1,\nschedule=cosine"
+    )
+    assert wrap("word " * 50, 90, lines=2).endswith("…")
