@@ -11,7 +11,7 @@ defaults:
   - override hydra/job_logging: none
 
 seed: 0                  # one, or a list to train together
-size: null               # a crossing study's training-set size: one, or a list; 30% is a share of the task
+size: null               # training examples in a crossing or bits study: one, or a list; 30% is a share of the task
 until: null              # decided: add seeds in rounds, until every question has a verdict
 max_seeds: 40            # the most that until=decided gives a configuration
 

@@ -71,6 +71,10 @@ class Study(Component):
 
     # Choosing trials
 
+    def default_sizes(self, task: Task, parameters: int) -> tuple[int, ...] | None:
+        """The sizes to train a model with so many parameters at, if the user gives none."""
+        return None
+
     def check(
         self, task: Task, protocol: Protocol, seeds: Sequence[int], sizes: Sequence[int] | None
     ) -> list[str]:
@@ -155,6 +159,10 @@ class Study(Component):
             return "diverged"
         at_budget = curve["updates"][-1] >= budget
         return self.early_outcome(curve, protocol, at_budget) or ("budget" if at_budget else None)
+
+    def is_measured(self, trial: Trial) -> bool:
+        """Whether a stored trial has all the measurements wanted. If not, it is trained again."""
+        return True
 
     def milestones(self, curve: Curve) -> set[int]:
         """The updates at which `save_weights=crossings` keeps a trial's weights."""

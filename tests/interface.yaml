@@ -1,7 +1,7 @@
 commands: [run, plan, examples, report, compare, analyze, dashboard]
 analyze options: [size, seed, place, total, batch_size, percent, offset, horizon, baseline]
 analyze columns: [size, seed, updates, val, train, epochs, group, split]
-presets: [addition, addition_cpu, grokking, grokking_phases, mlp_10k, mlp_30k, mlp_90k, mlp_vs_transformer,
+presets: [bits_gpt, bits_quick, addition, addition_cpu, grokking, grokking_phases, mlp_10k, mlp_30k, mlp_90k, mlp_vs_transformer,
   multiplication, multiplication_cpu, nw_cpu, nw_depth, nw_l4, nw_l5, nw_quick, nw_suffix, nw_suffix_cpu,
   scaling, sweet_spot_addition, sweet_spot_multiplication, sweet_spot_nw_cpu, sweet_spot_nw_l5, sweet_spot_nw_unseen,
   sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k, transformer_ff4]
@@ -39,11 +39,13 @@ memlab.training.protocol.Protocol: [lr, schedule, final_lr_ratio, warmup_updates
   precision, micro_batch, lr_search, double_budget, optimizer]
 memlab.studies.threshold.ThresholdStudy: [first_size, max_size, fit_accuracy, resolution, rerun_epochs]
 memlab.studies.capacity.CapacityStudy: [first_size, max_size, fit_accuracy, trials, overload]
+memlab.studies.bits.BitsStudy: [quantize]
 memlab.studies.crossing.CrossingStudy: [levels, train_sample, stop_when_crossed]
 memlab.studies.sweet_spot.SweetSpotStudy: [levels, train_sample, stop_when_crossed, level, min_size, max_size,
   max_trials, all_claims]
 results.summary: [self]
 results.figures: [self]
+results.examples: [self, trial]
 results.model: [self, trial, updates]
 callbacks/device_stats.yaml: [device_stats, device_stats._target_]
 callbacks/none.yaml: []
@@ -69,12 +71,15 @@ protocol/converged.yaml: [protocol, protocol._target_, protocol.lr, protocol.lr_
   protocol.max_epochs, protocol.max_updates, protocol.double_budget, protocol.eval_every, protocol.plateau_patience,
   protocol.plateau_delta, protocol.precision, preset, preset.dropout]
 protocol/converged_short.yaml: [defaults, protocol, protocol.batch_size, protocol.max_updates]
+protocol/exposures.yaml: [defaults, protocol, protocol.max_epochs, protocol.max_updates, protocol.double_budget,
+  protocol.eval_every]
 protocol/memorization.yaml: [_target_, lr, lr_search, schedule, final_lr_ratio, warmup_updates, optimizer,
   beta1, beta2, eps, weight_decay, clip, batch_size, last_batch, micro_batch, max_epochs, max_updates,
   double_budget, eval_every, plateau_patience, plateau_delta, precision]
 protocol/sweet_spot.yaml: [_target_, lr, lr_search, schedule, final_lr_ratio, optimizer, beta1, beta2,
   weight_decay, batch_size, micro_batch, max_epochs, max_updates, double_budget, eval_every, plateau_patience,
   plateau_delta, warmup_updates, eps, clip, last_batch, precision]
+study/bits.yaml: [defaults, _target_, quantize]
 study/capacity.yaml: [defaults, _target_, first_size, max_size, fit_accuracy, trials, overload]
 study/crossing.yaml: [defaults, _target_, levels, train_sample, stop_when_crossed]
 study/custom.yaml: [_target_]
@@ -101,7 +106,11 @@ task/smith_waterman.yaml: [_target_, length, alphabet, match, mismatch, gap, enc
 trials.csv: [seed, size, outcome, updates, epochs, loss, exact_match, val, seen_target_share, bits_stored,
   seconds, budget, doubled, parameters, trial, protocol.lr, protocol.max_epochs, protocol.max_updates,
   configuration]
-bits.csv: [peak_size, peak_bits, peak_bits_per_parameter, parameters, lower_bound, configuration]
+bits.csv: [peak_size, peak_bits, peak_bits_per_parameter, parameters, lower_bound, configuration, peak_bits_per_parameter_low,
+  peak_bits_per_parameter_high, shape]
+bits_by_size.csv: [size, weight_bits, seeds, entropy, bits_stored, bits_per_parameter, bits_per_parameter_low,
+  bits_per_parameter_high, share_kept, share_kept_low, share_kept_high, exact_match, membership_auc, epochs,
+  parameters, protocol.lr, configuration]
 thresholds.csv: [seed, threshold, first_failure, lower_bound, budget_limited, parameters, bits_per_parameter,
   probes, finished, threshold_doubled, lower_bound_doubled, failed_plateau, failed_budget, failed_diverged,
   set_by, warning, protocol.lr, configuration]

@@ -40,6 +40,7 @@ SWEEPS = {
     "study=capacity model.hidden_size=16,32,64 study.trials=12 study.first_size=16": FITS,
     "+sweep=nw_suffix_cpu size=1k,2k protocol.weight_decay=0,1 seed=0": with_suffix,
     "+sweep=sweet_spot_nw_cpu study.max_trials=6": CROSSES,
+    "study=bits size=200 protocol.lr=0.1": FITS,
 }
 
 
@@ -60,7 +61,7 @@ def present():
     }
     for name in NAME.findall((ROOT / "docs" / "interface.md").read_text()):
         parts[name] = list(inspect.signature(pkgutil.resolve_name(name)).parameters)
-    for name in ("summary", "figures", "model"):
+    for name in ("summary", "figures", "model", "examples"):
         parts[f"results.{name}"] = list(inspect.signature(getattr(Results, name)).parameters)
     for path in sorted(set(CONF.rglob("*.yaml")) - set(CONF.glob("sweep/*"))):
         parts[str(path.relative_to(CONF))] = list(dotted(yaml.safe_load(path.read_text()) or {}))

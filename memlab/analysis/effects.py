@@ -160,6 +160,11 @@ def anytime_alpha(seeds: int) -> float:
     return float(2 * special.ndtr(-_Test(ALPHA, 1, True).critical(1e6, seeds)))
 
 
+def critical_t(seeds: int, tests: float = 1, anytime: bool = False) -> float:
+    """How many standard errors a 95% interval reaches on each side of the mean of so many seeds."""
+    return float(_Test(ALPHA / tests, tests, anytime).critical(seeds - 1, seeds))
+
+
 @dataclass(frozen=True)
 class _Test:
     """Student's t, or the t confidence sequence of Lindon et al. (arXiv 2210.08589)."""

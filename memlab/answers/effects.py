@@ -64,7 +64,8 @@ class Contrast:
 
     @property
     def places(self) -> tuple[Place, ...]:
-        return tuple({(m.configuration, size): 0 for b in self.blocks for _, m, size in b})
+        entries = (entry for block in self.blocks for entry in block)
+        return tuple({(m.configuration, s): 0 for _, m, size in entries for s in m.sizes or [size]})
 
     @property
     def censored_share(self) -> float:

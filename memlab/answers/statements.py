@@ -86,6 +86,7 @@ class Measure:
     split: str | None = None
     level: float | None = None
     question: bool = True  # False if it is exploratory
+    sizes: Sequence[int] = ()  # whose runs an entry under None is chosen from, if runs have sizes
 
 
 @dataclass(frozen=True)

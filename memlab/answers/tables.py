@@ -1,4 +1,4 @@
-"""A folder's tables, and those that any study has: trials, curves, bits and the rate search."""
+"""A folder's tables, and those that any study has: trials, curves, bits, recall and rates."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -9,13 +9,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from memlab.errors import SettingError
 from memlab.store.trial import PER_TRIAL, Command, Manifest, Trace, Trial
 
 Row = dict[str, Any]
-COMMON_TABLES = ("trials", "unfinished", "curves", "bits", "lr_search")
+COMMON_TABLES = ("trials", "unfinished", "curves", "bits", "lr_search", "recall")
 BUDGET_SETTINGS = ("protocol.max_updates", "protocol.max_epochs")
 COMPARED = ("effects", "comparisons")
 DETAILED = ("trials", "unfinished", "curves", "cells", "lr_search")  # too long to publish or log
+NEXT_TO_NOTHING = 0.02  # of the examples, of their bits, and of one bit a parameter
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,15 @@ class Tables:
         wanted = [c for c in used if c not in table and c.split(".")[0] in groups]
         return used[wanted]
 
+    def find_trial(self, wanted: Any) -> tuple[Manifest, Trial]:
+        """A trial and its job, by its name or its row of `trials`."""
+        name = wanted if isinstance(wanted, str) else getattr(wanted, "trial", None)
+        for configuration in self.configurations.values() if isinstance(name, str) else ():
+            for trial in (t for trace in configuration.traces for t in trace.every_trial):
+                if trial.spec.name == name:
+                    return configuration.manifest, trial
+        raise SettingError("trial: give one row of `trials`, or the name in its `trial` column")
+
     def only(self, keys: Collection[str]) -> Self:
         """The same for some of the configurations, without the comparisons between them."""
         if set(keys) >= set(self.settings.index):
@@ -110,6 +121,7 @@ def common_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFr
     yield "trials", trials
     yield "unfinished", pd.DataFrame({"seed": spec.seed, "size": spec.size} for spec in waiting)
     yield "lr_search", pd.DataFrame(_tuning_rows(configuration))
+    yield "recall", _recall_table(configuration.trials)
     if len(trials) and (peak := peak_bits(trials[trials["used"] & ~trials["doubled"]])):
         yield "bits", pd.DataFrame([peak])
 
@@ -178,6 +190,29 @@ def _tuning_rows(configuration: Configuration) -> Iterator[Row]:
         yield ending(trial) | {"seconds": trial.seconds, **rate, "val": trial.last("val")}
 
 
+def _recall_table(trials: Sequence[Trial]) -> pd.DataFrame:
+    """At each size, the share recalled of the examples seen 0, 1, 2 to 3, 4 to 7 times and so on.
+
+    It pools the seeds. Only trials whose examples differ in frequency have these counts.
+    """
+    bands = pd.DataFrame(
+        {"size": trial.spec.size, **band}
+        for trial in trials
+        for band in trial.final.get("recall", ())
+    )
+    if bands.empty:
+        return bands
+    totals = bands.groupby(["size", "from"], as_index=False).sum()
+    return pd.DataFrame({
+        "size": totals["size"],
+        "times_seen_from": totals["from"],
+        "times_seen_to": (2 * totals["from"] - 1).clip(lower=0),
+        "times_seen": totals["draws"] / totals["examples"],
+        "examples": totals["examples"],
+        "exact_match": totals["recalled"] / totals["examples"],
+    })  # fmt: skip
+
+
 def entropy(manifest: Manifest, size: float) -> float | None:
     """The bits in `size` targets; None unless the task states them."""
     task = manifest.recipe["task"]
@@ -193,30 +228,52 @@ def entropy(manifest: Manifest, size: float) -> float | None:
     )
 
 
-def bits_stored(manifest: Manifest, trial: Trial) -> float | None:
-    """The bits that a trial's model holds at the end (Morris et al., arXiv 2505.24832).
+def bits_at_loss(manifest: Manifest, size: int, loss: Any, tokens: float | None = None) -> Any:
+    """The bits that a model holds of `size` targets, given its mean loss on their tokens.
 
-    They are the entropy of its targets, less the length of the model's code for them.
+    They are the targets' entropy, less the length of the model's code for them (Morris et al.,
+    arXiv 2505.24832). `tokens` is a target's mean length, where that varies.
     """
-    size, loss = trial.spec.size, trial.last("loss")
-    bits, tokens = entropy(manifest, size), trial.last("tokens") or _target_length(manifest)
+    bits, tokens = entropy(manifest, size), tokens or _target_length(manifest)
     if bits is None or loss is None or tokens is None:
         return None
-    return float(bits - size * tokens * loss / math.log(2))
+    return bits - size * tokens * loss / math.log(2)
 
 
-def peak_bits(trials: pd.DataFrame) -> dict[str, Any] | None:
+def bits_stored(manifest: Manifest, trial: Trial, weight_bits: int | None = None) -> float | None:
+    """The bits that a trial's model holds at the end, or with its weights rounded."""
+    size = trial.spec.size
+    if not weight_bits:
+        return bits_at_loss(manifest, size, trial.last("loss"), trial.last("tokens"))
+    length = trial.final.get("quantized", {}).get(str(weight_bits), {}).get("code_length")
+    return None if length is None or (bits := entropy(manifest, size)) is None else bits - length
+
+
+def only_guesses(manifest: Manifest, trial: Trial) -> bool:
+    """Whether a trial stored next to nothing, and recalls hardly more than luck would."""
+    room = min(entropy(manifest, trial.spec.size) or 0, trial.parameters)
+    luck = 2 ** -(manifest.bits_per_example or 0)
+    recalls = trial.last("train") > min(2 * luck, (1 + luck) / 2) + NEXT_TO_NOTHING
+    return not recalls and (bits_stored(manifest, trial) or 0) <= NEXT_TO_NOTHING * room
+
+
+def peak_bits(trials: pd.DataFrame) -> Row | None:
     """The size at which a configuration's trials store most on average."""
     by_size = trials.dropna(subset="bits_stored").groupby("size")["bits_stored"].mean()
     if by_size.empty:
         return None
-    parameters = trials["parameters"].max()
+    size, parameters = by_size.idxmax(), trials["parameters"].max()
+    return peak_columns(size, by_size.max(), parameters, size == by_size.index.max())
+
+
+def peak_columns(size: int, bits: float, parameters: int, lower_bound: bool) -> Row:
+    """A row of `bits`. It is a lower bound if a size that was not tried may store more."""
     return {
-        "peak_size": by_size.idxmax(),
-        "peak_bits": by_size.max(),
-        "peak_bits_per_parameter": by_size.max() / parameters,
+        "peak_size": size,
+        "peak_bits": bits,
+        "peak_bits_per_parameter": bits / parameters,
         "parameters": parameters,
-        "lower_bound": by_size.idxmax() == by_size.index.max(),  # a larger size may store more
+        "lower_bound": lower_bound,
     }
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from memlab.answers.tables import Tables
-from memlab.errors import SettingError, StoreError
+from memlab.errors import StoreError
 from memlab.models.specs import ModelSpec
 from memlab.store.files import Store
 from memlab.tasks.base import Shape
@@ -18,17 +18,8 @@ from memlab.training.weights import plain_model
 
 def stored_model(results: Tables, wanted: Any, updates: int | None) -> nn.Module:
     """See `Results.model`. A user's own model is imported here, and must be as it was trained."""
-    name = wanted if isinstance(wanted, str) else getattr(wanted, "trial", None)
-    found = [
-        (configuration.manifest, trial)
-        for configuration in results.configurations.values()
-        for trace in configuration.traces
-        for trial in trace.every_trial
-        if isinstance(name, str) and trial.spec.name == name
-    ]
-    if not found:
-        raise SettingError("trial: give one row of `trials`, or the name in its `trial` column")
-    (manifest, trial), store = found[0], Store(results.folder)
+    (manifest, trial), store = results.find_trial(wanted), Store(results.folder)
+    name = trial.spec.name
     final = updates in (None, trial.last("updates"))
     if not (weights := store.weights(trial.spec.name, None if final else updates)):
         kept = [

@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from memlab.answers.pairs import find_pairs
+from memlab.answers.recall import describe_recall
 from memlab.answers.statements import Measure, Need, Panel, Statement
 from memlab.answers.tables import COMMON_TABLES, COMPARED, DETAILED, Tables
+from memlab.errors import StoreError
 from memlab.report.answer import Summary, summarize
+from memlab.store.files import Store
 from memlab.store.trial import Command
 from memlab.study import Study
 from memlab.training.components import built_in
@@ -24,6 +27,9 @@ if TYPE_CHECKING:
 
 _OF_STUDIES = (name for study in built_in("study").values() for name in study.table_names)
 TABLES = tuple(dict.fromkeys([*COMMON_TABLES, *_OF_STUDIES, *COMPARED]))
+KEEPS_EXAMPLES = (
+    "only a bits study or a task with uneven frequencies keeps them, unless it diverges"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +66,8 @@ class Results(Tables):
 
     def statements(self) -> list[Statement]:
         """All that the studies and the comparisons have to say."""
-        return [*(s for study, own in self.by_study() for s in study.describe(own)), *self.compared]
+        described = (said for study, own in self.by_study() for said in study.describe(own))
+        return [*described, *self.compared, *describe_recall(self)]
 
     def needs(self) -> list[Need]:
         """The questions that are still open."""
@@ -108,6 +115,18 @@ class Results(Tables):
 
         return stored_model(self, trial, updates)
 
+    def examples(self, trial: Any) -> pd.DataFrame:
+        """A row for each training example of a trial, given by its name or its row of `trials`.
+
+        The columns are the final `loss` in nats, summed over the target, `recalled` and
+        `times_seen`. The rows are in the order in which the `examples` command prints them.
+        """
+        _, found = self.find_trial(trial)
+        if not (columns := Store(self.folder).examples(found)):
+            why = "its file in examples/ is missing or damaged" if found.final else KEEPS_EXAMPLES
+            raise StoreError(f"trial {found.spec.name} has no result for each example: {why}")
+        return pd.DataFrame(columns)
+
     def by_study(self) -> Iterator[tuple[type[Study], Results]]:
         """Each study that the folder has, with its own configurations."""
         keys: dict[type[Study], set[str]] = {}
@@ -119,7 +138,7 @@ class Results(Tables):
 
     def pictures(self) -> Iterator[Picture]:
         """Draws the figures one by one, each with its name and caption."""
-        from memlab.answers.figures.common import effect_figures, metric_figures, subset_figures
+        from memlab.answers.figures import common
 
         taken: set[str] = set()
         for study, own in self.by_study():
@@ -129,9 +148,10 @@ class Results(Tables):
                 yield name, caption, figure
             taken |= drawn
         if "effects" in self.measured:
-            yield from effect_figures(self)
-        yield from subset_figures(self)
-        yield from metric_figures(self)
+            yield from common.effect_figures(self)
+        yield from common.recall_figures(self)
+        yield from common.subset_figures(self)
+        yield from common.metric_figures(self)
 
     def panels(self) -> Iterator[Panel]:
         """The panels of its W&B workspace."""

@@ -10,7 +10,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from torch import Tensor
 
+from memlab.answers.tables import bits_at_loss
 from memlab.store.trial import Curve, Trace, TrialSpec
+from memlab.study import TUNING_SEED
 from memlab.training.data import Slot
 from memlab.training.evaluation import StudyCallback, exact_match, subset_matches
 from memlab.training.stack import Score
@@ -38,6 +40,24 @@ class ProbeRecorder(StudyCallback):
 
     def progress(self) -> tuple[float, str]:
         return self.finished_runs, "N = " + " ".join(str(slot.spec.size) for slot in self.slots[:8])
+
+
+class BitsRecorder(StudyCallback):
+    """For a bits study: logs the bits stored so far, and scores each example at the end."""
+
+    membership = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.weight_bits = getattr(self.job.study, "quantize", None) or ()
+
+    def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
+        if spec.seed == TUNING_SEED:  # its trials differ in their rate, and would share one series
+            return
+        manifest, losses = self.job.manifest, np.array(curve["loss"], float)
+        tokens = curve["tokens"][-1] if "tokens" in curve else None
+        stored = bits_at_loss(manifest, spec.size, losses, tokens) / self.job.parameters
+        super().log_curve(spec, curve | {"bits_per_parameter": stored.tolist()})
 
 
 class StackCrossingRecorder(StudyCallback):

@@ -154,13 +154,15 @@ class Job:
         return list(self.share or self.study.runs(self.manifest, self.find))
 
     def find(self, spec: TrialSpec, store: Store | None = None) -> Trial | None:
-        """The finished trial, unless it lacks a metric or weights that are wanted.
+        """The finished trial, unless it lacks a measurement or weights that are wanted.
 
         It may be one that ended early under a smaller budget; `find_and_store` saves that one.
         """
         store = store or self.store
         trial = store.find(spec) or self._ended_sooner(spec, store)
         if not trial or not self.has_all_wanted(spec, trial.curve, trial.metrics, store):
+            return None
+        if not self.study.is_measured(trial):
             return None
         return None if self.options.save_weights and not store.weights(spec.name) else trial
 
@@ -282,6 +284,7 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
         lr = model.usual_lr if protocol.lr is None else protocol.lr
         protocol = dataclasses.replace(protocol, lr=lr, lr_search=None)
     study, shared = _make_study(config, task)
+    sizes = sizes or study.default_sizes(task, parameters)
     notes = [*task.notes(), *study.check(task, protocol, seeds, sizes)]
     notes += model.notes(task.shape, (config.get("preset") or {}).get("dropout") == 0)
 

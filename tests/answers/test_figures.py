@@ -237,3 +237,18 @@ def test_wrapping_prefers_commas_and_says_when_it_cuts():
         == "num_layers=2, lr=0.1,\nschedule=cosine"
     )
     assert wrap("word " * 50, 90, lines=2).endswith("…")
+
+
+def test_bits_are_drawn_against_the_data_and_the_exposures(tmp_path):
+    def curve_for(spec):
+        loss = math.log(10) * (1 - spec.protocol["max_epochs"] / 4000) * scatter(spec, 0.01)
+        return "budget", {"updates": [1], "epochs": [1], "loss": [loss], "train": [0.0]}
+
+    words = "size=[200,800] seed=[0,1] protocol.lr=0.1 protocol.max_epochs=200,1000"
+    invent(f"study=bits {words}", tmp_path, curve_for)
+    figures, results = drawn(tmp_path), memlab.load(tmp_path)
+    rows = results.bits_by_size
+    expected = sorted(zip(rows["entropy"] / 1000, rows["bits_per_parameter"], strict=True))
+    assert points(figures["bits_by_size"].axes[0], "o") == expected
+    peaks = results.bits[["protocol.max_epochs", "peak_bits_per_parameter"]].itertuples(index=False)
+    assert points(figures["bits_by_epochs"].axes[0], "o") == sorted(peaks)

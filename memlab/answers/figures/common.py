@@ -24,12 +24,14 @@ from memlab.answers.figures.style import (
     arrange,
     compact,
     mark,
+    note_omitted,
     panels,
     rows,
     shades,
 )
 from memlab.answers.labels import labels, setting_name
 from memlab.answers.pairs import shown
+from memlab.answers.recall import at_largest_size
 from memlab.answers.statements import quantity
 from memlab.answers.tables import Tables
 
@@ -80,7 +82,8 @@ def _subject(row: Any) -> str:
     if row.measure == "updates":
         split = {"val": "validation", "train": "training"}.get(row.split, row.split)
         return f"updates to {split} accuracy {row.level:g}"
-    return {"threshold": "thresholds", "n50": "N50s"}.get(row.measure, row.measure)
+    names = {"threshold": "thresholds", "n50": "N50s", "peak_bits": "the most bits stored"}
+    return names.get(row.measure, row.measure)
 
 
 def _effect_name(settings: pd.DataFrame, row: Any) -> str:
@@ -110,6 +113,24 @@ def draw_intervals(axes: Axes, y: Any, middle: Any, low: Any, high: Any, **look:
     for beyond, end, arrow in (low < left, left, CARETLEFT), (high > right, right, CARETRIGHT):
         if beyond.any():
             axes.plot([end] * beyond.sum(), y[beyond], marker=arrow, ls="", ms=5, c=look["color"])
+
+
+def recall_figures(results: Tables) -> Iterator[Picture]:
+    """Recall against the times that an example was seen, where those differ."""
+    if "recall" not in results.measured:
+        return
+    seen = at_largest_size(results).query("times_seen > 0")
+    curves, names = seen.groupby("configuration", sort=False), labels(results.settings)
+    figure, (axes,) = panels([""], "Times that an example was seen", "Share recalled")
+    note_omitted(figure, len(COLOURS), len(curves), "lines")
+    key: Key = {}
+    for (configuration, own), colour in zip(curves, COLOURS, strict=False):
+        name = ", ".join(filter(None, [names[configuration], f"N = {own['size'].iloc[0]:,}"]))
+        (key[name],) = axes.plot(own["times_seen"], own["exact_match"], "o-", color=colour, ms=2.5)
+    log_range(axes, seen["times_seen"])
+    axes.set_ylim(-0.03, 1.03)
+    caption = "The share of training examples with every token right, at the largest size."
+    yield "recall", caption, arrange(figure, key)
 
 
 # Curves during training

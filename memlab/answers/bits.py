@@ -1,0 +1,363 @@
+"""What a bits study comes to: the most that a model stores, and whether that is its limit.
+
+It also says how much of that survives rounding the weights, and how well the loss gives away which
+examples were trained on.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memlab.analysis.plateau import APART, WHOLE, Point, Top, find_top, mean_limits
+from memlab.answers.labels import labels
+from memlab.answers.statements import (
+    Aside,
+    Caution,
+    Changes,
+    Display,
+    Measure,
+    Need,
+    Statement,
+    Wording,
+    about,
+    display_columns,
+    factor,
+    interval,
+    listed,
+    number,
+    ratio_limits,
+)
+from memlab.answers.tables import (
+    BUDGET_SETTINGS,
+    Configuration,
+    Row,
+    Tables,
+    bits_stored,
+    curve_table,
+    entropy,
+    only_guesses,
+    peak_columns,
+    table_of,
+)
+from memlab.errors import counted
+from memlab.store.trial import Manifest, Trial
+
+STORING_BITS = Wording("store", "more", "less", "most", "as much", "the bits")
+MOST_NAMED = 3  # configurations in one sentence
+ENDINGS = {
+    "plateau": "has reached a plateau",
+    "rising": "still rises",
+    "falling": "falls again",
+    "undecided": "may or may not have levelled off",
+    "unknown": "needs more sizes",
+    "empty": "stays at nothing",
+}
+
+
+# Tables
+
+
+def bits_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
+    """`bits_by_size`, the `curves`, and a row of `bits` that also has the top's interval."""
+    if not (trials := configuration.trials):
+        return
+    yield "bits_by_size", table_of(_size_rows(configuration), counts=["weight_bits"])
+    yield "curves", curve_table(trials)
+    top, parameters = _top(configuration), trials[0].parameters
+    below, above = _sizes_to_add(configuration, top)
+    row = peak_columns(top.point.size, top.point.mean, parameters, bool(below or above)) | {
+        "peak_bits_per_parameter_low": top.low / parameters,
+        "peak_bits_per_parameter_high": top.high / parameters,
+        "shape": _shape(configuration, top),
+    }
+    yield "bits", pd.DataFrame([row])
+
+
+def tracked(configuration: Configuration) -> Row:
+    """Each finished trial's main results."""
+    return {
+        f"size_{trial.spec.size}/seed_{trial.spec.seed}/{name}": value
+        for trial in configuration.trials
+        for name, value in (
+            ("bits_per_parameter", _held(configuration.manifest, trial) / trial.parameters),
+            ("membership_auc", trial.final.get("membership_auc")),
+        )
+    }
+
+
+def _held(manifest: Manifest, trial: Trial, weight_bits: int | None = None) -> float:
+    """A model that predicts worse than guessing, or not at all, holds no bits."""
+    return max(bits_stored(manifest, trial, weight_bits) or 0, 0)
+
+
+def _by_size(configuration: Configuration) -> dict[int, list[Trial]]:
+    groups = defaultdict(list)
+    for trial in sorted(configuration.trials, key=lambda trial: trial.spec.size):
+        groups[trial.spec.size].append(trial)
+    return groups
+
+
+def _point(manifest: Manifest, trials: Sequence[Trial], weight_bits: int | None = None) -> Point:
+    size, bits = trials[0].spec.size, np.array([_held(manifest, t, weight_bits) for t in trials])
+    return Point(size, entropy(manifest, size) or 0, bits, [trial.spec.seed for trial in trials])
+
+
+def _top(configuration: Configuration) -> Top:
+    points = [_point(configuration.manifest, own) for own in _by_size(configuration).values()]
+    return find_top(points, configuration.is_sequential)
+
+
+def _shape(configuration: Configuration, top: Top) -> str:
+    empty = all(only_guesses(configuration.manifest, trial) for trial in configuration.trials)
+    return "empty" if empty else top.shape
+
+
+def _size_rows(configuration: Configuration) -> Iterator[Row]:
+    for trials in _by_size(configuration).values():
+        yield _size_row(configuration, trials, None)
+        for bits in sorted({int(b) for t in trials for b in t.final.get("quantized", ())})[::-1]:
+            scored = [t for t in trials if t.outcome == "diverged" or _scores(t, bits)]
+            yield _size_row(configuration, scored, bits)
+
+
+def _scores(trial: Trial, weight_bits: int | None) -> dict[str, Any]:
+    return (
+        trial.final.get("quantized", {}).get(str(weight_bits), {}) if weight_bits else trial.final
+    )
+
+
+def _size_row(configuration: Configuration, trials: list[Trial], weight_bits: int | None) -> Row:
+    """The means over the seeds at one size, as trained or with rounded weights."""
+    manifest, anytime, first = configuration.manifest, configuration.is_sequential, trials[0]
+    point, trained = _point(manifest, trials, weight_bits), _point(manifest, trials).bits
+    low, high = point.limits(1, anytime) if len(trials) > 1 else (math.nan, math.nan)
+    kept = point.bits[trained > 0] / trained[trained > 0] if weight_bits else np.empty(0)
+    kept_low, kept_high = mean_limits(kept, 1, anytime)
+    scores = [_scores(trial, weight_bits) for trial in trials]
+    return {
+        "size": point.size,
+        "weight_bits": weight_bits,
+        "seeds": len(trials),
+        "entropy": point.entropy,
+        "bits_stored": point.mean,
+        "bits_per_parameter": point.mean / first.parameters,
+        "bits_per_parameter_low": low / first.parameters,
+        "bits_per_parameter_high": high / first.parameters,
+        "share_kept": _mean(kept),
+        "share_kept_low": max(kept_low, 0),
+        "share_kept_high": kept_high,
+        "exact_match": _mean(own.get("exact_match", 0) for own in scores),
+        "membership_auc": _mean(own.get("membership_auc") for own in scores),
+        "epochs": max(trial.last("epochs") for trial in trials),
+        "parameters": first.parameters,
+        "protocol.lr": first.spec.protocol["lr"],
+    }
+
+
+def _mean(values: Iterable[float | None]) -> float:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else math.nan
+
+
+def _sizes_to_add(configuration: Configuration, top: Top) -> tuple[list[int], list[int]]:
+    """The smaller and the larger sizes at which the model might store more than at any tried."""
+    sizes, point = [*_by_size(configuration)], top.point
+    # Half of the data cannot give more bits than it has.
+    smaller = point.size == sizes[0] > 1 and point.entropy / APART > point.mean
+    larger = top.shape in ("rising", "unknown")
+    return [max(sizes[0] // n, 1) for n in (4, 2) if smaller], [
+        sizes[-1] * n for n in (2, 4) if larger
+    ]
+
+
+def _more_budget(configuration: Configuration) -> Changes:
+    settings = configuration.manifest.settings
+    return {key: 10 * settings[key] for key in BUDGET_SETTINGS if settings[key]}
+
+
+def bits_measures(results: Tables) -> Iterator[Measure]:
+    """Configurations are compared at their tops, each at its own best size."""
+    for key, own in results.configurations.items():
+        if own.trials:
+            top = _top(own)
+            yield Measure(
+                key, "peak_bits", {None: top.point.sample}, STORING_BITS,
+                remedies={"level": _more_budget(own)}, sizes=[point.size for point in top.rivals],
+            )  # fmt: skip
+
+
+# Sentences
+
+
+def describe(results: Tables) -> Iterator[Statement]:
+    """The most stored and how the curve ends; then rounding, membership and one table."""
+    if "bits_by_size" not in results.measured:
+        return
+    own = {key: each for key, each in results.configurations.items() if each.trials}
+    tops, names = {key: _top(each) for key, each in own.items()}, labels(results.settings)
+    peaks = results.measured["bits"].set_index("configuration").loc[list(own)]
+    rows = results.measured["bits_by_size"]
+    at_peak = rows[rows["size"] == rows["configuration"].map(peaks["peak_size"])]
+
+    best = next(peaks.nlargest(1, "peak_bits_per_parameter").itertuples())
+    if (peaks["shape"] == "empty").all():
+        yield (
+            "Next to nothing is stored: every trial ended hardly better than guessing. "
+            "The learning rate may be too high, or the budget too small."
+        )
+    elif len(own) == 1:
+        opening = about(names[best.Index], f"the model stores up to {_amount(best)}")
+        yield f"{opening} {_ending(own[best.Index], tops[best.Index])}"
+    else:
+        most = f"The most stored is {_amount(best)}, with {names[best.Index]}."
+        yield f"{most} {_endings(peaks['shape'], names)}"
+    yield from _rounding(at_peak)
+    yield from _membership(rows[rows["weight_bits"].isna()])
+
+    for key, each in own.items():
+        yield from _open_questions(key, each, tops[key], names[key])
+    yield _by_size_table(rows) if len(own) == 1 else _by_model_table(peaks, at_peak, names)
+
+
+def _amount(peak: Any) -> str:
+    low, high = peak.peak_bits_per_parameter_low, peak.peak_bits_per_parameter_high
+    limits = "one seed" if math.isnan(low) else f"95% interval {interval(low, high, 2)}"
+    bits = f"{factor(peak.peak_bits_per_parameter)} bits a parameter ({limits})"
+    return f"{bits}, at {counted(peak.peak_size, 'example')}"
+
+
+def _ending(configuration: Configuration, top: Top) -> str:
+    """How one configuration's curve ends, with the evidence."""
+    last = configuration.trials[-1]
+    if top.shape == "unknown":
+        return "It takes more sizes to tell whether that is its limit."
+    if top.shape == "rising" and top.point.mean >= WHOLE * top.point.entropy:
+        return "That is nearly all of the data, so the model's limit lies further on."
+    assert top.before
+    change, evidence = top.change, f"{last.spec.size:,} examples give"
+    if math.isnan(change.ratio):
+        evidence += f" {'nothing' if top.before.mean else 'the first bits'}"
+    else:
+        known = (change.ratio_low, change.ratio_high) != (0, math.inf)
+        limits = f" ({ratio_limits(change.ratio_low, change.ratio_high)})" * known
+        evidence += f" {factor(change.ratio)} times the bits of {top.before.size:,}{limits}"
+    opening = {
+        "plateau": "That is a plateau",
+        "rising": "The curve still rises, so that is not its limit",
+        "falling": "Beyond that the curve falls",
+        "undecided": "Whether that is a plateau is undecided",
+    }
+    text = f"{opening[top.shape]}: {evidence}."
+    if top.shape == "falling" and (updates := last.spec.protocol["max_updates"]):
+        seen = f"each example is seen {factor(last.last('epochs'))} times"
+        text += f" The budget of {updates:,} updates is then spread thin: {seen}."
+    return text
+
+
+def _endings(shapes: pd.Series, names: pd.Series) -> str:
+    """How the curves of several configurations end."""
+    if shapes.nunique() == 1:
+        return f"At the largest sizes, each curve {ENDINGS[shapes.iloc[0]]}."
+    parts = [
+        f"{ENDINGS[shape]} for {listed([*names[keys]])}"
+        if len(shapes) <= MOST_NAMED
+        else f"{ENDINGS[shape]} in {len(keys)} of {len(shapes)} cases"
+        for shape in ENDINGS
+        if len(keys := shapes.index[shapes == shape])
+    ]
+    return f"At the largest sizes, the curve {'; it '.join(parts)}."
+
+
+def _span(values: pd.Series, written: Callable[[float], str]) -> str:
+    """The least and the most of some values, or just one if they read alike."""
+    return " to ".join(dict.fromkeys(map(written, (values.min(), values.max()))))
+
+
+def _percent(share: float) -> str:
+    return "-" if pd.isna(share) else f"{share:.0%}"
+
+
+def _rounding(at_peak: pd.DataFrame) -> Iterator[Aside]:
+    shares = at_peak.dropna(subset="share_kept").groupby("weight_bits")["share_kept"]
+    if kept := [(bits, _span(own, _percent)) for bits, own in shares][::-1]:
+        parts = ["Rounded to {} bits, the weights keep {} of what is stored".format(*kept[0])]
+        parts += [f"to {bits} bits, {share}" for bits, share in kept[1:]]
+        lost = " At 0%, a model predicts no better than guessing." * bool(shares.min().min() == 0)
+        yield Aside(f"{'; '.join(parts)}.{lost}")
+
+
+def _membership(trained: pd.DataFrame) -> Iterator[Aside]:
+    if (known := trained.dropna(subset="membership_auc")).empty:
+        return
+    curves, parts = known.groupby("configuration"), []
+    for ends, word in (curves.head(1), "smallest"), (curves.tail(1), "largest"):
+        sizes = ends["size"].unique()
+        where = counted(sizes[0], "example") if len(sizes) == 1 else f"the {word} size"
+        parts.append(f"{_span(ends['membership_auc'], '{:.2f}'.format)} at {where}")
+    auc = f"an AUC of {listed([*dict.fromkeys(parts)])} (0.5 is chance)"
+    yield Aside(f"The loss tells training examples from fresh ones with {auc}.")
+
+
+def _open_questions(key: str, own: Configuration, top: Top, name: str) -> Iterator[Caution | Need]:
+    everywhere = tuple((key, size) for size in _by_size(own))
+    if _shape(own, top) == "empty":
+        if own.manifest.settings["protocol.lr_search"]:  # so the rate is not to blame
+            yield Need("level", everywhere, _more_budget(own))
+        return
+    if any("recall" in trial.final for trial in own.trials):
+        yield Caution(
+            "Confident mistakes on rare examples count against the bits, "
+            "so with uneven frequencies the model may hold much more."
+        )
+    lost = [t for t in own.trials if t.outcome != "diverged" and only_guesses(own.manifest, t)]
+    if lost:
+        sizes = listed([number(size) for size in dict.fromkeys(t.spec.size for t in lost)])
+        ended = f"{counted(len(lost), 'trial')} ended hardly better than guessing (N = {sizes})"
+        yield Caution(f"{ended}; a lower learning rate or a larger budget may help", name)
+    below, above = _sizes_to_add(own, top)
+    if below and not above:
+        yield Caution("the smallest size stores most, so a smaller one may store more", name)
+    if below or above:
+        yield Need("range", everywhere, {"size": below + above})
+    if (top.shape == "undecided" and top.change.reason != "level") or math.isnan(top.low):
+        points = [*top.rivals, *filter(None, [top.before])]
+        yield Need("seeds", tuple((key, point.size) for point in points))
+
+
+def _kept_columns(rows: pd.DataFrame, by: str, order: Iterable[Any]) -> dict[str, list[str]]:
+    shares = [*rows.set_index(by).groupby("weight_bits")["share_kept"]][::-1]
+    return {f"kept at {bits} bits": [_percent(own.get(i)) for i in order] for bits, own in shares}
+
+
+def _by_size_table(rows: pd.DataFrame) -> Display:
+    trained = rows[rows["weight_bits"].isna()]
+    lows, highs = trained["bits_per_parameter_low"], trained["bits_per_parameter_high"]
+    columns = {
+        "examples": map(number, trained["size"]),
+        "data bits/param": map(factor, trained["entropy"] / trained["parameters"]),
+        "stored bits/param": map(factor, trained["bits_per_parameter"]),
+        "95% interval": [interval(low, high, 2) for low, high in zip(lows, highs, strict=True)],
+        "recalled": map(_percent, trained["exact_match"]),
+        "AUC": [number(auc, 2) for auc in trained["membership_auc"]],
+        **_kept_columns(rows, "size", trained["size"]),
+    }
+    title = f"What a model of {trained['parameters'].iloc[0]:,} parameters stores at each size"
+    return display_columns(title, columns)
+
+
+def _by_model_table(peaks: pd.DataFrame, at_peak: pd.DataFrame, names: pd.Series) -> Display:
+    lows, highs = peaks["peak_bits_per_parameter_low"], peaks["peak_bits_per_parameter_high"]
+    columns = {
+        "": names[peaks.index],
+        "params": map(number, peaks["parameters"]),
+        "at examples": map(number, peaks["peak_size"]),
+        "bits/param": map(factor, peaks["peak_bits_per_parameter"]),
+        "95% interval": [interval(low, high, 2) for low, high in zip(lows, highs, strict=True)],
+        "curve": peaks["shape"],
+        **_kept_columns(at_peak, "configuration", peaks.index),
+    }
+    return display_columns("The most that each model stores", columns)
