@@ -38,7 +38,7 @@ from memlab.answers.tables import (
     Tables,
     bits_stored,
     curve_table,
-    entropy,
+    new_bits,
     only_guesses,
     peak_columns,
     table_of,
@@ -103,7 +103,8 @@ def _by_size(configuration: Configuration) -> dict[int, list[Trial]]:
 
 def _point(manifest: Manifest, trials: Sequence[Trial], weight_bits: int | None = None) -> Point:
     size, bits = trials[0].spec.size, np.array([_held(manifest, t, weight_bits) for t in trials])
-    return Point(size, entropy(manifest, size) or 0, bits, [trial.spec.seed for trial in trials])
+    whole = _mean(new_bits(manifest, size, trial.final) for trial in trials)
+    return Point(size, 0 if math.isnan(whole) else whole, bits, [t.spec.seed for t in trials])
 
 
 def _top(configuration: Configuration) -> Top:

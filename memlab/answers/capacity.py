@@ -53,7 +53,7 @@ UNKNOWN = {
 }
 LEAST_MODELS = 3  # for a scaling law
 # Configurations that differ in these alone lie on one line.
-WIDTHS = ("model.hidden_size", "model.d_ff", "model.budget", "model.depth")
+WIDTHS = ("model.hidden_size", "model.d_ff", "model.budget", "model.depth", "model.lora.rank")
 FOLLOW_DEPTH = ("model.num_layers", "model.num_heads")  # unless they are given
 WIDE_RANGE = 1.5  # models whose parameters span this factor were probably meant to give a law
 

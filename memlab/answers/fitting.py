@@ -19,7 +19,15 @@ from memlab.answers.statements import (
     listed,
     number,
 )
-from memlab.answers.tables import BUDGET_SETTINGS, Configuration, Row, Tables, curve_table, entropy
+from memlab.answers.tables import (
+    BUDGET_SETTINGS,
+    Configuration,
+    Row,
+    Tables,
+    curve_table,
+    entropy,
+    new_bits,
+)
 from memlab.store.trial import Trial
 
 DIMENSIONS = ("model.hidden_size", "model.d_ff", "model.num_layers", "model.num_heads")
@@ -133,6 +141,9 @@ def per_parameter(configuration: Configuration, trials: Sequence[Trial], size: f
     parameters = trials[0].parameters if trials else None
     whole = configuration.manifest.settings["study.fit_accuracy"] == 1  # or not all are stored
     bits = entropy(configuration.manifest, size) if whole and size is not None else None
+    if whole and size is not None and (known := [t for t in trials if "base" in t.final]):
+        new = sum(new_bits(configuration.manifest, t.spec.size, t.final) or 0 for t in known)
+        bits = size * new / sum(trial.spec.size for trial in known)
     stored = bits / parameters if bits is not None and parameters else None
     return {"parameters": parameters, "bits_per_parameter": stored}
 

@@ -172,7 +172,18 @@ def _trial_rows(configuration: Configuration) -> Iterator[Row]:
                 "trial": trial.spec.name,
                 **{f"protocol.{key}": trial.spec.protocol[key] for key in PER_TRIAL},
                 "used": trials is not configuration.unused,
+                **_base_columns(trial),
             }
+
+
+def _base_columns(trial: Trial) -> Row:
+    """What a pretrained model knew of a trial's examples beforehand, and the bits gained since."""
+    if not (base := trial.final.get("base")):
+        return {}
+    length = trial.final["code_length"]
+    gained = None if length is None else base["code_length"] - length
+    columns = {f"base_{name}": base[name] for name in ("exact_match", "known", "code_length")}
+    return columns | {"bits_gained": gained}
 
 
 def _tuning_rows(configuration: Configuration) -> Iterator[Row]:
@@ -228,13 +239,28 @@ def entropy(manifest: Manifest, size: float) -> float | None:
     )
 
 
-def bits_at_loss(manifest: Manifest, size: int, loss: Any, tokens: float | None = None) -> Any:
+def new_bits(manifest: Manifest, size: int, final: Row) -> float | None:
+    """The bits that a trial's targets hold and its model lacked at first; `final` is the trial's.
+
+    That is their entropy. For a pretrained model each answer counts at most the bits that the
+    model needed to write it, so what it knew already is left out, and no entropy has to be known.
+    """
+    bits = entropy(manifest, size)
+    if "base" not in final:
+        return bits
+    most = math.inf if bits is None else bits / size
+    return float(sum(count * min(needed, most) for count, needed in final["base"]["answer_bits"]))
+
+
+def bits_at_loss(
+    manifest: Manifest, size: int, final: Row, loss: Any, tokens: float | None = None
+) -> Any:
     """The bits that a model holds of `size` targets, given its mean loss on their tokens.
 
-    They are the targets' entropy, less the length of the model's code for them (Morris et al.,
+    They are the targets' `new_bits`, less the length of the model's code for them (Morris et al.,
     arXiv 2505.24832). `tokens` is a target's mean length, where that varies.
     """
-    bits, tokens = entropy(manifest, size), tokens or _target_length(manifest)
+    bits, tokens = new_bits(manifest, size, final), tokens or _target_length(manifest)
     if bits is None or loss is None or tokens is None:
         return None
     return bits - size * tokens * loss / math.log(2)
@@ -242,17 +268,18 @@ def bits_at_loss(manifest: Manifest, size: int, loss: Any, tokens: float | None 
 
 def bits_stored(manifest: Manifest, trial: Trial, weight_bits: int | None = None) -> float | None:
     """The bits that a trial's model holds at the end, or with its weights rounded."""
-    size = trial.spec.size
-    if not weight_bits:
-        return bits_at_loss(manifest, size, trial.last("loss"), trial.last("tokens"))
-    length = trial.final.get("quantized", {}).get(str(weight_bits), {}).get("code_length")
-    return None if length is None or (bits := entropy(manifest, size)) is None else bits - length
+    size, final = trial.spec.size, trial.final
+    if not (weight_bits or "base" in final):
+        return bits_at_loss(manifest, size, final, trial.last("loss"), trial.last("tokens"))
+    scores = final.get("quantized", {}).get(str(weight_bits), {}) if weight_bits else final
+    bits, length = new_bits(manifest, size, final), scores.get("code_length")
+    return None if bits is None or length is None else bits - length
 
 
 def only_guesses(manifest: Manifest, trial: Trial) -> bool:
     """Whether a trial stored next to nothing, and recalls hardly more than luck would."""
-    room = min(entropy(manifest, trial.spec.size) or 0, trial.parameters)
-    luck = 2 ** -(manifest.bits_per_example or 0)
+    room = min(new_bits(manifest, trial.spec.size, trial.final) or 0, trial.parameters)
+    luck = 2 ** -(manifest.bits_per_example or math.inf)
     recalls = trial.last("train") > min(2 * luck, (1 + luck) / 2) + NEXT_TO_NOTHING
     return not recalls and (bits_stored(manifest, trial) or 0) <= NEXT_TO_NOTHING * room
 

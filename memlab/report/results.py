@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from memlab.answers.pairs import find_pairs
+from memlab.answers.pretrained import describe_base
 from memlab.answers.recall import describe_recall
 from memlab.answers.statements import Measure, Need, Panel, Statement
 from memlab.answers.tables import COMMON_TABLES, COMPARED, DETAILED, Tables
@@ -67,7 +68,7 @@ class Results(Tables):
     def statements(self) -> list[Statement]:
         """All that the studies and the comparisons have to say."""
         described = (said for study, own in self.by_study() for said in study.describe(own))
-        return [*described, *self.compared, *describe_recall(self)]
+        return [*described, *self.compared, *describe_base(self), *describe_recall(self)]
 
     def needs(self) -> list[Need]:
         """The questions that are still open."""

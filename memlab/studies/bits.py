@@ -15,6 +15,7 @@ from memlab.errors import SettingError
 from memlab.store.trial import Finder, Manifest, Run, Trace, Trial, TrialSpec
 from memlab.study import TUNING_SEED, Forecast, RateSearch, Study
 from memlab.tasks.base import Task
+from memlab.tasks.text import TextTask
 from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from memlab.answers.tables import Configuration, Tables
 
 LOADS = (1, 2, 3, 5, 8)  # of the default sizes: the bits in their targets, for each parameter
+TEXT_LOADS = (0.25, 0.5, 1, 2)  # an adapter holds less than a model that is trained whole
 USUAL_RATES_TRIED = 4
 
 
@@ -48,13 +50,14 @@ class BitsStudy(Study):
     def default_sizes(self, task: Task, parameters: int) -> tuple[int, ...] | None:
         if not (bits := task.bits_per_example()):
             return None
-        wanted = (max(int(float(f"{load * parameters / bits:.2g}")), 1) for load in LOADS)
+        loads = TEXT_LOADS if isinstance(task, TextTask) else LOADS
+        wanted = (max(int(float(f"{load * parameters / bits:.2g}")), 1) for load in loads)
         return tuple(sorted({task.supply(min(size, task.size_limit)) for size in wanted}))
 
     def check(
         self, task: Task, protocol: Protocol, seeds: Sequence[int], sizes: Sequence[int] | None
     ) -> list[str]:
-        if not task.bits_per_example():
+        if not (task.bits_per_example() or isinstance(task, TextTask)):  # or a base model tells it
             remedy = "give task.entropy, the bits in one target, or " * hasattr(task, "entropy")
             raise SettingError(
                 "study=bits: needs random targets whose information is known; "

@@ -56,8 +56,18 @@ class BitsRecorder(StudyCallback):
             return
         manifest, losses = self.job.manifest, np.array(curve["loss"], float)
         tokens = curve["tokens"][-1] if "tokens" in curve else None
-        stored = bits_at_loss(manifest, spec.size, losses, tokens) / self.job.parameters
-        super().log_curve(spec, curve | {"bits_per_parameter": stored.tolist()})
+        stored = bits_at_loss(manifest, spec.size, self._base(spec), losses, tokens)
+        if stored is not None:  # a pretrained model that diverged keeps no record of its base
+            curve = curve | {"bits_per_parameter": (stored / self.job.parameters).tolist()}
+        super().log_curve(spec, curve)
+
+    def _base(self, spec: TrialSpec) -> dict[str, Any]:
+        """What a pretrained model knew before a live or a stored trial, as `Trial.final` has it."""
+        for slot, (summary, _) in self.untrained.items():
+            if slot.spec.name == spec.name:
+                return summary
+        stored = self.job.find(spec) if self.job.model.pretrained else None
+        return stored.final if stored else {}
 
 
 class StackCrossingRecorder(StudyCallback):
