@@ -259,6 +259,8 @@ def _unlike_sides(results: Tables, pairs: Sequence[Pair]) -> Iterator[Caution]:
     for pair in pairs:
         if pair.setting in GROUPS:
             others = other_differences(settings, pair)
+            if settings.filter(["model.budget"]).loc[pair.first].count():  # it solved the widths
+                others = [c for c in others if c not in solved_by_budget(settings)]
             brought[pair.setting] |= dict.fromkeys(c for c in others if not c.endswith("_target_"))
         meant = short(pair.setting) in SIZES or pair.setting in solved_by_budget(settings)
         if (
