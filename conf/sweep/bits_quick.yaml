@@ -1,5 +1,5 @@
 # @package _global_
-# Bits against size for an MLP and a GPT of one size, and with their weights rounded. 2 min.
+# Bits against size for an MLP and a GPT of one size, and with their weights rounded. 80 s.
 defaults:
   - override /study: bits
 

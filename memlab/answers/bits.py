@@ -247,7 +247,7 @@ def _ending(configuration: Configuration, top: Top) -> str:
         limits = f" ({ratio_limits(change.ratio_low, change.ratio_high)})" * known
         evidence += f" {factor(change.ratio)} times the bits of {top.before.size:,}{limits}"
     opening = {
-        "plateau": "That is a plateau",
+        "plateau": "That is a plateau, at this training budget",
         "rising": "The curve still rises, so that is not its limit",
         "falling": "Beyond that the curve falls",
         "undecided": "Whether that is a plateau is undecided",

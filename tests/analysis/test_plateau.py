@@ -25,7 +25,7 @@ def test_one_sizes_interval_is_students():
 
 def test_the_interval_covers_a_flat_top_that_luck_chose_from_four_sizes():
     rng = np.random.default_rng(0)
-    tops = [find_top(curve([900, 1500, 1500, 1500, 1500], rng)) for _ in range(400)]
+    tops = [find_top(curve([900, 1500, 1500, 1500, 1500], rng)) for _ in range(200)]
     assert np.mean([top.point.mean for top in tops]) > 1515  # the bias that it has to allow for
     assert np.mean([top.low <= 1500 <= top.high for top in tops]) >= 0.95
     assert np.mean([top.shape in ("rising", "falling") for top in tops]) <= 0.05

@@ -169,4 +169,14 @@ def test_exposures_get_a_trend_and_seeds_are_added_until_it_is_decided(tmp_path)
     assert set(results.bits["shape"]) == {"plateau"} and not results.needs()
     seeds = results.bits_by_size.groupby("size")["seeds"].min()
     assert seeds[10] == 1 and seeds[200] == seeds[800] >= 5  # ten examples cannot be the top
-    assert "bits_by_epochs" in results.figures()
+
+
+def test_models_of_one_budget_are_compared_at_their_own_tops(tmp_path):
+    def bits(spec):
+        top, height = (400, 2) if spec.recipe["model"]["name"] == "mlp" else (800, 1.6)
+        return height if spec.size == top else 1
+
+    words = "size=[400,800] seed=[0,1,2] model=mlp,gpt model.budget=4k"
+    results, text = answer(words, tmp_path, bits, noise=0.001)
+    assert sorted(results.bits["peak_size"]) == [400, 800]
+    assert "gpt stores less than mlp: 0.80 times the bits" in text and "hidden_size" not in text

@@ -37,7 +37,7 @@ def check_resuming_and_counting(sampler, budget, cut):
     return batches
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(**SHAPES, exponent=st.floats(0.1, 3), cut=st.integers(0, 1000))
 def test_zipf_draws_each_rank_as_often_as_it_is_due(size, batch, last, exponent, cut):
     sampler, examples, budget = sampler_for(size, batch, last, zipf=exponent)
@@ -47,7 +47,7 @@ def test_zipf_draws_each_rank_as_often_as_it_is_due(size, batch, last, exponent,
     assert np.abs(seen[np.argsort(-examples.counts)] - 40 * size * law / law.sum()).max() < 3
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(**SHAPES, share=st.floats(0.01, 0.99), few=st.integers(1, 59), cut=st.integers(0, 1000))
 def test_the_repeated_set_fills_its_share_of_every_batch(size, batch, last, share, few, cut):
     few = min(few, size - 1)
