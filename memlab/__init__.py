@@ -1,5 +1,6 @@
 """Measure how much a small network memorizes, and at what dataset size it generalizes soonest."""
 
+import gc
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,10 @@ def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> "Resu
     from memlab.commands import run_sweep
     from memlab.sweep.compose import compose
 
-    return run_sweep(compose(overrides, config_dir))
+    try:
+        return run_sweep(compose(overrides, config_dir))
+    finally:
+        gc.unfreeze()  # the caller's objects were frozen along with Lightning's
 
 
 def load(out: str | Path) -> "Results":

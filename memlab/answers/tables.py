@@ -78,7 +78,7 @@ class Tables:
         """The configurations in a table, with the settings that they have and it lacks."""
         table = self.measured[name]
         used = self.settings.loc[table["configuration"].unique()]
-        groups = {column.split(".")[0] for column in used if used[column].notna().any()}
+        groups = {column.split(".")[0] for column in used.columns[used.notna().to_numpy().any(0)]}
         wanted = [c for c in used if c not in table and c.split(".")[0] in groups]
         return used[wanted]
 

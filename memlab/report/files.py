@@ -95,8 +95,12 @@ def as_csv(results: Tables, name: str) -> str:
     table = with_safe_seeds(results.listed(name))
     if "configuration" in table:
         # Turned into text before the join, so once for each configuration and not for each row.
-        own = results.settings_for(name).astype(object).map(_spreadsheet_safe, na_action="ignore")
-        table = table.join(own.astype(object), on="configuration")
+        own = results.settings_for(name)
+        cells = own.to_numpy(object, na_value=None)
+        texts = [
+            [None if cell is None else _spreadsheet_safe(cell) for cell in row] for row in cells
+        ]
+        table = table.join(pd.DataFrame(texts, own.index, own.columns, object), on="configuration")
     return str(table.to_csv(index=False, lineterminator="\n"))
 
 

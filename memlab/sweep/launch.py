@@ -26,6 +26,7 @@ from memlab.sweep.board import (
 )
 from memlab.sweep.compose import Sweep
 from memlab.sweep.worker import Worker
+from memlab.training.startup import import_torch
 
 if TYPE_CHECKING:
     from memlab.training.device import Group
@@ -61,6 +62,7 @@ def check_machine(sweep: Sweep, pending: Sized) -> list["Group"]:
     """Decides where each job runs. It warns now if the work is too much for the cores."""
     for logger in dict.fromkeys(logger_settings(job.logger) for job in sweep.jobs):
         logger.check()
+    import_torch()
     from memlab.sweep.plan import local_groups, requests_gpu, warn_if_paper_scale
     from memlab.training.device import Group
 

@@ -13,14 +13,14 @@ from memlab.errors import counted
 from memlab.store.files import Store
 from memlab.store.trial import Trace
 from memlab.sweep.compose import Sweep
-from memlab.training.data import StackData
-from memlab.training.device import Group, arithmetic, place
+from memlab.training.device import CORE_RATE, Group, arithmetic, place
 from memlab.training.job import Job
 
 log = logging.getLogger("memlab")
 MEASURED_SECONDS = 0.1
 MEASURED_FLOPS = 2e10  # a heavier update is timed on part of its batch
 MEASURED_JOBS = 24  # further ones are scaled from these by their operation counts
+START_SECONDS = 6  # for a new worker to import PyTorch and Lightning
 
 
 def print_plan(sweep: Sweep) -> None:
@@ -141,6 +141,7 @@ class Timer:
         return job.flops_per_example * known.get(key, sum(known.values()) / len(known))
 
     def _measure(self, job: Job) -> float:
+        from memlab.training.data import StackData
         from memlab.training.fit import choose_stack
 
         batch = job.protocol.batch(max(job.sizes or [256]))
@@ -181,18 +182,38 @@ def _examples_left(job: Job, trace: Trace) -> float:
     return total
 
 
-def count_workers(sweep: Sweep, gpus: int) -> int:
-    """How many workers to start: as asked, or else `gpus` if there are cards, or one a core."""
+def count_workers(sweep: Sweep, default: int = 0) -> int:
+    """How many workers to start: as asked, or else `default` if it is given, or one a core."""
     n_jobs = sweep.master.hydra.launcher.get("n_jobs", 1)
-    return sweep.jobs[0].options.workers or (n_jobs if n_jobs > 0 else gpus or joblib.cpu_count())
+    return sweep.jobs[0].options.workers or (
+        n_jobs if n_jobs > 0 else default or joblib.cpu_count()
+    )
 
 
 def local_groups(sweep: Sweep) -> list[Group]:
     """The jobs for the cards, then those for the cores. `workers`, if it is set, holds for both."""
-    groups = place(sweep.jobs, cores=count_workers(sweep, 0))
+    groups = place(sweep.jobs, cores=count_workers(sweep))
     return [
-        dataclasses.replace(group, workers=count_workers(sweep, group.workers)) for group in groups
+        dataclasses.replace(g, workers=count_workers(sweep, 1 if _brief(sweep, g) else g.workers))
+        for g in groups
     ]
+
+
+def _brief(sweep: Sweep, group: Group) -> bool:
+    """Whether this process would finish a group's jobs before new workers had even started.
+
+    That is known only for the C++ kernels, and for runs that are one trial with a fixed budget.
+    """
+    seconds = 0.0
+    for job in (sweep.jobs[n] for n in group.jobs if not sweep.jobs[n].is_settled):
+        kernels = job.fast_path and job.options.kernels and not job.options.compile
+        own_code = job.callbacks or job.metrics or job.study.origin or job.trains_alone
+        if group.cards or own_code or job.protocol.lr_search or not (kernels and job.sizes):
+            return False
+        examples = sum(_examples_left(job, trace) for trace in job.traces() if trace.missing)
+        if (seconds := seconds + examples * job.flops_per_example / CORE_RATE) > START_SECONDS:
+            return False
+    return True
 
 
 def requests_gpu(sweep: Sweep) -> bool:

@@ -22,6 +22,7 @@ from memlab.store.files import write_atomically
 from memlab.store.trial import Run
 from memlab.sweep.board import Board, Status, handling_signals, worker_busy
 from memlab.training.job import Job, make_job
+from memlab.training.startup import import_lightning
 
 if TYPE_CHECKING:
     from memlab.training.evaluation import StudyCallback
@@ -94,6 +95,7 @@ class Attempt(logging.Handler):
         return self.status
 
     def _train(self, job: Job, tracker: Tracker, cards: list[int], on_cluster: bool) -> bool:
+        import_lightning()
         import torch
 
         from memlab.training.device import place
