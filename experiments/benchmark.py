@@ -1,4 +1,4 @@
-"""memlab against its peers on the same work, core and precision.
+"""memlab against its peers on the same work, core and precision, and what a command costs.
 
     python -m experiments.benchmark [--quick] [section ...]
 
@@ -7,6 +7,7 @@ With no section it runs those in `SECTIONS`. docs/performance.md gives the metho
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -29,8 +30,6 @@ from memlab.training.evaluation import NoListener
 from memlab.training.fit import choose_stack, fit
 
 CPU = torch.device("cpu")
-ROOT = Path(__file__).parents[1]
-BASELINE = "427a5fa"  # the last commit with a kernel for each layer
 PEERS = {"plain loop": peers.plain_epochs, "Trainer": peers.trainer_epochs}
 
 
@@ -113,35 +112,6 @@ def _stack(job):
     return train
 
 
-def against_baseline(quick):
-    """Both versions train each of the preset's models on one probe, of 30 examples for 30
-    epochs. Whole searches would differ in their probes by chance."""
-    old = Path(SCRATCH.name, BASELINE)
-    old.mkdir()
-    archive = subprocess.run(["git", "archive", BASELINE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        print(f"transformer_64k: skipped, because this checkout lacks commit {BASELINE}")
-        return
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=old, check=True)
-    work = (
-        "+sweep=transformer_64k study.first_size=30 study.max_size=30 study.resolution=30 "
-        "protocol.max_epochs=30 protocol.plateau_patience=null workers=1 "
-        f"{'model.num_heads=8' if quick else ''}"
-    )
-    seconds = {}
-    for name, source in {"memlab": ROOT, BASELINE: old}.items():
-        out = Path(SCRATCH.name, f"by_{name}")
-        command = [sys.executable, "-m", "memlab", *work.split(), f"out={out}"]
-        subprocess.run(command, cwd=source, capture_output=True, check=True)
-        trials = pd.read_csv(out / "trials.csv")
-        seconds[name] = trials.groupby("model.num_layers").seconds.sum()
-    print(f"transformer_64k's models: {len(trials)} trials, {trials.epochs.sum():,.0f} epochs")
-    for name, theirs in seconds.items():
-        ratio, by_depth = theirs.sum() / seconds["memlab"].sum(), theirs / seconds["memlab"]
-        each = ", ".join(f"{value:.2f}" for value in by_depth)
-        print(f"  {name:11} {theirs.sum():8.1f} s, {ratio:.2f} x memlab; by depth {each}")
-
-
 def wall(*commands, status=0):
     """Seconds until all of these commands, started together, have ended."""
     start = time.perf_counter()
@@ -159,11 +129,33 @@ def sweep(name):
     print(f"  rerun when finished: {median(wall(f'+sweep={name}') for _ in range(3)):.1f} s")
 
 
+def cpu(command, status=0):
+    """The CPU time of a command and all its workers."""
+
+    def used():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    before = used()
+    wall(command, status=status)
+    return used() - before
+
+
+def small_study(quick):
+    """A phase diagram of four short runs, which is mostly imports and drawing."""
+    outs = [f"small{number}" for number in range(1 if quick else 3)]
+    whole = median(cpu(f"{SMALL} out={out}") for out in outs)
+    print(f"a phase diagram of four runs: {whole:.1f} s of CPU time")
+    print(f"  its report alone: {median(cpu(f'report {out}') for out in outs):.1f} s")
+    print(f"  rerun when finished: {median(cpu(f'{SMALL} out={out}') for out in outs):.1f} s")
+    trained = median(pd.read_csv(Path(SCRATCH.name, o, "trials.csv")).seconds.sum() for o in outs)
+    print(f"  its trials, by the clock: {trained:.1f} s")
+
+
 def commands():
-    print(f"--help: {median(wall('--help') for _ in range(5)):.2f} s")
+    print(f"--help: {median(cpu('--help') for _ in range(5)):.2f} s of CPU time")
     bad = "+sweep=transformer_64k model.num_heads=4,5"
-    print(f"a bad setting: {median(wall(bad, status=2) for _ in range(5)):.2f} s")
-    sweep("mlp_10k")
+    print(f"a bad setting: {median(cpu(bad, status=2) for _ in range(5)):.2f} s of CPU time")
 
 
 def workers():
@@ -192,16 +184,20 @@ def memory():
 TRANSFORMER = "Transformer 64 / 768 / 1 layer, {} heads"
 WIDE = "model=transformer model.d_ff=768 model.num_heads={}"
 GPT = "nw_cpu's model", "+sweep=nw_cpu size=5k"
+SMALL = (
+    "+sweep=grokking_phases size=45%,90% protocol.weight_decay=0,1 seed=0 protocol.max_updates=1000"
+)
 SECTIONS = {  # each is told whether to be quick
     "heads8": partial(searches, TRANSFORMER.format(8), WIDE.format(8)),
-    "baseline": against_baseline,
     "gpt": lambda quick: updates(*GPT, 5 if quick else 21),
     "mlp": partial(searches, "MLP 149 x 1", "model.hidden_size=149"),
+    "small_study": small_study,
     "op_counts": lambda _: op_counts.print_counts(),
 }
 ON_REQUEST = {
     "heads32": partial(searches, TRANSFORMER.format(32), WIDE.format(32)),
     "gpt_compiled": lambda quick: updates(*GPT, 5 if quick else 21, compiled=True),
+    "mlp_10k": lambda _: sweep("mlp_10k"),
     "transformer_64k": lambda _: sweep("transformer_64k"),
     "workers": lambda _: workers(),
     "commands": lambda _: commands(),
