@@ -80,7 +80,8 @@ def find_sweet_spot(
         if reached.size > 2:
             p_value = min(_valley_p_value(grid, fit, best) * ALPHA / alpha, 1)
         critical = -special.stdtrit(fit.dof, alpha / 2 / (reached.size - 1))
-        possible = np.union1d(np.flatnonzero(fit.ordering().max(1) <= critical), [best])
+        not_slower = (fit.ordering().max(1) <= critical) & (grid.censored_shares < 1)
+        possible = np.union1d(np.flatnonzero(not_slower), [best])
     verdict: Literal["interior", "none", "undecided"] = (
         "interior" if p_value <= ALPHA else "none" if high <= NEGLIGIBLE else "undecided"
     )

@@ -91,8 +91,7 @@ class _Words:
         self.setting, self.wording = effects.setting, effects.measure.wording
         self.name = setting_name(self.settings, self.setting)
         self.noun = NOUNS.get(self.name) if self.setting != "group" else None
-        model = self.settings.loc[effects.measure.configuration].get("model")
-        if self.noun == "layer" and model == "mlp":
+        if self.noun == "layer" and set(self.settings["model"]) == {"mlp"}:
             self.noun = "hidden layer"
 
     def sentences(self) -> Iterator[str]:
@@ -134,12 +133,13 @@ class _Words:
                     by_size = each.other == "size"
                     name = "N" if by_size else setting_name(self.settings, each.other)
                     first, second = (
-                        f"{_ratio(effect)} at {name} = "
+                        f"{_ratio(effect, limits=True)} at {name} = "
                         + (quantity(value) if by_size else shown(self.settings, each.other, value))
                         for effect, value in zip(each.effects, each.values, strict=True)
                     )
                     which = f" of {self.subject([found.value])}" * (len(self.effects.stated) > 1)
-                    yield f"But it depends on {name}: the ratio{which} is {first}, and {second}."
+                    yield f"That average hides a dependence on {name}:"
+                    yield f"the ratio{which} is {first}, and {second}."
 
     def subject(self, values: Sequence[Any]) -> str:
         """Such as "2 and 3 layers", "SGD" or "dropout=0.1"."""

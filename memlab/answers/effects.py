@@ -255,7 +255,9 @@ class _Setting:
         for other, values in axes.items():
             parts: dict[Any, Contrast] = {}
             for value, block in zip(values, contrast.blocks, strict=True):
-                parts.setdefault(value, replace(contrast, blocks=[])).blocks.append(block)
+                # A model that lacks a setting differs by being that model, which is its own axis.
+                if value != "null" or other.partition(".")[0] not in axes:
+                    parts.setdefault(value, replace(contrast, blocks=[])).blocks.append(block)
             if len(parts) > 1:
                 low, *_, high = sorted(parts, key=lambda value: _log_ratio(parts[value]))
                 tests = findings * len(parts)

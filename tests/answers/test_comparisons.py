@@ -72,7 +72,7 @@ def test_a_steady_rise_is_a_trend_and_a_peak_is_a_best_value(tmp_path):
     layers, heads = results.summary().findings[:2]
     assert layers.startswith("2 layers store most. The closest is 3 layers, with 0.49")
     assert heads.startswith(f"More heads store more: {trend.ratio:.2f} times the examples for each")
-    assert "depends" not in layers + heads and not results.summary().next_steps
+    assert "dependence" not in layers + heads and not results.summary().next_steps
 
 
 def test_values_that_count_by_one_get_a_trend_for_each_unit(tmp_path):
@@ -87,7 +87,7 @@ def test_an_effect_that_turns_with_another_setting_says_so_once(tmp_path):
     results = thresholds(words, tmp_path, lambda layers, heads: 200 if layers == heads else 100)
     rows = results.effects.query("kind == 'interaction'")
     assert set(rows["verdict"]) == {"higher"} and rows["ratio"].between(3.5, 4.5).all()
-    assert " ".join(results.summary().findings).count("But it depends on") == 1
+    assert " ".join(results.summary().findings).count("hides a dependence on") == 1
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
     words = f"{GRID} size=1k protocol.optimizer=null,{{_target_:torch.optim.SGD}}"
     invent(f"{words} protocol.lr=0.001,0.1", tmp_path, crossing_after(by_optimizer_and_rate))
     results = memlab.load(tmp_path)
-    assert "But it depends on" in " ".join(results.summary().findings)
+    assert "hides a dependence on" in " ".join(results.summary().findings)
     command = next_command(results)
     assert command.endswith("protocol.lr=null protocol.lr_search=[0.001,0.1]")
 
@@ -185,7 +185,7 @@ def test_a_sentence_names_the_size_that_goes_the_other_way(tmp_path):
     sentence = memlab.load(tmp_path).summary().findings[-1]
     assert "generalizes sooner" in sentence
     assert re.search(
-        r"depends on N: the ratio is 0\.2. at N = 2,000, and 1\... at N = 1,000", sentence
+        r"on N: the ratio is 0\.2.* at N = 2,000, and 1\..* at N = 1,000", sentence
     )
 
 
