@@ -45,12 +45,16 @@ def test_the_readmes_commands_run_in_order(tmp_path, monkeypatch):
 
 
 def test_every_link_between_pages_leads_somewhere():
-    links = [
-        (page, target)
-        for page in PAGES
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    ]
-    assert links and not [link for link in links if not (link[0].parent / link[1]).exists()]
+    def leads_somewhere(page, path, anchor):
+        target = page.parent / path if path else page
+        if not (anchor and target.exists()):
+            return target.exists()
+        headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+        return anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+    pattern = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
+    links = [(page, *link) for page in PAGES for link in pattern.findall(page.read_text())]
+    assert links and not [link for link in links if not leads_somewhere(*link)]
 
 
 @pytest.mark.slow

@@ -247,8 +247,11 @@ class _Design:
         dofs = np.array([max(r.trials / 3, 1) for r in distinct])
         dof, seeds = max(dofs[~np.isnan(middle)].sum(), 1), dofs.min()
         units = -special.stdtrit(dofs, ALPHA / 2)
-        bound = np.isnan(middle) & (low > -np.inf) & (high == np.inf)
-        reason: Reason = "range" if bound.any() else "seeds"
+        # One that is only known to be above a size fitted them all; only below one, it fitted none.
+        open_above, open_below = (
+            np.isfinite(a) & np.isinf(b) & np.isnan(middle) for a, b in ((low, high), (high, low))
+        )
+        reason: Reason = "range" if open_above.any() else "level" if open_below.any() else "seeds"
         if not np.isfinite(placed).all():
             return math.nan, -math.inf, math.inf, math.nan, reason
         used = weights != 0

@@ -184,9 +184,7 @@ def test_a_sentence_names_the_size_that_goes_the_other_way(tmp_path):
     invent(f"{GRID} size=[1k,2k] protocol.weight_decay=0,1", tmp_path, crossing_after(time))
     sentence = memlab.load(tmp_path).summary().findings[-1]
     assert "generalizes sooner" in sentence
-    assert re.search(
-        r"on N: the ratio is 0\.2.* at N = 2,000, and 1\..* at N = 1,000", sentence
-    )
+    assert re.search(r"on N: the ratio is 0\.2.* at N = 2,000, and 1\..* at N = 1,000", sentence)
 
 
 def test_the_ratio_of_thresholds_is_that_of_the_tables_means(tmp_path):

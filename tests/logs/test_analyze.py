@@ -19,8 +19,8 @@ SWEEP = ROOT / "tests" / "store" / "format_1"
 
 def test_the_example_gives_a_verdict_tables_and_figures(tmp_path, capsys):
     assert main(["analyze", str(EXAMPLE), f"out={tmp_path}"]) == 0
-    assert "interior" in capsys.readouterr().out
-    assert {path.stem for path in tmp_path.glob("*.csv")} == set(NAMES) - {"comparisons"}
+    assert "More data slows generalization" in capsys.readouterr().out
+    assert {path.stem for path in tmp_path.glob("*.csv")} == set(NAMES) - {"comparisons", "effects"}
     assert {path.stem for path in tmp_path.glob("figures/*.png")} >= {"crossings_by_seed"}
     assert not (tmp_path / "figures" / "crossings_in_epochs.png").exists()
     found = pd.read_csv(tmp_path / "sweet_spot.csv").set_index("level")

@@ -39,14 +39,14 @@ def printed(tmp_path, capsys):
 
 
 def test_a_dip_is_no_sweet_spot_when_the_largest_size_is_fastest(printed, tmp_path):
-    assert "There is a sweet spot" not in printed("dip_then_fastest.csv levels=[0.98]")
+    assert "More data slows" not in printed("dip_then_fastest.csv levels=[0.98]")
     (row,) = pd.read_csv(tmp_path / "sweet_spot.csv").itertuples()
     assert row.sweet_spot == 100_000 and row.verdict != "interior"
 
 
 def test_one_size_alone_crossed_and_its_median_has_two_ends(printed, tmp_path):
     text = printed("one_size_crossed.csv levels=[0.98]")
-    assert "only at N = 400" in text and "(slowdown" not in text and "250 to 1,200" in text
+    assert "Only at N = 400" in text and "More data" not in text and "250 to 1,200" in text
     summary = pd.read_csv(tmp_path / "crossing_summary.csv").set_index("size")
     assert summary.loc[400, ["median", "median_high"]].tolist() == [250, 1200]
 

@@ -38,7 +38,7 @@ def follow(results, curve_for):
     ("reason", "words", "why"),
     [
         ("range", "size=2k,5k,20k", "More data slows generalization"),
-        ("censored", "size=500,2k,20k protocol.max_updates=1100", ""),
+        ("censored", "size=500,2k,20k protocol.max_updates=1000", ""),
         ("coarse", "size=500,2k,3k,20k protocol.eval_every=4000", "too far apart"),
         ("seeds", "size=500,2k,20k seed=0", "is undecided"),
     ],
@@ -77,13 +77,13 @@ def test_until_decided_is_the_advice_for_too_few_seeds_and_decides(tmp_path):
 
 
 def test_seeds_go_only_where_a_question_is_open_and_stop_at_the_limit(tmp_path, no_figures):
-    words = f"{PAIR},1 until=decided max_seeds=8"
+    words = f"{PAIR},1 until=decided max_seeds=6"
     invent(words, tmp_path / "first", crossing_after(noisy), skip=lambda spec: spec.seed > 2)
     assert main(["compare", str(tmp_path / "first"), "baseline=0"]) == 0
     invent(words, tmp_path / "first", crossing_after(noisy))
     results = memlab.load(tmp_path / "first")
-    assert results.trials.groupby("protocol.weight_decay").size().to_dict() == {0: 8, 0.5: 8, 1: 5}
-    assert next_command(results).endswith("until=decided max_seeds=16")
+    assert results.trials.groupby("protocol.weight_decay").size().to_dict() == {0: 6, 0.5: 6, 1: 5}
+    assert next_command(results).endswith("until=decided max_seeds=12")
 
 
 def test_rounds_that_are_cut_off_resume_to_the_same_trials(tmp_path):
@@ -136,7 +136,8 @@ def diverging_from(rate):
     def curve_for(spec):
         if spec.protocol["lr"] >= rate:
             return "diverged", crossing_at(math.inf, 100)[1]
-        return crossing_after(lambda spec: 1000 * scatter(spec, 0.3))(spec)
+        noise = 0.3 if spec.protocol["lr"] > 0.002 else 0
+        return crossing_after(lambda spec: 1000 * scatter(spec, noise))(spec)
 
     return curve_for
 

@@ -55,9 +55,11 @@ def folder(tmp_path_factory):
 def test_the_page_opens_with_the_findings_and_needs_nothing_else(folder):
     page = (folder / "report.html").read_text(encoding="utf-8")
     findings = re.findall('class="finding">(.*)</p>', page)
-    assert "20.5 examples (standard deviation 0.7 over 2 seeds)" in findings[0]
-    assert "There is a sweet spot" in findings[2] and "N = 2,000" in findings[2]
-    order = [page.index(part) for part in ("Provisional: 1 run", "<figure>", "467 /", "<polyline")]
+    assert "20.5 examples (the mean of 2 seeds" in findings[0]
+    assert "More data slows generalization" in findings[1] and "N = 2,000" in findings[1]
+    order = [
+        page.index(part) for part in ("with 1 run unfinished", "<figure>", "467 /", "<polyline")
+    ]
     assert order == sorted(order) and "(unfinished)" in page
     assert NAME not in page and set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
     pictures = {path.stem for path in folder.glob("figures/*.png")}
