@@ -191,11 +191,13 @@ def _settings(configurations: Mapping[str, Configuration]) -> pd.DataFrame:
     manifests = [configuration.manifest for configuration in configurations.values()]
     rows = [{"sweep": job.sweep, **job.settings, **_later_settings(job)} for job in manifests]
     given = pd.DataFrame(rows, index=list(configurations), dtype=object)
-    columns = {
-        column: pd.array([str(value) if isinstance(value, list) else value for value in values])
-        for column, values in given.items()
-    }
+    columns = {column: pd.array([*map(_cell, values)]) for column, values in given.items()}
     return pd.DataFrame(columns, index=given.index)
+
+
+def _cell(value: Any) -> Any:
+    """A list becomes text. pandas refuses the stray bytes that a file's name may hold."""
+    return str(value).encode(errors="replace").decode() if isinstance(value, list | str) else value
 
 
 def _later_settings(manifest: Manifest) -> dict[str, Any]:

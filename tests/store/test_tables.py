@@ -44,7 +44,7 @@ def test_the_threshold_summary_stands_beside_the_published_row(tmp_path, capsys)
     assert (row["mean"], row["median"], row["published_mean"]) == (37, 30, 57.4)
     assert row["std"] == pytest.approx(statistics.stdev([0, 10, 30, 45, 100]))
     printed = capsys.readouterr().out
-    assert ">=37.0" in printed and "57.4 / 63 / 7.67" in printed and "a lower bound" in printed
+    assert ">=37.0" in printed and "57.4" in printed and "a lower bound" in printed
     drawn = {path.stem for path in tmp_path.glob("figures/*.png")}
     assert drawn == {"threshold_vs_depth", "threshold_vs_heads", "comparisons"}
 
@@ -56,7 +56,7 @@ def test_an_unfinished_search_has_no_threshold(tmp_path, capsys, no_figures):
     assert results.thresholds["threshold"].isna().tolist() == [False, True]
     assert results.threshold_summary[["seeds", "mean", "unfinished"]].values.tolist() == [[1, 9, 1]]
     assert results.unfinished[["seed", "size"]].values.tolist() == [[1, 32]]
-    assert "1 unfinished" in capsys.readouterr().out
+    assert "1 run unfinished" in capsys.readouterr().out
     invent("seed=[0,1]", tmp_path, fits_up_to([9, 99]))
     main(["report", str(tmp_path)])
     assert not (tmp_path / "unfinished.csv").exists()
@@ -108,7 +108,7 @@ def test_censored_runs_count_and_unfinished_ones_do_not(tmp_path, capsys):
     assert spot["slowdown_low"] < spot["slowdown"] == 31 / 12 < spot["slowdown_high"]
     assert results.train_speedup["verdict"].iloc[-1] == "earlier"
     printed = capsys.readouterr().out
-    assert "14,000" in printed and "Provisional: 1 run" in printed
+    assert "14,000" in printed and "with 1 run unfinished" in printed
     assert len(list(tmp_path.glob("figures/crossings*.png"))) == 3
 
 

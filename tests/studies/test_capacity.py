@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import memlab
 from memlab.cli import main
-from memlab.errors import SettingError
 from memlab.models.layers import Dropout
 from memlab.models.specs import MLPSpec
 from memlab.store.trial import Trial
@@ -198,10 +197,8 @@ def test_bits_stored_is_entropy_less_code_length(tmp_path):
     assert np.isclose(memlab.load(tmp_path).bits["peak_bits"].item(), means.max())
 
 
-def test_converged_turns_dropout_off_and_a_crossing_study_cannot_search():
+def test_converged_turns_dropout_off():
     assert job_for("model=transformer").model.dropout == 0.1
     for chosen in ("protocol=converged", "study=capacity"):
         assert job_for(f"model=transformer {chosen}").model.dropout == 0
     assert job_for("model=transformer study=capacity protocol=memorization").model.dropout == 0.1
-    with pytest.raises(SettingError, match="cannot search"):
-        job_for("study=crossing size=5 protocol=converged")

@@ -40,7 +40,7 @@ def test_a_doubled_search_passes_for_converged_only_if_it_could_have_gained(
     )
     (row,) = memlab.load(tmp_path).thresholds.itertuples()
     assert ("budget" in row.set_by) == bool(warning) and warning in row.warning
-    assert ("stopped at study.max_size" in said(tmp_path)) == (doubled == 190)
+    assert ("reached study.max_size" in said(tmp_path)) == (doubled == 190)
 
 
 def test_a_coarse_search_gives_a_lower_bound(tmp_path):
@@ -48,16 +48,16 @@ def test_a_coarse_search_gives_a_lower_bound(tmp_path):
     (row,) = memlab.load(tmp_path).thresholds.itertuples()
     assert "anywhere from 0 to 99" in row.warning
     text = said(tmp_path)
-    assert "at least 0.0" in text and "study.resolution" in text and "published" not in text
+    assert "at least 0 examples" in text and "study.resolution" in text and "paper" not in text
 
 
 @pytest.mark.parametrize(
     ("sweep", "expected"),
     [
-        ("model.depth=1,2,3,4", "N50 scales as parameters to the power 0.50"),
-        ("model.depth=1 model.hidden_size=32,64,128", "N50 scales as parameters to the power 0.50"),
+        ("model.depth=1,2,3,4", "N50 grows as the parameters to the power 0.50"),
+        ("model.depth=1 model.hidden_size=32,64,128", "the parameters to the power 0.50"),
         ("model.depth=1 model.num_layers=1,2,3", "no scaling law, which takes three models"),
-        ("model.depth=1,2,3 study.max_size=60", "no scaling law: only"),
+        ("model.depth=1,2,3 study.max_size=60", "no scaling law: it takes three"),
     ],
 )
 def test_a_sweep_over_model_sizes_gives_a_law_or_the_reason(sweep, expected, tmp_path):
@@ -68,6 +68,17 @@ def test_a_sweep_over_model_sizes_gives_a_law_or_the_reason(sweep, expected, tmp
     curve_for = fits_up_to(lambda spec: 4 * parameters(spec) ** 0.5)
     invent(f"{overrides} study.trials=14", tmp_path, curve_for, parameters=parameters)
     assert expected in said(tmp_path)
+
+
+def test_a_law_that_does_not_fit_is_not_stated(tmp_path):
+    words = f"study=capacity {DOUBLED} protocol.double_budget=false model.hidden_size=8,16,32,64"
+    limits = {8: 50, 16: 400, 32: 500, 64: 600}
+
+    def width(spec):
+        return spec.recipe["model"]["hidden_size"]
+
+    invent(words, tmp_path, fits_up_to(lambda spec: limits[width(spec)]), parameters=width)
+    assert "No power law fits" in said(tmp_path) and "grows as" not in said(tmp_path)
 
 
 @pytest.mark.parametrize(("every", "warned"), [(5000, 2), (1000, 1), (100, 0)])
