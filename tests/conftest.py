@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 from unittest import mock
@@ -33,6 +34,10 @@ def shared_configs():
 @pytest.fixture
 def no_figures(monkeypatch):
     monkeypatch.setattr("memlab.answers.figures.style.write_figures", lambda *_: {})
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would walk all that torch, pandas and transformers hold
 
 
 def pytest_runtest_setup(item):

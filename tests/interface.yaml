@@ -1,10 +1,11 @@
 commands: [run, plan, examples, report, compare, analyze, dashboard]
 analyze options: [size, seed, place, total, batch_size, percent, offset, horizon, baseline]
 analyze columns: [size, seed, updates, val, train, epochs, group, split]
-presets: [bits_gpt, bits_quick, addition, addition_cpu, grokking, grokking_phases, mlp_10k, mlp_30k, mlp_90k, mlp_vs_transformer,
-  multiplication, multiplication_cpu, nw_cpu, nw_depth, nw_l4, nw_l5, nw_quick, nw_suffix, nw_suffix_cpu,
-  scaling, sweet_spot_addition, sweet_spot_multiplication, sweet_spot_nw_cpu, sweet_spot_nw_l5, sweet_spot_nw_unseen,
-  sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k, transformer_ff4]
+presets: [bits_gpt, bits_quick, addition, addition_cpu, grokking, grokking_phases, mlp_10k, mlp_30k, mlp_90k,
+  mlp_vs_transformer, multiplication, multiplication_cpu, nw_cpu, nw_depth, nw_l4, nw_l5, nw_quick, nw_suffix,
+  nw_suffix_cpu, scaling, sweet_spot_addition, sweet_spot_multiplication, sweet_spot_nw_cpu, sweet_spot_nw_l5,
+  sweet_spot_nw_unseen, sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k,
+  transformer_ff4]
 memlab.run: [overrides, config_dir]
 memlab.load: [out]
 memlab.analyze: [files, out, levels, columns, options]
@@ -12,8 +13,8 @@ memlab.CrossingRecorder: [monitor, train, levels, stop_when_crossed, percent]
 memlab.live_trials: [stack]
 memlab.study.Study: []
 memlab.tasks.base.Task: [suffix_bits, noise, zipf, repeated_size, repeated_share]
-memlab.analysis.sweet_spot.find_sweet_spot: [sizes, updates, censored]
-memlab.analysis.sweet_spot.find_speedup: [sizes, updates, censored]
+memlab.analysis.sweet_spot.find_sweet_spot: [sizes, updates, censored, alpha, step]
+memlab.analysis.sweet_spot.find_speedup: [sizes, updates, censored, alpha, step]
 memlab.analysis.separability.linear_ceiling: [inputs, targets, vocabulary]
 memlab.models.specs.MLPSpec: [num_layers, hidden_size, budget]
 memlab.models.specs.TransformerSpec: [num_layers, hidden_size, num_heads, d_ff, dropout, positions, budget]
@@ -43,7 +44,7 @@ memlab.studies.bits.BitsStudy: [quantize]
 memlab.studies.crossing.CrossingStudy: [levels, train_sample, stop_when_crossed]
 memlab.studies.sweet_spot.SweetSpotStudy: [levels, train_sample, stop_when_crossed, level, min_size, max_size,
   max_trials, all_claims]
-results.summary: [self]
+results.summary: [self, command]
 results.figures: [self]
 results.examples: [self, trial]
 results.model: [self, trial, updates]
@@ -52,7 +53,7 @@ callbacks/none.yaml: []
 callbacks/timer.yaml: [timer, timer._target_, timer.duration, timer.duration.minutes, timer.verbose]
 config.yaml: [defaults, seed, size, out, workers, device, stack_width, kernels, compile, metrics, names,
   save_weights, keep_state, profiler, checkpoint_seconds, hydra, hydra.mode, hydra.output_subdir, hydra.sweep,
-  hydra.sweep.dir, hydra.sweep.subdir]
+  hydra.sweep.dir, hydra.sweep.subdir, until, max_seeds]
 hydra/launcher/slurm.yaml: [defaults, name, cpus_per_task, timeout_min, max_num_timeout]
 logger/csv.yaml: [_target_, save_dir]
 logger/custom.yaml: [_target_]
@@ -105,7 +106,7 @@ task/smith_waterman.yaml: [_target_, length, alphabet, match, mismatch, gap, enc
   split, suffix_bits, noise, zipf, repeated_size, repeated_share]
 trials.csv: [seed, size, outcome, updates, epochs, loss, exact_match, val, seen_target_share, bits_stored,
   seconds, budget, doubled, parameters, trial, protocol.lr, protocol.max_epochs, protocol.max_updates,
-  configuration]
+  configuration, used]
 bits.csv: [peak_size, peak_bits, peak_bits_per_parameter, parameters, lower_bound, configuration, peak_bits_per_parameter_low,
   peak_bits_per_parameter_high, shape]
 bits_by_size.csv: [size, weight_bits, seeds, entropy, bits_stored, bits_per_parameter, bits_per_parameter_low,
@@ -122,7 +123,8 @@ comparisons.csv: [setting, baseline, value, measure, split, level, size, ratio, 
 capacity.csv: [n50, n50_low, n50_high, spread, trials, parameters, bits_per_parameter, n50_doubled, doubling,
   doubling_low, doubling_high, failed_plateau, failed_budget, failed_diverged, set_by, warning, unfinished,
   protocol.lr, reason, doubling_verdict, doubling_reason, configuration]
-lr_search.csv: [seed, size, outcome, updates, epochs, loss, exact_match, seconds, protocol.lr, configuration]
+lr_search.csv: [seed, size, outcome, updates, epochs, loss, exact_match, seconds, protocol.lr, configuration,
+  chosen, val]
 curves.csv: [seed, size, updates, epochs, loss, train, val, configuration, suffix, gap]
 crossings.csv: [seed, size, split, level, updates, epochs, censored, configuration]
 cells.csv: [seed, size, split, position, accuracy, configuration]
@@ -130,13 +132,19 @@ crossing_summary.csv: [size, split, level, runs, crossed, median, median_epochs,
   unfinished, median_high, configuration]
 sweet_spot.csv: [level, critical_size, sweet_spot, slowdown, slowdown_low, slowdown_high, p_value, verdict,
   sizes_crossed, unfinished, reason, question, configuration, critical_size_low, critical_size_high, least_crossed,
-  above_ratio, above_p_value, above_verdict, trials, trials_needed, next]
+  above_ratio, above_p_value, above_verdict, trials, trials_needed, next, fastest_low, fastest_high, above_size,
+  above_low, above_high]
 train_speedup.csv: [level, from_size, to_size, ratio, p_value, verdict, unfinished, reason, question,
-  configuration]
+  configuration, ratio_low, ratio_high]
 phases.csv: [size, level, runs, neither, memorized, grokked, generalized, phase, configuration]
 gap.csv: [size, level, runs, val, gap, train, suffix, configuration]
 scaling.csv: [measure, models, exponent, exponent_low, exponent_high, coefficient, model.hidden_size,
-  configuration]
+  configuration, chi_square, p_value]
 model/pretrained.yaml: [_target_, source, lora, lora.rank, lora.alpha, lora.modules, lora.layers, answers,
   chat]
 task/phone_book.yaml: [_target_, syllables, digits, suffix_bits, zipf, repeated_size, repeated_share]
+memlab.models.pretrained.PretrainedSpec: [source, lora, answers, chat]
+memlab.tasks.phone_book.PhoneBook: [suffix_bits, noise, zipf, repeated_size, repeated_share, syllables,
+  digits]
+effects.csv: [setting, kind, baseline, value, measure, split, level, ratio, ratio_low, ratio_high, p_value,
+  verdict, reason, per, other, other_baseline, other_value, question]

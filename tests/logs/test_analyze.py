@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import memlab
 from memlab.cli import main
 from memlab.logs.analyze import NAMES
 from memlab.logs.options import from_words
+from memlab.report.results import Results
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "curves.csv"
@@ -131,3 +133,23 @@ def test_names_and_paths_may_hold_any_character():
 def test_analyze_does_not_import_torch():
     code = "import sys, memlab.logs.analyze; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
+
+
+def test_a_command_that_is_killed_while_it_draws_leaves_no_figure_behind(tmp_path, monkeypatch):
+    class Killed(BaseException):
+        pass
+
+    def pictures(results):
+        shown = "other" if results.curves["size"].max() < 100 else "own"
+        yield shown, "A caption.", Figure(figsize=(1, 1))
+        if shown == "other":
+            raise Killed
+
+    monkeypatch.setattr(Results, "pictures", pictures)
+    other, out = tmp_path / "other.csv", tmp_path / "out"
+    other.write_text("size,seed,updates,val\n5,0,10,1\n")
+    memlab.analyze(EXAMPLE, out)
+    with pytest.raises(Killed):
+        memlab.analyze(other, out)
+    memlab.analyze(EXAMPLE, out)
+    assert {path.name for path in out.glob("figures/[!.]*")} == {"own.png", "own.pdf"}
