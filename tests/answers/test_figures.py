@@ -18,7 +18,7 @@ import memlab
 from memlab.answers.figures.common import effect_figures
 from memlab.answers.figures.crossing import PHASE_COLOURS
 from memlab.answers.figures.style import STYLE, arrange, mark, panels, wrap
-from tests.support import crossing_after, crossing_at, fitting_up_to, invent, scatter
+from tests.support import CROSSING, crossing_after, crossing_at, fitting_up_to, invent, scatter
 
 NEVER = 10**6
 CAPACITY = "study=capacity protocol.lr=0.1 protocol.double_budget=false study.trials=16"
@@ -195,6 +195,13 @@ def test_the_forest_plot_has_each_question_and_an_arrow_for_an_open_limit(tmp_pa
     assert name == "comparisons" and points(axes, "o") == [(0.9, 2), (1.3, 0)]
     assert points(axes, CARETRIGHT) == [(axes.get_xlim()[1], 1)] and not points(axes, CARETLEFT)
     assert axes.get_yticklabels()[1].get_text() == "num_layers: 2 vs 1"
+
+
+@pytest.mark.slow
+def test_a_real_run_with_a_suffix_and_metrics_is_legible(tmp_path):
+    words = f"{CROSSING} size=20,40 task.suffix_bits=2 metrics=[val_loss,weight_norm] workers=1"
+    memlab.run([*words.split(), "logger=none", f"out={tmp_path}"])
+    assert {"suffix", "gap", "metrics"} < set(drawn(tmp_path))
 
 
 def test_noise_and_groups_are_drawn_apart(tmp_path):
