@@ -44,8 +44,12 @@ def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[st
     derived = ["sweep", "model.d_ff", "task.content"]
     if "model.depth" in (*columns, *known):
         derived += ["model.hidden_size", "model.num_heads", "model.num_layers"]
-    if "model.budget" in settings and settings["model.budget"].notna().all():
-        derived += solved_by_budget(settings)
+    if "model.budget" in settings:
+        # A model with no hidden layer has no width to solve, and so may have no budget.
+        budgets = settings["model.budget"]
+        linear = settings.filter(["model.hidden_size"]).eq(0).any(axis=1)
+        if (budgets.notna() | linear).all():
+            derived += solved_by_budget(settings) + ["model.budget"] * (budgets.nunique() == 1)
     derived += [
         column
         for column in columns

@@ -17,6 +17,7 @@ fits_twenty = fitting_up_to(lambda spec: 20)
     ("commands", "expected"),
     [
         (["+sweep=mlp_10k model.num_layers=1,2"], ["num_layers=1", "num_layers=2"]),
+        (["model.num_layers=0,1"], ["num_layers=0", "num_layers=1"]),
         (["+sweep=nw_depth size=1k model.depth=3,4"], ["depth=3", "depth=4"]),
         (["model=mlp,transformer"], ["model=mlp", "model=transformer"]),
         (["protocol.clip=1,null"], ["clip=1.0", "clip=null"]),
