@@ -249,7 +249,10 @@ def _phases(results: Tables) -> Iterator[str]:
         for name in PHASES[::-1]
         if name in counts
     ]
-    yield f"Of the {len(cells)} combinations, {listed(parts)}."
+    if len(parts) == 1:
+        yield f"All {len(cells)} combinations {verbs[counts.index[0]].format('')}."
+    else:
+        yield f"Of the {len(cells)} combinations, {listed(parts)}."
 
     barren = []
     for axis in phase_axes(results):

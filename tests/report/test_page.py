@@ -58,7 +58,7 @@ def test_the_page_opens_with_the_findings_and_needs_nothing_else(folder):
     assert "20.5 examples (the mean of 2 seeds" in findings[0]
     assert "More data slows generalization" in findings[1] and "N = 2,000" in findings[1]
     order = [
-        page.index(part) for part in ("with 1 run unfinished", "<figure>", "467 /", "<polyline")
+        page.index(part) for part in ("with 1 run unfinished", "<figure>", "467.0", "<polyline")
     ]
     assert order == sorted(order) and "(unfinished)" in page
     assert NAME not in page and set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
