@@ -17,7 +17,7 @@ from experiments import calibration as grid
 from experiments.arguments import chosen, print_row
 from experiments.comparison_calibration import kept_noise
 from memlab.analysis.effects import NEGLIGIBLE
-from memlab.analysis.search import NARROW, Claim, Crossing, Outcome, Search
+from memlab.analysis.search import NARROW, Claim, Crossing, Search, TrialTimes
 from memlab.analysis.survival import Floats
 
 PAPER_SIZES = (200, 500, 1000, 2000, 3000, 4000, 5000, 10_000, 50_000, 100_000)
@@ -66,7 +66,7 @@ class Truth:
         z = special.ndtri(np.minimum(0.5 / self.ever(sizes), 1))
         return self.along(self.val, sizes) * np.exp(self.along(self.noise, sizes) * z)
 
-    def draw(self, rng: np.random.Generator) -> Callable[[int, int], Outcome]:
+    def draw(self, rng: np.random.Generator) -> Callable[[int, int], TrialTimes]:
         """One study's outcomes by size and seed."""
         common = functools.cache(lambda seed: rng.standard_normal(3))
 
@@ -75,7 +75,7 @@ class Truth:
             return Crossing(int(min(seen, self.budget)), seen > self.budget)
 
         @functools.cache
-        def outcome(size: int, seed: int) -> Outcome:
+        def outcome(size: int, seed: int) -> TrialTimes:
             own = rng.standard_t(self.tail_dof, 3) if self.tail_dof else rng.standard_normal(3)
             error = math.sqrt(1 - self.shared) * own + math.sqrt(self.shared) * common(seed)
             val, train, noise, ever = _at(self, size)
@@ -85,11 +85,11 @@ class Truth:
             if self.kept:
                 pool = np.sort(kept_noise("crossings"))
                 factors = pool[(special.ndtr(error[:2]) * (pool.size - 1e-9)).astype(int)]
-            return Outcome(*map(crossing, factors * (val, train)), rose=val < 5 * self.budget)
+            return TrialTimes(*map(crossing, factors * (val, train)), rose=val < 5 * self.budget)
 
         return outcome
 
-    def run(self, outcome: Callable[[int, int], Outcome | None]) -> Search:
+    def run(self, outcome: Callable[[int, int], TrialTimes | None]) -> Search:
         search = Search(self.sizes[0], self.sizes[-1], self.interval)
         return search.follow(outcome, self.max_trials, self.all_claims)
 

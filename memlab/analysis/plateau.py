@@ -19,7 +19,7 @@ APART = 1.5  # sizes that are closer than this factor say nothing of the curve's
 WHOLE = 0.95  # a model that stores this share of its data is limited by the data
 
 # `unknown` needs more sizes, and `undecided` more seeds.
-Shape = Literal["rising", "plateau", "falling", "undecided", "unknown"]
+CurveShape = Literal["rising", "plateau", "falling", "undecided", "unknown"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Top:
     low: float  # NaN with a single seed
     high: float
     rivals: list[Point]  # those with enough data to be the top
-    shape: Shape
+    shape: CurveShape
     before: Point | None  # the best of the sizes well below the largest
     change: Effect  # the largest size's bits over that one's
 
@@ -76,7 +76,7 @@ def find_top(points: Sequence[Point], anytime: bool = False) -> Top:
         low = high = math.nan
 
     last, before, change = points[-1], None, Effect(reason="range")
-    shape: Shape = "unknown"
+    shape: CurveShape = "unknown"
     if earlier := [point for point in points if APART * point.size <= last.size]:
         before, choices = _best(earlier)
         change = pair(before.sample, last.sample, len(choices), anytime)
@@ -91,7 +91,7 @@ def _best(points: Sequence[Point]) -> tuple[Point, list[Point]]:
     return best, [point for point in points if point is best or point.entropy > best.mean]
 
 
-def _shape(change: Effect) -> Shape:
+def _shape(change: Effect) -> CurveShape:
     if change.ratio_low >= 1 / LEVEL and change.ratio_high <= LEVEL:
         return "plateau"
     return "rising" if change.ratio_low > 1 else "falling" if change.ratio_high < 1 else "undecided"

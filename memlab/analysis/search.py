@@ -21,7 +21,8 @@ import numpy as np
 from memlab.analysis import capacity
 from memlab.analysis.effects import NEGLIGIBLE, Effect, Sample, more_seeds, pair
 
-BLOCK = 10_000  # the pilot's seeds start at 0, the tests' at one block, the critical size's at two
+# Each stage has its own block of seeds: 0 for the pilot, 1 for the tests, 2 for the critical size.
+SEED_BLOCK = 10_000
 NARROW = 1.5  # the critical size is narrowed until its limits are within this factor
 _RUNGS = (10, 20, 50)  # in tenths of a power of ten: the sizes of the scan
 _BETWEEN = (15, 30, 70)
@@ -40,7 +41,7 @@ class Crossing(NamedTuple):
     censored: bool
 
 
-class Outcome(NamedTuple):
+class TrialTimes(NamedTuple):
     val: Crossing
     train: Crossing
     rose: bool  # whether validation reached its lowest level
@@ -69,7 +70,9 @@ class Search:
 
     def __init__(self, min_size: int, max_size: int, step: int) -> None:
         self.min_size, self.largest, self.step = min_size, max_size, step
-        self.runs: dict[tuple[int, int], Outcome] = {}  # of the finished rounds, by size and seed
+        self.runs: dict[
+            tuple[int, int], TrialTimes
+        ] = {}  # of the finished rounds, by size and seed
         self.trials: Round = []  # all that it has asked for
         self.missing: Round = []
         self.needed: int | None = None  # the `max_trials` that the next round takes, if it stopped
@@ -78,19 +81,22 @@ class Search:
         self._claims: dict[tuple[object, ...], Claim] = {}  # each round asks for most of them again
 
     def follow(
-        self, find: Callable[[int, int], Outcome | None], max_trials: int,
+        self, find: Callable[[int, int], TrialTimes | None], max_trials: int,
         all_claims: bool = False, max_seeds: int | None = None,
     ) -> "Search":  # fmt: skip
         """`max_trials` and `max_seeds` only end the rounds, and have no say in what they hold."""
         stages = [self._pilot, self._test_slowdown, self._narrow]
         for stage in stages + [self._test_further_claims] * all_claims:
             for batch in stage():
-                needed, seeds = len(self.trials) + len(batch), max(s % BLOCK for _, s in batch) + 1
+                needed, seeds = (
+                    len(self.trials) + len(batch),
+                    max(s % SEED_BLOCK for _, s in batch) + 1,
+                )
                 if needed > max_trials and seeds > (max_seeds or 0):
                     self.needed = needed
                     return self
                 self.trials += batch
-                found = {trial: outcome for trial in batch if (outcome := find(*trial))}
+                found = {trial: times for trial in batch if (times := find(*trial))}
                 if len(found) < len(batch):
                     self.missing = [trial for trial in batch if trial not in found]
                     return self
@@ -168,7 +174,7 @@ class Search:
         return Sample.of(updates, censored, seeds, self.step, times=True)
 
     def _seeds(self, size: int, block: int) -> list[int]:
-        return [seed for own, seed in self.runs if own == size and seed // BLOCK == block]
+        return [seed for own, seed in self.runs if own == size and seed // SEED_BLOCK == block]
 
     def _tested(self, size: int) -> list[int]:
         return self._seeds(size, 1)
@@ -213,7 +219,7 @@ class Search:
             yield self._more_seeds(open_)
 
     def _narrow(self) -> Iterator[Round]:
-        seeds, top = count(2 * BLOCK), self.fastest
+        seeds, top = count(2 * SEED_BLOCK), self.fastest
         while top:
             _, low, high = self.critical
             low, high = max(low, self.min_size), min(high, top)
@@ -236,7 +242,7 @@ class Search:
             self._further["val"] = edge, fastest if fastest > edge else beyond
 
         # Validation first rises between the least size that reaches its lowest level and the edge.
-        rose = [size for (size, seed), run in self.runs.items() if seed < BLOCK and run.rose]
+        rose = [size for (size, seed), run in self.runs.items() if seed < SEED_BLOCK and run.rose]
         start = min([*rose, *[size for size in sizes if size < edge][-1:]])
         band = [size for size in sizes if start <= size <= max(edge, 2 * start)]
         if len(band) > 1:
@@ -265,7 +271,7 @@ class Search:
     def _up_to(self, seeds: Mapping[int, int], block: int) -> Round:
         """The trials that would give each size so many seeds of a block."""
         return [
-            (size, block * BLOCK + seed)
+            (size, block * SEED_BLOCK + seed)
             for size in sorted(seeds)
             for seed in range(len(self._seeds(size, block)), seeds[size])
         ]
@@ -275,7 +281,7 @@ class Search:
 
 
 def critical_size(
-    runs: Mapping[tuple[int, int], Outcome], fastest: int
+    runs: Mapping[tuple[int, int], TrialTimes], fastest: int
 ) -> tuple[float, float, float]:
     """The size that generalizes within the budget half of the time, and its 95% limits."""
     # Beyond the fastest size a run may fail by being slow, which says nothing about too few data.

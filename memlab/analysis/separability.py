@@ -14,7 +14,7 @@ from scipy import linalg, optimize, sparse
 
 from memlab.analysis.survival import Floats
 
-Tokens = NDArray[np.int64]
+Integers = NDArray[np.int64]
 
 
 def linear_ceiling(inputs: ArrayLike, targets: ArrayLike, vocabulary: int) -> int:
@@ -50,7 +50,7 @@ def linear_ceiling(inputs: ArrayLike, targets: ArrayLike, vocabulary: int) -> in
     return ceiling
 
 
-def _checked(array: ArrayLike, vocabulary: int) -> Tokens:
+def _checked(array: ArrayLike, vocabulary: int) -> Integers:
     tokens = np.asarray(array)
     if tokens.ndim != 2 or not np.issubdtype(tokens.dtype, np.integer):
         raise ValueError("inputs and targets must be integer arrays of shape [examples, length]")
@@ -70,7 +70,7 @@ def _longest(fits: Callable[[int], bool], low: int, limit: int) -> int:
     return limit
 
 
-def _margins(tokens: Tokens, labels: Tokens) -> sparse.csr_array:
+def _margins(tokens: Integers, labels: Integers) -> sparse.csr_array:
     """The map from weights to the right token's lead, with a row per example and wrong token.
 
     The bias can stand in for one input token at each position, one target's scores can be held at
@@ -82,7 +82,7 @@ def _margins(tokens: Tokens, labels: Tokens) -> sparse.csr_array:
     example, wrong = np.nonzero(right[:, None] != np.arange(classes.size))
     entries, width = features[example].tocoo(), features.shape[1]
 
-    def scores(target: Tokens) -> sparse.csr_array:
+    def scores(target: Integers) -> sparse.csr_array:
         places = entries.row, target[entries.row] * width + entries.col
         return sparse.csr_array((entries.data, places), shape=(example.size, classes.size * width))
 

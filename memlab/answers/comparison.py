@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.effects import MOST_CENSORED, NEGLIGIBLE, Effect, Sample
-from memlab.answers.effects import DECIDED, Finding, SettingEffects
+from memlab.answers.effects import DECIDED, EffectRow, SettingEffects
 from memlab.answers.labels import GROUPS, setting_name, short, solved_by_budget
 from memlab.answers.pairs import Pair, other_differences, shown
 from memlab.answers.statements import (
@@ -26,7 +26,7 @@ from memlab.answers.statements import (
 from memlab.answers.tables import Tables
 
 NOUNS = {"num_heads": "head", "num_layers": "layer", "max_epochs": "epoch", "max_updates": "update"}
-SIZES = (
+SIZE_SETTINGS = (
     "budget",
     "depth",
     "rank",
@@ -99,7 +99,7 @@ class _Words:
         if stated[0].kind == "trend":
             yield self._trend(stated[0])
             return
-        by_verdict: dict[str, list[Finding]] = defaultdict(list)
+        by_verdict: dict[str, list[EffectRow]] = defaultdict(list)
         for found in stated:
             by_verdict[found.effect.verdict].append(found)
         if self.effects.of_the_best and not _is_blank(self.effects):
@@ -158,7 +158,7 @@ class _Words:
         plural = len(values) > 1 or bool(self.noun and values[0] != 1)
         return f"{self.subject(values)} {self._verb(plural, verb)}"
 
-    def _trend(self, found: Finding) -> str:
+    def _trend(self, found: EffectRow) -> str:
         more = f"more {self.noun}s" if self.noun else f"a larger {self.name}"
         does, effect = f"{more} {self._verb(bool(self.noun))}", found.effect
         step = "doubling" if found.per == "doubling" else f"further {self.noun or 'unit'}"
@@ -171,7 +171,7 @@ class _Words:
             return f"Whether {claim} is undecided{WHY.get(str(effect.reason), '')}: {amount}."
         return _opening(f"{claim}: {amount}.")
 
-    def _pairs(self, verdict: str, group: Sequence[Finding]) -> str:
+    def _pairs(self, verdict: str, group: Sequence[EffectRow]) -> str:
         values, baseline = [f.value for f in group], self.subject([group[0].baseline])
         baseline, amount = baseline.removeprefix(f"{self.name}="), self._amount(group)
         if verdict == "undecided":
@@ -185,7 +185,7 @@ class _Words:
             claim = f"{getattr(self.wording, verdict)} than {baseline}"
         return f"{self._does(values)} {claim}: {amount}."
 
-    def _amount(self, group: Sequence[Finding], step: str = "") -> str:
+    def _amount(self, group: Sequence[EffectRow], step: str = "") -> str:
         """Such as "0.43 times the examples (95% interval 0.21 to 0.88)", or nothing."""
         effects, amount = [found.effect for found in group], f"times {self.wording.amount}{step}"
         if all(math.isnan(each.ratio) and not _has_limits(each) for each in effects):
@@ -229,14 +229,14 @@ def _distance(found: Effect) -> float:
     return abs(math.log(nearer if math.isnan(found.ratio) else found.ratio))
 
 
-def _is_shrunk(found: Finding) -> bool:
-    heavy = found.contrast.censored_share > MOST_CENSORED + 1e-9
+def _is_shrunk(found: EffectRow) -> bool:
+    heavy = found.evidence.censored_share > MOST_CENSORED + 1e-9
     return heavy and found.effect.verdict in DECIDED and not math.isnan(found.effect.ratio)
 
 
 def _needs(results: Tables, effects: SettingEffects) -> Iterator[Need]:
     for found in effects.stated:
-        places = found.contrast.places
+        places = found.evidence.places
         for each in found.dependences:
             if each.matters and "protocol.lr" in (effects.setting, each.other):
                 rates = ",".join(
@@ -246,9 +246,9 @@ def _needs(results: Tables, effects: SettingEffects) -> Iterator[Need]:
                     "rates", places, {"protocol.lr": "null", "protocol.lr_search": f"[{rates}]"}
                 )
         if found.effect.reason == "seeds" and places:
-            yield Need("seeds", places, paired=isinstance(found.contrast.results[0][0][1], Sample))
+            yield Need("seeds", places, paired=isinstance(found.evidence.results[0][0][1], Sample))
         elif reason := found.effect.reason:
-            for measure in found.contrast.measures:
+            for measure in found.evidence.measures:
                 yield Need(reason, places, measure.remedies.get(reason, {}))
 
 
@@ -262,7 +262,7 @@ def _unlike_sides(results: Tables, pairs: Sequence[Pair]) -> Iterator[Caution]:
             if settings.filter(["model.budget"]).loc[pair.first].count():  # it solved the widths
                 others = [c for c in others if c not in solved_by_budget(settings)]
             brought[pair.setting] |= dict.fromkeys(c for c in others if not c.endswith("_target_"))
-        meant = short(pair.setting) in SIZES or pair.setting in solved_by_budget(settings)
+        meant = short(pair.setting) in SIZE_SETTINGS or pair.setting in solved_by_budget(settings)
         if (
             pair.setting.startswith("model")
             and not meant

@@ -35,14 +35,14 @@ Family = list[tuple[Any, Measure]]  # configurations that differ in one setting,
 
 
 @dataclass(frozen=True)
-class Contrast:
+class Evidence:
     """The results that one comparison draws on: a block for each family and size."""
 
     blocks: list[list[tuple[float, Measure, Any]]]  # each result's place on the axis, and its size
     anytime: bool
 
     @classmethod
-    def of(cls, families: Iterable[Sequence[tuple[float, Measure]]], results: Tables) -> "Contrast":
+    def of(cls, families: Iterable[Sequence[tuple[float, Measure]]], results: Tables) -> "Evidence":
         blocks = [
             [(place, measure, size) for place, measure in family if size in measure.by_size]
             for family in families
@@ -96,13 +96,13 @@ class Dependence:
 
 
 @dataclass(frozen=True)
-class Finding:
+class EffectRow:
     """One effect of a setting: a trend from `baseline` to `value`, or the ratio of the two."""
 
     kind: Literal["trend", "pair"]
     baseline: Any
     value: Any
-    contrast: Contrast
+    evidence: Evidence
     effect: Effect
     per: Literal["doubling", "unit"] | None = None
     dependences: list[Dependence] = field(default_factory=list)
@@ -114,8 +114,8 @@ class SettingEffects:
 
     setting: str
     measure: Measure  # any one of its configurations'
-    stated: list[Finding]  # those that the answer is made of
-    others: list[Finding]
+    stated: list[EffectRow]  # those that the answer is made of
+    others: list[EffectRow]
     of_the_best: bool  # whether the stated pairs are against the best value, and not a baseline
 
     def rows(self) -> Iterator[Row]:
@@ -203,25 +203,25 @@ class _Setting:
             stated = [replace(f, dependences=[*self._dependences(f, len(stated))]) for f in stated]
         return SettingEffects(self.name, self.measure, stated, others, of_the_best)
 
-    def _pair(self, baseline: Any, value: Any, tests: float) -> Finding:
+    def _pair(self, baseline: Any, value: Any, tests: float) -> EffectRow:
         sides = (
             [(0, a), (1, b)]
             for family in self.families
             for (first, a), (second, b) in itertools.permutations(family, 2)
             if (first, second) == (baseline, value)
         )
-        contrast = Contrast.of(sides, self.results)
-        return Finding("pair", baseline, value, contrast, contrast.effect(tests))
+        evidence = Evidence.of(sides, self.results)
+        return EffectRow("pair", baseline, value, evidence, evidence.effect(tests))
 
-    def _against(self, baseline: Any, tests: float) -> list[Finding]:
+    def _against(self, baseline: Any, tests: float) -> list[EffectRow]:
         return [self._pair(baseline, value, tests) for value in self.values if value != baseline]
 
-    def _best(self, pairs: Sequence[Finding]) -> Any:
+    def _best(self, pairs: Sequence[EffectRow]) -> Any:
         sign = -1 if self.measure.wording.lower_is_better else 1
-        merits = {self.baseline: 0.0} | {f.value: sign * _log_ratio(f.contrast) for f in pairs}
+        merits = {self.baseline: 0.0} | {f.value: sign * _log_ratio(f.evidence) for f in pairs}
         return max(merits, key=merits.__getitem__)
 
-    def _trend(self, pairs: Sequence[Finding]) -> tuple[Finding | None, bool]:
+    def _trend(self, pairs: Sequence[EffectRow]) -> tuple[EffectRow | None, bool]:
         """The trend, if the values move one way within their noise, and whether it fits them."""
         if not self.is_numeric or len(self.values) < 3:
             return None, False
@@ -230,40 +230,40 @@ class _Setting:
         if numbers[0] <= 0 and not by_unit:  # 0 cannot be doubled
             return None, False
         axis = dict(zip(self.values, numbers if by_unit else np.log2(numbers), strict=True))
-        contrast = Contrast.of(([(axis[v], m) for v, m in f] for f in self.families), self.results)
-        found = contrast.effect()
-        if math.isnan(found.ratio) or contrast.censored_share > MOST_CENSORED + 1e-9:
+        evidence = Evidence.of(([(axis[v], m) for v, m in f] for f in self.families), self.results)
+        found = evidence.effect()
+        if math.isnan(found.ratio) or evidence.censored_share > MOST_CENSORED + 1e-9:
             return None, False
         against = "lower" if found.ratio > 1 else "higher"
         steps = list(itertools.pairwise(self.values))
         if any(self._pair(*step, len(steps)).effect.verdict == against for step in steps):
             return None, False
-        logs = {self.baseline: 0.0} | {f.value: _log_ratio(f.contrast) for f in pairs}
+        logs = {self.baseline: 0.0} | {f.value: _log_ratio(f.evidence) for f in pairs}
         left = np.array([logs[value] - axis[value] * math.log(found.ratio) for value in axis])
         per: Literal["doubling", "unit"] = "unit" if by_unit else "doubling"
-        trend = Finding("trend", self.values[0], self.values[-1], contrast, found, per)
+        trend = EffectRow("trend", self.values[0], self.values[-1], evidence, found, per)
         return trend, bool(np.abs(left - left.mean()).max() <= math.log(NEGLIGIBLE))
 
-    def _dependences(self, found: Finding, findings: int) -> Iterator[Dependence]:
+    def _dependences(self, found: EffectRow, findings: int) -> Iterator[Dependence]:
         """For each other setting that varies, and the size, where the effect differs most."""
-        contrast = found.contrast
-        firsts = [block[0][1].configuration for block in contrast.blocks]
+        evidence = found.evidence
+        firsts = [block[0][1].configuration for block in evidence.blocks]
         settings = self.results.settings.loc[list(dict.fromkeys(firsts))]
-        axes = {"size": [block[0][2] for block in contrast.blocks]}
+        axes = {"size": [block[0][2] for block in evidence.blocks]}
         for other in distinguishing(settings, [self.name]) if len(settings) > 1 else ():
             axes[other] = [*map(values_of(settings, other).get, firsts)]
         for other, values in axes.items():
-            parts: dict[Any, Contrast] = {}
-            for value, block in zip(values, contrast.blocks, strict=True):
+            parts: dict[Any, Evidence] = {}
+            for value, block in zip(values, evidence.blocks, strict=True):
                 # A model that lacks a setting differs by being that model, which is its own axis.
                 if value != "null" or other.partition(".")[0] not in axes:
-                    parts.setdefault(value, replace(contrast, blocks=[])).blocks.append(block)
+                    parts.setdefault(value, replace(evidence, blocks=[])).blocks.append(block)
             if len(parts) > 1:
                 low, *_, high = sorted(parts, key=lambda value: _log_ratio(parts[value]))
                 tests = findings * len(parts)
                 ends = parts[low].effect(tests), parts[high].effect(tests)
                 sides = parts[low].results, parts[high].results
-                difference = interaction(*sides, tests * (len(parts) - 1) / 2, contrast.anytime)
+                difference = interaction(*sides, tests * (len(parts) - 1) / 2, evidence.anytime)
                 yield Dependence(other, (low, high), ends, difference)
 
 
@@ -288,11 +288,11 @@ def pairs_table(results: Tables, matches: Sequence[Match], in_full: bool) -> pd.
     cells = [(pair, a, b, size) for pair, a, b in matches for size in sizes(a, b)]
     counts, rows = Counter(family(pair, a, size) for pair, a, _, size in cells), []
     for pair, a, b, size in cells:
-        contrast, tests = Contrast.of([[(0, a), (1, b)]], results), counts[family(pair, a, size)]
+        evidence, tests = Evidence.of([[(0, a), (1, b)]], results), counts[family(pair, a, size)]
         if size:
-            contrast = replace(contrast, blocks=[[(0, a, size), (1, b, size)]])
+            evidence = replace(evidence, blocks=[[(0, a, size), (1, b, size)]])
         row = {"setting": pair.setting, "baseline": pair.baseline, "value": pair.value}
-        row |= {**_measured(a), "size": size, **asdict(contrast.effect(tests))}
+        row |= {**_measured(a), "size": size, **asdict(evidence.effect(tests))}
         row |= {"question": a.question and b.question, "tests": tests}
         rows.append(row | {"baseline_configuration": pair.first, "configuration": pair.second})
     table = _typed(rows).astype({"size": float, "tests": int})
@@ -316,10 +316,10 @@ def _runs(result: Any) -> int:
     return result.values.size if isinstance(result, Sample) else int(result.trials)
 
 
-def _log_ratio(contrast: Contrast) -> float:
+def _log_ratio(evidence: Evidence) -> float:
     """A rough effect to put values in order, which takes a bound for the value itself."""
     slopes = []
-    for block in contrast.results:
+    for block in evidence.results:
         places, values = np.array([(place, result.value) for place, result in block]).T
         centred = places - places.mean()
         if (values > 0).all():

@@ -102,8 +102,8 @@ def labels(settings: pd.DataFrame, known: Sequence[str] = ()) -> pd.Series:
     parts = [_assignments(settings, column) for column in columns]
     texts = [", ".join(filter(None, row)) for row in zip(*parts, strict=True)]
     named = pd.Series(texts or [""] * len(settings), index=settings.index, dtype=object)
-    twins = settings[list(known)].assign(label=named).duplicated(keep=False)
-    return named.mask(twins, (named + " #" + settings.index).str.strip())
+    alike = settings[list(known)].assign(label=named).duplicated(keep=False)
+    return named.mask(alike, (named + " #" + settings.index).str.strip())
 
 
 def _assignments(settings: pd.DataFrame, column: str) -> list[str]:

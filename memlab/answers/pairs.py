@@ -77,7 +77,7 @@ def _is_confounded(results: Tables, pair: Pair) -> bool:
     return "model.budget" in differing or any(c.typed(key) for c in commands for key in differing)
 
 
-def matches(settings: pd.DataFrame, column: str, value: Any, text: str) -> bool:
+def is_meant(settings: pd.DataFrame, column: str, value: Any, text: str) -> bool:
     """Whether a setting's value is the one that a user means by `text`."""
     if isinstance(value, int | float) and not isinstance(value, bool):
         with suppress(ValueError):
@@ -137,7 +137,7 @@ def _along(
     families = defaultdict(list)
     for key in settings.index:
         families[tuple(cells[c][key] for c in others if c not in brought)].append(key)
-    named = {v for v in set(values.values()) if wanted and matches(settings, axis, v, wanted)}
+    named = {v for v in set(values.values()) if wanted and is_meant(settings, axis, v, wanted)}
     for family in families.values():
         chosen = [key for key in family if values[key] in named]
         if not chosen and not insist:
@@ -198,7 +198,7 @@ def checked_setting(results: Tables, by: str | None, baseline: str | None) -> st
     by = by if by in meant else meant[0]
 
     values = list(dict.fromkeys(values_of(settings, by).values()))
-    if baseline is not None and not any(matches(settings, by, v, baseline) for v in values):
+    if baseline is not None and not any(is_meant(settings, by, v, baseline) for v in values):
         names = ", ".join(shown(settings, by, value) for value in values)
         raise SettingError(f"baseline={baseline}: is not a value of {by}; choose from {names}")
     if not find_pairs(results, {by: baseline}, by):

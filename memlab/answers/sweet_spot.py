@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from memlab.analysis.effects import ALPHA, Effect, Sample, pair
-from memlab.analysis.search import Claim, Outcome, Search, critical_size
+from memlab.analysis.search import Claim, Search, TrialTimes, critical_size
 from memlab.answers.crossing import (
     budget_remedy,
     crossing_table,
@@ -77,7 +77,7 @@ def search_tables(
 
 
 def pooled_tables(
-    runs: Mapping[tuple[int, int], Outcome], level: float, configuration: Configuration
+    runs: Mapping[tuple[int, int], TrialTimes], level: float, configuration: Configuration
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """The same for a search of format 2, which picked its sizes on the seeds that test them.
 

@@ -59,7 +59,8 @@ class Tables:
     measured: dict[str, pd.DataFrame]  # the tables that have rows, without the settings
     configurations: dict[str, Configuration] = field(default_factory=dict)  # the trials themselves
     notes: list[str] = field(default_factory=list)  # warnings from reading the folder or the logs
-    twins: list[str] = field(default_factory=list)  # configurations that differ only in their code
+    # Configurations whose settings are equal, but were run under different versions of the code.
+    code_variants: list[str] = field(default_factory=list)
 
     def table(self, name: str) -> pd.DataFrame:
         """A table as its CSV has it, with each row's settings; empty if it has no rows."""
@@ -67,9 +68,9 @@ class Tables:
             return pd.DataFrame()
         if "configuration" not in self.measured[name]:  # its rows are averages over several
             return self.measured[name].copy()
-        return self.listed(name).join(self.settings_for(name), on="configuration")
+        return self.without_repeats(name).join(self.settings_for(name), on="configuration")
 
-    def listed(self, name: str) -> pd.DataFrame:
+    def without_repeats(self, name: str) -> pd.DataFrame:
         """A table's rows, with a trial that several configurations share listed once."""
         table = self.measured[name]
         return table.drop_duplicates("trial", ignore_index=True) if name == "trials" else table

@@ -13,12 +13,12 @@ from memlab.errors import counted
 from memlab.logs.cells import UNSET, MissingColumn
 from memlab.logs.formats import Sheet, is_events
 from memlab.logs.options import Columns, LogOptions
-from memlab.tasks.rows import SHOWN, folded, listed
+from memlab.tasks.rows import SHOWN, folded, quoted_names
 
 LISTED = 4  # files in a command
 ACCURACY = r"(?!.*best)(?=.*(acc|exact))"
 # The usual names of each column, the likeliest first.
-NAMES = {
+USUAL_NAMES = {
     "val": [
         ACCURACY + r".*(val|dev)",
         ACCURACY + r".*test",
@@ -37,7 +37,7 @@ IN_PATH = {
     "seed": r"(?<![a-z])((?:s|seed|version)[-_=]?)\d+",
     "split": r"(?<![a-z])()(?:train|val|validation|test)(?=\.csv$)",
 }
-UNKNOWN = {"size": {"size": "N"}, "seed": {"seed": "0"}}
+STAND_INS = {"size": {"size": "N"}, "seed": {"seed": "0"}}
 TRAINER_STEPS = "trainer/global_step in Lightning, train/global_step in Hugging Face"
 # Keras's tags, also as they stand in the name of a download from TensorBoard.
 KERAS_TAG = re.compile(r"(^|tag-)epoch_")
@@ -65,7 +65,7 @@ def no_column(sheet: Sheet, role: str, columns: Columns, given: set[str]) -> Mis
     """The error for a missing column. Its guesses are only ever shown, and never acted on."""
     fullest = (sheet.cells == "").sum().sort_values(kind="stable")  # metrics, then settings
     names = list(fullest.index if len(fullest) > SHOWN else sheet.cells)
-    problem = f"no column {getattr(columns, role)!r} among {listed(names)}"
+    problem = f"no column {getattr(columns, role)!r} among {quoted_names(names)}"
     if sheet.run:
         problem = f"this is a W&B chart export, with {problem}"
     if role == "val" and "tfevents" in sheet.path.name:
@@ -141,14 +141,16 @@ def _fixes(sheet: Sheet, columns: Columns, given: set[str]) -> dict[str, Any]:
         fixes["place"] = place
     for role in lacking:
         if f"{{{role}}}" not in place:
-            fixes |= UNKNOWN.get(role, {f"columns.{role}": "NAME"})
+            fixes |= STAND_INS.get(role, {f"columns.{role}": "NAME"})
     return fixes
 
 
 def _likeliest(rows: pd.DataFrame, role: str, typed: str | None = None) -> str | None:
     names = [name for name, used in (rows != "").any().items() if used]
     close = difflib.get_close_matches(typed, names, cutoff=0.8) if typed else []
-    usual = [n for pattern in NAMES.get(role, []) for n in names if re.match(pattern, folded(n))]
+    usual = [
+        n for pattern in USUAL_NAMES.get(role, []) for n in names if re.match(pattern, folded(n))
+    ]
     return next(iter(close + usual), None)
 
 

@@ -22,7 +22,7 @@ from memlab.report.text import print_summary
 from memlab.store.trial import crossings
 from memlab.studies.crossing import CrossingStudy
 
-NAMES = ("curves", "crossings", "crossing_summary", "sweet_spot", "train_speedup", *COMPARED)
+TABLE_NAMES = ("curves", "crossings", "crossing_summary", "sweet_spot", "train_speedup", *COMPARED)
 CONFIGURATION = "logs"
 HORIZON = "study.horizon"
 FLOATS = ("median_epochs", "published_mean")  # even where they are empty
@@ -56,7 +56,7 @@ def analyze_logs(
                 print("No train accuracy was read; columns.train=NAME names its column.")
             print_summary(results.summary(), results.folder)
 
-        write_files(results, NAMES, announce)
+        write_files(results, TABLE_NAMES, announce)
     return results
 
 
@@ -65,9 +65,9 @@ def _check_out(out: Path, inputs: Sequence[Path]) -> None:
     above = (p for p in folder.parents if (p / "jobs").is_dir() and (p / "trials").is_dir())
     if sweep := folder if (folder / "jobs").is_dir() else next(above, None):
         raise SettingError(f"out={out}: {sweep} is a sweep's results folder; choose another")
-    tables = [table for name in NAMES if (table := folder / f"{name}.csv").exists()]
+    tables = [table for name in TABLE_NAMES if (table := folder / f"{name}.csv").exists()]
     if not tables:
-        refuse_to_overwrite(out, NAMES)
+        refuse_to_overwrite(out, TABLE_NAMES)
     for table in tables:
         if any(table.samefile(path) for path in inputs):
             raise SettingError(f"out={out}: would overwrite the input {table}; choose another")

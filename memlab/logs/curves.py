@@ -23,7 +23,7 @@ from memlab.logs.options import Columns, LogOptions, check_together
 
 log = logging.getLogger("memlab")
 POINT = [*RUN, "updates"]
-APART = "tell runs apart by seed or group, and metrics by {split} in place or by columns.split"
+TELL_APART = "tell runs apart by seed or group, and metrics by {split} in place or by columns.split"
 
 
 def read_curves(paths: Sequence[Path], columns: Columns, options: LogOptions) -> pd.DataFrame:
@@ -124,7 +124,7 @@ def _refuse_conflicts(measured: pd.DataFrame) -> None:
         raise LogError(
             f"{second['where']}: {second['split']} is {second['accuracy']} for "
             f"{run_name(*second[RUN])} at update {second['updates']}, but {first['accuracy']} in "
-            f"{first['where']}; {fix}, or {APART}"
+            f"{first['where']}; {fix}, or {TELL_APART}"
         )
 
 
@@ -138,7 +138,7 @@ def _refuse_parallel_files(logged: pd.DataFrame) -> None:
             if overlap > (max(a | b) - min(a | b)) / 3 and len(a & b) < 2:
                 raise LogError(
                     f"{other}: takes turns with {one} as {split} of {run_name(*run)}, so they "
-                    f"look like two metrics or two runs; {APART}"
+                    f"look like two metrics or two runs; {TELL_APART}"
                 )
 
 

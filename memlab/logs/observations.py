@@ -24,7 +24,7 @@ from memlab.logs.cells import (
     read_size,
 )
 from memlab.logs.formats import Sheet
-from memlab.logs.options import SETTINGS, SPLITS, Columns, LogOptions, read_place
+from memlab.logs.options import SETTINGS, SPLIT_NAMES, Columns, LogOptions, read_place
 
 Texts = dict[str, pd.Series]  # a sheet's columns, by the roles that `Columns` names
 
@@ -68,7 +68,7 @@ def _find_columns(sheet: Sheet, columns: Columns, given: dict[str, str]) -> Text
     if columns.train == Columns.train and sheet.column(columns.train) is None:
         columns = replace(columns, train=None)
     if "split" in given:  # the file holds one metric, whose column may be named for its split
-        name = columns.train if SPLITS[given["split"].lower()] == "train" else None
+        name = columns.train if SPLIT_NAMES[given["split"].lower()] == "train" else None
         columns = replace(columns, val=name or columns.val, train=None)
     if columns.split and columns.train == columns.val:
         columns = replace(columns, train=None)
@@ -240,8 +240,8 @@ def _times(
 def _splits(sheet: Sheet, column: pd.Series) -> pd.Series:
     """Whether each row is train or val. A test split stands in for val, unless both occur."""
     names = column.str.lower()
-    if (splits := names.map(SPLITS)).isna().all():
-        raise sheet.error(f"the column {column.name!r} holds none of {', '.join(SPLITS)}")
+    if (splits := names.map(SPLIT_NAMES)).isna().all():
+        raise sheet.error(f"the column {column.name!r} holds none of {', '.join(SPLIT_NAMES)}")
     held_out = set(names[splits == "val"])
     return splits.mask(names == "test") if len(held_out) > 1 else splits
 

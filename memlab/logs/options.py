@@ -21,14 +21,14 @@ PLACEHOLDER = re.compile(r"\{(size|seed|split|group)\}")
 SETTINGS = ("seed", "size", "group")  # the roles that tell runs apart
 WORDS = {"true": True, "false": False, "null": None}
 # What logs call the two splits.
-SPLITS = dict.fromkeys(("training", "train"), "train")
-SPLITS |= dict.fromkeys(("validation", "valid", "val", "eval", "dev", "test"), "val")
+SPLIT_NAMES = dict.fromkeys(("training", "train"), "train")
+SPLIT_NAMES |= dict.fromkeys(("validation", "valid", "val", "eval", "dev", "test"), "val")
 # A size on its own, and one that may go on after a separator.
-SIZES = r"(?:0,)?\d+(?:[.e]\d+)*[kKM%]?", r"\d+(?:[.,e]\d+|[_ ]\d{3}(?!\d))*[kKM%]?"
+SIZE_PATTERNS = r"(?:0,)?\d+(?:[.e]\d+)*[kKM%]?", r"\d+(?:[.,e]\d+|[_ ]\d{3}(?!\d))*[kKM%]?"
 MATCHES = {
     "seed": r"[^/]+?",
     "group": r"[^/]+?",
-    "split": f"(?i:{'|'.join(SPLITS)})",
+    "split": f"(?i:{'|'.join(SPLIT_NAMES)})",
 }
 # A star never begins or ends inside a number, or *{size} would read 5 from n0.25.
 EDGE = r"(?!(?<=\d)[.e]?\d|(?<=\d[.e])\d)"
@@ -161,7 +161,7 @@ def read_place(address: str, place: str) -> dict[str, str] | None:
 
     Raises ValueError if the path can be read in two ways, as `n500_123` can by `n{size}`.
     """
-    plain, grouped = (_match(address, place, MATCHES | {"size": size}) for size in SIZES)
+    plain, grouped = (_match(address, place, MATCHES | {"size": size}) for size in SIZE_PATTERNS)
     if plain and grouped and plain != grouped:
         raise ValueError(
             f"the size in its path could be {plain['size']} or {grouped['size']}; add what follows "

@@ -23,7 +23,7 @@ TRIED_WIDTHS = 64  # how many in a row may fail before a model is taken to be br
 Width = Annotated[int, Between(1, MAX_WIDTH)]
 Depth = Annotated[int, Between(1, 256)]
 Budget = Annotated[int, Between(1, MAX_PARAMETERS)]
-Rate = Annotated[float, Between(0, 0.99)]
+DropoutRate = Annotated[float, Between(0, 0.99)]
 
 
 def optional_label() -> Any:
@@ -158,7 +158,7 @@ class TransformerSpec(ModelSpec):
     hidden_size: Width
     num_heads: Width
     d_ff: Width | None
-    dropout: Rate
+    dropout: DropoutRate
     positions: Literal["sinusoidal", "learned"]
     budget: Budget | None = label()
 
@@ -206,7 +206,7 @@ class GPTSpec(ModelSpec):
     hidden_size: Width | None
     num_heads: Width | None
     d_ff: Width | None
-    dropout: Rate
+    dropout: DropoutRate
     budget: Budget | None = optional_label()
 
     def resolve(self, shape: Shape) -> "GPTSpec":

@@ -101,10 +101,10 @@ def _general_warnings(results: Tables) -> Iterator[Caution]:
             f"This is provisional, with {counted(len(tables['unfinished']), 'run')} unfinished."
         )
     yield from map(Caution, [*results.notes, *(note for c in own.values() for note in c.notes)])
-    if twins := [key for key in results.twins if key in own]:
+    if variants := [key for key in results.code_variants if key in own]:
         yield Caution(
             "This folder has results of equal settings under different versions of the code, "
-            f"told apart by hash. Shown here: #{', #'.join(twins)}."
+            f"told apart by hash. Shown here: #{', #'.join(variants)}."
         )
     if diverged := len(
         {t.spec.name for c in own.values() for t in c.trials if t.outcome == "diverged"}

@@ -10,8 +10,8 @@ from memlab.report.loggers import one_line
 from memlab.report.weights_and_biases import check_login
 from memlab.store.files import write_atomically
 
-MAX_PANELS = 24  # in a section
-MAX_RUNS = 100  # in a panel; W&B's own default is ten
+PANELS_PER_SECTION = 24  # in a section
+RUNS_PER_PANEL = 100  # in a panel; W&B's own default is ten
 
 
 def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -> Any:
@@ -39,7 +39,7 @@ def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -
                 x=panel.x,
                 y=[*panel.y],
                 log_y=panel.log_y,
-                max_runs_to_show=MAX_RUNS,
+                max_runs_to_show=RUNS_PER_PANEL,
             )
         sections.setdefault(panel.section, []).append(plot)
 
@@ -51,11 +51,11 @@ def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -
         project=project,
         name=f"memlab: {', '.join(sorted(groups))}",
         sections=[
-            workspaces.Section(name=name, panels=shown[:MAX_PANELS], is_open=True)
+            workspaces.Section(name=name, panels=shown[:PANELS_PER_SECTION], is_open=True)
             for name, shown in sections.items()
             if shown
         ],
-        settings=workspaces.WorkspaceSettings(max_runs=MAX_RUNS),
+        settings=workspaces.WorkspaceSettings(max_runs=RUNS_PER_PANEL),
         runset_settings=workspaces.RunsetSettings(
             filters=expr.And(workspaces.Metric("Group").isin(sorted(groups)))
         ),

@@ -92,7 +92,7 @@ def write_files(
 
 def as_csv(results: Tables, name: str) -> str:
     """A table with its settings, as the text of a CSV file."""
-    table = with_safe_seeds(results.listed(name))
+    table = with_safe_seeds(results.without_repeats(name))
     if "configuration" in table:
         # Turned into text before the join, so once for each configuration and not for each row.
         own = results.settings_for(name)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("memlab")
 Values = Mapping[str, Any]  # each is a Python number, text or None
-FAILURES = ".logger-failures"
+FAILURES_FOLDER = ".logger-failures"
 
 
 class Writer(Protocol):
@@ -74,9 +74,9 @@ class Heading:
 def warn_once(folder: Path, kind: str, message: str) -> None:
     """Warns unless another job of the sweep has. Jobs share only `out`, so a file there tells."""
     with suppress(OSError):
-        (folder / FAILURES).mkdir(exist_ok=True)
+        (folder / FAILURES_FOLDER).mkdir(exist_ok=True)
         try:
-            (folder / FAILURES / kind).touch(exist_ok=False)
+            (folder / FAILURES_FOLDER / kind).touch(exist_ok=False)
         except FileExistsError:
             return
     log.warning("%s", message)
@@ -84,12 +84,12 @@ def warn_once(folder: Path, kind: str, message: str) -> None:
 
 def has_failed(folder: Path, kind: str) -> bool:
     """Whether any job of the sweep has given that warning."""
-    return (folder / FAILURES / kind).exists()
+    return (folder / FAILURES_FOLDER / kind).exists()
 
 
 def forget_failures(folder: Path) -> None:
     """Lets a new command try its logger afresh, and warn again."""
-    shutil.rmtree(folder / FAILURES, ignore_errors=True)
+    shutil.rmtree(folder / FAILURES_FOLDER, ignore_errors=True)
 
 
 def one_line(error: Exception) -> str:

@@ -25,7 +25,7 @@ PLOT = {"left": 46, "right": 350, "top": 10, "bottom": 170}
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchPanel:
     seed: int
     finished: bool
     trials: list[Trial]
@@ -88,7 +88,9 @@ def _embedded(caption: str, png: bytes) -> tuple[str, str]:
     return caption, base64.b64encode(png).decode()
 
 
-def _searches(searched: dict[str, list[Trace]], names: Any) -> Iterator[tuple[str, list[Search]]]:
+def _searches(
+    searched: dict[str, list[Trace]], names: Any
+) -> Iterator[tuple[str, list[SearchPanel]]]:
     room = MAX_SEARCHES
     for key, every in searched.items():
         traces = [trace for trace in every if trace.trials][:room]
@@ -96,7 +98,7 @@ def _searches(searched: dict[str, list[Trace]], names: Any) -> Iterator[tuple[st
         if traces:
             yield (
                 names[key],
-                [Search(t.run.seed, not t.missing, t.trials, _plot(t.trials)) for t in traces],
+                [SearchPanel(t.run.seed, not t.missing, t.trials, _plot(t.trials)) for t in traces],
             )
 
 

@@ -80,7 +80,7 @@ def read_studies(
         {name: _joined(tables) for name, tables in parts.items()},
         configurations,
         notes=[damaged_job(path) for path in damaged],
-        twins=[
+        code_variants=[
             *settings.index[settings.drop(columns="sweep", errors="ignore").duplicated(keep=False)]
         ],
         studies=_kinds(studies),

@@ -29,7 +29,7 @@ from memlab.training.protocol import Protocol
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from memlab.analysis.search import Outcome, Search
+    from memlab.analysis.search import Search, TrialTimes
     from memlab.answers.statements import Statement
     from memlab.answers.tables import Configuration, Tables
 
@@ -99,12 +99,12 @@ class SweetSpotStudy(CrossingStudy):
                 return None
             recipe = with_protocol(recipe, lr=rate)
 
-        def outcome(size: int, seed: int) -> Outcome | None:
+        def times(size: int, seed: int) -> TrialTimes | None:
             trial = find(TrialSpec(recipe, size, seed))
-            return self._outcome(trial) if trial else None
+            return self._times(trial) if trial else None
 
         search = Search(self.min_size, self.max_size, manifest.settings["protocol.eval_every"])
-        return search.follow(outcome, own["max_trials"], own["all_claims"], manifest.max_seeds)
+        return search.follow(times, own["max_trials"], own["all_claims"], manifest.max_seeds)
 
     def _stored(self, manifest: Manifest, find: Finder) -> Iterator[tuple[int, int]]:
         """The trials of a search of format 2, which gave round sizes the seeds from 0 up."""
@@ -116,8 +116,8 @@ class SweetSpotStudy(CrossingStudy):
                     break
                 yield size, seed
 
-    def _outcome(self, trial: Trial) -> Outcome:
-        from memlab.analysis.search import Crossing, Outcome
+    def _times(self, trial: Trial) -> TrialTimes:
+        from memlab.analysis.search import Crossing, TrialTimes
 
         # A run that diverged could never have crossed, so it counts as watched to the end.
         times = {
@@ -126,7 +126,7 @@ class SweetSpotStudy(CrossingStudy):
             )
             for row in crossings(trial.curve, [self.level])
         }
-        return Outcome(times["val"], times["train"], max(trial.curve["val"]) >= min(self.levels))
+        return TrialTimes(times["val"], times["train"], max(trial.curve["val"]) >= min(self.levels))
 
     def stop_rule(self) -> dict[str, Any]:
         """A crossing study's, so that the two share their trials."""
@@ -148,7 +148,7 @@ class SweetSpotStudy(CrossingStudy):
         if furthest := max(filter(None, searches), key=lambda s: len(s.trials), default=None):
             yield from sweet_spot.search_tables(furthest, self.level, configuration)
         else:
-            runs = {(t.spec.size, t.spec.seed): self._outcome(t) for t in configuration.trials}
+            runs = {(t.spec.size, t.spec.seed): self._times(t) for t in configuration.trials}
             yield from sweet_spot.pooled_tables(runs, self.level, configuration)
 
     @classmethod

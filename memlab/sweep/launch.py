@@ -29,14 +29,14 @@ from memlab.sweep.worker import Worker
 from memlab.training.startup import import_torch
 
 if TYPE_CHECKING:
-    from memlab.training.device import Group
+    from memlab.training.device import DeviceGroup
 
 CARRY_ON = "the same command carries on from here"
 KILLED = "a worker was killed while this job ran; if memory ran out, lower workers or stack_width"
 
 
 @dataclass(frozen=True)
-class Piece:
+class WorkPiece:
     """What one worker is given: a job, or just some of its runs."""
 
     job: int  # its place in the sweep
@@ -45,38 +45,40 @@ class Piece:
     awaited: tuple[str, ...] = ()  # the names of the trials that it starts with
 
 
-def pending_pieces(sweep: Sweep) -> list[Piece]:
+def pending_pieces(sweep: Sweep) -> list[WorkPiece]:
     """The work that is left now. A study that goes in rounds has more once this is done."""
     pieces = []
     for number, job in enumerate(sweep.jobs):
         traces = [] if job.is_settled else job.traces()
         missing = {trace.run: trace.missing.name for trace in traces if trace.missing}
         if job.study.in_rounds:
-            pieces += [Piece(number, 1, (run,), (name,)) for run, name in missing.items()]
+            pieces += [WorkPiece(number, 1, (run,), (name,)) for run, name in missing.items()]
         elif missing:
-            pieces.append(Piece(number, len(traces), awaited=tuple(missing.values())))
+            pieces.append(WorkPiece(number, len(traces), awaited=tuple(missing.values())))
     return pieces
 
 
-def check_machine(sweep: Sweep, pending: Sized) -> list["Group"]:
+def check_machine(sweep: Sweep, pending: Sized) -> list["DeviceGroup"]:
     """Decides where each job runs. It warns now if the work is too much for the cores."""
     for logger in dict.fromkeys(logger_settings(job.logger) for job in sweep.jobs):
         logger.check()
     import_torch()
     from memlab.sweep.plan import local_groups, requests_gpu, warn_if_paper_scale
-    from memlab.training.device import Group
+    from memlab.training.device import DeviceGroup
 
     if sweep.on_cluster:
         if sweep.jobs[0].options.device == "cpu" or not requests_gpu(sweep):
             warn_if_paper_scale(sweep, len(pending))
-        return [Group(list(range(len(sweep.jobs))), len(pending))]
+        return [DeviceGroup(list(range(len(sweep.jobs))), len(pending))]
     groups = local_groups(sweep)
     if not groups[0].cards:
         warn_if_paper_scale(sweep, min(groups[0].workers, len(pending)))
     return groups
 
 
-def launch(sweep: Sweep, pending: Sequence[Piece], groups: Sequence["Group"]) -> SweepError | None:
+def launch(
+    sweep: Sweep, pending: Sequence[WorkPiece], groups: Sequence["DeviceGroup"]
+) -> SweepError | None:
     """Runs the pieces of work. It returns what went wrong, so that the tables can come first."""
     board = Board.open(sweep.jobs[0].store.folder)
     homes = [group for group in groups for piece in pending if piece.job in group.jobs]
@@ -126,14 +128,14 @@ def launch(sweep: Sweep, pending: Sequence[Piece], groups: Sequence["Group"]) ->
     return None
 
 
-def _label(sweep: Sweep, piece: Piece) -> str:
+def _label(sweep: Sweep, piece: WorkPiece) -> str:
     runs = [f"size={run.size} seed={run.seed}" for run in piece.share]
     own = " ".join(filter(None, [sweep.rows[piece.job].label, *runs]))
     return own or sweep.jobs[piece.job].choices["model"]
 
 
 def _run_all(
-    sweep: Sweep, board: Board, overrides: list[list[str]], homes: list["Group"]
+    sweep: Sweep, board: Board, overrides: list[list[str]], homes: list["DeviceGroup"]
 ) -> dict[int, Status]:
     """Launches one group after the other, so that a card has no more workers than it should."""
     callbacks = Callbacks(sweep.master)

@@ -13,14 +13,14 @@ from memlab.errors import counted
 from memlab.store.files import Store
 from memlab.store.trial import Trace
 from memlab.sweep.compose import Sweep
-from memlab.training.device import CORE_RATE, Group, arithmetic, place
+from memlab.training.device import CORE_RATE, DeviceGroup, arithmetic, place
 from memlab.training.job import Job
 
 log = logging.getLogger("memlab")
 MEASURED_SECONDS = 0.1
 MEASURED_FLOPS = 2e10  # a heavier update is timed on part of its batch
 MEASURED_JOBS = 24  # further ones are scaled from these by their operation counts
-START_SECONDS = 6  # for a new worker to import PyTorch and Lightning
+WORKER_START_SECONDS = 6  # for a new worker to import PyTorch and Lightning
 
 
 def print_plan(sweep: Sweep) -> None:
@@ -69,7 +69,7 @@ def print_plan(sweep: Sweep) -> None:
         print(f"This preset is meant for a GPU; +sweep={small} suits a CPU.")
 
 
-def _time_left(sweep: Sweep, group: Group, times: list[float]) -> tuple[float, str]:
+def _time_left(sweep: Sweep, group: DeviceGroup, times: list[float]) -> tuple[float, str]:
     """The seconds that a group of jobs still needs, and a phrase that names its workers."""
     left = [number for number in group.jobs if times[number]]
     # A job stays on one worker, unless its study goes in rounds.
@@ -190,7 +190,7 @@ def count_workers(sweep: Sweep, default: int = 0) -> int:
     )
 
 
-def local_groups(sweep: Sweep) -> list[Group]:
+def local_groups(sweep: Sweep) -> list[DeviceGroup]:
     """The jobs for the cards, then those for the cores. `workers`, if it is set, holds for both."""
     groups = place(sweep.jobs, cores=count_workers(sweep))
     return [
@@ -199,7 +199,7 @@ def local_groups(sweep: Sweep) -> list[Group]:
     ]
 
 
-def _brief(sweep: Sweep, group: Group) -> bool:
+def _brief(sweep: Sweep, group: DeviceGroup) -> bool:
     """Whether this process would finish a group's jobs before new workers had even started.
 
     That is known only for the C++ kernels, and for runs that are one trial with a fixed budget.
@@ -211,7 +211,9 @@ def _brief(sweep: Sweep, group: Group) -> bool:
         if group.cards or own_code or job.protocol.lr_search or not (kernels and job.sizes):
             return False
         examples = sum(_examples_left(job, trace) for trace in job.traces() if trace.missing)
-        if (seconds := seconds + examples * job.flops_per_example / CORE_RATE) > START_SECONDS:
+        if (
+            seconds := seconds + examples * job.flops_per_example / CORE_RATE
+        ) > WORKER_START_SECONDS:
             return False
     return True
 

@@ -13,7 +13,7 @@ from memlab.tasks.randomness import Tokens
 from memlab.tasks.rule import RuleTask, blanks_last
 
 BLANK = 10
-Columns = NDArray[np.int32]  # [decimal place, example], most significant first
+Digits = NDArray[np.int32]  # [decimal place, example], most significant first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class Arithmetic(RuleTask):
     digits: Annotated[int, Between(1, 100)]
 
     @abstractmethod
-    def column_totals(self, a: Columns, b: Columns) -> Columns:
+    def column_totals(self, a: Digits, b: Digits) -> Digits:
         """Each decimal place of the answer before carrying."""
 
     @property
@@ -57,7 +57,7 @@ class Arithmetic(RuleTask):
 class Addition(Arithmetic):
     name = "addition"
 
-    def column_totals(self, a: Columns, b: Columns) -> Columns:
+    def column_totals(self, a: Digits, b: Digits) -> Digits:
         return np.pad(a + b, ((1, 0), (0, 0)))
 
 
@@ -65,7 +65,7 @@ class Addition(Arithmetic):
 class Multiplication(Arithmetic):
     name = "multiplication"
 
-    def column_totals(self, a: Columns, b: Columns) -> Columns:
+    def column_totals(self, a: Digits, b: Digits) -> Digits:
         totals = np.zeros((2 * self.digits, a.shape[1]), np.int32)
         for place, digit in enumerate(a, start=1):
             totals[place : place + self.digits] += digit * b

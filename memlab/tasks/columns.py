@@ -23,8 +23,8 @@ from memlab.tasks.rows import (
     flattened,
     folded,
     in_words,
-    listed,
     printable,
+    quoted_names,
 )
 
 Column = str | int  # a name, or a position from 0
@@ -103,7 +103,7 @@ class _ExampleReader(RowReader):
             places["count"] = [place for place in places["count"] if place not in others]
         used = {place for some in places.values() for place in some}
         if unused := [name for place, name in enumerate(names) if name and place not in used]:
-            self.notes.append(f"these columns are not used: {listed(unused)}.")
+            self.notes.append(f"these columns are not used: {quoted_names(unused)}.")
         if rows.layout and rows.layout.separator in CSV_SEPARATORS and b'"' in file.content:
             spanning = cells.index[cells.map(lambda cell: "\n" in cell).any(axis=1)]
             if len(spanning):  # a stray quote could have swallowed the lines between
@@ -223,7 +223,9 @@ class _ExampleReader(RowReader):
                 f"and if it is a header, {advice}"
             )
         absent = " or ".join(map(repr, missing.values()))
-        return Unreadable(f"has no column {absent} among {listed(names)}; {advice}", line or "")
+        return Unreadable(
+            f"has no column {absent} among {quoted_names(names)}; {advice}", line or ""
+        )
 
 
 def _find(column: Column, names: list[str]) -> list[int]:

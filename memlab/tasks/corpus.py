@@ -70,7 +70,7 @@ class Tokenizer:
         return JOINERS[self.unit].join(filter(None, (self.pieces[token] for token in kept)))
 
 
-class Split(NamedTuple):
+class Partition(NamedTuple):
     training: NDArray[np.int64]  # rows of the corpus
     validation: NDArray[np.int64]
 
@@ -87,7 +87,7 @@ class Corpus:
     counts: NDArray[np.float64] | None  # None if all are drawn equally often
     validation: NDArray[np.bool_]  # which examples come from the second file
     notes: tuple[str, ...]
-    _splits: dict[int, Split] = field(default_factory=dict)  # shared by a sweep's jobs
+    _splits: dict[int, Partition] = field(default_factory=dict)  # shared by a sweep's jobs
 
     @functools.cached_property
     def digest(self) -> str:
@@ -99,12 +99,12 @@ class Corpus:
             hashed.update(self.counts.data)
         return hashed.hexdigest()[:20]
 
-    def split(self, held_out: int) -> Split:
+    def split(self, held_out: int) -> Partition:
         """Validation is the second file, or else `held_out` rows that no seed changes."""
         if held_out not in self._splits:
             flags = self.validation.copy()
             flags[stream(0, "held out").permutation(len(flags))[:held_out]] = True
-            self._splits[held_out] = Split(np.flatnonzero(~flags), np.flatnonzero(flags))
+            self._splits[held_out] = Partition(np.flatnonzero(~flags), np.flatnonzero(flags))
         return self._splits[held_out]
 
     def examples(self, rows: NDArray[np.int64], among: NDArray[np.int64]) -> Examples:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.tasks.table import TableTask, Values
+from memlab.tasks.table import Cells, TableTask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,5 +15,5 @@ class EditDistance(TableTask):
     def border(self, letters: int) -> int:
         return letters
 
-    def recur(self, diagonal: Values, up: Values, left: Values, same: NDArray[np.bool_]) -> Values:
+    def recur(self, diagonal: Cells, up: Cells, left: Cells, same: NDArray[np.bool_]) -> Cells:
         return np.minimum(diagonal + ~same, np.minimum(up, left) + 1)

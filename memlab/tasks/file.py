@@ -15,7 +15,7 @@ from memlab.tasks.randomness import stream
 
 if TYPE_CHECKING:
     from memlab.tasks.columns import Choice
-    from memlab.tasks.corpus import Corpus, Split
+    from memlab.tasks.corpus import Corpus, Partition
 
 ROLES = ("input", "target", "group", "count")  # the keys of `task.columns`, and their defaults
 
@@ -122,7 +122,7 @@ class FileTask(StatedEntropy):
         return tuple(choice)
 
     @cached_property
-    def _split(self) -> "Split":
+    def _split(self) -> "Partition":
         return self._corpus.split(self.held_out)
 
 

@@ -7,22 +7,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memlab.config.settings import Between
-from memlab.tasks.table import TableTask, Values
+from memlab.tasks.table import Cells, TableTask
 
-Score = Annotated[int, Between(-100, 100)]
+Points = Annotated[int, Between(-100, 100)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class NeedlemanWunsch(TableTask):
     name = "needleman_wunsch"
 
-    match: Score
-    mismatch: Score
-    gap: Score
+    match: Points
+    mismatch: Points
+    gap: Points
 
     def border(self, letters: int) -> int:
         return letters * self.gap
 
-    def recur(self, diagonal: Values, up: Values, left: Values, same: NDArray[np.bool_]) -> Values:
+    def recur(self, diagonal: Cells, up: Cells, left: Cells, same: NDArray[np.bool_]) -> Cells:
         pair = np.where(same, np.int16(self.match), np.int16(self.mismatch))
         return np.maximum(diagonal + pair, np.maximum(up, left) + self.gap)

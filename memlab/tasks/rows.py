@@ -160,7 +160,7 @@ def folded(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def listed(names: list[str]) -> str:
+def quoted_names(names: list[str]) -> str:
     """Columns' names for a message, cut short if they are many or long."""
     shown = ", ".join(repr(name[:60]) for name in names[:SHOWN])
     return f"{shown}, ..." if len(names) > SHOWN else shown or "none"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from memlab.config.settings import Between
 from memlab.tasks.needleman_wunsch import NeedlemanWunsch
-from memlab.tasks.table import Values
+from memlab.tasks.table import Cells
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,5 +21,5 @@ class SmithWaterman(NeedlemanWunsch):
     def border(self, letters: int) -> int:
         return 0
 
-    def recur(self, diagonal: Values, up: Values, left: Values, same: NDArray[np.bool_]) -> Values:
+    def recur(self, diagonal: Cells, up: Cells, left: Cells, same: NDArray[np.bool_]) -> Cells:
         return np.maximum(super().recur(diagonal, up, left, same), 0)

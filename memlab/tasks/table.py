@@ -14,7 +14,7 @@ from memlab.tasks.base import Shape
 from memlab.tasks.randomness import Tokens
 from memlab.tasks.rule import RuleTask, blanks_last
 
-Values = NDArray[np.int16]
+Cells = NDArray[np.int16]
 CHARACTERS = "0123456789-,_"  # the comma ends a cell and the underscore pads
 
 
@@ -39,7 +39,7 @@ class TableTask(RuleTask):
         """The value for that many letters against none."""
 
     @abstractmethod
-    def recur(self, diagonal: Values, up: Values, left: Values, same: NDArray[np.bool_]) -> Values:
+    def recur(self, diagonal: Cells, up: Cells, left: Cells, same: NDArray[np.bool_]) -> Cells:
         """One cell of every example. It must be monotone in its neighbours, for `_bounds`."""
 
     @property
@@ -81,7 +81,7 @@ class TableTask(RuleTask):
         first, second = np.split(np.ascontiguousarray(rows.T), 2)
         return self._tables(first[:, None] == second[None, :])
 
-    def _tables(self, same_letter: NDArray[np.bool_]) -> Values:
+    def _tables(self, same_letter: NDArray[np.bool_]) -> Cells:
         """From [i, j, example] to a row-major table per example."""
         side = self.length + 1
         table = np.empty((side, side, same_letter.shape[2]), np.int16)

@@ -144,7 +144,7 @@ def versions(job: Job, device: torch.device) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Group:
+class DeviceGroup:
     """Jobs that run on one kind of device, and the workers that they can keep busy."""
 
     jobs: list[int]  # their places in the sweep
@@ -156,7 +156,7 @@ class Group:
         return torch.device("cuda", self.cards[0]) if self.cards else torch.device("cpu")
 
 
-def place(jobs: Sequence[Job], cores: int) -> list[Group]:
+def place(jobs: Sequence[Job], cores: int) -> list[DeviceGroup]:
     """Divides a sweep between the cards and the cores. A group that has no jobs is left out.
 
     Give it the finished jobs too, so that a resumed sweep keeps its devices.
@@ -177,8 +177,8 @@ def place(jobs: Sequence[Job], cores: int) -> list[Group]:
     small = sorted(set(range(len(jobs))) - set(large))
     most_bytes = max((jobs[n].model.count_bytes(jobs[n].shape) for n in small), default=1)
     groups = [
-        Group(large, len(cards) * max(1, min(sharing, cores // max(1, len(cards)))), cards),
-        Group(small, min(cores, max(1, memory_limit() // most_bytes))),
+        DeviceGroup(large, len(cards) * max(1, min(sharing, cores // max(1, len(cards)))), cards),
+        DeviceGroup(small, min(cores, max(1, memory_limit() // most_bytes))),
     ]
     if any(jobs[n].protocol.precision == "bf16" for n in large):
         warn_if_bf16_is_emulated(cards)

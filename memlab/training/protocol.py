@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Updates = Annotated[int, Between(1, 1_000_000_000)]
 BatchSize = Annotated[int, Between(1, 1_000_000)]
-Rate = Annotated[float, Between(0, 1e30)]
+LearningRate = Annotated[float, Between(0, 1e30)]
 Beta = Annotated[float, Between(0, 0.999999)]
 
 
@@ -29,7 +29,7 @@ class Protocol(Component):
 
     name = "protocol"
 
-    lr: Rate | None  # None until the search over `lr_search` has chosen it
+    lr: LearningRate | None  # None until the search over `lr_search` has chosen it
     schedule: Literal["linear", "cosine", "constant"]
     final_lr_ratio: Annotated[float, Between(0, 1)]
     warmup_updates: Annotated[int, Between(0, 1_000_000_000)]
@@ -47,7 +47,7 @@ class Protocol(Component):
     plateau_delta: Annotated[float, Between(0, 1000)]
     precision: Literal["fp32", "bf16"]
     micro_batch: BatchSize | None = label()
-    lr_search: tuple[Rate, ...] | None = label()
+    lr_search: tuple[LearningRate, ...] | None = label()
     double_budget: bool = label()
     optimizer: UserCode | None = added_later(None)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from experiments.sweet_spot_calibration import TRUTHS, measure
-from memlab.analysis.search import BLOCK, Crossing, Outcome, Search
+from memlab.analysis.search import SEED_BLOCK, Crossing, Search, TrialTimes
 
 
 def drawn(name, seed=0, **changes):
@@ -21,7 +21,7 @@ def exact(time, budget=1000):
     def outcome(size, seed):
         updates = round(time(size) * (1 + 0.02 * (seed % 3)))
         crossing = Crossing(min(updates, budget), updates > budget)
-        return Outcome(crossing, crossing, not crossing.censored)
+        return TrialTimes(crossing, crossing, not crossing.censored)
 
     return outcome
 
@@ -92,13 +92,13 @@ def test_a_clean_valley_is_located_on_some_seeds_and_tested_on_others():
     middle, low, high = found.critical
     assert low <= 600 <= high <= 1.5 * low and low < middle < high
     assert found.further("val").shown and found.further("train").shown
-    tested = {size for size, seed in first.trials if seed // BLOCK == 1}
+    tested = {size for size, seed in first.trials if seed // SEED_BLOCK == 1}
     assert tested == {2000, 25_000}
 
 
 def test_one_run_that_never_crosses_does_not_end_the_scan():
     clean = exact(lambda size: 5000 if size < 90 else 100 + size // 20)
-    stuck = Outcome(Crossing(1000, True), Crossing(1000, True), False)
+    stuck = TrialTimes(Crossing(1000, True), Crossing(1000, True), False)
     found = search(lambda *trial: stuck if trial == (2000, 0) else clean(*trial), 10, 10**4, 60)
     assert found.fastest <= 200 and found.critical[1] < 90
 

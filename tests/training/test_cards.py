@@ -13,7 +13,7 @@ from memlab.sweep.compose import compose
 from memlab.sweep.launch import check_machine, launch, pending_pieces
 from memlab.sweep.worker import claim_gpu, keep_gpu
 from memlab.training import fit
-from memlab.training.device import Group, out_of_memory, place, runs_on, usable_cards
+from memlab.training.device import DeviceGroup, out_of_memory, place, runs_on, usable_cards
 from memlab.training.fit import choose_stack
 from memlab.training.graph import GraphStack
 from tests.support import SEARCH, advance, job_for, stack_for, train
@@ -48,23 +48,23 @@ def placed(overrides, cores=4):
 
 def test_small_jobs_stay_on_the_cores_and_large_ones_take_the_cards(install):
     install(H100, H100)
-    assert placed([SMALL, LARGE, SMALL]) == [Group([1], 2, (0, 1)), Group([0, 2], 4)]
+    assert placed([SMALL, LARGE, SMALL]) == [DeviceGroup([1], 2, (0, 1)), DeviceGroup([0, 2], 4)]
     assert placed([f"{LARGE} protocol.max_updates=10"])[0].cards
     assert not placed([f"{MEDIUM} protocol.max_epochs=1"])[0].cards  # less than CUDA's start-up
 
 
 def test_a_card_must_beat_all_the_cores_that_would_be_at_work(install):
     install(H100)
-    assert placed([MEDIUM] * 18, cores=4) == [Group(list(range(18)), 4, (0,))]
-    assert placed([MEDIUM] * 18, cores=64) == [Group(list(range(18)), 64)]
+    assert placed([MEDIUM] * 18, cores=4) == [DeviceGroup(list(range(18)), 4, (0,))]
+    assert placed([MEDIUM] * 18, cores=64) == [DeviceGroup(list(range(18)), 64)]
     assert placed([MEDIUM], cores=64)[0].cards
     assert not placed([f"{MEDIUM} protocol.optimizer=torch.optim.SGD"])[0].cards  # no graph
 
 
 def test_the_device_can_be_forced(install):
     install(H100)
-    assert placed([f"{SMALL} device=cuda"], cores=2) == [Group([0], 2, (0,))]
-    assert placed([f"{LARGE} device=cpu"]) == [Group([0], 4)]
+    assert placed([f"{SMALL} device=cuda"], cores=2) == [DeviceGroup([0], 2, (0,))]
+    assert placed([f"{LARGE} device=cpu"]) == [DeviceGroup([0], 4)]
 
 
 def test_a_card_gets_the_graph_and_no_wider_a_stack_than_keeps_it_busy(install):
@@ -92,8 +92,8 @@ def test_a_card_that_cannot_be_used_gives_one_line_and_the_cpu(
     card, available, reason, install, caplog
 ):
     install(card, available=available)
-    assert placed([SMALL]) == [Group([0], 4)] and not caplog.messages  # it was not wanted
-    assert placed([LARGE]) == [Group([0], 4)]
+    assert placed([SMALL]) == [DeviceGroup([0], 4)] and not caplog.messages  # it was not wanted
+    assert placed([LARGE]) == [DeviceGroup([0], 4)]
     (line,) = caplog.messages
     assert reason in line and line.endswith("using the CPU") and "\n" not in line
     with pytest.raises(SettingError, match=f"^device=cuda: .*{reason}"):

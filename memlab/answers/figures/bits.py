@@ -24,7 +24,7 @@ from memlab.answers.labels import labels
 from memlab.answers.tables import Tables
 
 BITS = "Bits stored per parameter"
-BUDGETS = {"protocol.max_epochs": "Exposures (epochs)", "protocol.max_updates": "Updates"}
+BUDGET_TITLES = {"protocol.max_epochs": "Exposures (epochs)", "protocol.max_updates": "Updates"}
 
 
 def bits_figures(results: Tables) -> Iterator[Picture]:
@@ -37,7 +37,7 @@ def bits_figures(results: Tables) -> Iterator[Picture]:
     caption = "The information that a model holds of its training targets, with 95% intervals."
     yield "bits_by_size", caption, _by_size(trained)
 
-    for setting, name in BUDGETS.items():
+    for setting, name in BUDGET_TITLES.items():
         if settings[setting].nunique() > 1:
             swept = settings.dropna(subset=setting)
             peaks = results.measured["bits"].set_index("configuration").loc[swept.index]

@@ -43,7 +43,7 @@ CURVES: Lines = {
     "gap": ("gap G", RED, "-"),
 }
 # Training's marks are smaller, so that they show inside validation's where the two coincide.
-SPLITS: dict[str, dict[str, Any]] = {
+SPLIT_LOOKS: dict[str, dict[str, Any]] = {
     "val": {"linestyle": "-", "ms": 5},
     "train": {"linestyle": "--", "ms": 2.5},
 }
@@ -61,7 +61,7 @@ def crossing_figures(results: Tables) -> Iterator[Picture]:
     runs, summary, curves = (
         results.measured[name] for name in ("crossings", "crossing_summary", "curves")
     )
-    runs, summary = (table[table["split"].isin(list(SPLITS))] for table in (runs, summary))
+    runs, summary = (table[table["split"].isin(list(SPLIT_LOOKS))] for table in (runs, summary))
     names = labels(results.settings.loc[summary["configuration"].unique()])
     if "phases" in results.measured:
         caption = (
@@ -163,7 +163,7 @@ def _by_seed(
     key: Key = {}
     for axes, configuration in zip(all_axes, names.index, strict=False):
         log_range(axes, runs["size"])
-        for split, look in SPLITS.items():
+        for split, look in SPLIT_LOOKS.items():
             seeds, line = (
                 t[(t["configuration"] == configuration) & (t["split"] == split)]
                 for t in (runs, summary)
