@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
-from memlab.config.presets import descriptions
+from memlab.config.settings import preset_descriptions, suggestion
 from memlab.errors import MemlabError, SettingError
 from memlab.version import __version__
 
@@ -37,7 +37,7 @@ examples:
 
 
 def parser() -> argparse.ArgumentParser:
-    presets = "\n".join(f"  {name:27}{about}" for name, about in descriptions().items())
+    presets = "\n".join(f"  {name:27}{about}" for name, about in preset_descriptions().items())
     made = argparse.ArgumentParser(
         prog="memlab",
         usage="memlab [command] [key=value ...] [options]",
@@ -89,13 +89,12 @@ def _run(arguments: argparse.Namespace) -> int:
 
 def _dispatch(arguments: argparse.Namespace) -> None:
     from memlab import commands
-    from memlab.config.settings import suggestion
     from memlab.sweep.compose import compose, expand
 
     words, command = list(arguments.words), "run"
     if words and "=" not in words[0] and not words[0].startswith("~"):
         command = words.pop(0)
-    if command in descriptions():
+    if command in preset_descriptions():
         raise SettingError(f"{command}: to run this preset, write +sweep={command}")
     if command not in COMMANDS:
         raise SettingError(f"{command}: no such command{suggestion(command, list(COMMANDS))}")

@@ -14,7 +14,7 @@ import yaml
 
 import memlab
 from memlab.cli import COMMANDS
-from memlab.config.presets import CONF
+from memlab.config.settings import CONF
 from memlab.logs.options import Columns, LogOptions
 from memlab.report.results import Results
 from tests.support import crossing_after, fitting_up_to, invent

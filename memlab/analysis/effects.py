@@ -44,6 +44,16 @@ class Effect:
     verdict: Verdict = "undecided"
     reason: Reason | None = "seeds"  # None once it is decided
 
+    @property
+    def has_limits(self) -> bool:
+        """Whether at least one end of the interval is known."""
+        return (self.ratio_low, self.ratio_high) != (0, math.inf)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether nothing is known of the ratio: no estimate, and no limit."""
+        return math.isnan(self.ratio) and not self.has_limits
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -131,7 +141,7 @@ def effect(blocks: Sequence[Block], tests: float = 1, anytime: bool = False) -> 
     """The factor by which the result grows for each unit along the axis, over all the blocks."""
     if not (design := _Design.of(blocks)):
         return Effect(reason="censored")
-    return design.effect(_Test(ALPHA / tests, tests, anytime))
+    return design.effect(_Test(tests, anytime))
 
 
 def interaction(
@@ -147,7 +157,7 @@ def interaction(
             low, high = np.log([y.ratio_low, y.ratio_high]) - np.log([x.ratio_high, x.ratio_low])
         return _judged(math.log(y.ratio / x.ratio), low, high, math.nan, "censored")
     both = replace(a, results=a.results + b.results, weights=np.r_[-a.weights, b.weights])
-    return both.effect(_Test(ALPHA / tests, tests, anytime))
+    return both.effect(_Test(tests, anytime))
 
 
 def more_seeds(present: int) -> int:
@@ -157,21 +167,24 @@ def more_seeds(present: int) -> int:
 
 def anytime_alpha(seeds: int) -> float:
     """The level at which to test after so many seeds, if 5% is to hold over any number of looks."""
-    return float(2 * special.ndtr(-_Test(ALPHA, 1, True).critical(1e6, seeds)))
+    return float(2 * special.ndtr(-_Test(1, True).critical(1e6, seeds)))
 
 
 def critical_t(seeds: int, tests: float = 1, anytime: bool = False) -> float:
     """How many standard errors a 95% interval reaches on each side of the mean of so many seeds."""
-    return float(_Test(ALPHA / tests, tests, anytime).critical(seeds - 1, seeds))
+    return float(_Test(tests, anytime).critical(seeds - 1, seeds))
 
 
 @dataclass(frozen=True)
 class _Test:
     """Student's t, or the t confidence sequence of Lindon et al. (arXiv 2210.08589)."""
 
-    alpha: float
     tests: float
     anytime: bool
+
+    @property
+    def alpha(self) -> float:
+        return ALPHA / self.tests
 
     def critical(self, dof: Any, seeds: float) -> Any:
         if not self.anytime:

@@ -6,7 +6,7 @@ examples were trained on.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ from memlab.answers.statements import (
     listed,
     number,
     ratio_limits,
+    span,
 )
 from memlab.answers.tables import (
     BUDGET_SETTINGS,
@@ -243,8 +244,7 @@ def _ending(configuration: Configuration, top: Top) -> str:
     if math.isnan(change.ratio):
         evidence += f" {'nothing' if top.before.mean else 'the first bits'}"
     else:
-        known = (change.ratio_low, change.ratio_high) != (0, math.inf)
-        limits = f" ({ratio_limits(change.ratio_low, change.ratio_high)})" * known
+        limits = f" ({ratio_limits(change.ratio_low, change.ratio_high)})" * change.has_limits
         evidence += f" {factor(change.ratio)} times the bits of {top.before.size:,}{limits}"
     opening = {
         "plateau": "That is a plateau, at this training budget",
@@ -273,18 +273,13 @@ def _endings(shapes: pd.Series, names: pd.Series) -> str:
     return f"At the largest sizes, the curve {'; it '.join(parts)}."
 
 
-def _span(values: pd.Series, written: Callable[[float], str]) -> str:
-    """The least and the most of some values, or just one if they read alike."""
-    return " to ".join(dict.fromkeys(map(written, (values.min(), values.max()))))
-
-
 def _percent(share: float) -> str:
     return "-" if pd.isna(share) else f"{share:.0%}"
 
 
 def _rounding(at_peak: pd.DataFrame) -> Iterator[Aside]:
     shares = at_peak.dropna(subset="share_kept").groupby("weight_bits")["share_kept"]
-    if kept := [(bits, _span(own, _percent)) for bits, own in shares][::-1]:
+    if kept := [(bits, span(own, _percent)) for bits, own in shares][::-1]:
         parts = ["Rounded to {} bits, the weights keep {} of what is stored".format(*kept[0])]
         parts += [f"to {bits} bits, {share}" for bits, share in kept[1:]]
         lost = " At 0%, a model predicts no better than guessing." * bool(shares.min().min() == 0)
@@ -298,7 +293,7 @@ def _membership(trained: pd.DataFrame) -> Iterator[Aside]:
     for ends, word in (curves.head(1), "smallest"), (curves.tail(1), "largest"):
         sizes = ends["size"].unique()
         where = counted(sizes[0], "example") if len(sizes) == 1 else f"the {word} size"
-        parts.append(f"{_span(ends['membership_auc'], '{:.2f}'.format)} at {where}")
+        parts.append(f"{span(ends['membership_auc'], '{:.2f}'.format)} at {where}")
     auc = f"an AUC of {listed([*dict.fromkeys(parts)])} (0.5 is chance)"
     yield Aside(f"The loss tells training examples from fresh ones with {auc}.")
 

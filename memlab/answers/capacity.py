@@ -17,6 +17,7 @@ from memlab.answers.fitting import (
     chosen_rate,
     diagnose,
     extremes,
+    in_bits,
     more_room,
     per_parameter,
     probe_curves,
@@ -158,11 +159,7 @@ def describe(results: Tables) -> Iterator[Statement]:
 
 
 def _fitted(row: Any) -> str:
-    bits = (
-        ""
-        if pd.isna(row.bits_per_parameter)
-        else f", or {factor(row.bits_per_parameter)} bits a parameter"
-    )
+    bits = in_bits(row.bits_per_parameter)
     limits = interval(row.n50_low, row.n50_high, 1)
     return f"the model fits {row.n50:,.1f} examples half of the time (95% interval {limits}){bits}"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.analysis.effects import MOST_CENSORED, NEGLIGIBLE, Effect, Sample
+from memlab.analysis.effects import NEGLIGIBLE, Effect, Sample
 from memlab.answers.effects import DECIDED, EffectRow, SettingEffects
 from memlab.answers.labels import GROUPS, setting_name, short, solved_by_budget
 from memlab.answers.pairs import Pair, other_differences, shown
@@ -26,14 +26,8 @@ from memlab.answers.statements import (
 from memlab.answers.tables import Tables
 
 NOUNS = {"num_heads": "head", "num_layers": "layer", "max_epochs": "epoch", "max_updates": "update"}
-SIZE_SETTINGS = (
-    "budget",
-    "depth",
-    "rank",
-    "width",
-    "d_model",
-    "n_embd",
-)  # a model is meant to grow by these
+# Settings that are meant to make a model larger.
+SIZE_SETTINGS = ("budget", "depth", "rank", "width", "d_model", "n_embd")
 UNEQUAL = 1.05  # models whose parameters differ by more than this are not of one size
 WHY = {
     "censored": ", because too many runs ended without a value",
@@ -52,7 +46,7 @@ def describe(
     mentioned: set[frozenset[str]] = set()
     for each in sorted(told, key=lambda e: mean(bool(f.effect.reason) for f in e.stated)):
         # A phase diagram has said which combinations never get there.
-        if "phases" not in results.measured or any(_has_limits(f.effect) for f in each.stated):
+        if "phases" not in results.measured or any(f.effect.has_limits for f in each.stated):
             words = _Words(results, each)
             text = " ".join([*words.sentences(), *words.dependences(mentioned)])
             yield text if each.measure.question else f"At a lower level, as exploration: {text}"
@@ -63,12 +57,8 @@ def describe(
         yield _table(results, told)
 
 
-def _has_limits(found: Effect) -> bool:
-    return (found.ratio_low, found.ratio_high) != (0, math.inf)
-
-
 def _is_blank(each: SettingEffects) -> bool:
-    return all(math.isnan(f.effect.ratio) and not _has_limits(f.effect) for f in each.stated)
+    return all(f.effect.is_blank for f in each.stated)
 
 
 def _most_telling(asked: SettingEffects, found: Sequence[SettingEffects]) -> SettingEffects:
@@ -110,7 +100,7 @@ class _Words:
                 second = f"The closest is {self.subject([close.value])}"
                 yield f"{_opening(best)}. {second}, with {self._amount([close])}."
                 return
-            if not any(_has_limits(found.effect) for found in stated):
+            if not any(found.effect.has_limits for found in stated):
                 yield f"So far {best}, but it takes more seeds to show that."
                 return
             if beaten:
@@ -188,16 +178,14 @@ class _Words:
     def _amount(self, group: Sequence[EffectRow], step: str = "") -> str:
         """Such as "0.43 times the examples (95% interval 0.21 to 0.88)", or nothing."""
         effects, amount = [found.effect for found in group], f"times {self.wording.amount}{step}"
-        if all(math.isnan(each.ratio) and not _has_limits(each) for each in effects):
+        if all(each.is_blank for each in effects):
             return ""
         if len(effects) > 1:
             return f"{listed([_ratio(each, limits=True) for each in effects])} {amount}"
         if math.isnan((only := effects[0]).ratio):
             return f"{_ratio(only)} {amount}"
         limits = f"95% interval {ratio_limits(only.ratio_low, only.ratio_high)}"
-        return (
-            f"{factor(only.ratio)} {amount} ({limits if _has_limits(only) else 'no interval yet'})"
-        )
+        return f"{factor(only.ratio)} {amount} ({limits if only.has_limits else 'no interval yet'})"
 
 
 def _opening(text: str) -> str:
@@ -209,18 +197,12 @@ def _ratio(found: Effect, limits: bool = False) -> str:
     """A ratio, or the bound that is all there is of it."""
     low, high = found.ratio_low, found.ratio_high
     if not math.isnan(found.ratio):
-        return factor(found.ratio) + f" ({ratio_limits(low, high)})" * (
-            limits and _has_limits(found)
-        )
+        return factor(found.ratio) + f" ({ratio_limits(low, high)})" * (limits and found.has_limits)
     if low and math.isfinite(high):
         return ratio_limits(low, high)
-    return (
-        f"at least {factor(low)}"
-        if low
-        else f"at most {factor(high)}"
-        if high < math.inf
-        else "unknown"
-    )
+    if low:
+        return f"at least {factor(low)}"
+    return f"at most {factor(high)}" if high < math.inf else "unknown"
 
 
 def _distance(found: Effect) -> float:
@@ -230,8 +212,8 @@ def _distance(found: Effect) -> float:
 
 
 def _is_shrunk(found: EffectRow) -> bool:
-    heavy = found.evidence.censored_share > MOST_CENSORED + 1e-9
-    return heavy and found.effect.verdict in DECIDED and not math.isnan(found.effect.ratio)
+    estimated = found.effect.verdict in DECIDED and not math.isnan(found.effect.ratio)
+    return estimated and found.evidence.is_censored
 
 
 def _needs(results: Tables, effects: SettingEffects) -> Iterator[Need]:

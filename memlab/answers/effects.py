@@ -68,12 +68,12 @@ class Evidence:
         return tuple({(m.configuration, s): 0 for _, m, size in entries for s in m.sizes or [size]})
 
     @property
-    def censored_share(self) -> float:
-        """Of the runs at the value that has most of them censored."""
+    def is_censored(self) -> bool:
+        """Whether, at some value of the setting, too many runs ended without a result."""
         shares = defaultdict(list)
         for place, result in itertools.chain(*self.results):
             shares[place].append(result.censored_share if isinstance(result, Sample) else 0)
-        return max((float(np.mean(own)) for own in shares.values()), default=0)
+        return any(np.mean(own) > MOST_CENSORED + 1e-9 for own in shares.values())
 
     def effect(self, tests: float = 1) -> Effect:
         return effect(self.results, tests, self.anytime) if self.blocks else Effect(reason="range")
@@ -232,7 +232,7 @@ class _Setting:
         axis = dict(zip(self.values, numbers if by_unit else np.log2(numbers), strict=True))
         evidence = Evidence.of(([(axis[v], m) for v, m in f] for f in self.families), self.results)
         found = evidence.effect()
-        if math.isnan(found.ratio) or evidence.censored_share > MOST_CENSORED + 1e-9:
+        if math.isnan(found.ratio) or evidence.is_censored:
             return None, False
         against = "lower" if found.ratio > 1 else "higher"
         steps = list(itertools.pairwise(self.values))

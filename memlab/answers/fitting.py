@@ -16,6 +16,7 @@ from memlab.answers.statements import (
     Display,
     about,
     display_columns,
+    factor,
     listed,
     number,
 )
@@ -167,6 +168,12 @@ def tracked_model(configuration: Configuration) -> Row:
 def bounded(value: Any, digits: int, is_lower_bound: Any) -> str:
     """A number, with `>=` before it if it is only a lower bound."""
     return (">=" if is_lower_bound and pd.notna(value) else "") + number(value, digits)
+
+
+def in_bits(bits_per_parameter: float) -> str:
+    """The clause ", or 1.20 bits a parameter"; nothing if the bits are not known."""
+    known = pd.notna(bits_per_parameter)
+    return f", or {factor(bits_per_parameter)} bits a parameter" if known else ""
 
 
 def extremes(

@@ -29,6 +29,7 @@ from memlab.answers.statements import (
     number,
     quantity,
     ratio_limits,
+    span,
 )
 from memlab.answers.tables import Tables
 from memlab.errors import counted
@@ -225,10 +226,10 @@ def _grokking(results: Tables, top: pd.DataFrame) -> Iterator[str]:
     fitted = summary[(summary["split"] == "train") & (summary["level"] == top["level"].max())]
     delays = top.set_index("size")["median"] / fitted.set_index("size")["median"]
     if len(late := delays[delays.between(LATE, math.inf, "left")]):
-        span = " to ".join(dict.fromkeys(f"{delay:.0f}" for delay in (late.min(), late.max())))
+        times = span(late, "{:.0f}".format)
         yield (
             f"The runs grok at N = {listed([*map(quantity, late.index)])}: validation takes "
-            f"{span} times as long as training."
+            f"{times} times as long as training."
         )
 
 

@@ -7,7 +7,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -149,6 +149,11 @@ def factor(value: float) -> str:
 
 def interval(low: Any, high: Any, digits: int = 0) -> str:
     return "-" if pd.isna(low) else f"{number(low, digits)} to {number(high, digits)}"
+
+
+def span(values: pd.Series, written: Callable[[float], str]) -> str:
+    """The least and the most of some values, as in "2 to 5"; just one if they read alike."""
+    return " to ".join(dict.fromkeys(map(written, (values.min(), values.max()))))
 
 
 def ratio_limits(low: float, high: float) -> str:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
-from scipy import special
 
 from memlab.analysis import published
-from memlab.analysis.effects import Sample
+from memlab.analysis.effects import Sample, critical_t
 from memlab.analysis.placement import bracket
 from memlab.answers.fitting import (
     CAUSES,
@@ -18,6 +17,7 @@ from memlab.answers.fitting import (
     chosen_rate,
     diagnose,
     extremes,
+    in_bits,
     more_room,
     per_parameter,
     probe_curves,
@@ -190,14 +190,10 @@ def _memorized(row: Any) -> str:
     elif row.at_least:
         examples += f" (the mean of {row.seeds} seeds)"
     else:
-        margin = special.stdtrit(row.seeds - 1, 0.975) * row.std / math.sqrt(row.seeds)
+        margin = critical_t(row.seeds) * row.std / math.sqrt(row.seeds)
         limits = interval(max(row.mean - margin, 0), row.mean + margin, 1)
         examples += f" (the mean of {row.seeds} seeds; 95% interval {limits})"
-    bits = (
-        ""
-        if pd.isna(row.bits_per_parameter)
-        else f", or {factor(row.bits_per_parameter)} bits a parameter"
-    )
+    bits = in_bits(row.bits_per_parameter)
     return f"the model memorizes {examples}{bits}"
 
 

@@ -10,6 +10,7 @@ import sys
 import types
 from collections.abc import Mapping
 from decimal import Decimal
+from pathlib import Path
 from typing import (
     Annotated,
     Any,
@@ -31,6 +32,10 @@ T = TypeVar("T")
 MAX_SIZE = 10_000_000
 COUNT = re.compile(r"([-+]?\d[\d_]*(?:\.\d*)?(?:[eE][-+]?\d{1,2})?)([kKM]?)")
 MULTIPLIERS = {"": 1, "k": 10**3, "K": 10**3, "M": 10**6}
+
+# A wheel has conf/ inside the package; a checkout has it beside, and may be installed editable.
+_PACKAGE = Path(__file__).resolve().parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").exists() else _PACKAGE.parent / "conf"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -186,3 +191,9 @@ def count(value: Any, key: str) -> int:
         if number == number.to_integral_value():
             return int(number)
     raise SettingError(f"{key}={value}: must be a whole number, such as 5000, 5e3 or 5k")
+
+
+def preset_descriptions() -> dict[str, str]:
+    """What each built-in preset is for, from the comment on its file's second line."""
+    files = sorted(CONF.joinpath("sweep").glob("*.yaml"))
+    return {file.stem: file.read_text().splitlines()[1].removeprefix("# ") for file in files}

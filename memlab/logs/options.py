@@ -9,8 +9,7 @@ from typing import Annotated, Any
 
 import yaml
 
-from memlab.config.presets import CONF
-from memlab.config.settings import Between, Share, build, convert, suggestion
+from memlab.config.settings import CONF, Between, Share, build, convert, suggestion
 from memlab.errors import SettingError
 from memlab.logs.cells import MAX_COUNT, read_count, read_size
 from memlab.tasks.rows import folded

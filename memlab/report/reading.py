@@ -44,11 +44,9 @@ def damaged_job(path: Path) -> str:
     )
 
 
-def read_results(
-    store: Store, running: Mapping[str, Study] | None = None, by: str | None = None
-) -> Results:
-    """Every table of a folder. With `by`, the comparisons keep to that setting."""
-    return read_studies(store, running).with_comparisons(store.baselines(), by)
+def read_results(store: Store, running: Mapping[str, Study] | None = None) -> Results:
+    """Every table of a folder, with the comparisons. `running` is as for `read_studies`."""
+    return read_studies(store, running).with_comparisons(store.baselines())
 
 
 def read_studies(

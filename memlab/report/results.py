@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from memlab.answers.asides import describe_base, describe_recall
 from memlab.answers.pairs import find_pairs
-from memlab.answers.pretrained import describe_base
-from memlab.answers.recall import describe_recall
 from memlab.answers.statements import Measure, Need, Panel, Statement
 from memlab.answers.tables import COMMON_TABLES, COMPARED, DETAILED, Tables
 from memlab.errors import StoreError
@@ -112,9 +111,9 @@ class Results(Tables):
         It is a plain module in evaluation mode, called as `model(inputs, targets)`. Its weights
         are the final ones, or those kept after `updates` by `save_weights=crossings`.
         """
-        from memlab.report.models import stored_model
+        from memlab.training.weights import stored_model
 
-        return stored_model(self, trial, updates)
+        return stored_model(Store(self.folder), *self.find_trial(trial), updates)
 
     def examples(self, trial: Any) -> pd.DataFrame:
         """A row for each training example of a trial, given by its name or its row of `trials`.
@@ -148,8 +147,7 @@ class Results(Tables):
                 drawn.add(name := f"{study.name}_{name}" if name in taken else name)
                 yield name, caption, figure
             taken |= drawn
-        if "effects" in self.measured:
-            yield from common.effect_figures(self)
+        yield from common.effect_figures(self)
         yield from common.recall_figures(self)
         yield from common.subset_figures(self)
         yield from common.metric_figures(self)

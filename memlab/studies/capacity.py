@@ -53,11 +53,10 @@ class CapacityStudy(FittingStudy):
         return super().check(task, protocol, seeds, sizes)
 
     def search(self, recipe: dict[str, Any], run: Run, find: Finder) -> Trace:
-        trials: list[Trial] = []
-        for spec in self._placed(recipe, trials, self.first_size, self.trials, _seeds(run)):
-            if (trial := find(spec)) is None:
-                return Trace(run, trials, spec)
-            trials.append(trial)
+        placed = self._place(recipe, run, find, self.first_size, self.trials, _seeds(run))
+        if placed.missing:
+            return placed
+        trials = placed.trials
         # A model stores most when it has more than it can fit, so the peak lies beyond N50.
         centre = self._next(trials, self.first_size)
         sizes = sorted({min(round(f * centre), self.max_size) for f in self.overload or ()})
@@ -70,12 +69,7 @@ class CapacityStudy(FittingStudy):
     def search_again(self, recipe: dict[str, Any], first: Trace, find: Finder) -> Trace:
         placed = [t for t in first.trials if t.spec.seed % SEEDS_PER_RUN < OVERLOAD_SEEDS]
         start, seeds = self._next(placed, self.first_size), _seeds(first.run, REPEAT_SEEDS)
-        trials: list[Trial] = []
-        for spec in self._placed(recipe, trials, start, self.trials // 2, seeds):
-            if (trial := find(spec)) is None:
-                return Trace(first.run, trials, spec)
-            trials.append(trial)
-        return Trace(first.run, trials, None)
+        return self._place(recipe, first.run, find, start, self.trials // 2, seeds)
 
     def tables(self, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
         from memlab.answers.capacity import capacity_tables
@@ -112,12 +106,18 @@ class CapacityStudy(FittingStudy):
 
         return capacity_figures(results)
 
-    def _placed(
-        self, recipe: dict[str, Any], done: list[Trial], start: int, wanted: int,
+    def _place(
+        self, recipe: dict[str, Any], run: Run, find: Finder, start: int, wanted: int,
         seeds: Iterator[int],
-    ) -> Iterator[TrialSpec]:  # fmt: skip
-        while len(done) - _approach(done) < wanted:
-            yield TrialSpec(recipe, self._next(done, start), next(seeds))
+    ) -> Trace:  # fmt: skip
+        """Follows trials from the size `start` on, until `wanted` of them lie near N50."""
+        trials: list[Trial] = []
+        while len(trials) - _approach(trials) < wanted:
+            spec = TrialSpec(recipe, self._next(trials, start), next(seeds))
+            if (trial := find(spec)) is None:
+                return Trace(run, trials, spec)
+            trials.append(trial)
+        return Trace(run, trials, None)
 
     def _next(self, trials: Sequence[Trial], start: int) -> int:
         return next_size([(t.spec.size, t.fitted) for t in trials], start, self.max_size)

@@ -30,8 +30,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from memlab.config.presets import CONF
-from memlab.config.settings import memory_limit, suggestion
+from memlab.config.settings import CONF, memory_limit, suggestion
 from memlab.errors import SettingError
 from memlab.report.tracking import logger_settings
 from memlab.store.trial import Command

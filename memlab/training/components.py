@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 import yaml
 
 from memlab.config import user_code
-from memlab.config.presets import CONF
-from memlab.config.settings import MAX_SIZE, Component, Size, build, convert, suggestion
+from memlab.config.settings import CONF, MAX_SIZE, Component, Size, build, convert, suggestion
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
 from memlab.models.specs import ModelSpec

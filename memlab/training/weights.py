@@ -4,6 +4,7 @@ Frozen weights are left out of what is saved, since building the model gives the
 takes their place, so that a model whose frozen weights have changed is never taken for the same.
 """
 
+import io
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,8 +16,12 @@ from torch import Tensor, nn
 from memlab.errors import StoreError
 from memlab.models.layers import Dropout
 from memlab.models.specs import ModelSpec
+from memlab.store.files import Store
+from memlab.store.trial import Manifest, Trial
 from memlab.tasks.base import Shape
 from memlab.tasks.randomness import stream
+from memlab.tasks.text import TextShape
+from memlab.training.components import make_component, make_task, stored_config
 
 FROZEN_CHECKSUM = "memlab.frozen_checksum"  # its key among the saved weights
 
@@ -96,6 +101,33 @@ def plain_model(
             layer.register_forward_pre_hook(_switch_cudnn_off)
             layer.register_forward_hook(_switch_cudnn_back, always_call=True)
     return model.eval()
+
+
+def stored_model(store: Store, manifest: Manifest, trial: Trial, updates: int | None) -> nn.Module:
+    """Builds a stored trial's model again, with its final weights or those kept after `updates`.
+
+    A user's own model is imported here, and must be as it was trained.
+    """
+    name = trial.spec.name
+    final = updates in (None, trial.last("updates"))
+    if not (weights := store.weights(name, None if final else updates)):
+        kept = [u for u in trial.curve["updates"] if store.weights_path(name, u).exists()]
+        raise StoreError(
+            f"trial {name} has no {'final weights' if final else f'weights at update {updates}'}"
+            + (f", only at {kept}" if kept else "")
+            + f"; its sweep keeps them with save_weights={'true' if final else 'crossings'}"
+        )
+    spec = make_component(ModelSpec, "model", stored_config(manifest, "model"))
+    if manifest.shape:
+        shape = (TextShape if spec.pretrained else Shape)(**manifest.shape)
+    else:  # a job's file of format 1 does not hold it
+        shape = make_task(stored_config(manifest, "task")).shape
+    spec = spec.resolve(shape)
+    if spec.identity() != trial.spec.recipe["model"]:
+        changed = "files have" if spec.pretrained else "code has"
+        raise StoreError(f"trial {name}: its model's {changed} changed since it was trained")
+    saved = torch.load(io.BytesIO(weights), "cpu", weights_only=True)
+    return plain_model(spec, shape, saved, trial.spec.seed)
 
 
 def _frozen(model: nn.Module) -> dict[str, nn.Parameter]:

@@ -6,7 +6,7 @@ from omegaconf import OmegaConf
 
 from memlab.analysis import published
 from memlab.cli import main
-from memlab.config.presets import descriptions
+from memlab.config.settings import preset_descriptions
 from memlab.errors import SettingError
 from memlab.sweep.compose import compose, expand
 from tests.support import job_for
@@ -16,7 +16,7 @@ def jobs(overrides, **options):
     return compose(overrides.split(), **options).jobs
 
 
-@pytest.mark.parametrize("preset", descriptions())
+@pytest.mark.parametrize("preset", preset_descriptions())
 def test_each_preset_composes_as_hydra_itself_would(preset):
     sweep = compose([f"+sweep={preset}"])
     row = sweep.rows[-1]

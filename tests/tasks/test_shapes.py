@@ -11,7 +11,7 @@ import pytest
 import yaml
 from scipy import stats
 
-from memlab.config.presets import CONF
+from memlab.config.settings import CONF
 from memlab.errors import SettingError
 from memlab.tasks import base, randomness
 from memlab.tasks.base import Task

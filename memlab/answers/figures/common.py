@@ -11,6 +11,7 @@ from matplotlib.markers import CARETLEFT, CARETRIGHT
 from matplotlib.patches import Patch
 
 from memlab.analysis.effects import NEGLIGIBLE
+from memlab.answers.asides import at_largest_size
 from memlab.answers.figures.style import (
     BLUE,
     COLOURS,
@@ -31,7 +32,6 @@ from memlab.answers.figures.style import (
 )
 from memlab.answers.labels import labels, setting_name
 from memlab.answers.pairs import shown
-from memlab.answers.recall import at_largest_size
 from memlab.answers.statements import quantity
 from memlab.answers.tables import Tables
 
@@ -178,7 +178,7 @@ def accuracy_curves(
     figure, all_axes = panels(titles, "Updates", "Accuracy (exact match)")
     for axes, (_, own) in zip(all_axes, groups, strict=False):
         for column, (_, colour, style) in lines.items():
-            _draw_trials(axes, own, column, MAX_TRIALS, color=colour, linestyle=style)
+            _draw_trials(axes, own, column, color=colour, linestyle=style)
         _span_updates(axes, curves, log)
         axes.set_ylim(min(axes.dataLim.ymin, 0) - 0.04, 1.04)  # a gap may be negative
     return arrange(figure, {name: mark(colour, line=s) for name, colour, s in lines.values()})
@@ -205,7 +205,7 @@ def metric_figures(results: Tables) -> Iterator[Picture]:
     colours = dict(zip(sizes, shades(len(sizes)), strict=True))
     for axes, (column, _, own) in zip(all_axes, drawn, strict=False):
         for size, at_size in own.groupby("size"):
-            _draw_trials(axes, at_size, column, MAX_TRIALS, color=colours[size])
+            _draw_trials(axes, at_size, column, color=colours[size])
         _span_updates(axes, curves, log=True)
     named = sizes[:: -(-len(sizes) // MAX_SIZES)]
     key: Key = {f"N = {compact(size)}": mark(colours[size], line="-") for size in named}
@@ -220,11 +220,12 @@ def _metric_columns(results: Tables) -> list[str]:
     return list(dict.fromkeys(column for metric in taken for column in metric["columns"]))
 
 
-def _draw_trials(axes: Axes, curves: pd.DataFrame, column: str, most: int, **look: Any) -> None:
-    """The first `most` trials as one line with gaps between them, which is quick to draw."""
+def _draw_trials(axes: Axes, curves: pd.DataFrame, column: str, **look: Any) -> None:
+    """Draws the first `MAX_TRIALS` trials as one line with gaps between them, which is quick."""
     points = curves[["updates", column]].to_numpy(float, na_value=np.nan)
     trials = curves.groupby([c for c in ("seed", "trial") if c in curves], dropna=False, sort=False)
-    parts = [points[own][~np.isnan(points[own, 1])] for own in [*trials.indices.values()][:most]]
+    drawn = [*trials.indices.values()][:MAX_TRIALS]
+    parts = [points[own][~np.isnan(points[own, 1])] for own in drawn]
     joined = np.vstack([part for own in parts for part in ([[np.nan] * 2], own)][1:])
     axes.plot(*joined.T, linewidth=0.8, alpha=0.85, **look)
     if single := [own[0] for own in parts if len(own) == 1]:  # one evaluation makes no line
