@@ -81,7 +81,7 @@ def find_top(points: Sequence[Point], anytime: bool = False) -> Top:
         before, choices = _best(earlier)
         change = pair(before.sample, last.sample, len(choices), anytime)
         shape = _shape(change)
-    if last.bits.min() >= WHOLE * last.entropy:
+    if last.bits.min() >= WHOLE * last.entropy > 0:
         shape = "rising"
     return Top(best, low, high, rivals, shape, before, change)
 

@@ -20,6 +20,7 @@ from memlab.analysis.effects import (
     NEGLIGIBLE,
     Block,
     Effect,
+    Result,
     Sample,
     effect,
     interaction,
@@ -320,11 +321,18 @@ def _log_ratio(evidence: Evidence) -> float:
     """A rough effect to put values in order, which takes a bound for the value itself."""
     slopes = []
     for block in evidence.results:
-        places, values = np.array([(place, result.value) for place, result in block]).T
+        places, values = np.array([(place, _value_or_bound(result)) for place, result in block]).T
         centred = places - places.mean()
         if (values > 0).all():
             slopes.append(centred @ np.log(values) / (centred @ centred))
     return float(np.mean(slopes)) if slopes else 0.0
+
+
+def _value_or_bound(result: Result) -> float:
+    """A result's value. An N50 that lies beyond the sizes tried has only its one known limit."""
+    if isinstance(result, Sample) or not math.isnan(result.value):
+        return result.value
+    return result.high if result.high < math.inf else result.low
 
 
 def _as_number(value: Any) -> float:

@@ -114,7 +114,8 @@ def _general_warnings(results: Tables) -> Iterator[Caution]:
         names = labels(results.settings)
         for key, tried in tables["lr_search"].groupby("configuration", sort=False):
             rates, chosen = tried["protocol.lr"], set(tried["protocol.lr"][tried["chosen"]])
-            for edge, word in (rates.min(), "lowest"), (rates.max(), "highest"):
+            offered = own[key].manifest.settings["protocol.lr_search"]  # not all may be tried
+            for edge, word in (min(offered), "lowest"), (max(offered), "highest"):
                 if edge in chosen and rates.nunique() > 1:
                     clause = f"the best learning rate is the {word} of protocol.lr_search, {edge:g}"
                     yield Caution(f"{clause}, so a better one may lie beyond", names[key])

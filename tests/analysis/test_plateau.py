@@ -49,3 +49,9 @@ def test_close_sizes_are_no_plateau_and_a_set_stored_whole_is_no_limit():
     close = [Point(n, 10 * n, np.array([500.0, 501, 502]) + n, range(3)) for n in (1000, 1050)]
     assert find_top(close).shape == "unknown"
     assert find_top([Point(100, 1000, np.array([990.0]), [0])]).shape == "rising"
+
+
+def test_a_size_with_no_known_bits_does_not_count_as_stored_whole():
+    """As when a pretrained model diverges at the largest size, and so keeps no base scores."""
+    stored = Point(100, 1000, np.array([500.0, 510, 520]), range(3))
+    assert find_top([stored, Point(400, 0, np.zeros(3), range(3))]).shape == "falling"

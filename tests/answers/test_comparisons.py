@@ -286,3 +286,25 @@ def test_a_ratio_keeps_to_the_sizes_that_both_sides_have(tmp_path):
         )
     ratio = memlab.load(tmp_path).effects.query("question")["ratio"].item()
     assert ratio == pytest.approx(0.5, rel=0.05)
+
+
+def test_a_model_that_fits_every_size_tried_is_ranked_by_that_bound(tmp_path):
+    limits = {1: 50, 2: 200, 4: 10**6}
+    fits = fitting_up_to(lambda spec: limits[spec.recipe["model"]["num_layers"]])
+    words = "study=capacity study.max_size=2k protocol.lr=0.1 model=mlp model.num_layers=1,2,4"
+    invent(words, tmp_path, fits)
+    (ranking,) = [text for text in memlab.load(tmp_path).summary().findings if " most" in text]
+    assert ranking.startswith("4 hidden layers store most. The closest is 2 hidden layers")
+
+
+def test_the_best_rate_that_was_tried_is_not_taken_for_the_end_of_the_list(tmp_path):
+    def warnings(rates):
+        fits = fitting_up_to(lambda spec: 10**6 if spec.protocol["lr"] == 0.1 else 20)
+        words = f"study=threshold study.max_size=64 protocol.lr=null protocol.lr_search={rates}"
+        invent(f"model=mlp seed=0 {words}", tmp_path / str(len(rates)), fits)
+        results = memlab.load(tmp_path / str(len(rates)))
+        assert results.lr_search["protocol.lr"].max() == 0.1
+        return [text for text in results.summary().warnings if "best learning rate" in text]
+
+    assert not warnings("[1e-4,1e-3,1e-2,0.1,1]")
+    assert "the highest of protocol.lr_search, 0.1" in warnings("[1e-3,1e-2,0.1]")[0]
