@@ -116,7 +116,7 @@ class Study(Component):
         return RateSearch(trials, None, min(rates, key=lambda rate: self.rank(by_rate[rate])))
 
     def rank(self, trials: Sequence[Trial]) -> tuple[float, ...]:
-        """How badly the trials of one learning rate went. The rate with the least is chosen."""
+        """A sort key for the trials of one learning rate. The rate with the least is chosen."""
         losses = [trial.last("loss") for trial in trials]
         return (float("inf") if None in losses else sum(losses),)
 
@@ -194,7 +194,7 @@ class Study(Component):
 
     @classmethod
     def describe(cls, results: Tables) -> Iterable[Statement]:
-        """What the results come to: sentences, `Caution`s, `Need`s and summary tables."""
+        """Yields the answer: sentences, warnings (`Caution`), open questions (`Need`), tables."""
         return ()
 
     @classmethod

@@ -26,6 +26,8 @@ _OPEN = math.log(4)  # a limit this far beyond them comes from the prior, so it 
 
 @dataclass(frozen=True)
 class Capacity:
+    """An estimate of N50, and of how sharply the chance of fitting falls around it."""
+
     n50: float  # NaN unless the trials place it among the sizes tried
     n50_low: float  # 95%; 0 if unknown
     n50_high: float  # inf if unknown
@@ -41,11 +43,14 @@ class Capacity:
 
 @dataclass(frozen=True)
 class _Posterior:
+    """The probability of each N50 and spread, on a grid."""
+
     locations: Floats  # the edges of the cells in ln N50
     scales: Floats  # and in ln spread
     mass: Floats  # by location and scale
 
     def location(self, share: float) -> float:
+        """The quantile of ln N50 at this share."""
         return _quantile(self.locations, self.mass.sum(axis=1), share)
 
 
@@ -77,7 +82,7 @@ def estimate(sizes: ArrayLike, fitted: ArrayLike) -> Capacity:
 
 @functools.lru_cache(maxsize=64)  # a table, a comparison and a logger all ask
 def _resolved(log_sizes: tuple[float, ...], fitted: tuple[bool, ...]) -> _Posterior:
-    """The posterior, on a grid that is fine enough for it."""
+    """Computes the posterior, and refines its grid until that is fine enough."""
     logs, flags = np.array(log_sizes), np.array(fitted)
     split = logs[np.where(flags, 1, -1).cumsum().argmax()]
     posterior = _posterior(logs, flags, split, np.log(_SPREADS))
@@ -92,7 +97,7 @@ def _resolved(log_sizes: tuple[float, ...], fitted: tuple[bool, ...]) -> _Poster
 
 
 def _checked(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Floats, Flags]:
-    """The trials by size, fits first, so that row order cannot change even the last bit."""
+    """Checks the trials and sorts them by size, so that their order cannot change the result."""
     counts, flags = np.asarray(sizes, dtype=float), np.asarray(fitted)
     if counts.ndim != 1 or counts.shape != flags.shape:
         raise ValueError("sizes and fitted must have one entry per trial")
@@ -106,7 +111,7 @@ def _checked(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Floats, Flags]:
 
 
 def _posterior(logs: Floats, flags: Flags, centre: float, span: Floats) -> _Posterior:
-    """On a grid that is densest at ln N50 = `centre` and covers `span` in ln spread."""
+    """The posterior on a grid that is densest at ln N50 = `centre`, and spans `span` in ln spread."""
     unit = 0.002
     ends = np.arcsinh((np.array([logs[0] - _REACH, logs[-1] + _REACH]) - centre) / unit)
     edges = centre + unit * np.sinh(np.linspace(ends[0], ends[1], 129))
@@ -132,7 +137,7 @@ def _posterior(logs: Floats, flags: Flags, centre: float, span: Floats) -> _Post
 
 
 def _prior(spreads: Floats) -> Floats:
-    """Flat in ln spread but for a rise at the wide end: few trials make wide curves look sharp."""
+    """The spread's prior: flat in its log, but higher for wide curves, which few trials miss."""
     return 1 + spreads / _WIDE
 
 

@@ -37,6 +37,8 @@ Reason = Literal["seeds", "censored", "coarse", "level", "range"]
 
 @dataclass(frozen=True)
 class Effect:
+    """A ratio with its 95% interval, and the verdict that follows from them."""
+
     ratio: float = math.nan  # NaN if one side has only a bound
     ratio_low: float = 0.0  # 0 if unknown
     ratio_high: float = math.inf  # inf if unknown
@@ -81,6 +83,7 @@ class Sample:
 
     @cached_property
     def positive(self) -> Floats:
+        """The values, with half a step in place of 0 so that they have logarithms."""
         return np.where(self.values > 0, self.values, self.step / 2)
 
     @cached_property
@@ -91,8 +94,10 @@ class Sample:
 
     @cached_property
     def shares(self) -> Floats:
-        """Each run's share of the mean. One that was stopped early hands its share to the later
-        ones, as in the Kaplan-Meier estimate."""
+        """Each run's weight in the mean.
+
+        A run that was stopped early hands its weight to the later ones, as in Kaplan-Meier.
+        """
         shares = np.full(self.values.size, 1 / self.values.size)
         for run in np.flatnonzero(self.censored & (self.positive < self.budget)):
             shares[run + 1 :] += shares[run] / shares[run + 1 :].size
@@ -111,7 +116,7 @@ class Sample:
 
     @property
     def is_zero(self) -> bool:
-        """Whether the mean rests on values of 0, which only say that they are below one step."""
+        """Whether values of 0, which only mean "below one step", leave the mean unknown."""
         zero = (self.values == 0) & ~self.censored
         return bool(zero.any() if self.times else zero.all())
 
@@ -233,7 +238,7 @@ class _Design:
 
     @cached_property
     def _censored_shares(self) -> list[float]:
-        """Of the runs that are weighed up, and of those that are weighed down."""
+        """The share of censored runs in the ratio's numerator, and in its denominator."""
         shares = [r.censored_share if isinstance(r, Sample) else 0 for r in self.results]
         sides = (np.maximum(sign * self.weights, 0) for sign in (1, -1))
         return [float(side @ shares / side.sum()) for side in sides]
@@ -248,7 +253,7 @@ class _Design:
         return _judged(estimate, low, high, p_value, reason, span)
 
     def _from_estimates(self, test: _Test) -> tuple[float, float, float, float, Reason]:
-        """Adds up the results' own errors, below and above apart, as their limits are uneven."""
+        """As `_from_samples`, for results with their own limits; each side's errors add apart."""
         distinct = list(dict.fromkeys(self.results))  # one may stand in several blocks
         weights = np.array([self.weights[[r is d for r in self.results]].sum() for d in distinct])
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -279,6 +284,7 @@ class _Design:
         return float(weights @ middle), *limits, p_value, reason
 
     def _from_samples(self, test: _Test) -> tuple[float, float, float, float, Reason]:
+        """The log ratio, its two limits, its p-value, and what would keep it undecided."""
         runs = _Runs(self.results, self.weights)
         zero = np.array([sample.is_zero for sample in self.results])
         if runs.seeds < 2:
@@ -326,7 +332,7 @@ class _Design:
         return estimate, low, high, p_value, reason
 
     def _recensored(self, runs: "_Runs", slopes: Floats) -> Floats:
-        """The values with each slope taken out, cut off at the least budget of their block.
+        """Divides each slope out of the values, and cuts them off at their block's least budget.
 
         If the slope is the true one, the results of a block are then alike, censoring included.
         """
@@ -361,7 +367,7 @@ class _Runs:
         self.bias = abs(float(weights @ (np.log1p(self.power * halves) * measured)))
 
     def contrast(self, values: Floats) -> tuple[Floats, Floats, Floats]:
-        """For each set of values: the weighted log means, an error, and its degrees of freedom."""
+        """For each set of values: the weighted sum of log means, its error, and the error's dof."""
         parts, counts = self.shares * values**self.power, self.has.sum(1, keepdims=True)
         means = parts.sum(2, keepdims=True)
         without = np.log(np.maximum(means - parts, 1e-300) / (1 - self.shares)) * self.has
@@ -376,6 +382,7 @@ class _Runs:
 
     @cached_property
     def _kinds(self) -> Floats:
+        """Sorts the seeds into kinds, by which samples have them: a [seed, kind] matrix."""
         patterns = [column.tobytes() for column in self.has.T]
         return np.array(
             [[own == kind for kind in sorted(set(patterns))] for own in patterns], float
@@ -383,9 +390,10 @@ class _Runs:
 
 
 def _edges(beyond: Callable[[Floats], Flags], reach: float) -> list[float]:
-    """The last slope at which each of the first two conditions holds, and the first for the others.
+    """Finds where each of `beyond`'s four conditions stops holding, for slopes within `reach`.
 
-    It looks on a grid, and then on ever finer ones. A condition that never holds has no edge.
+    The first two hold at low slopes, and the others at high ones. It looks on a grid, and then on
+    ever finer ones. A condition that never holds gets an infinite edge.
     """
     grid = np.linspace(-reach, reach, 33)
     edges = []
@@ -403,7 +411,7 @@ def _edges(beyond: Callable[[Floats], Flags], reach: float) -> list[float]:
 def _judged(
     estimate: float, low: float, high: float, p_value: float, reason: Reason, span: float = 1
 ) -> Effect:
-    """An effect from logarithms. It is `same` only if it is slight over the axis's whole span."""
+    """Turns a log ratio and its limits into an `Effect`. `same` must hold over the whole `span`."""
     slight = max(-low, high) * span <= math.log(NEGLIGIBLE)
     verdict: Verdict = (
         "higher" if low > 0 else "lower" if high < 0 else "same" if slight else "undecided"

@@ -91,7 +91,7 @@ def _posterior(ticks: Integers, fitted: NDArray[np.bool_]) -> tuple[Integers, In
 
 
 def _information(ticks: Integers, guesses: Integers, weights: Integers) -> Integers:
-    """For each trial, the mutual information of its outcome and N50, up to a factor."""
+    """How much a trial at each size would tell about N50: mutual information, up to a factor."""
     chance, _ = _curves()
     fitting = np.einsum("tgs,gs->tg", chance[_rows(ticks, guesses)], weights) // (_ONE // _LEVELS)
     mass, entropy = weights.sum(axis=1), _entropy()
@@ -99,6 +99,7 @@ def _information(ticks: Integers, guesses: Integers, weights: Integers) -> Integ
 
 
 def _rows(ticks: Integers, guesses: Integers) -> Integers:
+    """For each trial and guess at N50, the row of `_curves` for the distance between them."""
     return np.clip(ticks[:, None] - guesses, -_FAR, _FAR) + _FAR
 
 
@@ -133,6 +134,7 @@ def _logs(sizes: Sequence[int]) -> Integers:
 
 @functools.cache
 def _ticks(size: int) -> int:
+    """The base-2 logarithm of a size, in ticks, rounded down."""
     return (size**_DOUBLING).bit_length() - 1
 
 

@@ -87,6 +87,7 @@ def find_top(points: Sequence[Point], anytime: bool = False) -> Top:
 
 
 def _best(points: Sequence[Point]) -> tuple[Point, list[Point]]:
+    """The point that stores most, and all the points whose data hold enough bits to beat it."""
     best = max(points, key=lambda point: point.mean)
     return best, [point for point in points if point is best or point.entropy > best.mean]
 

@@ -28,20 +28,24 @@ _RUNGS = (10, 20, 50)  # in tenths of a power of ten: the sizes of the scan
 _BETWEEN = (15, 30, 70)
 _SCAN_WIDTH = 3  # sizes a round
 _PILOT_SEEDS = 2
-_CANDIDATES = 3  # sizes that get them
+_CANDIDATES = 3  # sizes that get that many seeds
 _FIRST_TEST_SEEDS = 4
-_FIRST_SHARE = 0.9  # of the error rate, for the pilot's pick; the other sizes share the rest
+_FIRST_SHARE = 0.9  # of the 5% of errors goes to the pilot's pick; the other sizes share the rest
 
 Round = list[tuple[int, int]]  # the size and seed of each trial that can run at once
 Split = Literal["val", "train"]
 
 
 class Crossing(NamedTuple):
+    """When a run first reached the level."""
+
     updates: int  # the budget, if censored
     censored: bool
 
 
 class TrialTimes(NamedTuple):
+    """What the search needs of one trial: when each split crossed."""
+
     val: Crossing
     train: Crossing
     rose: bool  # whether validation reached its lowest level
@@ -49,7 +53,7 @@ class TrialTimes(NamedTuple):
 
 @dataclass(frozen=True)
 class Claim:
-    """That the size `slow` takes longer than the size `fast`. `effect` is the ratio of the two."""
+    """The test of whether size `slow` takes longer than size `fast`. `effect` is their ratio."""
 
     slow: int
     fast: int
@@ -75,7 +79,7 @@ class Search:
         ] = {}  # of the finished rounds, by size and seed
         self.trials: Round = []  # all that it has asked for
         self.missing: Round = []
-        self.needed: int | None = None  # the `max_trials` that the next round takes, if it stopped
+        self.needed: int | None = None  # if `max_trials` stopped it, what the next round needs
         self.rivals: list[int] = []  # the smaller sizes, the pilot's pick first
         self._further: dict[Split, tuple[int, int]] = {}  # the sizes of the two further claims
         self._claims: dict[tuple[object, ...], Claim] = {}  # each round asks for most of them again
@@ -84,7 +88,10 @@ class Search:
         self, find: Callable[[int, int], TrialTimes | None], max_trials: int,
         all_claims: bool = False, max_seeds: int | None = None,
     ) -> "Search":  # fmt: skip
-        """`max_trials` and `max_seeds` only end the rounds, and have no say in what they hold."""
+        """Replays the rounds until a trial is missing, the search is over, or a limit is met.
+
+        `max_trials` and `max_seeds` only end the rounds, and have no say in what they hold.
+        """
         stages = [self._pilot, self._test_slowdown, self._narrow]
         for stage in stages + [self._test_further_claims] * all_claims:
             for batch in stage():
@@ -107,7 +114,7 @@ class Search:
 
     @property
     def slowdowns(self) -> list[Claim]:
-        """For each rival: that the largest size is slower than it."""
+        """For each rival, the test of whether the largest size is slower than it."""
         others = (len(self.rivals) - 1) / (1 - _FIRST_SHARE)
         return [
             self._claim("val", self.largest, size, others if place else 1 / _FIRST_SHARE)
@@ -119,14 +126,14 @@ class Search:
         """The claim to report: one that is shown, or else the first that is still open."""
         if not (claims := self.slowdowns):
             return None
-        if all(claim.ruled_out for claim in claims):  # that takes every one, so no allowance
+        if all(claim.ruled_out for claim in claims):  # all must pass, so none is widened
             plain = (self._claim("val", claim.slow, claim.fast) for claim in claims)
             return max(plain, key=lambda claim: claim.effect.ratio_high)
         return min(claims, key=lambda claim: (not claim.shown, claim.ruled_out))
 
     @property
     def fastest(self) -> int | None:
-        """The best guess: the rival that is reported, unless the largest size was no slower."""
+        """The size that looks fastest: the reported rival, unless the largest was no slower."""
         if not (claim := self.slowdown):
             return None
         slower = claim.shown or claim.effect.ratio > 1 or not self._tested(claim.fast)
@@ -137,8 +144,11 @@ class Search:
         return critical_size(self.runs, self.fastest or self.largest)
 
     def further(self, split: Split) -> Claim | None:
-        """For `val`: that the smallest size which generalizes is not the fastest. For `train`: that
-        more data is fitted sooner, where validation first rises."""
+        """One of the two optional tests; None until it has trials.
+
+        For `val`: is the smallest size that generalizes slower than a larger one? For `train`: is
+        more data fitted sooner, among the sizes at which validation first rises?
+        """
         sizes = self._further.get(split)
         return self._claim(split, *sizes) if sizes and self._tested(sizes[0]) else None
 
@@ -185,6 +195,7 @@ class Search:
     # Which trials come next
 
     def _pilot(self) -> Iterator[Round]:
+        """Scans the sizes from the largest down, and ranks the `rivals` by their speed."""
         rungs = round_sizes(self.min_size, self.largest, _RUNGS)
         while True:
             tried = [size for size in rungs if (size, 0) in self.runs]
@@ -203,7 +214,7 @@ class Search:
             yield batch
 
     def _ranked(self, tried: Sequence[int], candidates: Sequence[int]) -> list[int]:
-        """The fastest first. A size's neighbours count too, since a seed or two say little."""
+        """Sorts sizes, fastest first. Neighbours count too, since a seed or two say little."""
         weights = np.array([len(self._seeds(size, 0)) * self._crossed(size) for size in tried])
         speeds = np.array([1 / self._pilot_time("val", size) for size in tried])
         near = np.eye(len(tried)) + (np.eye(len(tried), k=1) + np.eye(len(tried), k=-1)) / 2
@@ -211,6 +222,7 @@ class Search:
         return sorted(candidates, key=lambda size: (-round(smoothed[tried.index(size)], 12), size))
 
     def _test_slowdown(self) -> Iterator[Round]:
+        """Adds test seeds until the largest size is shown to be slower, or not to be."""
         while (claims := self.slowdowns) and not any(claim.shown for claim in claims):
             # The other sizes matter only to rule a slowdown out, once the pick has shown none.
             open_ = [c for c in (claims if claims[0].ruled_out else claims[:1]) if c.wants_seeds]
@@ -219,6 +231,7 @@ class Search:
             yield self._more_seeds(open_)
 
     def _narrow(self) -> Iterator[Round]:
+        """Adds single trials near the critical size until its limits are close enough."""
         seeds, top = count(2 * SEED_BLOCK), self.fastest
         while top:
             _, low, high = self.critical
@@ -232,6 +245,7 @@ class Search:
             ]
 
     def _test_further_claims(self) -> Iterator[Round]:
+        """Picks the sizes for the two tests of `further`, and adds seeds until they are decided."""
         if not (fastest := self.fastest):
             return
         sizes = round_sizes(self.min_size, self.largest)[::-1]

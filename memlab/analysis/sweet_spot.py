@@ -25,6 +25,8 @@ _COARSE = 0.2  # a step of this share of a time hides a ratio that is not neglig
 
 @dataclass(frozen=True)
 class SweetSpot:
+    """The fastest size of a grid, and whether it lies between slower ones."""
+
     critical_size: float | None  # the least size whose median is reached: an upper bound
     sweet_spot: float | None  # the size with the least median; the smallest of equals
     slowdown: float  # median at the largest size over median at the sweet spot
@@ -40,6 +42,8 @@ class SweetSpot:
 
 @dataclass(frozen=True)
 class Speedup:
+    """Whether some larger size reaches the level sooner than a smaller one."""
+
     from_size: float | None
     to_size: float | None  # larger than from_size
     ratio: float  # median at from_size over median at to_size, so above 1 is earlier
@@ -196,7 +200,7 @@ def _largest_fall_p_value(evidence: float, sizes: int, dof: int) -> float:
 
 @functools.cache
 def _null_falls(sizes: int) -> tuple[Floats, Floats]:
-    """Values and counts of the one-sided range of normal means, drawn from a fixed seed."""
+    """Simulates the largest fall among so many equal sizes: its values, and their counts."""
     means = np.random.default_rng(0).standard_normal((sizes, _NULL_DRAWS))
     falls = (np.maximum.accumulate(means) - means).max(axis=0) / math.sqrt(2)
     values, counts = np.unique(falls.round(2), return_counts=True)
@@ -204,7 +208,7 @@ def _null_falls(sizes: int) -> tuple[Floats, Floats]:
 
 
 def _slowdown_interval(grid: _Grid, fit: LogNormalFit, alpha: float) -> tuple[float, float]:
-    """The factors by which the largest size may be slower than the truly fastest one."""
+    """The interval of the largest size's time over that of the truly fastest size."""
     others = np.arange(len(grid.sizes) - 1)
     last = np.full_like(others, others.size)
 

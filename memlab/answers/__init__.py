@@ -1,1 +1,1 @@
-"""What each study's trials come to: its tables, sentences and figures."""
+"""Turns each study's trials into tables, sentences and figures."""

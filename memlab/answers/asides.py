@@ -19,7 +19,7 @@ FEWEST = 10  # examples in a share that a sentence quotes
 
 
 def describe_base(results: Tables) -> Iterator[Statement]:
-    """One sentence for all of a folder's pretrained models, from the base columns of `trials`."""
+    """Says what a folder's pretrained models knew already, and how many bits training added."""
     trials = results.measured.get("trials", pd.DataFrame())
     if "bits_gained" not in trials:
         return
@@ -59,7 +59,10 @@ def at_largest_size(results: Tables) -> pd.DataFrame:
 
 
 def describe_recall(results: Tables) -> Iterator[Aside]:
-    """Says between which numbers of times recall passes half; or else gives it at both ends."""
+    """Says how often an example must be seen for half to be recalled.
+
+    If recall never passes half, it gives the recall of the rarest and the commonest examples.
+    """
     if "recall" not in results.measured:
         return
     curves, names = at_largest_size(results).groupby("configuration"), labels(results.settings)
@@ -76,7 +79,7 @@ def describe_recall(results: Tables) -> Iterator[Aside]:
 
 
 def _pooled(bands: pd.DataFrame) -> list[pd.DataFrame]:
-    """Joins neighbouring bands until each has enough examples."""
+    """Joins neighbouring rows of `recall` until each group has enough examples to quote."""
     starts, counts = [0], bands["examples"].to_numpy()
     for place in range(len(counts)):
         if min(counts[starts[-1] : place].sum(), counts[place:].sum()) >= FEWEST:

@@ -1,4 +1,4 @@
-"""What a bits study comes to: the most that a model stores, and whether that is its limit.
+"""The tables and sentences of a bits study: the most that a model stores, and if that is its limit.
 
 It also says how much of that survives rounding the weights, and how well the loss gives away which
 examples were trained on.
@@ -63,7 +63,7 @@ ENDINGS = {
 
 
 def bits_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
-    """`bits_by_size`, the `curves`, and a row of `bits` that also has the top's interval."""
+    """One configuration's `bits_by_size` and `curves`, and its row of `bits`, about the peak."""
     if not (trials := configuration.trials):
         return
     yield "bits_by_size", table_of(_size_rows(configuration), counts=["weight_bits"])
@@ -79,7 +79,7 @@ def bits_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFram
 
 
 def tracked(configuration: Configuration) -> Row:
-    """Each finished trial's main results."""
+    """Each finished trial's main results, for the logger."""
     return {
         f"size_{trial.spec.size}/seed_{trial.spec.seed}/{name}": value
         for trial in configuration.trials
@@ -91,7 +91,7 @@ def tracked(configuration: Configuration) -> Row:
 
 
 def _held(manifest: Manifest, trial: Trial, weight_bits: int | None = None) -> float:
-    """A model that predicts worse than guessing, or not at all, holds no bits."""
+    """The bits that a trial's model holds; 0 if it diverged or does worse than guessing."""
     return max(bits_stored(manifest, trial, weight_bits) or 0, 0)
 
 
@@ -168,7 +168,7 @@ def _mean(values: Iterable[float | None]) -> float:
 def _sizes_to_add(configuration: Configuration, top: Top) -> tuple[list[int], list[int]]:
     """The smaller and the larger sizes at which the model might store more than at any tried."""
     sizes, point = [*_by_size(configuration)], top.point
-    # Half of the data cannot give more bits than it has.
+    # A smaller size can store more only if its data hold more bits than the peak.
     smaller = point.size == sizes[0] > 1 and point.entropy / APART > point.mean
     larger = top.shape in ("rising", "unknown")
     return [max(sizes[0] // n, 1) for n in (4, 2) if smaller], [
@@ -182,7 +182,7 @@ def _more_budget(configuration: Configuration) -> Changes:
 
 
 def bits_measures(results: Tables) -> Iterator[Measure]:
-    """Configurations are compared at their tops, each at its own best size."""
+    """Each configuration's bits at its own best size, which is where they are compared."""
     for key, own in results.configurations.items():
         if own.trials:
             top = _top(own)
@@ -196,7 +196,7 @@ def bits_measures(results: Tables) -> Iterator[Measure]:
 
 
 def describe(results: Tables) -> Iterator[Statement]:
-    """The most stored and how the curve ends; then rounding, membership and one table."""
+    """Says the most stored and how the curve ends, then what rounding and the loss show."""
     if "bits_by_size" not in results.measured:
         return
     own = {key: each for key, each in results.configurations.items() if each.trials}
@@ -233,7 +233,7 @@ def _amount(peak: Any) -> str:
 
 
 def _ending(configuration: Configuration, top: Top) -> str:
-    """How one configuration's curve ends, with the evidence."""
+    """Says whether one configuration's curve still rises, is level or falls, with the evidence."""
     last = configuration.trials[-1]
     if top.shape == "unknown":
         return "It takes more sizes to tell whether that is its limit."
@@ -299,6 +299,7 @@ def _membership(trained: pd.DataFrame) -> Iterator[Aside]:
 
 
 def _open_questions(key: str, own: Configuration, top: Top, name: str) -> Iterator[Caution | Need]:
+    """Warns of what may have lowered the bits, and asks for more budget, sizes or seeds."""
     everywhere = tuple((key, size) for size in _by_size(own))
     if _shape(own, top) == "empty":
         if own.manifest.settings["protocol.lr_search"]:  # so the rate is not to blame

@@ -1,4 +1,4 @@
-"""What a capacity study comes to: N50 with its interval, and its scaling law."""
+"""The tables and sentences of a capacity study: N50 with its interval, and its scaling law."""
 
 import math
 from collections import Counter
@@ -66,7 +66,7 @@ def capacity_tables(configuration: Configuration) -> Iterator[tuple[str, pd.Data
 
 
 def tracked(configuration: Configuration) -> Row:
-    """The estimate, once every run is finished."""
+    """The job's summary for the logger: its model and, once every run is finished, N50."""
     row = capacity_row(configuration)
     found = {} if row["unfinished"] else {f.name: row[f.name] for f in fields(Capacity)}
     return tracked_model(configuration) | found
@@ -261,10 +261,10 @@ def scaling_rows(results: Tables) -> Iterator[Row]:
 
 
 def families(results: Tables) -> pd.Series:
-    """A value for each configuration, which is equal for those on one line.
+    """Groups the configurations that share a scaling law, by giving them equal labels.
 
-    A line is of models that differ only in width. Models that are on none may still form a line
-    over `model.depth`, which also sets their layers and heads.
+    A family's models differ only in width. Models that are in none may still form one over
+    `model.depth`, which also sets their layers and heads.
     """
 
     def family(row: pd.Series, by_depth: bool) -> str:

@@ -40,7 +40,7 @@ WHY = {
 def describe(
     results: Tables, found: Sequence[SettingEffects], pairs: Sequence[Pair]
 ) -> Iterator[Statement]:
-    """The sentences for each setting, those with a verdict first; then the warnings and a table."""
+    """Yields the sentences for each setting, decided ones first; then needs, warnings and a table."""
     asked = [each for each in found if each.measure.question]
     told = [_most_telling(each, found) for each in asked]
     mentioned: set[frozenset[str]] = set()
@@ -62,7 +62,7 @@ def _is_blank(each: SettingEffects) -> bool:
 
 
 def _most_telling(asked: SettingEffects, found: Sequence[SettingEffects]) -> SettingEffects:
-    """The question's effects. If no run got that far, those at the highest level that some did."""
+    """The effects to state: `asked`, or if no run got that far, those at the highest level met."""
     lower = [
         each
         for each in found
@@ -74,7 +74,7 @@ def _most_telling(asked: SettingEffects, found: Sequence[SettingEffects]) -> Set
 
 
 class _Words:
-    """The sentences about one setting."""
+    """Writes the sentences about one setting."""
 
     def __init__(self, results: Tables, effects: SettingEffects) -> None:
         self.settings, self.effects = results.settings, effects
@@ -112,7 +112,7 @@ class _Words:
             yield "Many runs ended without a value, so the true ratio is probably further from 1."
 
     def dependences(self, mentioned: set[frozenset[str]]) -> Iterator[str]:
-        """Where an average hides that the effect depends on another setting; once for each two."""
+        """Says where the effect depends on another setting, unless the two are `mentioned`."""
         for found in self.effects.stated:
             for each in found.dependences:
                 if (
@@ -132,7 +132,7 @@ class _Words:
                     yield f"the ratio{which} is {first}, and {second}."
 
     def subject(self, values: Sequence[Any]) -> str:
-        """Such as "2 and 3 layers", "SGD" or "dropout=0.1"."""
+        """Names some values of the setting, as in "2 and 3 layers", "SGD" or "dropout=0.1"."""
         names = listed([shown(self.settings, self.setting, value) for value in values])
         if self.noun:
             return f"{names} {self.noun}{'' if list(values) == [1] else 's'}"
@@ -176,7 +176,7 @@ class _Words:
         return f"{self._does(values)} {claim}: {amount}."
 
     def _amount(self, group: Sequence[EffectRow], step: str = "") -> str:
-        """Such as "0.43 times the examples (95% interval 0.21 to 0.88)", or nothing."""
+        """Writes ratios, as in "0.43 times the examples (95% interval 0.21 to 0.88)"."""
         effects, amount = [found.effect for found in group], f"times {self.wording.amount}{step}"
         if all(each.is_blank for each in effects):
             return ""
@@ -189,7 +189,7 @@ class _Words:
 
 
 def _opening(text: str) -> str:
-    """Words of memlab's own get a capital at the start of a sentence; the user's names do not."""
+    """Capitalizes a sentence, unless it starts with a name that may be the user's."""
     return text.capitalize()[:1] + text[1:] if text.startswith(("more ", "a larger ")) else text
 
 
@@ -212,11 +212,13 @@ def _distance(found: Effect) -> float:
 
 
 def _is_shrunk(found: EffectRow) -> bool:
+    """Whether so many runs are censored that a decided ratio probably understates the effect."""
     estimated = found.effect.verdict in DECIDED and not math.isnan(found.effect.ratio)
     return estimated and found.evidence.is_censored
 
 
 def _needs(results: Tables, effects: SettingEffects) -> Iterator[Need]:
+    """Asks for what would decide each open effect, or for a rate search if the rate matters."""
     for found in effects.stated:
         places = found.evidence.places
         for each in found.dependences:
@@ -235,7 +237,7 @@ def _needs(results: Tables, effects: SettingEffects) -> Iterator[Need]:
 
 
 def _unlike_sides(results: Tables, pairs: Sequence[Pair]) -> Iterator[Caution]:
-    """Warns of what a ratio also measures: a choice's defaults, or a model's size."""
+    """Warns where the sides also differ in size, or in the defaults that a choice brings."""
     settings, brought, spreads = results.settings, defaultdict(dict), [1.0]  # type: ignore[var-annotated]
     counts = {key: c.trials[0].parameters for key, c in results.configurations.items() if c.trials}
     for pair in pairs:

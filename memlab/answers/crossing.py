@@ -32,7 +32,7 @@ RISING = 0.02  # an accuracy that gained less in the second half of training has
 def trial_tables(
     configuration: Configuration, levels: Sequence[float], tested: bool = True
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Every table of one configuration. The tests of the sizes are made only if it is `tested`."""
+    """Every table of one configuration. The tests over its sizes are left out unless `tested`."""
     if not (trials := configuration.trials):
         return
     curves, crossed = curve_table(trials), crossing_table(configuration, levels)
@@ -65,7 +65,7 @@ def crossing_table(configuration: Configuration, levels: Sequence[float]) -> pd.
 
 
 def tracked(configuration: Configuration, levels: Sequence[float]) -> Row:
-    """Each crossing's time. A censored run has none, so it gets another key."""
+    """Each crossing's time, for the logger. A censored run's last update gets another key."""
     values = {}
     for row in crossing_table(configuration, levels).to_dict("records"):
         key = f"size_{row['size']}/seed_{row['seed']}/{row['split']}_{row['level']}"
@@ -89,7 +89,7 @@ def _cell_rows(configuration: Configuration) -> Iterator[Row]:
 def size_tests(
     runs: pd.DataFrame, step: float, unfinished: int = 0, alpha: float = ALPHA
 ) -> dict[str, pd.DataFrame]:
-    """For each level: whether validation is fastest at an inner size, and training earlier.
+    """Tests, at each level, for a sweet spot in validation and for a speed-up in training.
 
     `step` is the number of updates between evaluations.
     """
@@ -225,7 +225,7 @@ class Ending:
 
 
 def ending_at(curves: pd.DataFrame, level: float) -> Ending:
-    """From the curves at one size. The last quarter of training is held against the second."""
+    """Where the runs at one size ended. `rising` compares their last quarter with their second."""
     progress = curves["updates"] / curves.groupby("seed")["updates"].transform("max")
     measures = curves.reindex(columns=["train", "val", "loss"]).astype(float)
     first = measures.groupby(curves["seed"]).first().mean()
@@ -240,7 +240,7 @@ def ending_at(curves: pd.DataFrame, level: float) -> Ending:
 
 
 def budget_remedy(results: Tables, key: str, curves: pd.DataFrame, level: float) -> Changes:
-    """What would let a configuration's censored runs cross. Empty if nothing suggests any would."""
+    """The change that would let censored runs cross: more budget, or a lower rate; or none."""
     settings, own = results.settings.loc[key], results.configurations.get(key)
     outcomes = {trial.outcome for trial in own.trials} if own else {"budget"}
     if own and "diverged" in outcomes and "budget" not in outcomes:
@@ -254,7 +254,7 @@ def budget_remedy(results: Tables, key: str, curves: pd.DataFrame, level: float)
 
 
 def step_remedy(time: float) -> Changes:
-    """An evaluation about every fiftieth of a time: 1, 2 or 5 times a power of ten."""
+    """The `eval_every` that measures `time` to about a fiftieth, as a round number."""
     wanted = max(time / 50, 1)
     unit = 10 ** int(math.log10(wanted))
     return {"protocol.eval_every": max(s for s in (unit, 2 * unit, 5 * unit) if s <= wanted)}

@@ -37,7 +37,7 @@ Family = list[tuple[Any, Measure]]  # configurations that differ in one setting,
 
 @dataclass(frozen=True)
 class Evidence:
-    """The results that one comparison draws on: a block for each family and size."""
+    """The results that one effect is estimated from: a block for each family and size."""
 
     blocks: list[list[tuple[float, Measure, Any]]]  # each result's place on the axis, and its size
     anytime: bool
@@ -65,6 +65,7 @@ class Evidence:
 
     @property
     def places(self) -> tuple[Place, ...]:
+        """The configurations and sizes at which more seeds would sharpen the effect."""
         entries = (entry for block in self.blocks for entry in block)
         return tuple({(m.configuration, s): 0 for _, m, size in entries for s in m.sizes or [size]})
 
@@ -82,7 +83,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Dependence:
-    """The two values of another setting between which an effect differs most."""
+    """How an effect varies with another setting, at the two values where it differs most."""
 
     other: str  # a setting, or `size`
     values: tuple[Any, Any]
@@ -91,6 +92,7 @@ class Dependence:
 
     @property
     def matters(self) -> bool:
+        """Whether the effect changes sign, or is shown to differ by more than a slight factor."""
         slight = abs(math.log(self.difference.ratio)) < math.log(NEGLIGIBLE)
         opposite = {each.verdict for each in self.effects} == set(DECIDED)
         return opposite or (self.difference.verdict in DECIDED and not slight)
@@ -114,7 +116,7 @@ class SettingEffects:
     """All that one setting does to one measure."""
 
     setting: str
-    measure: Measure  # any one of its configurations'
+    measure: Measure  # of any one configuration, for its name and wording
     stated: list[EffectRow]  # those that the answer is made of
     others: list[EffectRow]
     of_the_best: bool  # whether the stated pairs are against the best value, and not a baseline
@@ -142,7 +144,7 @@ Match = tuple[Pair, Measure, Measure]
 
 
 def matched(pairs: Sequence[Pair], measures: Iterable[Measure]) -> list[Match]:
-    """Each pair with each measure that both of its sides have."""
+    """Joins each pair of configurations with each measure that both of them have."""
     own: dict[str, dict[tuple[object, ...], Measure]] = defaultdict(dict)
     for measure in measures:
         own[measure.configuration][tuple(_measured(measure).values())] = measure
@@ -173,7 +175,7 @@ def find_effects(
 
 
 class _Setting:
-    """The families along one setting, for one measure."""
+    """Works out one setting's effects on one measure, from the families that vary it."""
 
     def __init__(self, results: Tables, name: str, families: list[Family], question: bool) -> None:
         self.results, self.name, self.families = results, name, families
@@ -186,6 +188,7 @@ class _Setting:
             self.values.sort(key=self.numbers.__getitem__)
 
     def effects(self, named_baseline: bool) -> SettingEffects:
+        """Chooses what to state: a trend, each value against the best, or against the baseline."""
         count = len(self.values)
         pairs = self._against(self.baseline, count - 1)
         trend, steady = self._trend(pairs)
@@ -223,7 +226,11 @@ class _Setting:
         return max(merits, key=merits.__getitem__)
 
     def _trend(self, pairs: Sequence[EffectRow]) -> tuple[EffectRow | None, bool]:
-        """The trend, if the values move one way within their noise, and whether it fits them."""
+        """Fits a trend, and says whether every value lies near it.
+
+        There is none unless the values are numbers and, within their noise, move the result one
+        way.
+        """
         if not self.is_numeric or len(self.values) < 3:
             return None, False
         numbers = np.array([self.numbers[value] for value in self.values])
@@ -246,7 +253,7 @@ class _Setting:
         return trend, bool(np.abs(left - left.mean()).max() <= math.log(NEGLIGIBLE))
 
     def _dependences(self, found: EffectRow, findings: int) -> Iterator[Dependence]:
-        """For each other setting that varies, and the size, where the effect differs most."""
+        """For the size and each other setting, finds the values where the effect differs most."""
         evidence = found.evidence
         firsts = [block[0][1].configuration for block in evidence.blocks]
         settings = self.results.settings.loc[list(dict.fromkeys(firsts))]
@@ -318,7 +325,7 @@ def _runs(result: Any) -> int:
 
 
 def _log_ratio(evidence: Evidence) -> float:
-    """A rough effect to put values in order, which takes a bound for the value itself."""
+    """A rough log ratio, only to put values in order. A bound stands in for an unknown value."""
     slopes = []
     for block in evidence.results:
         places, values = np.array([(place, _value_or_bound(result)) for place, result in block]).T

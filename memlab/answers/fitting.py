@@ -1,4 +1,4 @@
-"""What the answers of the threshold and capacity studies share, above all what set the limit.
+"""What the threshold and capacity answers share, above all the diagnosis of what set a limit.
 
 A measured limit may be the model's, or only the training recipe's: a trial that the plateau rule
 stopped might have been fitted without it.
@@ -53,7 +53,7 @@ def diagnose(
     limits: str = "",
     others: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """The columns that say what set a limit, such as `set_by` and `warning`.
+    """Says why the failures at a limit failed, as the columns `set_by`, `warning` and `failed_*`.
 
     `deciding` are the failures next to the limit, and a cause counts if half of them have it.
     `doubling` is the factor that twice the budget gained, if that is known, and `limits` says how
@@ -105,7 +105,7 @@ def _short_last_batch(trial: Trial) -> int:
 def recipe_caution(
     subject: str, causes: Mapping[str, int], total: int, noun: str
 ) -> Iterator[Caution]:
-    """One sentence on what set the results, if it may not have been the model."""
+    """Warns that the training recipe, and not the model, may have set the results."""
 
     plural, parts = noun + ("es" if noun.endswith("h") else "s"), list[str]()
     for cause, count in causes.items():
@@ -118,7 +118,7 @@ def recipe_caution(
 
 
 def more_room(configuration: Configuration) -> dict[str, Changes]:
-    """The changes that would let a search reach a limit that it missed, by the reason."""
+    """For each reason why a search found no limit, the change of settings that would help."""
     settings, trials = configuration.manifest.settings, configuration.trials
     further = {"study.max_size": 4 * settings["study.max_size"]}
     remedies = {"censored": further, "range": further}
@@ -140,7 +140,7 @@ def probe_curves(configuration: Configuration) -> Iterator[tuple[str, pd.DataFra
 def per_parameter(configuration: Configuration, trials: Sequence[Trial], size: float | None) -> Row:
     """The number of parameters, and the bits that each holds if `size` examples are fitted."""
     parameters = trials[0].parameters if trials else None
-    whole = configuration.manifest.settings["study.fit_accuracy"] == 1  # or not all are stored
+    whole = configuration.manifest.settings["study.fit_accuracy"] == 1  # else a fit is partial
     bits = entropy(configuration.manifest, size) if whole and size is not None else None
     if whole and size is not None and (known := [t for t in trials if "base" in t.final]):
         new = sum(new_bits(configuration.manifest, t.spec.size, t.final) or 0 for t in known)
@@ -157,7 +157,7 @@ def chosen_rate(configuration: Configuration) -> Row:
 
 
 def tracked_model(configuration: Configuration) -> Row:
-    """What a job's summary says of its model; the dashboard's axes are among it."""
+    """The model's layers, heads, parameters and rate, for a job's summary in the logger."""
     model, trials = configuration.manifest.recipe["model"], configuration.trials
     values = {key: model[key] for key in ("num_layers", "num_heads") if key in model}
     if trials:
@@ -179,7 +179,7 @@ def in_bits(bits_per_parameter: float) -> str:
 def extremes(
     results: Tables, table: pd.DataFrame, column: str, say: Callable[[Any], str]
 ) -> Iterator[str]:
-    """What the model holds. Of several that cannot be compared, the least and the most."""
+    """States a model's result; of several that were not compared, the least and the most."""
     if "effects" not in results.measured:
         names = labels(results.settings.loc[table["configuration"]])
         rows = list(table.dropna(subset=column).sort_values(column).itertuples())
@@ -189,7 +189,7 @@ def extremes(
 def by_model(
     title: str, table: pd.DataFrame, all_settings: pd.DataFrame, own: Mapping[str, Iterable[Any]]
 ) -> Display:
-    """A row for each configuration: its shape, and then the study's `own` columns."""
+    """A table with a row for each configuration: its dimensions, then the study's `own` columns."""
     settings = all_settings.loc[table["configuration"]]
     dimensions = [c for c in DIMENSIONS if c in settings and settings[c].notna().any()]
     columns: dict[str, Iterable[Any]] = {}

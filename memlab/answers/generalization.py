@@ -45,7 +45,7 @@ UNDECIDED = {
 
 
 def describe(results: Tables) -> Iterator[Statement]:
-    """The answer of a grid. With one configuration it is about size, and otherwise about phases."""
+    """Says how size affects one configuration's time, or which phase each of several is in."""
     if "crossing_summary" not in results.measured:
         return
     top = highest_level(results)
@@ -68,7 +68,7 @@ def describe(results: Tables) -> Iterator[Statement]:
 
 
 def highest_level(results: Tables) -> pd.DataFrame:
-    """The rows of `crossing_summary` that are the question: validation at the highest level."""
+    """The rows of `crossing_summary` that the answer is about: validation at the highest level."""
     summary = results.measured["crossing_summary"]
     by_key = summary.groupby("configuration")
     validated = by_key["split"].transform(lambda splits: (splits == "val").any()).astype(bool)
@@ -82,7 +82,7 @@ def goal(row: Any) -> str:
 
 
 def slowdown_clause(spot: Any, largest: Any) -> str:
-    """What a row of `sweet_spot.csv` shows about the largest size, of a grid or a search."""
+    """Says whether more data slows generalization, from a row of `sweet_spot.csv`."""
     sizes = f"N = {quantity(largest)} takes {{}} times as long as N = {quantity(spot.sweet_spot)}"
     limits = f"(95% interval {ratio_limits(spot.slowdown_low, spot.slowdown_high)})"
     if spot.slowdown_low > 1:
@@ -116,7 +116,7 @@ def fastest_clause(spot: Any) -> str:
 
 
 def never_crossed(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:
-    """What the runs reached instead, and a larger budget only if they were still getting better."""
+    """Says how far the runs got when none crossed, and asks for more budget if that could help."""
     curves, names = results.measured["curves"], labels(results.settings)
     level, split = top["level"].max(), top["split"].iloc[0]
     endings = {
@@ -172,6 +172,7 @@ def shared_statements(results: Tables) -> Iterator[Statement]:
 
 
 def _one_grid(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:
+    """The answer for one configuration at several sizes, and what would decide it if it is open."""
     (spot,) = results.measured["sweet_spot"].query("question").itertuples()
     sizes, key = top["size"].tolist(), spot.configuration
     if pd.isna(spot.sweet_spot):
@@ -297,7 +298,7 @@ def _seen_targets(results: Tables) -> Iterator[Caution]:
 
 
 def _median_text(row: Any) -> str:
-    """A median. Where just half of the runs have crossed for a while, both ends of that while."""
+    """A median as text. If exactly half of the runs have crossed for a stretch, it is a range."""
     if not row.median_high > row.median:
         return number(row.median)
     if math.isinf(row.median_high):

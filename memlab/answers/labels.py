@@ -107,7 +107,7 @@ def labels(settings: pd.DataFrame, known: Sequence[str] = ()) -> pd.Series:
 
 
 def _assignments(settings: pd.DataFrame, column: str) -> list[str]:
-    """An empty cell is null if the same choice of its group has a value elsewhere."""
+    """Each configuration's `name=value` for a setting; "" if its model or task lacks the setting."""
     values, choices = settings[column], settings.get(column.partition(".")[0], settings[column])
     has_it = choices.isin(choices[values.notna()].dropna()) | (column == OPTIMIZER)
     name = "" if column.endswith("_target_") else f"{setting_name(settings, column)}="

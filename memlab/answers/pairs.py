@@ -13,7 +13,8 @@ from memlab.answers.tables import BUDGET_SETTINGS, Tables
 from memlab.config.settings import suggestion
 from memlab.errors import SettingError
 
-RAISED = (*BUDGET_SETTINGS, "study.max_size")  # more of these, or less of the next, measures better
+# A measurement gets better when these are raised, or those lowered.
+RAISED = (*BUDGET_SETTINGS, "study.max_size")
 LOWERED = ("protocol.eval_every", "study.resolution")
 _SUFFIXES = {"k": "e3", "K": "e3", "M": "e6"}
 # These change which trials are made and how they are watched, and not how a model learns.
@@ -87,7 +88,7 @@ def is_meant(settings: pd.DataFrame, column: str, value: Any, text: str) -> bool
 
 
 def shown(settings: pd.DataFrame, column: str, value: Any) -> str:
-    """A pair's value or baseline by its display name."""
+    """A setting's value as it is shown to the reader. The word null stands for a missing one."""
     return value_name(settings, column, None if value == "null" else value)
 
 
@@ -97,9 +98,10 @@ def values_of(settings: pd.DataFrame, column: str) -> dict[str, Any]:
 
 
 def _scopes(settings: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """The whole folder, then each preset, then each choice of study, protocol, model and task.
+    """The sets of configurations to look for pairs in: all, each preset's, and each choice's.
 
-    A setting may follow from another in one of these and not in the rest.
+    A choice is of study, protocol, model and task. A setting may follow from another in one of
+    these sets and not in the rest.
     """
     parts = [settings]
     for columns in ["sweep"], GROUPS:
@@ -115,7 +117,7 @@ def _is_about_the_study(setting: str) -> bool:
 def _along(
     settings: pd.DataFrame, axis: str, others: list[str], wanted: str | None, insist: bool
 ) -> Iterator[Pair]:
-    """The pairs along one setting, each with the baseline `wanted`.
+    """The pairs that differ in `axis` and agree in `others`, each with the baseline `wanted`.
 
     Where no configuration has that value, the first one is the baseline, unless told to `insist`.
     """
@@ -183,7 +185,7 @@ def superseded(results: Tables) -> set[str]:
 
 
 def checked_setting(results: Tables, by: str | None, baseline: str | None) -> str:
-    """The full name of the setting that `compare` means, if it gives anything to compare."""
+    """Checks the arguments of `compare`, and returns the full name of the setting `by`."""
     settings = results.settings
     differing = distinguishing(settings)
     if not differing:

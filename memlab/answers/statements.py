@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 MAX_NAMED = 4  # items in one list within a sentence
 Changes = dict[str, Any]  # new values of settings
-Place = tuple[str, Any]  # a configuration and one of its sizes, or None for a search among sizes
+# Where seeds can be added: a configuration, and one of its sizes or None for a search among sizes.
+Place = tuple[str, Any]
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Need:
 
     reason: str  # one of `report.answer.PURPOSES`
     places: tuple[Place, ...]
-    changes: Changes = field(default_factory=dict)  # for any other reason
+    changes: Changes = field(default_factory=dict)  # the settings to change, unless it is seeds
     paired: bool = True  # whether its interval comes from the differences between seeds
 
 
@@ -86,7 +87,7 @@ class Measure:
     split: str | None = None
     level: float | None = None
     question: bool = True  # False if it is exploratory
-    sizes: Sequence[int] = ()  # whose runs an entry under None is chosen from, if runs have sizes
+    sizes: Sequence[int] = ()  # the candidates, if the entry under None is the best size's
 
 
 @dataclass(frozen=True)

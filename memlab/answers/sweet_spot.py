@@ -1,4 +1,4 @@
-"""What a sweet-spot search comes to: the slowdown, the critical size and two further claims."""
+"""The tables and sentences of a sweet-spot search: the slowdown, and the critical size."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -79,7 +79,7 @@ def search_tables(
 def pooled_tables(
     runs: Mapping[tuple[int, int], TrialTimes], level: float, configuration: Configuration
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The same for a search of format 2, which picked its sizes on the seeds that test them.
+    """As `search_tables`, for a stored search of format 2, which picked and tested on one sample.
 
     Its runs are tested as a grid's are, which allows for the choice, but at a stricter level, which
     allows for its repeated looks.
@@ -134,7 +134,7 @@ def _search_columns(
 
 
 def describe(results: Tables) -> Iterator[Statement]:
-    """Each claim by itself. Of several configurations, only the slowdown of each is stated."""
+    """States each of the search's results. Of several configurations, only the slowdown of each."""
     if "sweet_spot" not in results.measured:
         return
     spots, speedups = results.measured["sweet_spot"], results.measured["train_speedup"]
@@ -167,6 +167,8 @@ def _critical(spot: Any) -> str:
 
 
 def _further_claims(spot: Any, speedup: Any) -> Iterator[str]:
+    """Says whether the fastest size is above the critical one, and more data is fitted sooner."""
+
     def measured(slow: Any, fast: Any, ratio: float, low: float, high: float) -> str:
         times = f"at least {factor(low)}" if pd.isna(ratio) and low else factor(ratio)
         limits = (

@@ -17,12 +17,12 @@ COMMON_TABLES = ("trials", "unfinished", "curves", "bits", "lr_search", "recall"
 BUDGET_SETTINGS = ("protocol.max_updates", "protocol.max_epochs")
 COMPARED = ("effects", "comparisons")
 DETAILED = ("trials", "unfinished", "curves", "cells", "lr_search")  # too long to publish or log
-NEXT_TO_NOTHING = 0.02  # of the examples, of their bits, and of one bit a parameter
+NEXT_TO_NOTHING = 0.02  # a share of recall or of bits that `only_guesses` still takes for none
 
 
 @dataclass(frozen=True)
 class Configuration:
-    """Every run asked of one set of settings, by any job in a folder."""
+    """All the runs that a folder's jobs ask of one set of settings."""
 
     manifest: Manifest
     traces: list[Trace]
@@ -33,7 +33,7 @@ class Configuration:
 
     @property
     def commands(self) -> list[Command]:
-        """Those that first asked for its jobs."""
+        """The commands that first asked for its jobs."""
         return list({job.command.text(): job.command for job in self.jobs if job.command}.values())
 
     @property
@@ -76,7 +76,7 @@ class Tables:
         return table.drop_duplicates("trial", ignore_index=True) if name == "trials" else table
 
     def settings_for(self, name: str) -> pd.DataFrame:
-        """The configurations in a table, with the settings that they have and it lacks."""
+        """The settings columns to join to a table, with a row for each of its configurations."""
         table = self.measured[name]
         used = self.settings.loc[table["configuration"].unique()]
         groups = {column.split(".")[0] for column in used.columns[used.notna().to_numpy().any(0)]}
@@ -93,7 +93,7 @@ class Tables:
         raise SettingError("trial: give one row of `trials`, or the name in its `trial` column")
 
     def only(self, keys: Collection[str]) -> Self:
-        """The same for some of the configurations, without the comparisons between them."""
+        """These tables cut down to some configurations, without the comparisons between them."""
         if set(keys) >= set(self.settings.index):
             return self
         tables = {name: t for name, t in self.measured.items() if name not in COMPARED}
@@ -241,7 +241,7 @@ def entropy(manifest: Manifest, size: float) -> float | None:
 
 
 def new_bits(manifest: Manifest, size: int, final: Row) -> float | None:
-    """The bits that a trial's targets hold and its model lacked at first; `final` is the trial's.
+    """The bits that a trial's model had to learn. `final` is the trial's `Trial.final`.
 
     That is their entropy. For a pretrained model each answer counts at most the bits that the
     model needed to write it, so what it knew already is left out, and no entropy has to be known.

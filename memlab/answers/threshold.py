@@ -1,4 +1,4 @@
-"""What a threshold study comes to: each search's result, their mean, and how it compares."""
+"""The tables and sentences of a threshold study: each search's result, and their mean."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,7 +88,10 @@ def _search_row(configuration: Configuration, trace: Trace) -> Row:
 
 
 def _gain(result: Row, repeat: Row) -> tuple[float | None, str]:
-    """The factor that twice the budget gained, and words on it. None if it may have gained more."""
+    """The factor that twice the budget gained, and a remark on it for the warning.
+
+    The factor is None if it looks negligible, but the second search stopped too soon to tell.
+    """
     if not repeat:
         return None, ""
     before = max(result["threshold"], 1)

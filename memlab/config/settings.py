@@ -51,7 +51,7 @@ Share = Annotated[float, Between(1e-9, 1)]
 
 
 def label() -> Any:
-    """Marks a setting that tables show but a trial's name omits, as others are derived from it."""
+    """Marks a setting that tables show, but that is left out of the hash that names a trial."""
     return dataclasses.field(metadata={"in_name": False})
 
 

@@ -33,6 +33,7 @@ class UserCode:
 
     @contextmanager
     def blamed(self, doing: str) -> Iterator[None]:
+        """Turns an error in the block into one line that names this code, and what it was `doing`."""
         with _blamed(self.key, self.target, doing):
             yield
 
@@ -52,7 +53,7 @@ def load(values: Mapping[str, Any], group: str) -> UserCode:
 
 
 def _import_afresh(module: str, name: str) -> str:
-    """Imports it again if it has been edited, so that the hash is that of the code that runs."""
+    """Imports a module, again if it has been edited, and returns the hash of its source."""
     if module == "__main__":
         raise ValueError("workers cannot import a script or notebook; move it to its own file")
     if (here := str(Path.cwd())) not in sys.path:
@@ -94,7 +95,7 @@ def _local_sources(module: str, found: dict[str, bytes]) -> dict[str, bytes]:
 
 
 def _root(package: str) -> Path | None:
-    """The folder that holds it: here, on PYTHONPATH or installed editable. None if installed."""
+    """The folder that holds a local or editable package; None for an installed one."""
     if Path(package, "__init__.py").is_file() or Path(f"{package}.py").is_file():
         return Path()
     if package in sys.stdlib_module_names or not (spec := importlib.util.find_spec(package)):

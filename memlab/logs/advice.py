@@ -155,6 +155,7 @@ def _likeliest(rows: pd.DataFrame, role: str, typed: str | None = None) -> str |
 
 
 def _place(sheet: Sheet, roles: list[str]) -> str:
+    """Guesses a `place` pattern that reads these roles from the sheet's path; "" if none does."""
     path = "/".join(Path(sheet.address).parts[-3:])
     for role in IN_PATH.keys() & roles:
         path = re.sub(rf"(?i)(?:{IN_PATH[role]})(?!.*{IN_PATH[role]})", rf"\1{{{role}}}", path)
@@ -163,6 +164,7 @@ def _place(sheet: Sheet, roles: list[str]) -> str:
 
 
 def doubts_of_sheet(sheet: Sheet, columns: Columns, options: LogOptions) -> Iterator[str]:
+    """Warnings about one log: chiefly, that its steps may not count updates."""
     yield from sheet.warnings
     if EPOCHS.search(columns.updates):
         yield (
@@ -210,6 +212,7 @@ def doubts_of_percent(split: str, best: float) -> Iterator[str]:
 
 
 def doubts_of_runs(curves: pd.DataFrame, measured: pd.DataFrame) -> Iterator[str]:
+    """Warnings about the runs: joined from files, unmeasured, falling, or measured unevenly."""
     runs, files = curves.groupby(RUN), measured.groupby([*RUN, "split"])["file"].nunique()
     yield from _some(files.groupby(RUN).max() > 1, "joined from several files")
     yield from _some(runs["group"].first() == UNSET, "with no group")

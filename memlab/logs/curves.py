@@ -1,4 +1,4 @@
-"""The observations of all files as one table of curves, checked against each other."""
+"""Joins the accuracies of all the logs into one table of curves, and refuses contradictions."""
 
 import logging
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Each kind of log file as a sheet: a table of text whose rows know where they stood."""
+"""Reads each kind of log file into a `Sheet`: a table of text that knows each row's place."""
 
 import re
 from collections import Counter, defaultdict

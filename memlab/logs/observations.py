@@ -1,4 +1,4 @@
-"""One sheet as observations: which run, split and update each logged accuracy belongs to."""
+"""Finds the run, split and update that each accuracy in a log belongs to."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ Texts = dict[str, pd.Series]  # a sheet's columns, by the roles that `Columns` n
 
 
 def read_observations(sheet: Sheet, columns: Columns, options: LogOptions) -> pd.DataFrame:
-    """A row for each accuracy, with its run and update. NaN shows only that the run exists."""
+    """A row for each accuracy, with its run and update. A row of NaN marks a run without any."""
     given = _stand_ins(sheet, columns, options)
     texts = _find_columns(sheet, columns, given)
     refuse_epochs_as_updates(sheet, columns)
@@ -102,6 +102,7 @@ def _stand_ins(sheet: Sheet, columns: Columns, options: LogOptions) -> dict[str,
 
 
 def from_path(sheet: Sheet, options: LogOptions) -> dict[str, str]:
+    """The size, seed, split or group that the option `place` reads from a log's path."""
     if options.place is None:
         return {}
     sheet = replace(sheet, header="")

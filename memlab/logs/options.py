@@ -170,7 +170,7 @@ def read_place(address: str, place: str) -> dict[str, str] | None:
 
 
 def _match(address: str, place: str, matches: Mapping[str, str]) -> dict[str, str] | None:
-    """Whole names are tried first, then parts of names. The match nearest the file wins."""
+    """Matches a path to `place`, by whole names and then by parts; nearest the file wins."""
     parts = PLACEHOLDER.split(place.strip("/"))
     pattern = "".join(
         f"(?P<{part}>{matches[part]})" if n % 2 else re.escape(part) for n, part in enumerate(parts)

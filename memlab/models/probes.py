@@ -92,7 +92,7 @@ def random_examples(shape: Shape) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def fault_in_logits(model: nn.Module, shape: Shape) -> str | None:
-    """Says so if the logits have the wrong shape or depend on the answer, and else returns None."""
+    """Says what is wrong if the logits have the wrong shape or see the answer; else None."""
     inputs, targets = random_examples(shape)
     logits = _seeded_call(model.eval(), inputs, targets)
     wanted, wide = ((*targets.shape, n) for n in (shape.target_vocabulary, shape.vocabulary))

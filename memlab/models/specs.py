@@ -27,13 +27,13 @@ DropoutRate = Annotated[float, Between(0, 0.99)]
 
 
 def optional_label() -> Any:
-    """Like `label`, for a setting that a config file or a stored job may leave out."""
+    """Like `label`, with the default None, so that a config file or a stored job may omit it."""
     return field(default=None, metadata=label().metadata)
 
 
 @dataclass(frozen=True)
 class FastPath:
-    """Says that a model has a twin in C++, and is made of layers that a GPU's twin can stack."""
+    """What a built-in model's faster versions, in C++ and for a GPU, need to know of it."""
 
     kernel: str  # the C++ twin's name
     parts: list[str]  # the model's modules and parameters, in the order that the twin takes them
@@ -62,7 +62,7 @@ class ModelSpec(Component, ABC):
     pretrained: ClassVar[bool] = False  # whether it reads text, and may know answers beforehand
 
     def reading(self, task: Task) -> Task:
-        """The task in the tokens that this model reads."""
+        """Returns the task, converted to the tokens that this model reads."""
         return task
 
     @abstractmethod

@@ -102,7 +102,7 @@ class UserModel(ModelSpec):
         return shape.input_length + shape.target_length  # unknown, so assume a transformer
 
     def can_stack(self, shape: Shape) -> bool:
-        """Tests whether its output depends only on its parameters and one example, and `vmap` runs.
+        """Tests whether trials can share a stack: `vmap` runs, and the model keeps no other state.
 
         It is tried on the CPU and not timed, so every machine gives the same answer.
         """

@@ -1,1 +1,1 @@
-"""What people see: terminal tables, figures and W&B runs. No torch."""
+"""Reads a folder into `Results`, and presents them: the answer, files, page and loggers."""

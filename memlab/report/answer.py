@@ -66,7 +66,10 @@ class Summary:
 def summarize(
     results: Tables, statements: Iterable[Statement], command: Command | None = None
 ) -> Summary:
-    """Sorts what the studies and the comparisons say. `command` is the one that has just run."""
+    """Sorts statements into findings, warnings, a next step and tables.
+
+    `command` is the one that has just run, if any; the next step is a variation of it.
+    """
     said = [*statements, *_general_warnings(results)]
     findings = [text for text in said if isinstance(text, str)]
     findings += [aside.text for aside in said if isinstance(aside, Aside)]
@@ -125,7 +128,7 @@ def _general_warnings(results: Tables) -> Iterator[Caution]:
 
 
 def _next_step(results: Tables, needs: list[Need], running: Command | None) -> NextStep | None:
-    """The most pressing need for which some command can do anything."""
+    """The command to run next: for the most pressing need that some command can help with."""
     own, outdone = results.configurations, superseded(results)
     waiting = [(key, t.run.size) for key, each in own.items() for t in each.traces if t.missing]
     needs = [need for need in needs if not outdone.issuperset(key for key, _ in need.places)]
@@ -150,7 +153,7 @@ def _widest_command(configurations: Sequence[Configuration]) -> Command | None:
 
 
 def _wanted(needs: Sequence[Need]) -> Changes:
-    """The changes that meet every need."""
+    """Merges the needs' changes of settings, taking the most demanding value of each."""
     values = defaultdict(list)
     for key, value in (change for need in needs for change in need.changes.items()):
         values[key].append(value)
@@ -161,7 +164,7 @@ def _wanted(needs: Sequence[Need]) -> Changes:
 
 
 def _in_words(needs: Sequence[Need]) -> NextStep | None:
-    """For runs that memlab did not make."""
+    """The next step as advice, for another trainer's runs, which memlab has no command for."""
     if needs[0].reason == "seeds":
         return NextStep("To decide it, more runs are needed, with new seeds.")
     parts = [
@@ -201,7 +204,7 @@ def _to_run(results: Tables, needs: Sequence[Need], command: Command) -> NextSte
 
 
 def _more_seeds(needy: dict[str, Configuration], needs: Sequence[Need]) -> tuple[Changes, float]:
-    """`until=decided` with room for more seeds, and the time that all of them would take."""
+    """The settings that add seeds until it is decided, and the most seconds that this may take."""
     times = [
         [
             sum(t.seconds for t in run.trials + run.doubled)
@@ -219,7 +222,7 @@ def _more_seeds(needy: dict[str, Configuration], needs: Sequence[Need]) -> tuple
 
 
 def _possible(changes: Changes, swept: Sequence[Configuration]) -> Changes:
-    """The changes that one command can make to a whole sweep, and that its task has room for."""
+    """Keeps the changes that suit every configuration of a sweep, and fit within its task."""
     manifests = [each.manifest for each in swept]
     kept: Changes = {}
     for key, value in changes.items():

@@ -72,7 +72,7 @@ class Heading:
 
 
 def warn_once(folder: Path, kind: str, message: str) -> None:
-    """Warns unless another job of the sweep has. Jobs share only `out`, so a file there tells."""
+    """Warns unless another job of the sweep already has, which a file in `out` records."""
     with suppress(OSError):
         (folder / FAILURES_FOLDER).mkdir(exist_ok=True)
         try:

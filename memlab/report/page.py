@@ -26,6 +26,8 @@ PLOT = {"left": 46, "right": 350, "top": 10, "bottom": 170}
 
 @dataclass(frozen=True)
 class SearchPanel:
+    """One seed's search among sizes, as the page shows it."""
+
     seed: int
     finished: bool
     trials: list[Trial]

@@ -96,7 +96,7 @@ def _stored_study(manifest: Manifest) -> Study | None:
 
 
 def _kinds(studies: Mapping[str, Study | None]) -> dict[str, type[Study]]:
-    """Each configuration's class of study. Each job wraps a user's class anew: pick one."""
+    """Each configuration's class of study. Of several copies of a user's class, one is picked."""
     named = {key: (s.name, s.origin and s.origin.target) for key, s in studies.items() if s}
     classes = {named[key]: type(study) for key, study in studies.items() if study}
     return {key: classes[name] for key, name in named.items()}
@@ -163,7 +163,7 @@ def _mixed_metrics(traces: Iterable[Trace]) -> list[str]:
 
 
 def _order(manifest: Manifest) -> list[Any]:
-    """As the papers' tables: by study, task and model, then budget, depth and heads."""
+    """A sort key for jobs, as in the papers' tables: study, task, model, budget, depth, heads."""
     settings = manifest.settings
     family = "model.budget" if settings.get("model.budget") else "model.hidden_size"
     keys = ("study", "task", "model", family, "model.num_layers", "model.num_heads")
@@ -199,7 +199,7 @@ def _cell(value: Any) -> Any:
 
 
 def _later_settings(manifest: Manifest) -> dict[str, Any]:
-    """The task's settings that are newer than a job's file, each with the value that it had."""
+    """The task's settings that were added after a job was stored, each at its old value."""
     kind = built_in("task").get(manifest.recipe["task"]["name"], Task)
     later = {f"task.{f.name}": f.default for f in fields(kind) if "omitted_at" in f.metadata}
     return {key: value for key, value in later.items() if key not in manifest.settings}

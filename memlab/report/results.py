@@ -40,7 +40,7 @@ class Results(Tables):
     """
 
     studies: dict[str, type[Study]] = field(default_factory=dict)  # by configuration
-    compared: list[Statement] = field(default_factory=list)  # what the comparisons come to
+    compared: list[Statement] = field(default_factory=list)  # the comparisons' sentences
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         known = self._table_names() if "measured" in vars(self) else ()  # not yet, in unpickling
@@ -80,7 +80,7 @@ class Results(Tables):
     def with_comparisons(
         self, baselines: Mapping[str, str | None], by: str | None = None, single_pairs: bool = True
     ) -> Results:
-        """The same, compared along the setting `by`, or else along every setting that varies."""
+        """A copy with comparisons along the setting `by`, or else along every one that varies."""
         tables = {name: table for name, table in self.measured.items() if name not in COMPARED}
         plain = replace(self, measured=tables, compared=[])
         if not (pairs := find_pairs(self, baselines, by)):

@@ -97,7 +97,7 @@ class Tracker:
 
     @property
     def lightning_logger(self) -> "Logger | None":
-        """The logger for the Trainer, and so for the user's callbacks.
+        """The logger to give the Trainer, and so the user's callbacks.
 
         It is the real one, since callbacks ask for its class and its `experiment`. What the
         Trainer calls on it is replaced, so that it can neither fail the job nor close the run.

@@ -255,7 +255,10 @@ def _parse_manifest(content: bytes, path: Path) -> Manifest:
 
 
 def shorter_specs(store: Store, spec: TrialSpec) -> list[TrialSpec]:
-    """The same trial under each smaller budget that the folder's jobs have had, longest first."""
+    """The same trial under each smaller budget that the folder's jobs have had, longest first.
+
+    Under a constant rate, such a trial is the start of this one, and can be reused.
+    """
     jobs = store.folder / "jobs"
     if spec.protocol["schedule"] != "constant" or not jobs.is_dir():
         return []

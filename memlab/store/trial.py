@@ -15,7 +15,7 @@ from typing import Any
 # whatever else the study and the metrics measure. A value that is not finite is stored as None.
 Curve = dict[str, list[Any]]
 
-MAX_SEED = 2**32 - 1  # that a user may ask for
+MAX_SEED = 2**32 - 1  # the largest that a user may ask for
 BUDGETS = ("max_epochs", "max_updates")
 PER_TRIAL = ("lr", *BUDGETS)  # the settings of a protocol that a study may vary within a job
 SEARCH_LIMITS = ("study.max_trials", "study.all_claims")  # how far a sweet-spot search goes
@@ -101,7 +101,7 @@ Finder = Callable[[TrialSpec], Trial | None]  # gives a stored trial, or None if
 
 
 def remembering(find: Finder) -> Finder:
-    """Looks each trial up only once. Runs share trials, such as those of a rate search."""
+    """Wraps `find` to look each trial up once, since runs share trials, as in a rate search."""
     known: dict[str, Trial | None] = {}
     return lambda spec: (
         known[spec.name] if spec.name in known else known.setdefault(spec.name, find(spec))
@@ -152,7 +152,7 @@ class Command:
 
 @dataclass(frozen=True)
 class Manifest:
-    """What a job set out to do: enough to find its trials again without running its code."""
+    """A job as it is stored: enough to find its trials again without running its code."""
 
     configuration: str  # a short hash; rows are pooled only where it is equal
     settings: dict[str, Any]  # under the dotted names that Hydra takes
@@ -162,19 +162,19 @@ class Manifest:
     seeds: list[int]
     sizes: list[int] | None
     command: Command | None = None
-    # A file of format 1 has none of these.
+    # Added in format 2.
     study: str | None = None  # the study's name, which is "custom" for a user's
     shape: dict[str, Any] | None = None  # the task's
     supply: int | None = None  # all that the task can supply, if a size was given as a share of it
     room: int | None = None  # the largest size to advise, for a task from a user's file or code
     notes: list[str] = field(default_factory=list)  # for the reader of the report
-    # Nor has a file of format 2 these.
+    # Added in format 3.
     max_seeds: int | None = None  # set by `until=decided`, whose repeated looks widen the intervals
     pooled_search: bool = False  # a sweet-spot search that picked and tested on the same seeds
 
     @property
     def name(self) -> str:
-        """Jobs that go different distances have different names, so none replaces another."""
+        """The name of its file. It covers the seeds and limits, so that no job replaces another."""
         limits = [self.settings.get(key) for key in SEARCH_LIMITS]
         limits = [] if self.pooled_search else [*limits, self.max_seeds]
         parts = [self.sweep, self.seeds, self.sizes, *(limits if any(limits) else [])]

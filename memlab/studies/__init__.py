@@ -1,5 +1,5 @@
 """The built-in studies: which trial comes next, and when one ends.
 
-`memlab.study` is the interface that they share, and `memlab.answers` says what their trials come
-to. That is imported only when it is asked for, since pandas would make a bad setting wait.
+`memlab.study` is their interface. Their tables and sentences are in `memlab.answers`, which is
+imported only when it is needed, so that a bad setting is refused without waiting for pandas.
 """

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from memlab.answers.statements import Measure, Panel, Statement
     from memlab.answers.tables import Configuration, Tables
 
-LOADS = (1, 2, 3, 5, 8)  # of the default sizes: the bits in their targets, for each parameter
+LOADS = (1, 2, 3, 5, 8)  # the default sizes, as bits of data for each parameter
 TEXT_LOADS = (0.25, 0.5, 1, 2)  # an adapter holds less than a model that is trained whole
 USUAL_RATES_TRIED = 4
 

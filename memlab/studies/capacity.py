@@ -128,7 +128,7 @@ def _seeds(run: Run, offset: int = 0) -> Iterator[int]:
 
 
 def _approach(trials: Sequence[Trial]) -> int:
-    """The first trials, which only walked toward the transition and do not count."""
+    """How many of the first trials only doubled or halved toward N50, and so do not count."""
     for steps, (a, b) in enumerate(pairwise(trials)):
         if a.fitted != b.fitted or a.spec.size == b.spec.size:
             return steps

@@ -78,7 +78,7 @@ class FittingStudy(Study, ABC):
         return []
 
     def search_rate(self, manifest: Manifest, run: Run, find: Finder) -> RateSearch:
-        """Finds the rate at which the model fits most, by comparing rates where fitting ends.
+        """Finds the rate at which the model fits most, comparing rates near the largest size fitted.
 
         Far below that size every rate fits, and far above it the loss favours rates too low to get
         the last examples right. So the size grows while the rate fits it. On a failure the search
@@ -107,7 +107,7 @@ class FittingStudy(Study, ABC):
         return RateSearch(trials, None, rates[best])
 
     def rank(self, trials: Sequence[Trial]) -> tuple[float, ...]:
-        """Fits by how soon, then failures by loss; among diverged trials, the lower rate."""
+        """Orders rates: fits by their speed, then failures by their loss, then diverged trials."""
         (trial,) = trials
         if trial.outcome == "diverged":
             return 2, trial.spec.protocol["lr"]
@@ -123,7 +123,7 @@ class FittingStudy(Study, ABC):
         return replace(trace, missing=again.missing, doubled=again.trials)
 
     def forecast(self, manifest: Manifest, trace: Trace, parameters: int) -> Iterator[Forecast]:
-        """Plays the run out as if its answer were the published one, or else a bit a parameter."""
+        """Guesses the trials left, from the published threshold or else one bit a parameter."""
         assert manifest.shape
         stops_early = manifest.recipe["protocol"]["plateau_patience"]
         bits = manifest.bits_per_example or manifest.shape["target_length"]

@@ -82,7 +82,7 @@ class SweetSpotStudy(CrossingStudy):
         return [Run(seed, size) for size, seed in search.trials] if search else [self._first_run]
 
     def search_rate(self, manifest: Manifest, run: Run, find: Finder) -> RateSearch:
-        """Every size gets the best rate of the largest, which can only lessen a slowdown."""
+        """Searches at the largest size only. Using its rate everywhere can only hide a slowdown."""
         return super().search_rate(manifest, self._first_run, find)
 
     @property
@@ -129,7 +129,7 @@ class SweetSpotStudy(CrossingStudy):
         return TrialTimes(times["val"], times["train"], max(trial.curve["val"]) >= min(self.levels))
 
     def stop_rule(self) -> dict[str, Any]:
-        """A crossing study's, so that the two share their trials."""
+        """The stop rule of a crossing study, so that the two studies share their trials."""
         return super().stop_rule() | {
             "name": CrossingStudy.name,
             "revision": CrossingStudy.revision,

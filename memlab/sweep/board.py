@@ -183,7 +183,7 @@ def handling_signals(numbers: Sequence[int], handler: Callable[[int], None]) -> 
 
 
 def shield_resource_trackers() -> None:
-    """Starts joblib's helper processes deaf to a closing terminal, which would kill them."""
+    """Starts joblib's helper processes with SIGHUP blocked, so they outlive a closed terminal."""
     from multiprocessing import resource_tracker
 
     from joblib.externals.loky.backend import resource_tracker as lokys_tracker

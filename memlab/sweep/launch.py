@@ -41,7 +41,7 @@ class WorkPiece:
 
     job: int  # its place in the sweep
     runs: int
-    share: tuple[Run, ...] = ()  # none: the whole job
+    share: tuple[Run, ...] = ()  # the runs to train; empty for the whole job
     awaited: tuple[str, ...] = ()  # the names of the trials that it starts with
 
 
@@ -59,7 +59,7 @@ def pending_pieces(sweep: Sweep) -> list[WorkPiece]:
 
 
 def check_machine(sweep: Sweep, pending: Sized) -> list["DeviceGroup"]:
-    """Decides where each job runs. It warns now if the work is too much for the cores."""
+    """Checks the loggers, decides where each job runs, and warns if a GPU preset has no GPU."""
     for logger in dict.fromkeys(logger_settings(job.logger) for job in sweep.jobs):
         logger.check()
     import_torch()

@@ -36,6 +36,7 @@ class Rounds:
         return problem
 
     def _train(self, sweep: Sweep) -> SweepError | None:
+        """Stores one round's jobs and trains what they lack. Returns what stopped it early."""
         pending = pending_pieces(sweep)
         groups = check_machine(sweep, pending) if pending else []
         for job in sweep.jobs:
@@ -61,7 +62,7 @@ class Rounds:
         return None
 
     def _next_round(self) -> Sweep:
-        """New seeds for the configurations that an open question needs, and for no others."""
+        """The next round's jobs: new seeds, only for the configurations of an open question."""
         wanted = self._wanted_seeds()
         given = sorted({seed for job in self.sweep.jobs for seed in job.seeds})
         present = _seeds_by_place(self.jobs)

@@ -33,7 +33,7 @@ HEARTBEAT_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Worker:
-    """What the launcher sends to each process: the board, and who is waiting for it."""
+    """The callable that the launcher sends to each process. `parent` is the command's process."""
 
     board: Board
     parent: int

@@ -1,1 +1,1 @@
-"""Tasks turn a seed into token arrays. NumPy only."""
+"""Tasks turn a seed or a data file into arrays of tokens. None of them imports torch."""

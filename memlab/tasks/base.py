@@ -227,7 +227,7 @@ class Task(Component, ABC):
         return rows
 
     def _draw_distinct(self, seed: int, size: int) -> Examples:
-        """Draws on past any repeat, whose bits would otherwise be counted again."""
+        """Draws `size` distinct examples, skipping repeats, whose bits would be counted twice."""
         if not self._may_repeat:
             return self.draw(seed, size)
         drawn, most = size, min(self.size_limit, MOST_DRAWS * size + REPEAT_SAMPLE)
@@ -243,7 +243,7 @@ class Task(Component, ABC):
 
     @property
     def _may_repeat(self) -> bool:
-        """Whether bits are counted for examples from a user's `draw`; memlab's own never repeat."""
+        """Whether repeats must be looked for: the task counts bits, and has a user's `draw`."""
         own = type(self).draw.__module__.startswith("memlab.")
         return not own and self.bits_per_example() is not None
 
@@ -288,7 +288,7 @@ class Task(Component, ABC):
         return replace(examples, counts=counts, repeated=rank <= few, repeated_share=share)
 
     def _uses(self, key: str) -> bool:
-        """Whether this setting is on. A subclass with its own of that name applies it itself."""
+        """Whether this class should apply a setting: it is on, and no subclass has redefined it."""
         return bool(getattr(self, key)) and "omitted_at" in self.__dataclass_fields__[key].metadata
 
     @property

@@ -135,7 +135,7 @@ class RuleTask(Task):
         return in_chunks(lambda part: _set_aside(self._target_values(part)), rows, self._chunk)
 
     def _target_values(self, rows: Tokens) -> Tokens:
-        """What makes two targets the same; it must not depend on the encoding."""
+        """The answers in a form that does not depend on their encoding, for `split=target`."""
         return self._answers(rows)
 
     def _answers(self, rows: Tokens) -> Tokens:

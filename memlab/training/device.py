@@ -111,7 +111,7 @@ def uses_kernels(job: Job, device: torch.device) -> bool:
 
 @contextmanager
 def arithmetic(job: Job, device: torch.device) -> Iterator[None]:
-    """Runs the block on one thread, with the kernels on if they apply.
+    """Sets up repeatable arithmetic for the block: one thread, and the kernels if they apply.
 
     One thread fixes the order of sums, whatever the number of workers.
     """

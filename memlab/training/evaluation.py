@@ -63,7 +63,7 @@ class StudyCallback(Callback):
         self.tracker = listener  # the name that users' subclasses know it by
         self.waiting = deque(self.job.runs)
         self.running: dict[Slot, Run] = {}
-        self.sharing: list[Run] = []  # their next trial is live for another run
+        self.sharing: list[Run] = []  # runs that wait for a trial which another run is training
         self.ended: dict[Slot, str] = {}  # with their outcomes
         self.metrics: dict[Slot, dict[str, Any]] = {}  # as `Trial.metrics`
         self.untrained: dict[Slot, Measured] = {}  # what a pretrained model knew already
@@ -205,7 +205,7 @@ def _append(curve: Curve, point: dict[str, Any]) -> None:
 
 
 def _keep_other_metrics(trial: Trial, earlier: Trial) -> None:
-    """Copies an earlier run's other measurements into a trial, if their losses are the same."""
+    """Keeps the metrics of a trial's earlier training, if both went the same way."""
     if earlier.curve["loss"] != trial.curve["loss"]:
         return
     if quantized := earlier.final.get("quantized"):

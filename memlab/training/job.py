@@ -118,7 +118,7 @@ class Job:
         )
 
     def _room(self, settings: dict[str, Any]) -> int | None:
-        """How far advice may raise the size. A report cannot ask a user's file or code."""
+        """The largest size that a report may advise, since it cannot ask a user's file or code."""
         if not settings.keys() & {"task._target_", "task.path"}:
             return None
         largest = max(self.sizes or [settings.get("study.max_size") or 1])
@@ -134,9 +134,9 @@ class Job:
 
     @cached_property
     def is_settled(self) -> bool:
-        """Whether the folder has this search from format 2, which today's rules would not repeat.
+        """Whether the folder already has this sweet-spot search in format 2, so none is started.
 
-        Its trials give the verdicts. Only a job that asks for more starts a new search.
+        Today's rules would pick other trials. Only a job that asks for more starts a new search.
         """
         own = self.manifest
         if own.study != "sweet_spot" or own.max_seeds:
@@ -179,7 +179,7 @@ class Job:
             self.study.traces(self.manifest, self.find_and_store)
 
     def _ended_sooner(self, spec: TrialSpec, store: Store) -> Trial | None:
-        """The same trial under a smaller budget, if this one would have ended there too."""
+        """Finds this trial stored under a smaller budget, if it would end there under this one."""
         for shorter in filter(None, map(store.find, shorter_specs(store, spec))):
             protocol = self.protocol_for(spec)
             budget = protocol.budget(spec.size)

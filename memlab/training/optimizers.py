@@ -81,7 +81,7 @@ class Stepper:
         self.optimizer.load_state_dict({k: v for k, v in saved.items() if k != "mode"})
 
     def _keep_own_rates(self, lr: float) -> None:
-        """A rate that the optimizer has set for a group is from now on scaled by the schedule."""
+        """Notes any rate that the optimizer set for a group, so that the schedule scales it."""
         for group in self.optimizer.param_groups:
             if lr and group.get("lr", lr) != lr * group.get(FACTOR, 1):
                 group[FACTOR] = float(group["lr"]) / lr
@@ -201,7 +201,7 @@ def _network(usage: Usage) -> nn.Module:
 def _rehearse(
     usage: Usage, make: type[Stepper] = Stepper, interrupted: bool = False
 ) -> list[bytes]:
-    """Trains the tiny network; returns its first weights, each step's, and those to evaluate."""
+    """Trains the tiny network, and returns its weights at the start, each step and evaluation."""
 
     def start() -> tuple[nn.Module, Stepper]:
         model = _network(usage)
@@ -239,7 +239,7 @@ def _revision_1(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Us
 
 
 class _Revision1(Stepper):
-    """How trials without a revision were stepped. They are reused only where this was right."""
+    """Steps as memlab's first revision did, to tell whether trials stored then can be reused."""
 
     def step(self, backward: Callable[[], Tensor | None], lr: float) -> None:
         for group in self.optimizer.param_groups:

@@ -67,7 +67,7 @@ class Shuffled(Order):
 
 
 class Weighted(Shuffled):
-    """Epochs of the usual length, whose draws the examples share in proportion to their counts.
+    """Draws examples in proportion to their counts, in epochs of the usual length.
 
     An example that is due 2.3 draws gets 2 or 3, and 2.3 on average (systematic sampling).
     """

@@ -157,7 +157,7 @@ class Stack(LightningModule):
         return self.models[self.data.slots.index(slot)]
 
     def model_copy(self, slot: Slot, may_share: bool = False) -> nn.Module:
-        """A plain model with a trial's weights, on its device. `may_share` is `plain_model`'s."""
+        """A copy of a trial's model, on its device. `may_share` lets it share frozen weights."""
         job, weights = self.job, self.model_of(slot).state_dict()
         model = plain_model(job.model, job.shape, weights, slot.spec.seed, may_share)
         return model.to(self.data.device)

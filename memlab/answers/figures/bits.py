@@ -87,7 +87,7 @@ def _ceiling(means: pd.Series) -> float:
 
 
 def _by_size(trained: pd.DataFrame) -> Figure:
-    """Against the data's bits, which puts models and tasks of any size on one axis."""
+    """Bits stored against the bits in the data, which puts any model and task on one axis."""
     loads = trained.assign(load=trained["entropy"] / trained["parameters"])
     x = "Bits in the training targets per parameter"
     figure, axes, key = _lines(loads, "load", "bits_per_parameter", x, BITS)

@@ -302,7 +302,7 @@ def _levels(
 def _mark_median_ranges(
     axes: Axes, line: pd.DataFrame, median: str, last_seen: pd.Series, colour: Any
 ) -> Key:
-    """Where just half of the runs have crossed for a while, a bar covers that while."""
+    """Draws a bar where a median is a range, because exactly half of the runs had crossed."""
     wide = line[(line["median_high"] > line["median"]) & (line["median"] > 0)]
     if wide.empty:
         return {}
