@@ -111,7 +111,7 @@ def _checked(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Floats, Flags]:
 
 
 def _posterior(logs: Floats, flags: Flags, centre: float, span: Floats) -> _Posterior:
-    """The posterior on a grid that is densest at ln N50 = `centre`, and spans `span` in ln spread."""
+    """The posterior on a grid that is densest at ln N50 = `centre`; `span` is in ln spread."""
     unit = 0.002
     ends = np.arcsinh((np.array([logs[0] - _REACH, logs[-1] + _REACH]) - centre) / unit)
     edges = centre + unit * np.sinh(np.linspace(ends[0], ends[1], 129))

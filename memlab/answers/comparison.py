@@ -40,7 +40,7 @@ WHY = {
 def describe(
     results: Tables, found: Sequence[SettingEffects], pairs: Sequence[Pair]
 ) -> Iterator[Statement]:
-    """Yields the sentences for each setting, decided ones first; then needs, warnings and a table."""
+    """Yields each setting's sentences, decided ones first; then needs, warnings and a table."""
     asked = [each for each in found if each.measure.question]
     told = [_most_telling(each, found) for each in asked]
     mentioned: set[frozenset[str]] = set()

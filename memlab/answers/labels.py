@@ -107,7 +107,7 @@ def labels(settings: pd.DataFrame, known: Sequence[str] = ()) -> pd.Series:
 
 
 def _assignments(settings: pd.DataFrame, column: str) -> list[str]:
-    """Each configuration's `name=value` for a setting; "" if its model or task lacks the setting."""
+    """Each configuration's `name=value` for a setting; "" if its model or task lacks it."""
     values, choices = settings[column], settings.get(column.partition(".")[0], settings[column])
     has_it = choices.isin(choices[values.notna()].dropna()) | (column == OPTIMIZER)
     name = "" if column.endswith("_target_") else f"{setting_name(settings, column)}="

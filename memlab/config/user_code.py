@@ -33,7 +33,7 @@ class UserCode:
 
     @contextmanager
     def blamed(self, doing: str) -> Iterator[None]:
-        """Turns an error in the block into one line that names this code, and what it was `doing`."""
+        """Turns an error in the block into one line that names this code and what it was doing."""
         with _blamed(self.key, self.target, doing):
             yield
 

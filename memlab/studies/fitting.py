@@ -78,7 +78,7 @@ class FittingStudy(Study, ABC):
         return []
 
     def search_rate(self, manifest: Manifest, run: Run, find: Finder) -> RateSearch:
-        """Finds the rate at which the model fits most, comparing rates near the largest size fitted.
+        """Finds the rate at which the model fits most, from trials near the largest size fitted.
 
         Far below that size every rate fits, and far above it the loss favours rates too low to get
         the last examples right. So the size grows while the rate fits it. On a failure the search

@@ -166,7 +166,7 @@ def test_a_trial_learns_only_the_examples_that_its_sampler_chooses():
     job = job_for(f"{MLP} protocol.lr=0.03")
     with arithmetic(job, CPU):
         stack, slot = started(job)
-        slot.sampler = FirstThree()
+        slot.sampler = FirstThree(**vars(slot.sampler))
         advance(stack, 60)
         assert stack.score(slot, slot.tokens).right.all(1).tolist() == [True] * 3 + [False] * 9
 
