@@ -1,0 +1,8 @@
+# @package _global_
+# The same search, validated on tables that never occur in training.
+defaults:
+  - sweet_spot_nw_narrow
+  - _self_
+
+task:
+  split: target
