@@ -1,0 +1,14 @@
+# @package _global_
+# The control for sweet_spot_nw_narrow: the same model and rate, on 3-digit addition.
+defaults:
+  - sweet_spot_addition
+  - _self_
+
+until: decided
+model:
+  hidden_size: 24
+protocol:
+  batch_size: 64
+  max_updates: 12000   # with 8,000 a third of the runs were cut off
+study:
+  level: 0.98
