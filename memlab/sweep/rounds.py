@@ -71,7 +71,8 @@ class Rounds:
             sizes_by_seeds = defaultdict(list)
             for place in _places(job):
                 # Every configuration takes the same seeds in the same order, so that they pair.
-                order = itertools.chain(given, (s for s in itertools.count() if s not in given))
+                # They go on from the highest: lower ones may have been spent on exploring.
+                order = itertools.chain(given, itertools.count(given[-1] + 1))
                 unused = (seed for seed in order if seed not in present[place])
                 lacking = max(wanted.pop(place, 0) - len(present[place]), 0)
                 if seeds := tuple(itertools.islice(unused, lacking)):

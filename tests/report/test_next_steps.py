@@ -86,6 +86,13 @@ def test_seeds_go_only_where_a_question_is_open_and_stop_at_the_limit(tmp_path, 
     assert next_command(results).endswith("until=decided max_seeds=12")
 
 
+def test_added_seeds_go_on_from_the_highest_one_given(tmp_path):
+    words = PAIR.replace("[0,1,2]", "[100,102] until=decided")
+    made = invent(words, tmp_path, crossing_after(noisy))
+    seeds = sorted({spec.seed for spec in made})
+    assert len(seeds) > 4 and seeds == [100, *range(102, 101 + len(seeds))]
+
+
 def test_rounds_that_are_cut_off_resume_to_the_same_trials(tmp_path):
     words, made = f"{PAIR} until=decided", []
     whole = invent(words, tmp_path / "whole", crossing_after(noisy))
