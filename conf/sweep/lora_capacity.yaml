@@ -22,10 +22,10 @@ protocol:
   max_epochs: 100
 
 preset:
-  sizes:   # 0.42 and 0.83 bits of data for each parameter
-    rank_1: [64, 128]
-    rank_2: [128, 256]
-    rank_4: [256, 512]
+  sizes:   # 0.42, 0.83 and 1.66 bits of data for each parameter
+    rank_1: [64, 128, 256]
+    rank_2: [128, 256, 512]
+    rank_4: [256, 512, 1024]
 
 hydra:
   sweeper:
