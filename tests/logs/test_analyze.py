@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 import memlab
 from memlab.cli import main
-from memlab.logs.analyze import NAMES
+from memlab.logs.analyze import TABLE_NAMES
 from memlab.logs.options import from_words
 from memlab.report.results import Results
 
@@ -22,7 +22,10 @@ SWEEP = ROOT / "tests" / "store" / "format_1"
 def test_the_example_gives_a_verdict_tables_and_figures(tmp_path, capsys):
     assert main(["analyze", str(EXAMPLE), f"out={tmp_path}"]) == 0
     assert "More data slows generalization" in capsys.readouterr().out
-    assert {path.stem for path in tmp_path.glob("*.csv")} == set(NAMES) - {"comparisons", "effects"}
+    assert {path.stem for path in tmp_path.glob("*.csv")} == set(TABLE_NAMES) - {
+        "comparisons",
+        "effects",
+    }
     assert {path.stem for path in tmp_path.glob("figures/*.png")} >= {"crossings_by_seed"}
     assert not (tmp_path / "figures" / "crossings_in_epochs.png").exists()
     found = pd.read_csv(tmp_path / "sweet_spot.csv").set_index("level")
