@@ -146,7 +146,10 @@ def take_turns(job, model, batches, others):
 
 
 def benchmark(overrides):
-    """For each contender: the median time of an update, and its losses against memlab's."""
+    """For each contender: the median time of an update, and how far its losses are off.
+
+    The reference is the plain loop in float64, since pythia's large logits cost float32 its digits.
+    """
     words = [*SETTINGS.split(), *overrides, "model.answers=all,task"]
     job, limited = compose(words).jobs
     with arithmetic(job, CPU), tempfile.TemporaryDirectory() as adapter:
@@ -160,6 +163,9 @@ def benchmark(overrides):
         }
         batches = library_batches(job, stack.data.slots[0])
         turns = take_turns(job, library_model(job, adapter), batches, others)
+        exact = [
+            *map(loop_updates(job, library_model(job, adapter).double(), scored_loss), batches)
+        ]
     by_name = dict(list(turns.groupby("contender", sort=False)))
     own = by_name["memlab"]
     return pd.DataFrame(
@@ -167,7 +173,7 @@ def benchmark(overrides):
             "contender": name,
             "ms an update": 1000 * median(rows["seconds"][1:]),  # the first one warms up
             "times memlab's": median(rows["seconds"].to_numpy()[1:] / own["seconds"][1:]),
-            "largest gap in loss": abs(rows["loss"].to_numpy() - own["loss"]).max(),
+            "largest gap in loss": abs(rows["loss"].to_numpy() - exact).max(),
         }
         for name, rows in by_name.items()
     ).set_index("contender")

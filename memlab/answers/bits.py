@@ -289,7 +289,7 @@ def _rounding(at_peak: pd.DataFrame) -> Iterator[Aside]:
 def _membership(trained: pd.DataFrame) -> Iterator[Aside]:
     if (known := trained.dropna(subset="membership_auc")).empty:
         return
-    curves, parts = known.groupby("configuration"), []
+    curves, parts = known.groupby("configuration", sort=False), []
     for ends, word in (curves.head(1), "smallest"), (curves.tail(1), "largest"):
         sizes = ends["size"].unique()
         where = counted(sizes[0], "example") if len(sizes) == 1 else f"the {word} size"

@@ -162,7 +162,7 @@ def shared_statements(results: Tables) -> Iterator[Statement]:
     early = top.join(first, on=["configuration", "size"]).query(
         "split == 'val' and median == first"
     )
-    for key, sizes in early.groupby("configuration")["size"]:
+    for key, sizes in early.groupby("configuration", sort=False)["size"]:
         yield Caution(
             f"the median run at N = {listed([*map(quantity, sizes)])} had crossed by its first "
             "evaluation, so its time is only an upper limit; evaluate more often",

@@ -11,9 +11,10 @@ pytestmark = pytest.mark.slow
 SOURCE = "EleutherAI/pythia-14m"
 
 
-def test_its_losses_are_those_of_a_plain_loop_and_of_trainer():
+def test_its_losses_are_those_of_a_plain_loop_in_float64():
     gaps = benchmark(["protocol.max_updates=4", "protocol.batch_size=4"])["largest gap in loss"]
-    assert len(gaps) == 5 and gaps.drop("memlab, answers=task").max() < 1e-3
+    assert len(gaps) == 5 and gaps["memlab"] < 1e-3
+    assert gaps.drop("memlab, answers=task").max() < 0.05  # so the peers do the same work
 
 
 def test_its_adapter_recites_the_facts_without_memlab(facts, tmp_path, no_figures):

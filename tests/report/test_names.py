@@ -61,5 +61,5 @@ def test_like_warnings_are_one_line(tmp_path):
     invent(sweep, tmp_path, lambda spec: two_crossings(100, 100))
     warnings = [w for w in memlab.load(tmp_path).summary().warnings if "also differ" not in w]
     capacity, crossing = sorted(warnings, reverse=True)
-    assert capacity.startswith("The recipe may set 6 of the 6 values of N50: in 6, the plateau")
-    assert crossing.startswith("For lr=1.0; lr=2.0; lr=3.0; lr=4.0; 2 more, the median run")
+    assert "the plateau rule ended all 6 searches" in capacity
+    assert crossing.startswith("For lr=1.0, lr=2.0, lr=3.0, lr=4.0 and 2 more, the median run")

@@ -58,7 +58,7 @@ def test_a_trial_without_a_checksum_is_checked_by_what_it_says(edit, tmp_path, c
     path.write_text(json.dumps(record))
     assert main(["report", str(folder)]) == 0
     assert f"{path} is damaged" in caplog.text and (folder / "damaged" / path.name).exists()
-    assert "Provisional" in (folder / "summary.md").read_text()
+    assert "is provisional" in (folder / "summary.md").read_text()
 
 
 @pytest.mark.parametrize("where", [0, 0.3, 0.6, 0.95])

@@ -123,7 +123,7 @@ def test_diverged_runs_do_not_flatter_the_median(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_gap_is_train_minus_suffix_beside_validation(tmp_path, capsys):
+def test_the_gap_is_train_minus_suffix_beside_validation(tmp_path):
     def probed(spec):
         outcome, curve = crossing_at(200, 200)
         return outcome, curve | {"train": [0.75, 1.0], "val": [0.4, 1.0], "suffix": [0.25, 0.5]}
@@ -131,7 +131,7 @@ def test_the_gap_is_train_minus_suffix_beside_validation(tmp_path, capsys):
     invent("+sweep=nw_suffix_cpu size=1k study.levels=[0.3]", tmp_path, probed)
     main(["report", str(tmp_path)])
     assert set(pd.read_csv(tmp_path / "curves.csv")["gap"]) == {0.5}
-    assert "0.50 / 0.40" in capsys.readouterr().out
+    assert "0.50 / 0.40" in (tmp_path / "summary.md").read_text()
     assert {"gap", "suffix"} < {path.stem for path in tmp_path.glob("figures/*.png")}
 
 

@@ -99,7 +99,7 @@ def test_a_capacity_outside_the_sizes_allowed_is_left_open(limit, side, tmp_path
     invent("study=capacity study.max_size=100", tmp_path, lambda spec: ending(spec, limit))
     row = memlab.load(tmp_path).capacity.iloc[0]
     assert math.isnan(row["n50"]) and row[side] in (0, math.inf)
-    assert main(["report", str(tmp_path)]) == 0 and "do not place N50" in capsys.readouterr().out
+    assert main(["report", str(tmp_path)]) == 0 and "N50 is not known" in capsys.readouterr().out
 
 
 @pytest.mark.slow
@@ -110,7 +110,7 @@ def test_a_scaling_law_is_fitted_to_each_family(tmp_path, capsys):
 
     swept = "study=capacity protocol.lr=0.1 model.num_layers=1,2 model.hidden_size=10,30,100,300"
     invent(swept, tmp_path, truth, parameters=lambda spec: spec.recipe["model"]["hidden_size"])
-    assert main(["report", str(tmp_path)]) == 0 and "exponent" in capsys.readouterr().out
+    assert main(["report", str(tmp_path)]) == 0 and "to the power" in capsys.readouterr().out
     laws = memlab.load(tmp_path).scaling.query("measure == 'n50'")
     assert laws["model.hidden_size"].isna().all() and laws["models"].tolist() == [4, 4]
     for law in laws.to_dict("records"):

@@ -45,7 +45,10 @@ def invent(words, out, time=valley, most=math.inf):
         asked.update([spec.name] if len(asked) < most else [])
         return spec.name not in asked
 
-    curve_for = crossing_after(lambda spec: time(spec.size, spec.seed))
+    def curve_for(spec):
+        outcome, curve = crossing_after(lambda spec: time(spec.size, spec.seed))(spec)
+        return outcome, curve | {"loss": [1 / u for u in curve["updates"]]}  # still improving
+
     made = support.invent(words, out, curve_for, skip, seconds=60)
     return {(spec.size, spec.seed) for spec in made}, read_results(Store(out))
 

@@ -180,7 +180,7 @@ def accuracy_curves(
         for column, (_, colour, style) in lines.items():
             _draw_trials(axes, own, column, color=colour, linestyle=style)
         _span_updates(axes, curves, log)
-        axes.set_ylim(min(axes.dataLim.ymin, 0) - 0.04, 1.04)  # a gap may be negative
+        axes.set_ylim(min(axes.dataLim.y0, 0) - 0.04, 1.04)  # a gap may be negative
     return arrange(figure, {name: mark(colour, line=s) for name, colour, s in lines.values()})
 
 
