@@ -2,8 +2,9 @@
 
 1. A pilot scans the sizes with a few seeds, and picks the one that looks fastest.
 2. That size and the largest are trained on fresh seeds, in pairs, until the slowdown is decided.
-3. Single trials near the critical size narrow it to a factor of 1.5.
+3. Single trials near the critical size locate it.
 4. On request, the two further claims are tested as the slowdown was.
+5. The trials that are left narrow the critical size to a factor of 1.5, which may take many.
 
 Sizes are picked on other seeds than they are tested on, so the tests need no allowance for the
 choice. The search keeps no state: it is replayed over the stored trials, so a change to these rules
@@ -13,7 +14,7 @@ strands them.
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, count
+from itertools import combinations, count, islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ _SCAN_WIDTH = 3  # sizes a round
 _PILOT_SEEDS = 2
 _CANDIDATES = 3  # sizes that get that many seeds
 _FIRST_TEST_SEEDS = 4
+_LOCATING_ROUNDS = 6  # for the critical size, before the further claims
 _FIRST_SHARE = 0.9  # of the 5% of errors goes to the pilot's pick; the other sizes share the rest
 
 Round = list[tuple[int, int]]  # the size and seed of each trial that can run at once
@@ -74,9 +76,7 @@ class Search:
 
     def __init__(self, min_size: int, max_size: int, step: int) -> None:
         self.min_size, self.largest, self.step = min_size, max_size, step
-        self.runs: dict[
-            tuple[int, int], TrialTimes
-        ] = {}  # of the finished rounds, by size and seed
+        self.runs: dict[tuple[int, int], TrialTimes] = {}  # of finished rounds, by size and seed
         self.trials: Round = []  # all that it has asked for
         self.missing: Round = []
         self.needed: int | None = None  # if `max_trials` stopped it, what the next round needs
@@ -92,22 +92,18 @@ class Search:
 
         `max_trials` and `max_seeds` only end the rounds, and have no say in what they hold.
         """
-        stages = [self._pilot, self._test_slowdown, self._narrow]
-        for stage in stages + [self._test_further_claims] * all_claims:
-            for batch in stage():
-                needed, seeds = (
-                    len(self.trials) + len(batch),
-                    max(s % SEED_BLOCK for _, s in batch) + 1,
-                )
-                if needed > max_trials and seeds > (max_seeds or 0):
-                    self.needed = needed
-                    return self
-                self.trials += batch
-                found = {trial: times for trial in batch if (times := find(*trial))}
-                if len(found) < len(batch):
-                    self.missing = [trial for trial in batch if trial not in found]
-                    return self
-                self.runs |= found
+        for batch in self._rounds(all_claims):
+            needed = len(self.trials) + len(batch)
+            seeds = max(seed % SEED_BLOCK for _, seed in batch) + 1
+            if needed > max_trials and seeds > (max_seeds or 0):
+                self.needed = needed
+                break
+            self.trials += batch
+            found = {trial: times for trial in batch if (times := find(*trial))}
+            if len(found) < len(batch):
+                self.missing = [trial for trial in batch if trial not in found]
+                break
+            self.runs |= found
         return self
 
     # What the trials show
@@ -194,6 +190,15 @@ class Search:
 
     # Which trials come next
 
+    def _rounds(self, all_claims: bool) -> Iterator[Round]:
+        yield from self._pilot()
+        yield from self._test_slowdown()
+        narrowing = self._narrow()
+        yield from islice(narrowing, _LOCATING_ROUNDS)
+        if all_claims:
+            yield from self._test_further_claims()
+        yield from narrowing
+
     def _pilot(self) -> Iterator[Round]:
         """Scans the sizes from the largest down, and ranks the `rivals` by their speed."""
         rungs = round_sizes(self.min_size, self.largest, _RUNGS)
@@ -232,13 +237,15 @@ class Search:
 
     def _narrow(self) -> Iterator[Round]:
         """Adds single trials near the critical size until its limits are close enough."""
-        seeds, top = count(2 * SEED_BLOCK), self.fastest
+        seeds, top, earlier = count(2 * SEED_BLOCK), self.fastest, dict(self.runs)
         while top:
-            _, low, high = self.critical
+            # Not the further claims' trials, so that asking for those later strands none of these.
+            runs = earlier | {t: run for t, run in self.runs.items() if t[1] >= 2 * SEED_BLOCK}
+            _, low, high = critical_size(runs, top)
             low, high = max(low, self.min_size), min(high, top)
             if high <= NARROW * low or high - low <= 1:
                 return
-            low = max(low, min(size for size, _ in self.runs) / 2)
+            low = max(low, min(size for size, _ in runs) / 2)
             sizes = (low * (high / low) ** share for share in (0.3, 0.45, 0.55, 0.7))
             yield [
                 (min(max(_two_digits(s, round), self.min_size), top), next(seeds)) for s in sizes

@@ -65,10 +65,8 @@ def describe_recall(results: Tables) -> Iterator[Aside]:
     """
     if "recall" not in results.measured:
         return
-    curves, names = (
-        at_largest_size(results).groupby("configuration", sort=False),
-        labels(results.settings),
-    )
+    curves = at_largest_size(results).groupby("configuration", sort=False)
+    names = labels(results.settings)
     if len(curves) > MOST_NAMED:
         yield Aside("recall.csv has the share of examples recalled, by how often they were seen.")
         return

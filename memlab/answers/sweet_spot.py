@@ -212,7 +212,8 @@ def _needs(results: Tables, own: Configuration, spot: Any, speedup: Any) -> Iter
     reason, changes = spot.reason, {}
     if spot.verdict != "undecided":
         wanted = any(job.settings["study.all_claims"] for job in own.jobs)
-        if not (wanted and pd.notna(spot.trials_needed)):
+        is_open = "undecided" in (spot.above_verdict, speedup.verdict)
+        if not (wanted and is_open and pd.notna(spot.trials_needed)):
             return
         reason, sizes = "seeds", [spot.sweet_spot, spot.least_crossed, speedup.from_size]
     elif reason == "censored":

@@ -149,9 +149,8 @@ def search_result(trials: Sequence[Trial]) -> Row:
 
 def threshold_measures(results: Tables) -> Iterator[Measure]:
     """Each configuration's finished searches. One that stopped at `study.max_size` is censored."""
-    for key, own in (
-        results.measured["thresholds"].query("finished").groupby("configuration", sort=False)
-    ):
+    finished = results.measured["thresholds"].query("finished")
+    for key, own in finished.groupby("configuration", sort=False):
         step = results.settings.loc[key, "study.resolution"]
         sample = Sample.of(own["threshold"], own["lower_bound"].astype(bool), own["seed"], step)
         remedies = more_room(results.configurations[key])

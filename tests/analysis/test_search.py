@@ -96,6 +96,20 @@ def test_a_clean_valley_is_located_on_some_seeds_and_tested_on_others():
     assert tested == {2000, 25_000}
 
 
+def test_a_vague_critical_size_neither_starves_the_further_claims_nor_depends_on_them():
+    clean = exact(lambda size: 100 * math.exp(abs(math.log(size / 5000))), 3000)
+    stuck = TrialTimes(Crossing(3000, True), Crossing(3000, True), True)
+
+    def outcome(size, seed):
+        luck = np.random.default_rng([size, seed]).logistic(0, 0.6)
+        return clean(size, seed) if math.log(size / 500) > luck else stuck
+
+    plain, full = search(outcome, 10, 10**5, 200), search(outcome, 10, 10**5, 200, True)
+    narrowing = [[t for t in each.trials if t[1] >= 2 * SEED_BLOCK] for each in (plain, full)]
+    assert len(narrowing[1]) > 40 and narrowing[1] == narrowing[0][: len(narrowing[1])]
+    assert search(outcome, 10, 10**5, 80, True).further("val")
+
+
 def test_one_run_that_never_crosses_does_not_end_the_scan():
     clean = exact(lambda size: 5000 if size < 90 else 100 + size // 20)
     stuck = TrialTimes(Crossing(1000, True), Crossing(1000, True), False)
