@@ -5,6 +5,7 @@ defaults:
   - _self_
 
 until: decided
+max_seeds: 80
 model:
   hidden_size: 24
 protocol:

@@ -1,0 +1,26 @@
+# @package _global_
+# Is a large set as fast as the sweet spot, if half of each batch comes from a part of that size?
+defaults:
+  - override /model: gpt
+  - override /task: needleman_wunsch
+  - override /study: crossing
+
+# The setting is that of sweet_spot_nw_narrow, whose search picked 5,000 as the fastest size.
+size: [5k, 100k]
+seed: [100, 101, 102, 103, 104]
+until: decided
+model:
+  depth: 2
+  hidden_size: 24
+  num_heads: 4
+task:
+  length: 5
+  held_out: 512
+  repeated_size: 5k   # at size 5k that is the whole set, which is then trained as usual
+  repeated_share: 0.5
+protocol:
+  lr: 5.0e-3
+  batch_size: 64
+  max_updates: 8000
+study:
+  train_sample: 512
