@@ -30,7 +30,7 @@ _BETWEEN = (15, 30, 70)
 _SCAN_WIDTH = 3  # sizes a round
 _PILOT_SEEDS = 2
 _CANDIDATES = 3  # sizes that get that many seeds
-_FIRST_TEST_SEEDS = 4
+FIRST_TEST_SEEDS = 4
 _LOCATING_ROUNDS = 6  # for the critical size, before the further claims
 _FIRST_SHARE = 0.9  # of the 5% of errors goes to the pilot's pick; the other sizes share the rest
 
@@ -169,7 +169,7 @@ class Search:
         if (key := (split, slow, fast, tests, *map(len, seeds))) not in self._claims:
             sides = self._sample(split, fast, seeds[0]), self._sample(split, slow, seeds[1])
             found = pair(*sides, tests, anytime=True)
-            if len(seeds[0]) < 2 * _FIRST_TEST_SEEDS and found.reason == "censored":
+            if len(seeds[0]) < 2 * FIRST_TEST_SEEDS and found.reason == "censored":
                 found = replace(found, reason="seeds")  # so few may have failed by chance
             plain = found if tests == 1 else self._claim(split, slow, fast).effect
             self._claims[key] = Claim(slow, fast, found, plain.ratio_high <= NEGLIGIBLE)
@@ -285,7 +285,7 @@ class Search:
         wanted: dict[int, int] = {}
         for sizes in ((claim.slow, claim.fast) for claim in claims):
             pairs = min(len(self._tested(size)) for size in sizes)
-            seeds = max(more_seeds(pairs), _FIRST_TEST_SEEDS)
+            seeds = max(more_seeds(pairs), FIRST_TEST_SEEDS)
             wanted |= {size: max(seeds, wanted.get(size, 0)) for size in sizes}
         return self._up_to(wanted, 1)
 

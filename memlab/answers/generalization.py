@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from memlab.analysis.search import FIRST_TEST_SEEDS
 from memlab.answers.crossing import LATE, PHASES, budget_remedy, ending_at, phase_axes, step_remedy
 from memlab.answers.labels import (
     labels,
@@ -152,7 +153,8 @@ def shared_statements(results: Tables) -> Iterator[Statement]:
         yield _overview(top, names)
     for key, own in summary.groupby("configuration", sort=False):
         if not overview:
-            yield _medians(own[own["level"] == own["level"].max()], names[key])
+            shown = with_enough_runs(results, own)
+            yield _medians(shown[shown["level"] == shown["level"].max()], names[key])
         if "gap" in results.measured:
             yield _gaps(results.measured["gap"].query("configuration == @key"), names[key])
 
@@ -297,6 +299,16 @@ def _seen_targets(results: Tables) -> Iterator[Caution]:
 # Tables
 
 
+def with_enough_runs(results: Tables, summary: pd.DataFrame) -> pd.DataFrame:
+    """Leaves out the sizes that were only scouted, since their medians are mostly luck."""
+    searches = [
+        k for k, own in results.configurations.items() if own.manifest.study == "sweet_spot"
+    ]
+    enough = np.where(summary["configuration"].isin(searches), FIRST_TEST_SEEDS, 2)
+    most = summary.groupby("configuration")["runs"].transform("max")
+    return summary[summary["runs"] >= np.minimum(enough, most)]
+
+
 def _median_text(row: Any) -> str:
     """A median as text. If exactly half of the runs have crossed for a stretch, it is a range."""
     if not row.median_high > row.median:
@@ -326,8 +338,7 @@ def _overview(top: pd.DataFrame, names: pd.Series) -> Display:
 
 
 def _medians(summary: pd.DataFrame, label: str) -> Display:
-    """A row for each size. A search's single scouting runs are left to the files."""
-    summary = summary[summary["runs"] >= min(2, summary["runs"].max())]
+    """A row for each size."""
     by_split = {split: list(own.itertuples()) for split, own in summary.groupby("split")}
     names = {"train": "training", "val": "validation", "suffix": "suffix"}
     columns = {"N": [*map(size_text, next(iter(by_split.values())))]}

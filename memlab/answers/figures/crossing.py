@@ -1,7 +1,7 @@
 """A crossing study's figures: the phase diagram, crossing times against size, and the curves."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import pandas as pd
@@ -31,7 +31,7 @@ from memlab.answers.figures.style import (
     shades,
     wrap,
 )
-from memlab.answers.generalization import size_text
+from memlab.answers.generalization import size_text, with_enough_runs
 from memlab.answers.labels import labels, setting_name, value_name
 from memlab.answers.statements import quantity
 from memlab.answers.tables import Tables
@@ -62,6 +62,7 @@ def crossing_figures(results: Tables) -> Iterator[Picture]:
         results.measured[name] for name in ("crossings", "crossing_summary", "curves")
     )
     runs, summary = (table[table["split"].isin(list(SPLIT_LOOKS))] for table in (runs, summary))
+    summary = with_enough_runs(results, summary)
     names = labels(results.settings.loc[summary["configuration"].unique()])
     if "phases" in results.measured:
         caption = (
@@ -156,7 +157,7 @@ def _by_seed(
     if levels.nunique() > 1:
         title = "Updates to the level"
         names = (names + ", level " + levels[names.index].map("{:g}".format)).str.strip(", ")
-    if len(names) > 1 and summary["size"].nunique() == 1:
+    if len(names) > 1 and runs["size"].nunique() == 1:
         return _by_configuration(names, runs, summary, title)
 
     figure, all_axes = panels(list(names), SIZE, title)
@@ -181,10 +182,8 @@ def _by_seed(
                 mew=0,
                 ms=look["ms"] + 1,
             )
-            # A search scouts some sizes with one run, whose luck would bend the line.
-            joined = line[line["runs"] >= min(2, line["runs"].max())]
             (key[f"{name}, median"],) = axes.plot(
-                joined["size"], joined["median"], color=colour, marker="D", mfc="white", **look
+                line["size"], line["median"], color=colour, marker="D", mfc="white", **look
             )
             key |= _mark_median_ranges(
                 axes, line, "median", seeds.groupby("size")["updates"].max(), colour
@@ -192,7 +191,7 @@ def _by_seed(
             if line["published_mean"].notna().any():
                 axes.plot(line["size"], line["published_mean"], "x:", color=colour, linewidth=0.8)
                 key["published mean"] = mark(marker="x", line=":", linewidth=0.8)
-            key |= _mark_censored(axes, seeds, "updates", colour, split)
+            key |= _mark_censored(axes, seeds, "updates", colour, split, set(line["size"]))
     _span_times(all_axes, below=0.16)
     if spots is not None:
         asked = {spot.configuration: spot for spot in spots[spots["question"]].itertuples()}
@@ -286,14 +285,13 @@ def _levels(
     key: Key = {f"level {level:g}": mark(colour, line="-") for level, colour in colours.items()}
     for axes, configuration in zip(all_axes, names.index, strict=False):
         own, medians = (t[t["configuration"] == configuration] for t in (runs, summary))
-        medians = medians[medians["runs"] >= min(2, medians["runs"].max())]
         last_seen = own.groupby("size")[unit].max()
         for (split, level), line in medians.groupby(["split", "level"]):
             style, face = ("--", "white") if split == "train" else ("-", None)
             axes.plot(line["size"], line[median], f"o{style}", c=colours[level], ms=3, mfc=face)
             key[CURVES[split][0]] = mark(GREY, "o", style, ms=3, mfc=face)
             key |= _mark_median_ranges(axes, line, median, last_seen, colours[level])
-        key |= _mark_censored(axes, own, unit)
+        key |= _mark_censored(axes, own[own["size"].isin(medians["size"])], unit)
         log_range(axes, runs["size"])
     _span_times(all_axes)
     return arrange(figure, key)
@@ -312,9 +310,10 @@ def _mark_median_ranges(
 
 
 def _mark_censored(
-    axes: Axes, runs: pd.DataFrame, unit: str, colour: Any = GREY, split: str | None = None
-) -> Key:
-    """A triangle where runs ended short of the level. For one `split`, it also counts them."""
+    axes: Axes, runs: pd.DataFrame, unit: str, colour: Any = GREY, split: str | None = None,
+    counted: Collection[int] = (),
+) -> Key:  # fmt: skip
+    """A triangle where runs ended short of the level, with their number at the `counted` sizes."""
     runs = runs[runs["censored"] & (runs[unit] > 0)]  # a log axis has no place for 0
     if runs.empty:
         return {}
@@ -322,7 +321,8 @@ def _mark_censored(
     axes.plot(
         marks["size"], marks[unit], "^", color=colour, mfc="none", ms=3 if split == "train" else 6
     )
-    for size, when, count in marks[marks["runs"] > 1].itertuples(index=False) if split else ():
+    several = marks[marks["runs"] > 1]
+    for size, when, count in several[several["size"].isin(counted)].itertuples(index=False):
         offset, side = ((0, 3.5), "bottom") if split == "val" else ((0, -4), "top")
         axes.annotate(
             str(count),
