@@ -6,8 +6,8 @@ defaults:
   - override /study: crossing
 
 # The setting is that of sweet_spot_nw_narrow, whose search picked 5,000 as the fastest size.
-size: [5k, 100k]
-seed: [100, 101, 102, 103, 104]
+size: 100k
+seed: [200, 201, 202, 203, 204]
 until: decided
 model:
   depth: 2
@@ -16,11 +16,15 @@ model:
 task:
   length: 5
   held_out: 512
-  repeated_size: 5k   # at size 5k that is the whole set, which is then trained as usual
-  repeated_share: 0.5
+  repeated_size: 5k
 protocol:
   lr: 5.0e-3
   batch_size: 64
   max_updates: 8000
 study:
   train_sample: 512
+
+hydra:
+  sweeper:
+    params:
+      task.repeated_share: 0.999,0.5   # the first is the sweet spot, but for one draw in 1,000
