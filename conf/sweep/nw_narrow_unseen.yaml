@@ -1,0 +1,15 @@
+# @package _global_
+# The slowdown on unseen tables, at the size that sweet_spot_nw_narrow_unseen found most reliable.
+defaults:
+  - nw_narrow
+  - _self_
+
+seed: [300, 301, 302, 303, 304, 305, 306, 307]
+until: decided
+task:
+  split: target
+
+hydra:
+  sweeper:
+    params:
+      size: 5k,100k
