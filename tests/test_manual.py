@@ -14,6 +14,7 @@ from memlab.sweep.compose import compose
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/**/*.md")]
 SMALL = "protocol.max_epochs=null protocol.max_updates=2 seed=0 workers=1 logger=none"
+SMALL_STUDY = {"crossing": "task.held_out=4 study.train_sample=4", "bits": "size=4"}
 COMMAND = re.compile(r"^(?:\.venv/bin/)?python -m memlab ([^#\n]*)", re.MULTILINE)
 
 
@@ -32,15 +33,12 @@ def test_a_notebook_runs_to_its_figure(path, tmp_path):
 def test_the_readmes_commands_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    commands = COMMAND.findall(PAGES[0].read_text())
+    commands = COMMAND.findall(PAGES[0].read_text().replace("\\\n", ""))
     assert len(commands) > 4
     for words in map(shlex.split, commands):
         if "=" in words[0] or words[0] == "-m":
-            crossing = compose([word for word in words if word != "-m"]).jobs[0].sizes
-            small = (
-                ["task.held_out=4", "study.train_sample=4"] if crossing else ["study.max_size=16"]
-            )
-            words += [*SMALL.split(), *small]
+            study = compose([word for word in words if word != "-m"]).jobs[0].study.name
+            words += f"{SMALL} {SMALL_STUDY.get(study, 'study.max_size=16')}".split()
         assert main(words) == 0, words
 
 

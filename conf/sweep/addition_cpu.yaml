@@ -1,5 +1,5 @@
 # @package _global_
-# The addition control, with 3 digits and a small model. 13 min.
+# The addition control, with 3 digits and a small model. 26 min (Xeon).
 defaults:
   - override /model: gpt
   - override /task: addition

@@ -1,5 +1,5 @@
 # @package _global_
-# Bits against the rank of a LoRA adapter on the last layer of pythia-14m, after 100 exposures. 25 min.
+# Bits against the rank of a LoRA adapter on the last layer of pythia-14m, after 100 exposures. 27 min.
 defaults:
   - override /model: pretrained
   - override /task: phone_book

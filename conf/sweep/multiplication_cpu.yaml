@@ -1,5 +1,5 @@
 # @package _global_
-# The multiplication control, with 2 digits and a small model. 14 min.
+# The multiplication control, with 2 digits and a small model. 28 min (Xeon).
 defaults:
   - override /model: gpt
   - override /task: multiplication

@@ -1,5 +1,5 @@
 # @package _global_
-# nw_cpu with the random-suffix probe. 24 min.
+# nw_cpu with the random-suffix probe. 48 min (Xeon).
 defaults:
   - nw_cpu
   - _self_

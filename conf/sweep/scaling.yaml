@@ -1,5 +1,5 @@
 # @package _global_
-# The scaling law of an MLP's capacity, from 2,000 to 32,000 parameters. 13 min.
+# The scaling law of an MLP's capacity, from 2,000 to 32,000 parameters. 26 min (Xeon).
 defaults:
   - override /model: mlp
   - override /study: capacity

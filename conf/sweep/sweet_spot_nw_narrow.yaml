@@ -1,5 +1,5 @@
 # @package _global_
-# The second paper's three claims, at its length of 5, with a narrow model.
+# The second paper's three claims, at its length of 5, with a narrow model. 50 min.
 defaults:
   - sweet_spot_nw_cpu
   - _self_

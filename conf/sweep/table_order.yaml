@@ -1,5 +1,5 @@
 # @package _global_
-# Three table tasks in three cell orders, at length 3. 15 min.
+# Three table tasks in three cell orders, at length 3. 30 min (Xeon).
 defaults:
   - override /model: gpt
   - override /task: needleman_wunsch

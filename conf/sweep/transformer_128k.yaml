@@ -1,5 +1,5 @@
 # @package _global_
-# Table 6: transformers of about 534,000 parameters, by depth and heads. 15 min.
+# Table 6: transformers of about 534,000 parameters, by depth and heads. 30 min (Xeon).
 defaults:
   - override /model: transformer
 

@@ -1,5 +1,5 @@
 # @package _global_
-# Table 4: transformers of about 34,000 parameters, by depth and heads. 3 min.
+# Table 4: transformers of about 34,000 parameters, by depth and heads. 6 min (Xeon).
 defaults:
   - override /model: transformer
 

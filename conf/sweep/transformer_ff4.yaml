@@ -1,5 +1,5 @@
 # @package _global_
-# The first paper's future work: d_ff = 4 x hidden, across hidden sizes. 4 min.
+# The first paper's future work: d_ff = 4 x hidden, across hidden sizes. 8 min (Xeon).
 defaults:
   - override /model: transformer
 

@@ -180,7 +180,7 @@ def _one_grid(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:
     if pd.isna(spot.sweet_spot):
         yield f"At no size do half of the runs reach {goal(spot)} within the budget."
     elif spot.sizes_crossed == 1 and spot.slowdown_low == 1 and spot.reason != "level":
-        yield about("", f"only {_soonest(top)}")
+        yield about("", f"{_soonest(top)}; at no other size does it")
     else:
         yield about("", slowdown_clause(spot, sizes[-1]))
         if str(spot.reason) != "level":
