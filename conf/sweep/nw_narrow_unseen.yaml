@@ -4,7 +4,7 @@ defaults:
   - nw_narrow
   - _self_
 
-seed: [300, 301, 302, 303, 304, 305, 306, 307]
+seed: [300, 301, 302, 303, 304, 305, 306, 307, 308, 309, 310, 311, 312, 313, 314, 315]
 until: decided
 task:
   split: target
