@@ -5,7 +5,8 @@ presets: [bits_gpt, bits_quick, addition, addition_cpu, grokking, grokking_phase
   mlp_vs_transformer, multiplication, multiplication_cpu, nw_cpu, nw_depth, nw_l4, nw_l5, nw_quick, nw_suffix,
   nw_suffix_cpu, scaling, sweet_spot_addition, sweet_spot_multiplication, sweet_spot_nw_cpu, sweet_spot_nw_l5,
   sweet_spot_nw_unseen, sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k,
-  transformer_ff4]
+  transformer_ff4, lora_capacity, nw_narrow, nw_narrow_unseen, nw_repeated, sweet_spot_addition_narrow,
+  sweet_spot_nw_narrow, sweet_spot_nw_narrow_unseen]
 memlab.run: [overrides, config_dir]
 memlab.load: [out]
 memlab.analyze: [files, out, levels, columns, options]

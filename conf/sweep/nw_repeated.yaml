@@ -1,5 +1,5 @@
 # @package _global_
-# Is a large set as fast as the sweet spot, if half of each batch comes from a part of that size?
+# Is a large set as fast as the sweet spot, if half of each batch comes from a part of that size? 10 min.
 defaults:
   - override /model: gpt
   - override /task: needleman_wunsch

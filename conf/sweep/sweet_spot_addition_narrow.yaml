@@ -1,5 +1,5 @@
 # @package _global_
-# The control for sweet_spot_nw_narrow: the same model and rate, on 3-digit addition.
+# The control for sweet_spot_nw_narrow: the same model and rate, on 3-digit addition. 20 min.
 defaults:
   - sweet_spot_addition
   - _self_

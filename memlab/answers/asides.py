@@ -67,7 +67,7 @@ def describe_recall(results: Tables) -> Iterator[Aside]:
         return
     curves = at_largest_size(results).groupby("configuration", sort=False)
     names = labels(results.settings)
-    if len(curves) > MOST_NAMED:
+    if len(curves) > MOST_NAMED or not all(_trained_alike(results, *each) for each in curves):
         yield Aside("recall.csv has the share of examples recalled, by how often they were seen.")
         return
     for key, bands in curves:
@@ -77,6 +77,12 @@ def describe_recall(results: Tables) -> Iterator[Aside]:
         shares = ", and ".join(f"{_share(end):.0%} of those seen {_times(end)}" for end in ends)
         among = f"among {counted(bands['size'].iloc[0], 'example')}"
         yield Aside(about(names[key], f"{among}, the model recalls {shares}"))
+
+
+def _trained_alike(results: Tables, key: str, bands: pd.DataFrame) -> bool:
+    """Whether the pooled runs ended together. If not, the failing ones saw each example most."""
+    trials = [t for t in results.configurations[key].trials if t.spec.size == bands["size"].iloc[0]]
+    return len({trial.curve["updates"][-1] for trial in trials}) == 1
 
 
 def _pooled(bands: pd.DataFrame) -> list[pd.DataFrame]:

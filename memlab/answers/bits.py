@@ -26,7 +26,6 @@ from memlab.answers.statements import (
     about,
     display_columns,
     factor,
-    interval,
     listed,
     number,
     ratio_limits,
@@ -227,9 +226,13 @@ def describe(results: Tables) -> Iterator[Statement]:
 
 def _amount(peak: Any) -> str:
     low, high = peak.peak_bits_per_parameter_low, peak.peak_bits_per_parameter_high
-    limits = "one seed" if math.isnan(low) else f"95% interval {interval(low, high, 2)}"
+    limits = "one seed" if math.isnan(low) else f"95% interval {_limits(low, high)}"
     bits = f"{factor(peak.peak_bits_per_parameter)} bits a parameter ({limits})"
     return f"{bits}, at {counted(peak.peak_size, 'example')}"
+
+
+def _limits(low: float, high: float) -> str:
+    return "-" if pd.isna(low) else f"{factor(low)} to {factor(high)}"
 
 
 def _ending(configuration: Configuration, top: Top) -> str:
@@ -337,7 +340,7 @@ def _by_size_table(rows: pd.DataFrame) -> Display:
         "examples": map(number, trained["size"]),
         "data bits/param": map(factor, trained["entropy"] / trained["parameters"]),
         "stored bits/param": map(factor, trained["bits_per_parameter"]),
-        "95% interval": [interval(low, high, 2) for low, high in zip(lows, highs, strict=True)],
+        "95% interval": [_limits(low, high) for low, high in zip(lows, highs, strict=True)],
         "recalled": map(_percent, trained["exact_match"]),
         "AUC": [number(auc, 2) for auc in trained["membership_auc"]],
         **_kept_columns(rows, "size", trained["size"]),
@@ -353,7 +356,7 @@ def _by_model_table(peaks: pd.DataFrame, at_peak: pd.DataFrame, names: pd.Series
         "params": map(number, peaks["parameters"]),
         "at examples": map(number, peaks["peak_size"]),
         "bits/param": map(factor, peaks["peak_bits_per_parameter"]),
-        "95% interval": [interval(low, high, 2) for low, high in zip(lows, highs, strict=True)],
+        "95% interval": [_limits(low, high) for low, high in zip(lows, highs, strict=True)],
         "curve": peaks["shape"],
         **_kept_columns(at_peak, "configuration", peaks.index),
     }

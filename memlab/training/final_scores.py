@@ -21,6 +21,7 @@ from memlab.training.stack import Score, Stack
 
 TOKENS_AT_ONCE = 2**22  # scoring takes far more memory for a token than storing it does
 FEWEST_FRESH, MOST_FRESH = 1_000, 10_000  # between these, as many as there are training examples
+FRESH_FOR_EACH = 10  # more would hardly sharpen a small set's AUC, and are slow on a large model
 Measured = tuple[dict[str, Any], dict[str, NDArray[Any]]]  # a summary, and columns by example
 
 
@@ -82,7 +83,7 @@ def final_scores(
     task, spec = stack.job.task, slot.spec
     fresh = None
     if membership:
-        wanted = min(max(spec.size, FEWEST_FRESH), MOST_FRESH)
+        wanted = min(max(spec.size, FEWEST_FRESH), MOST_FRESH, FRESH_FOR_EACH * spec.size)
         if examples := task.fresh_set(spec.seed, spec.size, wanted):
             fresh = stack.data.on_device(examples)
 

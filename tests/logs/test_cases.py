@@ -46,7 +46,12 @@ def test_a_dip_is_no_sweet_spot_when_the_largest_size_is_fastest(printed, tmp_pa
 
 def test_one_size_alone_crossed_and_its_median_has_two_ends(printed, tmp_path):
     text = printed("one_size_crossed.csv levels=[0.98]")
-    assert "At N = 400" in text and "no other size" in text and "More data" not in text and "250 to 1,200" in text
+    assert (
+        "At N = 400" in text
+        and "no other size" in text
+        and "More data" not in text
+        and "250 to 1,200" in text
+    )
     summary = pd.read_csv(tmp_path / "crossing_summary.csv").set_index("size")
     assert summary.loc[400, ["median", "median_high"]].tolist() == [250, 1200]
 
