@@ -318,8 +318,12 @@ def _median_text(row: Any) -> str:
 
 def size_text(row: Any) -> str:
     """A row's size, with its share of the task if it was asked for as one."""
-    share = getattr(row, "size_share", math.nan)
-    return quantity(row.size) + ("" if pd.isna(share) else f" ({100 * share:.3g}%)")
+    if pd.isna(share := getattr(row, "size_share", math.nan)):
+        return quantity(row.size)
+    # The count was rounded. If a whole percentage gives it, that is what the user typed.
+    whole, supply = round(100 * share), round(row.size / share)
+    percent = whole if round(whole * supply / 100) == row.size else 100 * share
+    return f"{quantity(row.size)} ({percent:.3g}%)"
 
 
 def _cell(row: Any) -> str:

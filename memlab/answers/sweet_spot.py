@@ -25,9 +25,7 @@ from memlab.answers.generalization import (
     shared_statements,
     slowdown_clause,
 )
-from memlab.answers.labels import (
-    labels,
-)
+from memlab.answers.labels import labels
 from memlab.answers.statements import Need, Statement, about, factor, interval, number, ratio_limits
 from memlab.answers.tables import Configuration, Row, Tables
 
@@ -154,7 +152,7 @@ def describe(results: Tables) -> Iterator[Statement]:
             if len(spots) == 1:
                 yield about("", fastest_clause(spot))
                 yield _critical(spot)
-                yield from _further_claims(spot, speedup)
+                yield from _further_claims(spot, speedup, _all_claims(own))
         yield from _needs(results, own, spot, speedup)
 
 
@@ -166,7 +164,11 @@ def _critical(spot: Any) -> str:
     return f"{subject} is {'not located' if math.isinf(high) else f'at most {number(high)}'}."
 
 
-def _further_claims(spot: Any, speedup: Any) -> Iterator[str]:
+def _all_claims(configuration: Configuration) -> bool:
+    return any(job.settings["study.all_claims"] for job in configuration.jobs)
+
+
+def _further_claims(spot: Any, speedup: Any, asked: bool) -> Iterator[str]:
     """Says whether the fastest size is above the critical one, and more data is fitted sooner."""
 
     def measured(slow: Any, fast: Any, ratio: float, low: float, high: float) -> str:
@@ -203,7 +205,13 @@ def _further_claims(spot: Any, speedup: Any) -> Iterator[str]:
         times = measured(speedup.from_size, speedup.to_size, *ratio)
         yield f"{opening}: on the training set, {times}."
     if untested:
-        yield f"Not tested yet: whether {', or '.join(untested)} (study.all_claims=true)."
+        claims = f"whether {', or '.join(untested)}"
+        if not asked:
+            yield f"Not tested yet: {claims} (study.all_claims=true)."
+        elif spot.unfinished or pd.notna(spot.trials_needed):
+            yield f"The search has not yet got as far as testing {claims}."
+        else:
+            yield f"The search found no pair of sizes on which to test {claims}."
 
 
 def _needs(results: Tables, own: Configuration, spot: Any, speedup: Any) -> Iterator[Need]:
@@ -211,9 +219,8 @@ def _needs(results: Tables, own: Configuration, spot: Any, speedup: Any) -> Iter
     sizes = [spot.sweet_spot, settings["study.max_size"]]
     reason, changes = spot.reason, {}
     if spot.verdict != "undecided":
-        wanted = any(job.settings["study.all_claims"] for job in own.jobs)
         is_open = "undecided" in (spot.above_verdict, speedup.verdict)
-        if not (wanted and is_open and pd.notna(spot.trials_needed)):
+        if not (_all_claims(own) and is_open and pd.notna(spot.trials_needed)):
             return
         reason, sizes = "seeds", [spot.sweet_spot, spot.least_crossed, speedup.from_size]
     elif reason == "censored":

@@ -14,9 +14,7 @@ from memlab.logs.advice import (
     doubts_of_units,
     run_name,
 )
-from memlab.logs.cells import (
-    LogError,
-)
+from memlab.logs.cells import LogError
 from memlab.logs.formats import Sheet, is_events, read_sheets
 from memlab.logs.observations import from_path, read_observations
 from memlab.logs.options import Columns, LogOptions, check_together

@@ -124,7 +124,8 @@ class Attempt(logging.Handler):
         if time.monotonic() - self.posted_at < HEARTBEAT_SECONDS:
             return True
         self.posted_at = time.monotonic()
-        self.status.runs, self.status.note = study.progress()
+        done, self.status.note = study.progress()
+        self.status.runs = max(done, self.status.runs)  # a run's next trial starts again from 0
         self.board.post_status(self.number, self.status)
         return not (self.signals or self.board.stopped)
 

@@ -141,3 +141,10 @@ def test_a_notebook_shows_the_answer_and_then_the_main_figure(tmp_path):
     results = memlab.load(tmp_path)
     shown = results._repr_html_()
     assert shown.index(results.summary().findings[0]) < shown.index("<img") < shown.index("<table")
+
+
+@pytest.mark.parametrize("typed", ["45%", "12.5%", "1%", "100%"])
+def test_a_share_is_shown_as_it_was_typed(tmp_path, typed):
+    invent(f"+sweep=grokking seed=0 size={typed}", tmp_path, lambda spec: crossing_at(100, 400))
+    (table,) = memlab.load(tmp_path).summary().displays
+    assert f"({typed})" in str(table)

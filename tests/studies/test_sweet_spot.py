@@ -73,6 +73,19 @@ def test_it_answers_each_question_in_tables_and_sentences(tmp_path):
     assert above.startswith("The fastest size lies above") and "is fitted sooner" in sooner
 
 
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("", "(study.all_claims=true)."),
+        ("study.all_claims=true study.max_trials=24", "has not yet got as far as testing"),
+    ],
+)
+def test_an_untested_claim_names_the_setting_only_if_it_is_off(tmp_path, words, said):
+    _, results = invent(f"{SEARCH} {words}", tmp_path)
+    (sentence,) = [text for text in results.summary().findings if "fitted sooner" in text]
+    assert said in sentence and ("all_claims" in sentence) == (not words)
+
+
 def test_no_command_or_merge_takes_a_trial_or_the_verdict_out(tmp_path, no_figures):
     big, small = tmp_path / "big", tmp_path / "small"
     _, whole = invent(SEARCH, big)
