@@ -91,9 +91,11 @@ def find_sweet_spot(
     )
 
     reason = _obstacle(grid, step)
+    # Seeds can show that an unreached median is later, if the budget lies well beyond the best one.
+    has_room = reached[-1] or grid.last_observed > NEGLIGIBLE * grid.medians[best]
     if not reason and (not reached[:-1].any() or (low > 1 and reached[0])):
         reason = "range"  # a size too small to generalize would settle the left side at once
-    elif not reason and not (reached[-1] and grid.censored_shares[[best, -1]].mean() <= 0.5):
+    elif not reason and not (has_room and grid.censored_shares[[best, -1]].mean() <= 0.5):
         reason = "censored"
     return SweetSpot(
         grid.sizes[reached.argmax()], grid.sizes[best], slowdown, low, high, p_value, verdict,

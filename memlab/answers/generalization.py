@@ -181,6 +181,8 @@ def _one_grid(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:
         yield f"At no size do half of the runs reach {goal(spot)} within the budget."
     elif spot.sizes_crossed == 1 and spot.slowdown_low == 1 and spot.reason != "level":
         yield about("", f"{_soonest(top)}; at no other size does it")
+        if spot.sweet_spot != sizes[-1]:
+            yield about("", slowdown_clause(spot, sizes[-1]))
     else:
         yield about("", slowdown_clause(spot, sizes[-1]))
         if str(spot.reason) != "level":

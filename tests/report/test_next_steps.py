@@ -52,6 +52,25 @@ def test_the_command_decides_a_sweet_spot(reason, words, why, tmp_path):
     assert after.sweet_spot["verdict"].tolist() == ["interior"]
 
 
+def unreliable(spec):
+    """A fifth of the runs fail at the small size, and three fifths at the large one."""
+    if spec.seed % 5 < (1 if spec.size < 5000 else 3):
+        return math.inf
+    return (1000 if spec.size < 5000 else 1400) * scatter(spec, 0.3)
+
+
+@pytest.mark.parametrize(("budget", "reason"), [(2400, "seeds"), (1200, "censored")])
+def test_seeds_decide_a_size_that_mostly_fails_if_the_budget_has_room(budget, reason, tmp_path):
+    words = f"{GRID} size=2k,20k seed=range(5) protocol.max_updates={budget}"
+    invent(words, tmp_path, crossing_after(unreliable))
+    results = memlab.load(tmp_path)
+    assert results.sweet_spot["reason"].tolist() == [reason]
+    assert "slows generalization is undecided" in results.summary().findings[1]
+    if reason == "seeds":
+        after = follow(results, crossing_after(unreliable))
+        assert after.summary().findings[0].startswith("More data slows generalization")
+
+
 def noisy(spec):
     return {0: 1000, 0.5: 1300, 1: 200}[spec.protocol["weight_decay"]] * scatter(spec, 0.15)
 
