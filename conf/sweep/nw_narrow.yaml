@@ -1,5 +1,5 @@
 # @package _global_
-# The second paper's main figure: a grid of sizes, in the setting of sweet_spot_nw_narrow.
+# The second paper's main figure: a grid of sizes, in the setting of sweet_spot_nw_narrow. 40 min.
 defaults:
   - nw_cpu
   - _self_

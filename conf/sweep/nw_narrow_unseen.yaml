@@ -1,5 +1,5 @@
 # @package _global_
-# The slowdown on unseen tables, at the size that sweet_spot_nw_narrow_unseen found most reliable.
+# The slowdown on unseen tables, from the size that their search found most reliable. 45 min.
 defaults:
   - nw_narrow
   - _self_
