@@ -22,6 +22,7 @@ from memlab.models.layers import Dropout
 from memlab.tasks.text import TextShape
 
 LOGITS_IN_A_PIECE = {"cpu": 2**18, "cuda": 2**25}
+LOGITS_IN_A_PART = 2**22  # of `logits_in_parts`
 NARROWEST_PIECE = 256  # tokens; a narrower matrix product is slow
 
 
@@ -98,6 +99,20 @@ class LanguageModel(nn.Module):
         rows[:, scored] = torch.stack(self._predict(inputs, targets, scored))
         return rows.flatten(1)
 
+    def logits_in_parts(self, inputs: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """The logits of the scored target tokens, row by row, and which of each row is true.
+
+        Each part has a few tokens, and a column for each token that the model may choose.
+        """
+        scored, allowed = self.shape.scored(targets), self.allowed
+        states, true = self._run(inputs, targets, scored, through_head=False), targets[scored]
+        if allowed is not None:
+            true = torch.searchsorted(allowed, true)
+        width = len(allowed) if allowed is not None and self.plain_head else self.shape.padding
+        rows = max(1, LOGITS_IN_A_PART // width)
+        for part, true_part in zip(states.split(rows), true.split(rows), strict=True):
+            yield self._logits(part), true_part
+
     def adapter_files(self) -> dict[str, bytes]:
         """What `PeftModel.from_pretrained` reads, by file name; nothing if there is no adapter."""
         if not hasattr(self.model, "peft_config"):
@@ -117,13 +132,26 @@ class LanguageModel(nn.Module):
             log_odds = (found if allowed is None else found[:, allowed]).log_softmax(1)
             others = log_odds.detach().scatter(1, true[:, None], -torch.inf)
             return log_odds.gather(1, true[:, None])[:, 0], others.amax(1)
-        head = self.model.get_output_embeddings()
-        weight, bias = head.weight, head.bias
-        if allowed is not None:
-            weight, bias = weight[allowed], None if bias is None else bias[allowed]
         # In float32 at any precision: a logit may be in the hundreds, where bf16 steps by ones.
         with torch.autocast(found.device.type, enabled=False):
-            return HeadInPieces.apply(found, weight, bias, true)
+            return HeadInPieces.apply(found, *self._head(), true)
+
+    def _head(self) -> tuple[Tensor, Tensor | None]:
+        """The weight and the bias of a plain head, for the tokens that the model may choose."""
+        head, rows = self.model.get_output_embeddings(), self.allowed
+        if rows is None:
+            return head.weight, head.bias
+        return head.weight[rows], None if head.bias is None else head.bias[rows]
+
+    def _logits(self, states: Tensor) -> Tensor:
+        """The logits of the tokens that the model may choose, from the head's input."""
+        if self.plain_head:
+            return F.linear(states, *self._head())
+        # Only the model knows how it scales or caps them, so it is run on a token that is ignored.
+        token = torch.zeros(1, 1, dtype=torch.long, device=states.device)
+        with self.model.get_output_embeddings().register_forward_pre_hook(lambda *_: states[None]):
+            logits = self.model(input_ids=token, use_cache=False).logits[0]
+        return logits if self.allowed is None else logits[:, self.allowed]
 
     def _run(self, inputs: Tensor, targets: Tensor, scored: Tensor, through_head: bool) -> Tensor:
         """A row for each `scored` target token: the logits that predict it, or the head's input.

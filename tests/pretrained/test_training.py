@@ -133,6 +133,25 @@ def test_limited_answers_have_the_softmax_of_those_tokens(source):
     assert (-plain[:, :2].sum((1, 2))).tolist() == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.parametrize("answers", ["all", "task"])
+@pytest.mark.parametrize("architecture", ["gpt_neox", "gemma2"])
+def test_logits_in_parts_are_the_librarys(architecture, answers, facts, tmp_path, monkeypatch):
+    monkeypatch.setattr(language_model, "LOGITS_IN_A_PART", 900)
+    job = job_for(tiny.save_model(tmp_path, architecture), facts, f"model.answers={answers}")
+    (stack, slot), (model, reader) = started(job), tiny.load(tmp_path)
+    choices = torch.tensor(job.shape.answer_tokens or range(model.config.vocab_size))
+    logits, true = [], []
+    for prompt, answer in texts(job):
+        read, whole = len(reader.encode(prompt)), reader.encode(f"{prompt} {answer}")
+        logits.append(model(torch.tensor([whole])).logits[0, read - 1 :, choices])
+        true += [*whole[read:], reader.eos_token_id]
+    examples = slot.tokens.long().tensor_split([job.shape.input_length], 1)
+    found, columns = zip(*stack.models[0].logits_in_parts(*examples), strict=True)
+    assert max(part.numel() for part in found) <= 900
+    torch.testing.assert_close(torch.cat(found), torch.cat(logits), rtol=1e-4, atol=1e-4)
+    assert choices[torch.cat(columns)].tolist() == true
+
+
 def test_a_saved_adapter_is_small_and_recites_the_facts_without_memlab(
     source, facts, tmp_path, no_figures
 ):
