@@ -17,7 +17,8 @@ from experiments import calibration as grid
 from experiments.arguments import chosen, print_row
 from experiments.comparison_calibration import kept_noise
 from memlab.analysis.effects import NEGLIGIBLE
-from memlab.analysis.search import NARROW, Claim, Crossing, Search, TrialTimes
+from memlab.analysis.findings import Claim, Crossing, TrialTimes
+from memlab.analysis.search import NARROW, Search
 from memlab.analysis.survival import Floats
 
 PAPER_SIZES = (200, 500, 1000, 2000, 3000, 4000, 5000, 10_000, 50_000, 100_000)
@@ -152,9 +153,10 @@ def score(truth: Truth, rng: np.random.Generator) -> dict[str, float]:
     """One search: its verdicts, whether each is wrong, and its cost. NaN where nothing applies."""
     outcome = truth.draw(rng)
     search = truth.run(outcome)
+    found = search.findings
     everywhere = np.union1d(np.geomspace(truth.sizes[0], truth.sizes[-1], 400), truth.sizes)
     medians, times = truth.medians(everywhere), truth.times(everywhere)
-    _, least, most = search.critical
+    _, least, most = found.critical
     critical = everywhere[np.argmax(medians < truth.budget)]
     bracketed = critical > everywhere[0] and medians[0] > 1.01 * truth.budget
 
@@ -171,8 +173,8 @@ def score(truth: Truth, rng: np.random.Generator) -> dict[str, float]:
     def updates(trials: Sequence[tuple[int, int]]) -> int:
         return sum(max(outcome(*trial)[:2]).updates for trial in trials)
 
-    main, above, train = search.slowdown, search.further("val"), search.further("train")
-    low, high = search.fastest_range or (0, math.inf)
+    main, above, train = found.slowdown, found.further_claim("val"), found.further_claim("train")
+    low, high = found.fastest_range or (0, math.inf)
     tried = np.array(sorted({size for size, _ in search.runs}))
     best = tried[truth.times(tried) <= 1.001 * truth.times(tried).min()]
     paper = [(size, seed) for size in truth.sizes for seed in range(PAPER_SEEDS)]

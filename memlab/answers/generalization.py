@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.search import FIRST_TEST_SEEDS
+from memlab.analysis.findings import FIRST_TEST_SEEDS
 from memlab.answers.crossing import LATE, PHASES, budget_remedy, ending_at, phase_axes, step_remedy
 from memlab.answers.labels import (
     labels,

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from memlab.analysis.effects import ALPHA, Effect, Sample, pair
-from memlab.analysis.search import Claim, Search, TrialTimes, critical_size
+from memlab.analysis.findings import Claim, TrialTimes, critical_size
+from memlab.analysis.search import Search
 from memlab.answers.crossing import (
     budget_remedy,
     crossing_table,
@@ -37,8 +38,10 @@ def search_tables(
     search: Search, level: float, configuration: Configuration
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """One row of `sweet_spot.csv` and one of `train_speedup.csv`, for the search's own level."""
-    main, above, train = search.slowdown, search.further("val"), search.further("train")
-    critical, found = search.critical, (main or UNTESTED).effect
+    findings = search.findings
+    main = findings.slowdown
+    above, train = findings.further_claim("val"), findings.further_claim("train")
+    critical, found = findings.critical, (main or UNTESTED).effect
     verdict, reason = "undecided", found.reason or "seeds"
     if not main:
         reason = "seeds" if search.missing or search.needed else "censored"
@@ -49,10 +52,10 @@ def search_tables(
         )
     elif main.ruled_out:
         verdict = "none"
-    fastest_low, fastest_high = search.fastest_range or (None, None)
-    crossed = pd.Series({trial: not run.val.censored for trial, run in search.runs.items()})
+    fastest_low, fastest_high = findings.fastest_range or (None, None)
+    crossed = pd.Series({trial: not run.val.censored for trial, run in findings.runs.items()})
     spot = {
-        "sweet_spot": search.fastest,
+        "sweet_spot": findings.fastest,
         # Against the fastest size, which may be the largest itself.
         "slowdown": np.maximum(found.ratio if found.ratio_high >= 1 else 1, 1),
         "slowdown_low": max(found.ratio_low, 1),

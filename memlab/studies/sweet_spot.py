@@ -29,7 +29,8 @@ from memlab.training.protocol import Protocol
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from memlab.analysis.search import Search, TrialTimes
+    from memlab.analysis.findings import TrialTimes
+    from memlab.analysis.search import Search
     from memlab.answers.statements import Statement
     from memlab.answers.tables import Configuration, Tables
 
@@ -117,7 +118,7 @@ class SweetSpotStudy(CrossingStudy):
                 yield size, seed
 
     def _times(self, trial: Trial) -> TrialTimes:
-        from memlab.analysis.search import Crossing, TrialTimes
+        from memlab.analysis.findings import Crossing, TrialTimes
 
         # A run that diverged could never have crossed, so it counts as watched to the end.
         times = {

@@ -1,5 +1,6 @@
 """The search on invented outcomes. experiments.sweet_spot_calibration measures it precisely."""
 
+import json
 import math
 from dataclasses import replace
 
@@ -7,7 +8,8 @@ import numpy as np
 import pytest
 
 from experiments.sweet_spot_calibration import TRUTHS, measure
-from memlab.analysis.search import SEED_BLOCK, Crossing, Search, TrialTimes
+from memlab.analysis.findings import SEED_BLOCK, Crossing, Findings, TrialTimes
+from memlab.analysis.search import Search
 
 
 def drawn(name, seed=0, **changes):
@@ -65,7 +67,7 @@ def test_a_round_does_not_depend_on_the_order_in_which_its_trials_finish(seed):
         store[trial] = outcome(*trial)
     assert progress.trials == whole.trials and set(store) == set(whole.trials)
     assert len(set(whole.trials)) == len(whole.trials)
-    assert repr(progress.slowdown) == repr(whole.slowdown)
+    assert repr(progress.findings.slowdown) == repr(whole.findings.slowdown)
 
 
 def test_more_trials_only_extend_the_sequence_and_needed_buys_the_next_round():
@@ -77,7 +79,7 @@ def test_more_trials_only_extend_the_sequence_and_needed_buys_the_next_round():
         assert short.trials == earlier.trials == later.trials[: len(earlier.trials)]
         assert len(later.trials) == earlier.needed
         earlier, rounds = later, rounds + 1
-    assert rounds > 4 and earlier.slowdown.shown
+    assert rounds > 4 and earlier.findings.slowdown.shown
     assert replace(truth, max_trials=10_000).run(outcome).trials == earlier.trials
 
 
@@ -87,11 +89,11 @@ def test_a_clean_valley_is_located_on_some_seeds_and_tested_on_others():
     )
     first, found = search(valley, 10, 25_000, 200), search(valley, 10, 25_000, 200, True)
     assert found.trials[: len(first.trials)] == first.trials != found.trials
-    assert found.fastest == 2000 and found.slowdown.shown
-    assert found.slowdown.effect.ratio == pytest.approx(12.5, rel=0.01)
-    middle, low, high = found.critical
+    assert found.findings.fastest == 2000 and found.findings.slowdown.shown
+    assert found.findings.slowdown.effect.ratio == pytest.approx(12.5, rel=0.01)
+    middle, low, high = found.findings.critical
     assert low <= 600 <= high <= 1.5 * low and low < middle < high
-    assert found.further("val").shown and found.further("train").shown
+    assert found.findings.further_claim("val").shown and found.findings.further_claim("train").shown
     tested = {size for size, seed in first.trials if seed // SEED_BLOCK == 1}
     assert tested == {2000, 25_000}
 
@@ -107,14 +109,14 @@ def test_a_vague_critical_size_neither_starves_the_further_claims_nor_depends_on
     plain, full = search(outcome, 10, 10**5, 200), search(outcome, 10, 10**5, 200, True)
     narrowing = [[t for t in each.trials if t[1] >= 2 * SEED_BLOCK] for each in (plain, full)]
     assert len(narrowing[1]) > 40 and narrowing[1] == narrowing[0][: len(narrowing[1])]
-    assert search(outcome, 10, 10**5, 80, True).further("val")
+    assert search(outcome, 10, 10**5, 80, True).findings.further_claim("val")
 
 
 def test_one_run_that_never_crosses_does_not_end_the_scan():
     clean = exact(lambda size: 5000 if size < 90 else 100 + size // 20)
     stuck = TrialTimes(Crossing(1000, True), Crossing(1000, True), False)
     found = search(lambda *trial: stuck if trial == (2000, 0) else clean(*trial), 10, 10**4, 60)
-    assert found.fastest <= 200 and found.critical[1] < 90
+    assert found.findings.fastest <= 200 and found.findings.critical[1] < 90
 
 
 @pytest.mark.parametrize(
@@ -123,10 +125,21 @@ def test_one_run_that_never_crosses_does_not_end_the_scan():
 def test_it_stops_where_more_seeds_cannot_help(time):
     found = search(exact(time), 10, 10_000, 1000)
     assert len(found.trials) <= 30 and not found.needed
-    assert not (found.slowdown and found.slowdown.shown)
+    assert not (found.findings.slowdown and found.findings.slowdown.shown)
 
 
 @pytest.mark.parametrize(("least", "most"), [(1, 2), (7, 8), (10, 1709), (999, 1001)])
 def test_sizes_stay_in_any_range(least, most):
     sizes = [size for size, _ in search(exact(lambda size: 500), least, most, 40, True).trials]
     assert (min(sizes), max(sizes)) == (least, most)
+
+
+def test_findings_are_read_from_plain_data_in_any_order_without_the_search():
+    truth, outcome = drawn("published", all_claims=True, max_trials=100)
+    done = truth.run(outcome)
+    rivals, further = json.loads(json.dumps([done.rivals, done.further]))
+    runs = {trial: outcome(*trial) for trial in sorted(done.trials, reverse=True)}
+    read, live = Findings(runs, 100_000, 100, rivals, further), done.findings
+    assert read.slowdown.shown and repr(read.slowdown) == repr(live.slowdown)
+    assert (read.critical, read.fastest_range) == (live.critical, live.fastest_range)
+    assert read.further_claim("train").effect.ratio == live.further_claim("train").effect.ratio
