@@ -10,18 +10,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from experiments import capacity_calibration as n50
 from experiments.arguments import chosen, print_row
 from memlab.analysis.effects import (
     FIRST_SEEDS,
     NEGLIGIBLE,
+    NEGLIGIBLE_DIFFERENCE,
     Effect,
     Sample,
     effect,
+    mean_interval,
     more_seeds,
     pair,
 )
@@ -33,6 +37,7 @@ from memlab.answers.tables import Tables
 CURVE = [30_000, 20_000, 15_000, 18_000, 24_000]
 VERDICTS = ("higher", "lower", "same")
 KEPT = Path(__file__).parent
+QUANTILES = special.ndtri(np.arange(0.5, 10_000) / 10_000)  # of a normal, to average over
 
 
 @dataclass(frozen=True)
@@ -191,12 +196,69 @@ class Swept:
             seeds = min(more_seeds(seeds), 40)
 
 
+@dataclass(frozen=True)
+class Accuracies:
+    """Each run has its own chance of a right answer, and is scored on so many examples."""
+
+    typical: tuple[float, float]  # each side's median chance
+    noise: float = 0.3  # deviation of the log odds
+    examples: int = 1000
+    collapsed: tuple[float, float] = (0, 0)  # each side's chance that a run ends at 0
+
+    def mean(self, side: int) -> float:
+        return (1 - self.collapsed[side]) * float(self._chances(side, QUANTILES).mean())
+
+    def sample(self, side: int, rng: np.random.Generator) -> Sample:
+        right = rng.binomial(self.examples, self._chances(side, rng.standard_normal(5)))
+        right *= rng.random(5) >= self.collapsed[side]
+        return Sample.of(right / self.examples, False, range(5), 1 / self.examples, shares=True)
+
+    def effects(self, rng: np.random.Generator) -> list[Effect]:
+        return [pair(self.sample(0, rng), self.sample(1, rng))]
+
+    def _chances(self, side: int, luck: np.ndarray) -> np.ndarray:
+        return special.expit(special.logit(self.typical[side]) + self.noise * luck)
+
+
+@dataclass(frozen=True)
+class LogNormal:
+    """Losses, or else counts or times in whole steps."""
+
+    ratio: float
+    noise: float
+    typical: float = 0.001
+    step: float = 0
+    times: bool = False
+
+    def mean(self, side: int) -> float:
+        power = -1 if self.times else 1
+        return float(np.mean(self._values(side, QUANTILES) ** power) ** power)
+
+    def sample(self, side: int, rng: np.random.Generator) -> Sample:
+        values = self._values(side, rng.standard_normal(5))
+        return Sample.of(values, False, range(5), self.step, self.times)
+
+    def effects(self, rng: np.random.Generator) -> list[Effect]:
+        return [pair(self.sample(0, rng), self.sample(1, rng))]
+
+    def _values(self, side: int, luck: np.ndarray) -> np.ndarray:
+        values = self.typical * self.ratio**side * np.exp(self.noise * luck)
+        return np.ceil(values / self.step) * self.step if self.step else values
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The interval of the second side's own mean, with no comparison."""
+
+    truth: Accuracies | LogNormal
+
+
 def _both(seeds: int) -> tuple[range, range]:
     return range(seeds), range(seeds)
 
 
 APART = range(5), range(5, 10)
-SCENARIOS: dict[str, Times | Resampled | UntilDecided | Capacities | Swept] = {
+SCENARIOS: dict[str, Any] = {
     "equal": Times(1),
     "equal, 2 seeds": Times(1, seeds=_both(2)),
     "equal, 20 seeds": Times(1, seeds=_both(20)),
@@ -254,32 +316,72 @@ for _values in (3, 6):
     for _noise, _name in (0.3, "log-normal"), ("transformers", "transformers"):
         SCENARIOS[f"{_values} equal values, {_name}"] = Swept(_values, _noise)
     SCENARIOS[f"until decided, {_values} equal values"] = Swept(_values, "transformers", True)
+_MEASURES = {
+    "accuracy 50% and 50%": Accuracies((0.5, 0.5)),
+    "accuracy 50% and 56%, quiet": Accuracies((0.5, 0.56), 0.05),
+    "accuracy 50% and 80%": Accuracies((0.5, 0.8)),
+    "accuracy 50% and 80%, 16 examples": Accuracies((0.5, 0.8), examples=16),
+    "accuracy 1% and 2%": Accuracies((0.01, 0.02)),
+    "accuracy 0.1% and 0.1%, 200 examples": Accuracies((0.001, 0.001), examples=200),
+    "accuracy 0% and 1%, 60 examples": Accuracies((0, 0.01), examples=60),
+    "accuracy 99% and 99%, skewed": Accuracies((0.99, 0.99), 1),
+    "accuracy 100% and 97%, skewed": Accuracies((1, 0.97), 1),
+    "accuracy 100% and 99.9%": Accuracies((1, 0.999)),
+    "accuracy 90% and 90%, a fifth collapsed": Accuracies((0.9, 0.9), collapsed=(0.2, 0.2)),
+    "accuracy 60% and 99%, a fifth collapsed": Accuracies((0.6, 0.99), 0.1, collapsed=(0.2, 0.2)),
+    "accuracy 60% and 99%, a tenth collapsed": Accuracies((0.6, 0.99), 0.1, collapsed=(0.1, 0.1)),
+    "accuracy 90% and 90%, a fifth of one side collapsed": Accuracies(
+        (0.9, 0.9), collapsed=(0, 0.2)
+    ),
+    "losses, 1, noise 0.05": LogNormal(1, 0.05),
+    "losses, 2, noise 0.3": LogNormal(2, 0.3),
+    "losses, 1, noise 1": LogNormal(1, 1),
+    "losses, 1000, noise 1": LogNormal(1000, 1),
+}
+SCENARIOS |= _MEASURES | {f"one mean, {name}": Mean(truth) for name, truth in _MEASURES.items()}
+SCENARIOS |= {
+    "one mean, counts that mostly tie": Mean(LogNormal(1, 0.02, 13.8, 1)),
+    "one mean, counts": Mean(LogNormal(1, 0.3, 300, 1)),
+    "one mean, times that mostly tie": Mean(LogNormal(1, 0.03, 970, 100, True)),
+    "one mean, times": Mean(LogNormal(1, 0.5, 15_000, 100, True)),
+}
 
 
-def is_false(verdict: str, ratio: float) -> bool:
-    true = {"higher": ratio > 1, "lower": ratio < 1, "same": 1 / NEGLIGIBLE <= ratio <= NEGLIGIBLE}
-    return not true.get(verdict, True)
+def judged(found: Effect, scenario: Any) -> tuple[bool, bool]:
+    """Whether the verdict is false, and whether the interval holds the truth."""
+    if found.by_difference:
+        change, negligible = scenario.mean(1) - scenario.mean(0), NEGLIGIBLE_DIFFERENCE
+        covered = found.difference_low <= change <= found.difference_high
+    else:
+        change, negligible = math.log(scenario.ratio), math.log(NEGLIGIBLE)
+        covered = found.ratio_low <= scenario.ratio <= found.ratio_high
+    true = {"higher": change > 0, "lower": change < 0, "same": abs(change) <= negligible}
+    return not true.get(found.verdict, True), covered
 
 
 def measure(name: str, repetitions: int) -> dict[str, float]:
     """How often any pair gets each verdict or a false one, and how often every interval holds."""
     scenario = SCENARIOS[name]
     rng = np.random.default_rng(zlib.crc32(name.encode()))
-    outcomes = []
+    names, outcomes = (*VERDICTS, "false", "covered", "seeds"), []
+    if isinstance(scenario, Mean):
+        truth, mean = scenario.truth, scenario.truth.mean(1)
+        low, high = np.transpose([mean_interval(truth.sample(1, rng)) for _ in range(repetitions)])
+        return dict.fromkeys(names, math.nan) | {"covered": np.mean((low <= mean) & (mean <= high))}
     for _ in range(repetitions):
         if isinstance(scenario, UntilDecided):
             *found, seeds = scenario.run(rng)
         else:
             found, seeds = scenario.effects(rng), math.nan
+        verdicts = [judged(one, scenario) for one in found]
         outcomes.append(
             [
                 *(any(one.verdict == verdict for one in found) for verdict in VERDICTS),
-                any(is_false(one.verdict, scenario.ratio) for one in found),
-                all(one.ratio_low <= scenario.ratio <= one.ratio_high for one in found),
+                any(false for false, _ in verdicts),
+                all(covered for _, covered in verdicts),
                 seeds,
             ]
         )
-    names = (*VERDICTS, "false", "covered", "seeds")
     return dict(zip(names, np.mean(outcomes, axis=0).tolist(), strict=True))
 
 

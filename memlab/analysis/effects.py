@@ -1,10 +1,12 @@
-"""Estimates by what factor a setting changes a result, with an interval and a verdict.
+"""Estimates how much a setting changes a result, with an interval and a verdict.
 
 Every comparison is a weighted sum of the configurations' log means. A pair weighs two of them
 against each other, a trend fits a slope through several, and a main effect does either over all
 the values of the other settings. Crossing times are averaged as speeds (1 / time), so that a run
 that fails is a small value and not an outlier. The error comes from leaving out one seed at a time,
 which pairs the configurations where they share seeds and is also valid where they do not.
+Accuracies are judged by the same sum without the logarithms: 2% against 1% is no doubling that
+matters.
 
 `tests` is the number of comparisons that are read together: the chance of any error among them is
 5%. With `anytime`, that holds however often seeds were added and the interval looked at.
@@ -24,10 +26,12 @@ from memlab.analysis.survival import Flags, Floats, checked_runs
 
 ALPHA = 0.05
 NEGLIGIBLE = 1.25  # `same` rules out any ratio beyond this, either way
+NEGLIGIBLE_DIFFERENCE = 0.05  # and any difference of accuracies beyond this
 MOST_CENSORED = 0.2  # a side with more censored runs has a mean that is only a bound
 FIRST_SEEDS = 5  # with fewer, an anytime interval hardly ever closes
 _PRIOR = 0.25  # in seeds; it makes the anytime interval narrowest at a few dozen
 _REACH = math.log(10_000)  # a limit beyond this ratio is left open
+_FLOAT_STEP = 2**-23  # of a value that is measured as finely as 32 bits allow
 
 Verdict = Literal["higher", "lower", "same", "undecided"]
 # What keeps a result undecided: too few seeds, runs that end without a value, steps of measurement
@@ -37,7 +41,11 @@ Reason = Literal["seeds", "censored", "coarse", "level", "range"]
 
 @dataclass(frozen=True)
 class Effect:
-    """A ratio with its 95% interval, and the verdict that follows from them."""
+    """A ratio with its 95% interval, and the verdict that follows from them.
+
+    Samples of `shares` or `signed` values also get a difference, which then gives the verdict and
+    the p-value. Its limits are NaN for all other results, and infinite for a single seed.
+    """
 
     ratio: float = math.nan  # NaN if one side has only a bound
     ratio_low: float = 0.0  # 0 if unknown
@@ -45,16 +53,26 @@ class Effect:
     p_value: float = math.nan  # against a ratio of 1; NaN if there is no test
     verdict: Verdict = "undecided"
     reason: Reason | None = "seeds"  # None once it is decided
+    difference: float = math.nan
+    difference_low: float = math.nan
+    difference_high: float = math.nan
+
+    @property
+    def by_difference(self) -> bool:
+        """Whether the verdict is about the difference, and not the ratio."""
+        return not math.isnan(self.difference)
 
     @property
     def has_limits(self) -> bool:
         """Whether at least one end of the interval is known."""
+        if self.by_difference:
+            return math.isfinite(self.difference_low)
         return (self.ratio_low, self.ratio_high) != (0, math.inf)
 
     @property
     def is_blank(self) -> bool:
-        """Whether nothing is known of the ratio: no estimate, and no limit."""
-        return math.isnan(self.ratio) and not self.has_limits
+        """Whether nothing is known: no estimate, and no limit."""
+        return math.isnan(self.ratio) and not (self.has_limits or self.by_difference)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,20 +84,50 @@ class Sample:
     seeds: NDArray[Any]
     step: float  # how finely a value is measured: the evaluation interval, or the resolution
     times: bool  # whether the values are times, which are averaged as speeds
+    shares: bool = False  # whether they are accuracies, from 0 to 1
+    signed: bool = False  # whether they may be negative
+    continuous: bool = False  # whether they are positive and measured in no steps, as losses are
 
     @classmethod
     def of(
         cls, values: ArrayLike, censored: ArrayLike, seeds: ArrayLike, step: float = 1,
-        times: bool = False,
+        times: bool = False, shares: bool = False, signed: bool = False,
     ) -> "Sample":  # fmt: skip
-        """A checked sample, sorted so that no result depends on the order of the rows."""
-        (values, flags), seeds = checked_runs(values, censored), np.asarray(seeds)
+        """A checked sample, sorted so that no result depends on the order of the rows.
+
+        `censored` has an entry for each run, or is one flag for all. By what was measured:
+
+            counts:      Sample.of(thresholds, censored, seeds, step=resolution)
+            times:       Sample.of(updates, censored, seeds, step=eval_every, times=True)
+            losses:      Sample.of(losses, False, seeds, step=0)
+            accuracies:  Sample.of(accuracies, False, seeds, step=1 / examples_scored, shares=True)
+            any number:  Sample.of(values, False, seeds, step=0, signed=True)
+
+        The first three are compared by their ratio, and the last two by their difference. Signed
+        values have no scale on which a difference is negligible, so they are never the `same`.
+        """
+        values, seeds = np.asarray(values, dtype=float), np.asarray(seeds)
+        least, most = -math.inf if signed else 0, 1 if shares else math.inf
+        if (bad := values[~(np.isfinite(values) & (least <= values) & (values <= most))]).size:
+            raise ValueError(f"values must be finite and from {least} to {most}, got {bad[0]}")
+        flags = censored if np.ndim(censored) else np.full(values.shape, censored)
+        sizes, flags = checked_runs(np.abs(values), flags)
         if not values.size or seeds.shape != values.shape or np.unique(seeds).size < seeds.size:
             raise ValueError("a sample needs runs, each with a seed of its own")
-        if not 0 < step < math.inf:
-            raise ValueError(f"step must be positive and finite, got {step}")
+        if not 0 <= step < math.inf:
+            raise ValueError(f"step must be finite and not negative, got {step}")
+        if times + shares + signed > 1 or ((shares or signed) and flags.any()):
+            raise ValueError("shares and signed values are kinds of their own, and never censored")
         order = np.lexsort((seeds, flags, values))
-        return cls(values[order], flags[order], seeds[order], step, times)
+        continuous = not (step or times or shares or signed)
+        step = step or _FLOAT_STEP * float(sizes.max() or 1)
+        return cls(
+            values[order], flags[order], seeds[order], step, times, shares, signed, continuous
+        )
+
+    @property
+    def by_difference(self) -> bool:
+        return self.shares or self.signed
 
     @cached_property
     def positive(self) -> Floats:
@@ -93,26 +141,28 @@ class Sample:
         return float(self.positive[self.censored & (self.values >= last)].min(initial=math.inf))
 
     @cached_property
-    def shares(self) -> Floats:
+    def weights(self) -> Floats:
         """Each run's weight in the mean.
 
         A run that was stopped early hands its weight to the later ones, as in Kaplan-Meier.
         """
-        shares = np.full(self.values.size, 1 / self.values.size)
+        weights = np.full(self.values.size, 1 / self.values.size)
         for run in np.flatnonzero(self.censored & (self.positive < self.budget)):
-            shares[run + 1 :] += shares[run] / shares[run + 1 :].size
-            shares[run] = 0
-        return shares
+            weights[run + 1 :] += weights[run] / weights[run + 1 :].size
+            weights[run] = 0
+        return weights
 
     @cached_property
     def value(self) -> float:
         """The mean, or for times one over the mean speed. A censored run counts with the budget."""
+        if self.by_difference:
+            return float(self.values.mean())
         power = -1 if self.times else 1
-        return float(self.shares @ np.minimum(self.positive, self.budget) ** power) ** power
+        return float(self.weights @ np.minimum(self.positive, self.budget) ** power) ** power
 
     @cached_property
     def censored_share(self) -> float:
-        return float(self.shares @ self.censored)
+        return float(self.weights @ self.censored)
 
     @property
     def is_zero(self) -> bool:
@@ -138,12 +188,12 @@ Block = Sequence[tuple[float, Result]]
 
 
 def pair(baseline: Result, other: Result, tests: float = 1, anytime: bool = False) -> Effect:
-    """The ratio of one result to a baseline."""
+    """One result against a baseline: their ratio, and for accuracies their difference."""
     return effect([[(0, baseline), (1, other)]], tests, anytime)
 
 
 def effect(blocks: Sequence[Block], tests: float = 1, anytime: bool = False) -> Effect:
-    """The factor by which the result grows for each unit along the axis, over all the blocks."""
+    """How much the result grows for each unit along the axis, over all the blocks."""
     if not (design := _Design.of(blocks)):
         return Effect(reason="censored")
     return design.effect(_Test(tests, anytime))
@@ -152,7 +202,7 @@ def effect(blocks: Sequence[Block], tests: float = 1, anytime: bool = False) -> 
 def interaction(
     first: Sequence[Block], second: Sequence[Block], tests: float = 1, anytime: bool = False
 ) -> Effect:
-    """The effect in the second blocks over the effect in the first."""
+    """The effect in the second blocks over the effect in the first; for accuracies, less it."""
     a, b = _Design.of(first), _Design.of(second)
     if not (a and b):
         return Effect(reason="censored")
@@ -165,6 +215,40 @@ def interaction(
     return both.effect(_Test(tests, anytime))
 
 
+def mean_interval(sample: Sample, tests: float = 1, anytime: bool = False) -> tuple[float, float]:
+    """The 95% interval of `sample.value`, the mean over the seeds; NaN, NaN for a single seed.
+
+    It is Student's, but seeds that tie still leave the `step` of their measurement open. It reaches
+    further on the side where a long tail may lie: toward one half for accuracies, upward for
+    losses and speeds. If a run is censored, the upper limit allows that it would never have ended.
+    """
+    if (seeds := sample.values.size) < 2:
+        return math.nan, math.nan
+    test = _Test(tests, anytime)
+    critical = float(test.critical(seeds - 1, seeds))
+    if sample.by_difference:
+        found = _Design([sample], np.ones(1), np.zeros(1), np.zeros(1, np.intp))
+        return found.difference_limits(test)[:2]
+
+    def limits(values: Floats, step: float) -> tuple[float, float]:
+        mean, rounding = float(values.mean()), step / math.sqrt(12 * np.unique(values).size)
+        error = max(float(values.std(ddof=1)) / math.sqrt(seeds), rounding)
+        low, high = max(mean - critical * error, 0), mean + critical * error
+        if mean and (sample.times or sample.continuous):
+            # A sample that misses the long tail has both a low mean and a small error. This is the
+            # correction of Johnson (1978) for the skew of a log-normal with the same variation.
+            reach = critical * error / mean + (critical**2 + 1) / 2 * (error / mean) ** 2
+            high = max(high, mean * math.exp(reach)) if reach < _REACH else math.inf
+        return low, high
+
+    if not sample.times:
+        low, high = limits(sample.values, sample.step)
+        return low, math.inf if sample.censored.any() else high
+    speeds, step = 1 / sample.positive, sample.step / sample.value**2
+    slowest, fastest = limits(speeds * ~sample.censored, step)[0], limits(speeds, step)[1]
+    return min(1 / fastest, sample.value), 1 / slowest if slowest else math.inf
+
+
 def more_seeds(present: int) -> int:
     """How many seeds to have at the next look. Small steps overshoot a verdict least."""
     return present + math.ceil(present / 8)
@@ -173,11 +257,6 @@ def more_seeds(present: int) -> int:
 def anytime_alpha(seeds: int) -> float:
     """The level at which to test after so many seeds, if 5% is to hold over any number of looks."""
     return float(2 * special.ndtr(-_Test(1, True).critical(1e6, seeds)))
-
-
-def critical_t(seeds: int, tests: float = 1, anytime: bool = False) -> float:
-    """How many standard errors a 95% interval reaches on each side of the mean of so many seeds."""
-    return float(_Test(tests, anytime).critical(seeds - 1, seeds))
 
 
 @dataclass(frozen=True)
@@ -244,13 +323,54 @@ class _Design:
         return [float(side @ shares / side.sum()) for side in sides]
 
     def effect(self, test: _Test) -> Effect:
-        estimate, low, high, p_value, reason = (
-            self._from_samples(test)
-            if isinstance(self.results[0], Sample)
-            else self._from_estimates(test)
-        )
         span = max(np.ptp(self.places[self.blocks == block]) for block in set(self.blocks))
-        return _judged(estimate, low, high, p_value, reason, span)
+        if not isinstance(self.results[0], Sample):
+            return _judged(*self._from_estimates(test), span)
+        if self.results[0].by_difference:
+            return self._by_difference(test, span)
+        return _judged(*self._from_samples(test), span)
+
+    def _by_difference(self, test: _Test, span: float) -> Effect:
+        means, shares = np.array([r.value for r in self.results]), self.results[0].shares
+        difference, (low, high, p_value) = float(self.weights @ means), self.difference_limits(test)
+        if shares:
+            # Runs may collapse on both sides too seldom to be seen, which shrinks the difference.
+            sound = ALPHA ** (1 / (2 * min(sample.values.size for sample in self.results)))
+            low, high = min(low, sound * difference), max(high, sound * difference)
+        verdict = _verdict(low, high, NEGLIGIBLE_DIFFERENCE / span if shares else 0)
+        ratio = Effect()
+        if shares and means.all():
+            _, least, most, _, _ = self._from_samples(test)
+            if verdict not in ("higher", "lower"):
+                least, most = min(least, 0), max(most, 0)
+            estimate = float(self.weights @ np.log(means))
+            ratio = _judged(estimate, min(least, estimate), max(most, estimate), p_value, "seeds")
+        return replace(
+            ratio, difference=difference, difference_low=low, difference_high=high, p_value=p_value,
+            verdict=verdict, reason="seeds" if verdict == "undecided" else None,
+        )  # fmt: skip
+
+    def difference_limits(self, test: _Test) -> tuple[float, float, float]:
+        """The two limits of the weighted sum of the means, and its p-value against 0."""
+        runs = _Runs(self.results, self.weights, logs=False)
+        if runs.seeds < 2:
+            return -math.inf, math.inf, math.nan
+        (centre,), (error,), (dof,) = runs.contrast(runs.values[None])
+        shares, critical = self.results[0].shares, float(test.critical(dof, runs.seeds))
+        error = max(error, 1e-12 if shares else runs.rounding)  # `_skew` allows for tied accuracies
+        down, up, least, most = error, error, -math.inf, math.inf
+        if shares:
+            least, most = (float(self.weights @ (sign * self.weights > 0)) for sign in (-1, 1))
+            if math.isfinite(critical):
+                normal = float(test.critical(1e6, runs.seeds))
+                below, above = np.transpose([_skew(s, critical, normal) for s in self.results])
+                down, up = (
+                    math.sqrt(error**2 + self.weights**2 @ np.where(self.weights > 0, a, b))
+                    for a, b in ((below, above), (above, below))
+                )
+        p_value = test.p_value(abs(centre) / (down if centre > 0 else up), dof, runs.seeds)
+        low, high = max(centre - critical * down, least), min(centre + critical * up, most)
+        return float(low), float(high), p_value
 
     def _from_estimates(self, test: _Test) -> tuple[float, float, float, float, Reason]:
         """As `_from_samples`, for results with their own limits; each side's errors add apart."""
@@ -345,32 +465,40 @@ class _Design:
 class _Runs:
     """Samples side by side in arrays of [sample, seed]. A seed that a sample lacks has no share."""
 
-    def __init__(self, samples: Sequence[Sample], weights: Floats) -> None:
+    def __init__(self, samples: Sequence[Sample], weights: Floats, logs: bool = True) -> None:
         seeds = np.unique(np.concatenate([sample.seeds for sample in samples]))
         self.values = np.ones((len(samples), seeds.size))
         self.shares = np.zeros(self.values.shape)
         for values, shares, sample in zip(self.values, self.shares, samples, strict=True):
             columns = np.searchsorted(seeds, sample.seeds)
-            values[columns] = np.minimum(sample.positive, sample.budget)
-            shares[columns] = sample.shares
+            values[columns] = np.minimum(sample.positive, sample.budget) if logs else sample.values
+            shares[columns] = sample.weights
         self.weights, self.power = weights, -1 if samples[0].times else 1
-        self.has = self.shares > 0
+        self.has, self.logs = self.shares > 0, logs
         self.seeds = int(self.has.sum(1).min())
 
-        # Runs that tie share one rounding error, so only distinct values average it out.
-        steps = np.array([math.log1p(s.step / s.value) * (1 - s.censored_share) for s in samples])
-        distinct = np.array([np.unique(sample.values).size for sample in samples])
-        self.rounding = max(math.sqrt(weights**2 @ (steps**2 / 12 / distinct)), 1e-9)
+        steps, values, measured = np.transpose(
+            [(sample.step, sample.value, 1 - sample.censored_share) for sample in samples]
+        )
         # A step moves a value by half its length on average, and not every side by as much.
-        halves = np.array([max(s.step - 1, 0) / 2 / max(s.value, s.step) for s in samples])
-        measured = np.array([1 - sample.censored_share for sample in samples])
+        halves = np.maximum(steps - 1, 0) / 2 / np.maximum(values, steps)
         self.bias = abs(float(weights @ (np.log1p(self.power * halves) * measured)))
+        # Runs that tie share one rounding error, so only distinct values average it out.
+        steps = np.log1p(steps / values) * measured if logs else steps
+        distinct = np.array([np.unique(sample.values).size for sample in samples])
+        self.rounding = math.sqrt(weights**2 @ (steps**2 / 12 / distinct)) or 1e-9
+        # Losses have a long tail, which a few seeds miss: Cox's term for a log-normal's mean.
+        self.tail = sum(
+            weight**2 * (s.positive.var(ddof=1) / s.value**2) ** 2 / 2 / (s.values.size - 1)
+            for weight, s in zip(weights, samples, strict=True)
+            if s.continuous and self.seeds > 1
+        )
 
     def contrast(self, values: Floats) -> tuple[Floats, Floats, Floats]:
-        """For each set of values: the weighted sum of log means, its error, and the error's dof."""
+        """For each set of values: the weighted sum of the means, its error, and the error's dof."""
         parts, counts = self.shares * values**self.power, self.has.sum(1, keepdims=True)
         means = parts.sum(2, keepdims=True)
-        without = np.log(np.maximum(means - parts, 1e-300) / (1 - self.shares)) * self.has
+        without = self._scaled((means - parts) / (1 - self.shares)) * self.has
         moved = (without - without.sum(2, keepdims=True) / counts) * self.has
         by_seed = (self.weights @ (moved * np.sqrt(1 - 1 / counts))) ** 2
         # Satterthwaite's rule, over the kinds of seed: those that the same samples have.
@@ -378,7 +506,11 @@ class _Runs:
         variance = variances.sum(1)
         dof = variance**2 / np.maximum(variances**2 @ (1 / dofs), 1e-300)
         dof = np.where(variance > 1e-20, dof, self.seeds - 1)
-        return self.power * np.log(means[..., 0]) @ self.weights, np.sqrt(variance), dof
+        error = np.sqrt(variance + self.tail)
+        return self.power * self._scaled(means[..., 0]) @ self.weights, error, dof
+
+    def _scaled(self, means: Floats) -> Floats:
+        return np.log(np.maximum(means, 1e-300)) if self.logs else means
 
     @cached_property
     def _kinds(self) -> Floats:
@@ -387,6 +519,22 @@ class _Runs:
         return np.array(
             [[own == kind for kind in sorted(set(patterns))] for own in patterns], float
         )
+
+
+def _skew(sample: Sample, critical: float, normal: float) -> Floats:
+    """The variance to add to a mean accuracy's, below it and above it.
+
+    An accuracy near 0 or 1 varies less than one further in, so its interval reaches further inward.
+    This is Wilson's interval for as many examples as would give the noise that was seen, but no
+    more than were scored (after Korn and Graubard, 1998). `normal` is `critical` for known noise.
+    """
+    mean, seeds = sample.value, sample.values.size
+    variance, binomial = float(sample.values.var(ddof=1)) / seeds, mean * (1 - mean)
+    tail = 1 + (1 - 2 * mean) ** 2  # a few seeds miss the long tail that runs have near an end
+    width = max(tail * critical**2 * variance / (binomial or 1), normal**2 * sample.step / seeds)
+    shift, reach = width * (0.5 - mean), math.sqrt(width * binomial + width**2 / 4)
+    margins = np.array([reach - shift, reach + shift]) / (1 + width)
+    return np.maximum((margins / critical) ** 2 - variance, 0)
 
 
 def _edges(beyond: Callable[[Floats], Flags], reach: float) -> list[float]:
@@ -408,14 +556,17 @@ def _edges(beyond: Callable[[Floats], Flags], reach: float) -> list[float]:
     return edges
 
 
+def _verdict(low: float, high: float, negligible: float) -> Verdict:
+    if low > 0 or high < 0:
+        return "higher" if low > 0 else "lower"
+    return "same" if max(-low, high) <= negligible else "undecided"
+
+
 def _judged(
     estimate: float, low: float, high: float, p_value: float, reason: Reason, span: float = 1
 ) -> Effect:
     """Turns a log ratio and its limits into an `Effect`. `same` must hold over the whole `span`."""
-    slight = max(-low, high) * span <= math.log(NEGLIGIBLE)
-    verdict: Verdict = (
-        "higher" if low > 0 else "lower" if high < 0 else "same" if slight else "undecided"
-    )
+    verdict = _verdict(low, high, math.log(NEGLIGIBLE) / span)
     low, high = (-math.inf if low < -2 * _REACH else low), (math.inf if high > 2 * _REACH else high)
     if not math.isnan(estimate):
         estimate = min(max(estimate, low), high)

@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from memlab.analysis.effects import Effect, Sample, critical_t, pair
+from memlab.analysis.effects import Effect, Sample, mean_interval, pair
 from memlab.analysis.survival import Floats
 
 LEVEL = 1.1  # on a plateau, more data changes the bits stored by less than this factor
@@ -37,12 +35,12 @@ class Point:
 
     @property
     def sample(self) -> Sample:
-        return Sample.of(self.bits, np.zeros(len(self.bits), bool), self.seeds)
+        return Sample.of(self.bits, False, self.seeds)
 
     def limits(self, tests: float = 1, anytime: bool = False) -> tuple[float, float]:
         """The 95% interval of the mean. One seed leaves it anywhere from 0 to the entropy."""
-        low, high = mean_limits(self.bits, tests, anytime)
-        return (0, self.entropy) if math.isnan(low) else (max(low, 0), min(high, self.entropy))
+        low, high = mean_interval(self.sample, tests, anytime)
+        return (0, self.entropy) if math.isnan(low) else (low, min(high, self.entropy))
 
 
 @dataclass(frozen=True)
@@ -56,15 +54,6 @@ class Top:
     shape: CurveShape
     before: Point | None  # the best of the sizes well below the largest
     change: Effect  # the largest size's bits over that one's
-
-
-def mean_limits(values: Floats, tests: float = 1, anytime: bool = False) -> tuple[float, float]:
-    """Student's 95% interval of a mean; NaN for a single value."""
-    if len(values) < 2:
-        return math.nan, math.nan
-    critical, error = critical_t(len(values), tests, anytime), values.std(ddof=1)
-    margin = critical * error / math.sqrt(len(values)) if math.isfinite(critical) else math.inf
-    return float(values.mean() - margin), float(values.mean() + margin)
 
 
 def find_top(points: Sequence[Point], anytime: bool = False) -> Top:

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.plateau import APART, WHOLE, Point, Top, find_top, mean_limits
+from memlab.analysis.effects import Sample, mean_interval
+from memlab.analysis.plateau import APART, WHOLE, Point, Top, find_top
 from memlab.answers.labels import labels
 from memlab.answers.statements import (
     Aside,
@@ -137,7 +138,10 @@ def _size_row(configuration: Configuration, trials: list[Trial], weight_bits: in
     point, trained = _point(manifest, trials, weight_bits), _point(manifest, trials).bits
     low, high = point.limits(1, anytime) if len(trials) > 1 else (math.nan, math.nan)
     kept = point.bits[trained > 0] / trained[trained > 0] if weight_bits else np.empty(0)
-    kept_low, kept_high = mean_limits(kept, 1, anytime)
+    kept_low = kept_high = math.nan
+    if kept.size:
+        sample = Sample.of(kept, False, range(kept.size), 1 / trained.mean(), signed=True)
+        kept_low, kept_high = mean_interval(sample, 1, anytime)
     scores = [_scores(trial, weight_bits) for trial in trials]
     return {
         "size": point.size,

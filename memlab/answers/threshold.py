@@ -1,13 +1,13 @@
 """The tables and sentences of a threshold study: each search's result, and their mean."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from memlab.analysis import published
-from memlab.analysis.effects import Sample, critical_t
+from memlab.analysis.effects import Sample, mean_interval
 from memlab.analysis.placement import bracket
 from memlab.answers.fitting import (
     CAUSES,
@@ -162,7 +162,8 @@ def describe(results: Tables) -> Iterator[Statement]:
     """The mean threshold, how it compares with the published one, and what set it."""
     summary, settings = results.measured["threshold_summary"], results.settings
     summary = summary.assign(at_least=summary["lower_bounds"] + summary["set_by_resolution"] > 0)
-    yield from extremes(results, summary, "mean", _memorized)
+    samples = {m.configuration: m.by_size[None] for m in threshold_measures(results)}
+    yield from extremes(results, summary, "mean", partial(_memorized, samples))
     yield from _against_the_paper(summary, settings)
     yield _table(summary, settings)
 
@@ -185,7 +186,7 @@ def describe(results: Tables) -> Iterator[Statement]:
         yield Need("range", ((key, None),), more_room(results.configurations[key])["range"])
 
 
-def _memorized(row: Any) -> str:
+def _memorized(samples: Mapping[str, Any], row: Any) -> str:
     examples = (
         f"{'at least ' if row.at_least else ''}{number(row.mean, 1).removesuffix('.0')} examples"
     )
@@ -194,8 +195,7 @@ def _memorized(row: Any) -> str:
     elif row.at_least:
         examples += f" (the mean of {row.seeds} seeds)"
     else:
-        margin = critical_t(row.seeds) * row.std / math.sqrt(row.seeds)
-        limits = interval(max(row.mean - margin, 0), row.mean + margin, 1)
+        limits = interval(*mean_interval(samples[row.configuration]), 1)
         examples += f" (the mean of {row.seeds} seeds; 95% interval {limits})"
     bits = in_bits(row.bits_per_parameter)
     return f"the model memorizes {examples}{bits}"

@@ -7,7 +7,7 @@ from scipy import stats
 
 from experiments.capacity_calibration import as_estimate
 from experiments.comparison_calibration import CURVE, Times, blocks, measure
-from memlab.analysis.effects import Sample, anytime_alpha, effect, interaction, pair
+from memlab.analysis.effects import Sample, anytime_alpha, effect, interaction, mean_interval, pair
 
 FIRST = np.array([9_000, 10_000, 10_100, 12_000, 13_000])
 SECOND = np.array([11_000, 13_500, 12_000, 16_000, 15_000])
@@ -147,6 +147,69 @@ def test_awkward_samples_give_consistent_results():
     assert verdicts >= {"higher", "lower", "undecided"}
 
 
+def accuracies(values, examples=1000, first_seed=0):
+    seeds = first_seed + np.arange(len(values))
+    return Sample.of(values, False, seeds, 1 / examples, shares=True)
+
+
+def test_accuracies_are_judged_by_their_difference():
+    found = pair(accuracies([0.005, 0.015, 0.01, 0.01]), accuracies([0.02, 0.015, 0.025, 0.02]))
+    assert (found.ratio, found.difference) == pytest.approx((2, 0.01)) and found.verdict == "same"
+    found = pair(accuracies([0] * 5), accuracies([1] * 5))
+    assert (found.difference, found.difference_high, found.verdict) == (1, 1, "higher")
+    assert math.isnan(found.ratio) and not found.is_blank and found.difference_low < 1
+    assert math.isnan(pair(sample(FIRST), sample(SECOND)).difference_low)
+    alone = pair(accuracies([0.2]), accuracies([0.5]))
+    assert alone.difference == pytest.approx(0.3) and not alone.has_limits
+
+
+def test_a_difference_is_the_paired_t_test_away_from_the_ends():
+    a, b = 0.4 + FIRST / 1e5, 0.39 + SECOND / 1e5
+    expected = stats.ttest_rel(b, a)
+    signed = pair(*(Sample.of(x - 1, False, range(5), 0, signed=True) for x in (a, b)))
+    limits = pytest.approx([*expected.confidence_interval()], abs=1e-3)
+    assert signed.p_value == pytest.approx(expected.pvalue)
+    for found in signed, pair(accuracies(a, 10**6), accuracies(b, 10**6)):
+        assert [found.difference_low, found.difference_high] == limits
+
+
+def test_trends_and_interactions_of_accuracies_are_differences_too():
+    low, middle, high = (accuracies(base + FIRST / 1e6) for base in (0.1, 0.3, 0.7))
+    assert effect([[(0, low), (1, middle), (3, high)]]).difference == pytest.approx(0.2)
+    found = interaction(blocks([low], [middle]), blocks([middle], [high]))
+    assert (found.difference, found.verdict) == (pytest.approx(0.2), "higher")
+
+
+def test_the_unit_of_a_loss_changes_nothing():
+    large = pair(sample(FIRST, step=0), sample(SECOND, step=0))
+    small = pair(sample(FIRST * 1e-12, step=0), sample(SECOND * 1e-12, step=0))
+    assert astuple(small)[:4] == pytest.approx(astuple(large)[:4])
+    assert pair(sample(FIRST, step=0), sample([0] * 5, step=0)).verdict == "lower"
+
+
+def test_a_mean_has_students_interval_but_ties_do_not_make_it_certain():
+    expected = stats.ttest_1samp(FIRST, 0).confidence_interval()
+    assert mean_interval(sample(FIRST, step=1)) == pytest.approx(expected)
+    low, high = mean_interval(sample([14, 14], step=1))
+    assert low < 13 and high > 15
+    low, high = mean_interval(sample([1000] * 5, step=100, times=True))
+    assert low < 950 and high > 1050
+    assert np.isnan(mean_interval(sample([14]))).all()
+    assert mean_interval(sample(FIRST, budget=12_500, step=1))[1] == math.inf
+
+
+@pytest.mark.parametrize("right", [0, 30, 60])
+def test_accuracies_that_tie_get_wilsons_interval(right):
+    expected = stats.binomtest(5 * right, 5 * 60).proportion_ci(method="wilson")
+    assert mean_interval(accuracies([right / 60] * 5, 60)) == pytest.approx([*expected], abs=1e-5)
+
+
+@pytest.mark.parametrize("values", [[0.5, 1.2], [0.5, -0.1], [0.5, math.nan]])
+def test_what_is_no_accuracy_is_refused(values):
+    with pytest.raises(ValueError, match=f"from 0 to 1, got {values[1]}"):
+        accuracies(values)
+
+
 def n50(truth, trials=40):
     sizes = np.geomspace(400, 1000, trials)
     return as_estimate(sizes, sizes < truth * np.exp(0.05 * np.resize([1, -1], trials)))
@@ -175,6 +238,9 @@ def test_an_n50_beyond_every_trial_gives_only_a_limit():
         "1.26",
         "transformers, 2, a fifth collapsed",
         "shallow MLPs, 1, a fifth collapsed",
+        "accuracy 100% and 97%, skewed",
+        "accuracy 60% and 99%, a fifth collapsed",
+        "one mean, losses, 1, noise 1",
     ],
 )
 def test_intervals_cover(name):
