@@ -30,6 +30,14 @@ class WandbSettings:
     project: str = "memlab"
     entity: str | None = None
 
+    def __post_init__(self) -> None:
+        # W&B's own rule. Asking W&B would take a second to import it.
+        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
+            raise SettingError(
+                f"logger.project={self.project}: W&B takes up to 128 characters, and none of "
+                "/ \\ # ? % :; give a team as logger.entity"
+            )
+
     @property
     def enabled(self) -> bool:
         return self.mode != "disabled"
@@ -99,6 +107,8 @@ class WandbWriter:
             table = table.replace([np.inf, -np.inf], np.nan).astype(object)
             cells = table.where(table.notna(), None).to_numpy().tolist()
             key = f"tables/{name}"
+            for limit in "MAX_ROWS", "MAX_ARTIFACT_ROWS":  # beyond these, rows are dropped unsaid
+                setattr(wandb.Table, limit, max(getattr(wandb.Table, limit), len(cells)))
             logged[key] = wandb.Table(list(table), cells, allow_mixed_types=True)
             # This makes it a file of the run. Otherwise it becomes an artifact too, which is
             # recorded by its absolute path and cannot be synced once the folder has moved.

@@ -2,7 +2,9 @@
 
 import json
 import struct
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
@@ -10,7 +12,8 @@ from wandb.proto.wandb_internal_pb2 import Record
 import memlab
 from memlab.answers.figures import style as figures
 from memlab.cli import main
-from memlab.errors import SweepError
+from memlab.errors import SettingError, SweepError
+from memlab.report.tracking import Tracker, logger_settings
 from memlab.training.stack import Stack
 from tests.support import CROSSING, SEARCH, TRANSFORMER
 
@@ -176,3 +179,21 @@ def test_each_run_has_its_own_id_whatever_the_shell_says(tmp_path, monkeypatch):
     memlab.run(f"{SEARCH} study.max_size=1 seed=0,1 workers=1 out={tmp_path}".split())
     ids = {path.stem for path in tmp_path.glob("wandb/offline-run-*/*.wandb")}
     assert len(ids) == 3 and "run-fromshell" not in ids  # two jobs, and the summary
+
+
+@pytest.mark.slow
+def test_a_long_table_is_logged_whole(tmp_path):
+    Tracker({}, tmp_path, SimpleNamespace(sweep="s")).log_summary(
+        {"long": pd.DataFrame({"n": range(12_000)})}
+    )
+    wandb.teardown()
+    (path,) = tmp_path.glob("wandb/offline-run-*/files/media/table/**/*.json")
+    assert json.loads(path.read_text())["data"] == [[n] for n in range(12_000)]
+
+
+@pytest.mark.parametrize("name", [*(f"team{sign}memlab" for sign in "/\\#?%:"), "a" * 129])
+def test_a_project_that_wandb_would_refuse_is_refused_at_once(name):
+    with pytest.raises(wandb.Error):
+        wandb.Settings(project=name)
+    with pytest.raises(SettingError, match=r"^logger\.project="):
+        logger_settings({"project": name})
