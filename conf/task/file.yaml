@@ -2,11 +2,12 @@
 _target_: memlab.tasks.file.FileTask
 path: null
 columns:                # each is a name, a position from 0, or a list of them to join with a space
-  input: input
+  input: input          # left as they are, these two also read prompt and completion, and the like
   target: target
   group: group          # optional; null ignores it
   count: count          # optional: how often an example is drawn, relative to the others
 separator: null         # what stands between the columns, if not a tab, comma, semicolon or bar
+drop_clashes: false     # whether to leave out inputs that have several targets
 tokens: words           # split on spaces; or chars
 validation_path: null   # a second file to validate on
 held_out: 0             # or this many of the first file's examples

@@ -1,5 +1,6 @@
 """The `analyze` command: log files in, a crossing sweep's tables and figures out."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -12,9 +13,8 @@ from memlab.analysis.sweet_spot import find_speedup
 from memlab.answers.crossing import crossing_summary, logged_step, size_tests, with_sizes
 from memlab.answers.tables import COMPARED
 from memlab.errors import SettingError
-from memlab.logs.advice import command
 from memlab.logs.cells import ROUNDING, LogError, MissingColumn
-from memlab.logs.curves import read_curves
+from memlab.logs.curves import UNEVEN, read_curves
 from memlab.logs.options import LogOptions, checked_columns, checked_levels, checked_options
 from memlab.report.files import refuse_to_overwrite, write_files
 from memlab.report.results import Results
@@ -25,6 +25,12 @@ from memlab.studies.crossing import CrossingStudy
 TABLE_NAMES = ("curves", "crossings", "crossing_summary", "sweet_spot", "train_speedup", *COMPARED)
 CONFIGURATION = "logs"
 HORIZON = "study.horizon"
+LISTED = 4  # files in a command
+HINTS = {  # for what a blank alone does not show
+    "columns.updates": "for epochs, give columns.epochs=NAME batch_size=B instead",
+    "size": "for several runs, give columns.size=NAME or a pattern such as place=n{size}_s{seed}",
+    "seed": "for several seeds, give columns.seed=NAME or {seed} in place",
+}
 FLOATS = ("median_epochs", "published_mean")  # even where they are empty
 
 
@@ -45,7 +51,7 @@ def analyze_logs(
     try:
         curves = read_curves(paths, checked_columns(columns), options)
     except MissingColumn as error:
-        raise LogError(f"{error}; {command(paths, given, error.fixes)}") from None
+        raise LogError(f"{error}; {_command(paths, given, error.blanks)}") from None
     results = tabulate(curves, levels, options, Path(out or ".").expanduser())
     if out is not None:
         _check_out(results.folder, paths)
@@ -58,6 +64,16 @@ def analyze_logs(
 
         write_files(results, TABLE_NAMES, announce)
     return results
+
+
+def _command(paths: Sequence[Path], given: Mapping[str, Any], blanks: Mapping[str, str]) -> str:
+    """The user's own command, with a blank in capitals for each thing that it lacks."""
+    files = shlex.join(map(str, paths)) if len(paths) <= LISTED else "FILES"
+    words = shlex.join(f"{k}={v}" for k, v in {**given, **blanks}.items() if v is not None)
+    hints = "; ".join(HINTS[key] for key in blanks if key in HINTS)
+    return (
+        f"fill in the capitals{hints and f' ({hints})'}: python -m memlab analyze {files} {words}"
+    )
 
 
 def _check_out(out: Path, inputs: Sequence[Path]) -> None:
@@ -122,23 +138,44 @@ def _check_baseline(curves: pd.DataFrame, baseline: str | None) -> None:
 
 def _tables(curves: pd.DataFrame, levels: Sequence[float], horizon: int) -> dict[str, pd.DataFrame]:
     splits = ["train", "val"] if curves["train"].notna().any() else ["val"]
-    rows = []
+    rows, earliest = [], []
     for (size, seed), run in curves.set_index("updates").groupby(["size", "seed"]):
         points = {split: run[split].dropna().to_dict() for split in splits}
         for row in logged_crossings(points, levels):
             epochs = run["epochs"].get(row["updates"], float("nan"))
             rows.append({"seed": seed, "size": size, **row, "epochs": epochs})
+            before = [update + 1 for update in points[row["split"]] if update < row["updates"]]
+            soonest = max(before, default=min(1, row["updates"]))
+            earliest.append(row["updates"] if row["censored"] else soonest)
     crossings = pd.DataFrame(rows)
 
     # A log does not say why a run ended, so censored runs are not extended as a sweep's are.
     runs = crossings.assign(budget=horizon)
     summaries = {"crossing_summary": pd.DataFrame(crossing_summary(runs, {}, {}))}
     summaries |= size_tests(runs, logged_step(curves))
+    steps = [logged_step(own) for _, own in curves.groupby("size")]
+    if max(steps) > UNEVEN * min(steps):
+        # What is measured less often looks slower, so a claim must also hold if every run
+        # crossed just after its previous measurement.
+        for name, early in size_tests(runs.assign(updates=earliest), max(steps)).items():
+            summaries[name] = _true_of_both(summaries[name], early)
     if "train" not in splits:
         nothing = asdict(find_speedup([], [], [])) | {"unfinished": 0, "reason": "unlogged"}
         undecided = [{"level": v, **nothing, "question": v == max(levels)} for v in levels]
         summaries["train_speedup"] = with_sizes(undecided)
     return {"curves": curves, "crossings": crossings, **summaries}
+
+
+def _true_of_both(tests: pd.DataFrame, others: pd.DataFrame) -> pd.DataFrame:
+    """`tests`, with intervals that also cover those of `others`, and only the shared verdicts."""
+    if tests.empty:
+        return tests
+    both = pd.concat([tests, others]).groupby(level=0)
+    lows = {name: both[name].min() for name in tests if name.endswith("_low")}
+    highs = {name: both[name].max() for name in tests if name.endswith(("_high", "p_value"))}
+    lost = (tests["verdict"] != others["verdict"]) & (tests["verdict"] != "undecided")
+    verdict, reason = tests["verdict"].mask(lost, "undecided"), tests["reason"].mask(lost, "coarse")
+    return tests.assign(**lows, **highs, verdict=verdict, reason=reason)
 
 
 def logged_crossings(

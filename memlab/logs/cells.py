@@ -3,7 +3,6 @@
 import math
 import re
 from decimal import Decimal
-from typing import Any
 
 from memlab.config.settings import count
 from memlab.errors import MemlabError
@@ -12,6 +11,10 @@ MAX_COUNT = 10**15  # whole numbers stay exact as floats
 # Trainers log in float32, where 90 right out of 100 is 0.89999998 and would miss the level 0.9.
 ROUNDING = 2e-7
 UNSET = "unset"  # the group of a run that names none
+BELOW_ONE_PERCENT = (
+    "Accuracies are read as out of 100, and no {} value is above 1. "
+    "If they are out of 1, drop the option percent."
+)
 MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 SHARE = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,3})?) ?(%?)")
 GROUPED = re.compile(r"([1-9]\d{0,2}([.,_ '\u2019])\d{3}(?:\2\d{3})*)((?!\2)[.,]0+)?")
@@ -30,7 +33,7 @@ def read_share(text: str, percent: bool) -> float:
     return share
 
 
-def read_count(text: str, least: int, decimal: str | None = None) -> int:
+def read_count(text: str, least: int = 0, decimal: str | None = None) -> int:
     """A whole number. `decimal` is the mark that the file's accuracies use, if they agree."""
     if match := GROUPED.fullmatch(read_name(text)):
         digits, mark, fraction = match.groups()
@@ -61,7 +64,7 @@ def read_size(text: str, total: int | None = None, decimal: str | None = None) -
     return read_count(text, 1, decimal)
 
 
-def read_epochs(text: str, decimal: str | None) -> float:
+def read_epochs(text: str, decimal: str | None = None) -> float:
     """A number of epochs, which may have a fractional part."""
     grouped = GROUPED.fullmatch(text)
     if (grouped and grouped[2] != decimal) or text.endswith("%") or not _number(text) >= 0:
@@ -95,8 +98,8 @@ class LogError(MemlabError, ValueError):
 
 
 class MissingColumn(LogError):
-    """A log lacks a column. `fixes` are the options that would probably read it."""
+    """A log lacks columns. `blanks` are the options to add, with capitals for the user to fill."""
 
-    def __init__(self, message: str, fixes: dict[str, Any]) -> None:
+    def __init__(self, message: str, blanks: dict[str, str]) -> None:
         super().__init__(message)
-        self.fixes = fixes
+        self.blanks = blanks

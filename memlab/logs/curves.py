@@ -1,25 +1,21 @@
 """Joins the accuracies of all the logs into one table of curves, and refuses contradictions."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
 
-from memlab.logs.advice import (
-    RUN,
-    doubts_of_runs,
-    doubts_of_sheet,
-    doubts_of_units,
-    run_name,
-)
-from memlab.logs.cells import LogError
+from memlab.errors import counted
+from memlab.logs.cells import BELOW_ONE_PERCENT, LogError
 from memlab.logs.formats import Sheet, is_events, read_sheets
 from memlab.logs.observations import from_path, read_observations
 from memlab.logs.options import Columns, LogOptions, check_together
 
 log = logging.getLogger("memlab")
+UNEVEN = 1.25  # a ratio of two intervals between measurements that is too large to ignore
+RUN = ["group", "size", "seed"]
 POINT = [*RUN, "updates"]
 TELL_APART = "tell runs apart by seed or group, and metrics by {split} in place or by columns.split"
 
@@ -37,11 +33,10 @@ def read_curves(paths: Sequence[Path], columns: Columns, options: LogOptions) ->
         sheet for files in _logs(paths, options) for sheet in read_sheets(files, columns)
     ):
         tables.append(read_observations(sheet, columns, options))
-        warnings += doubts_of_sheet(sheet, columns, options)
+        warnings += sheet.warnings
     seen = pd.concat(tables, ignore_index=True)
     _refuse_mixed_sizes(seen)
-    _refuse_respelled_seeds(seen)
-    _refuse_respelled_groups(seen)
+    _refuse_respellings(seen)
     if seen["seed"].str.fullmatch(r"0|-?[1-9][0-9]{0,14}").all():
         seen["seed"] = seen["seed"].astype(int)
     logged = seen.dropna(subset="accuracy")
@@ -58,7 +53,7 @@ def read_curves(paths: Sequence[Path], columns: Columns, options: LogOptions) ->
     curves = curves.reindex(curves.index.union(silent)).sort_index()
     curves = curves.assign(epochs=seen.groupby(POINT)["epochs"].first()).reset_index()
 
-    warnings += [*doubts_of_units(measured, options), *doubts_of_runs(curves, measured)]
+    warnings += _doubts(curves, options)
     group = ["group"] if curves["group"].iloc[0] else []
     names = [*group, "seed", "size", "updates", "epochs", "loss", "train", "val"]
     curves = curves.reindex(columns=names)
@@ -79,6 +74,30 @@ def _logs(paths: Sequence[Path], options: LogOptions) -> list[list[Path]]:
     return list(logs.values())
 
 
+def _doubts(curves: pd.DataFrame, options: LogOptions) -> Iterator[str]:
+    """What the numbers suggest and cannot prove: a wrong column, a wrong unit or a lost run."""
+    runs = curves.groupby(RUN)
+    for split in curves.columns.intersection(["train", "val"]):
+        if (silent := runs[split].count() == 0).any():
+            yield (
+                f"The logs have {counted(silent.sum(), 'run')} with no {split} value, and so "
+                f"censored at update 0, such as {_run_name(*silent.idxmax())}."
+            )
+        start, fall = runs[split].first(), runs[split].first() - runs[split].last()
+        if ((fall > 0.05) & (fall > start / 4)).mean() > 0.5:  # more than a slip near chance
+            yield f"{split} falls in most runs: is it a loss or an error, not an accuracy?"
+        if options.percent and 0 < curves[split].max() <= 0.01:
+            yield BELOW_ONE_PERCENT.format(split)
+    later = curves[curves["val"].notna() & (curves["updates"] > 0)]
+    first = later.groupby(RUN)["updates"].min().groupby(["size", "group"]).median().groupby("size")
+    if (first.max() > UNEVEN * first.min()).any():
+        yield "The groups are measured at different intervals; the rarer looks slower than it is."
+
+
+def _run_name(group: str, size: float, seed: str | int) -> str:
+    return f"size {size}, seed {seed}" + (f" in group {group!r}" if group else "")
+
+
 def _refuse_mixed_sizes(seen: pd.DataFrame) -> None:
     if seen["size"].min() < 1 < seen["size"].max():
         small, large = seen.loc[seen["size"].idxmin()], seen.loc[seen["size"].idxmax()]
@@ -88,29 +107,24 @@ def _refuse_mixed_sizes(seen: pd.DataFrame) -> None:
         )
 
 
-def _refuse_respelled_seeds(seen: pd.DataFrame) -> None:
-    """Refuses a seed that is spelled in two ways, since its run would count twice."""
-    runs = seen.drop_duplicates(RUN)
-    plain = runs["seed"].str.casefold().str.lstrip("'0")
-    if pair := _first_pair(runs.assign(plain=plain), ["group", "size", "plain"]):
-        first, second = pair
-        raise LogError(
-            f"{second['where']}: seed {second['seed']!r} is spelled {first['seed']!r} in "
-            f"{first['where']}; use one spelling for one run, and distinct names for two"
-        )
+def _refuse_respellings(seen: pd.DataFrame) -> None:
+    """Refuses a seed spelled in two ways, whose run would count twice, and likewise a group.
 
-
-def _refuse_respelled_groups(seen: pd.DataFrame) -> None:
-    """Refuses groups such as Adam and adam, unless a point in both shows that they are two."""
-    plain = seen["group"].str.normalize("NFKC").str.casefold().str.rstrip(".")
-    for _, rows in seen.groupby(plain):
-        points = rows.drop_duplicates(POINT)
-        spellings = points.drop_duplicates("group")
-        if len(spellings) > 1 and not points.duplicated(["size", "seed", "updates"]).any():
-            first, second = spellings.iloc[0], spellings.iloc[1]
+    Groups such as L and l are two if they share a point.
+    """
+    runs, points = seen.drop_duplicates(RUN), seen.drop_duplicates(POINT)
+    seeds = runs.assign(plain=runs["seed"].str.casefold().str.lstrip("'0"))
+    groups = points.assign(
+        plain=points["group"].str.normalize("NFKC").str.casefold().str.rstrip(".")
+    )
+    distinct = groups["plain"][groups.duplicated(["plain", "size", "seed", "updates"])]
+    groups = groups[~groups["plain"].isin(distinct)].drop_duplicates("group")
+    for role, rows, keys in ("seed", seeds, ["group", "size"]), ("group", groups, []):
+        if pair := _first_pair(rows, [*keys, "plain"]):
+            first, second = pair
             raise LogError(
-                f"{second['where']}: group {second['group']!r} is spelled {first['group']!r} in "
-                f"{first['where']}; use one spelling for one group, and distinct names for two"
+                f"{second['where']}: {role} {second[role]!r} is spelled {first[role]!r} in "
+                f"{first['where']}; use one spelling for one {role}, and distinct names for two"
             )
 
 
@@ -121,7 +135,7 @@ def _refuse_conflicts(measured: pd.DataFrame) -> None:
         fix = "give the event files of one attempt" if binary else "remove one"
         raise LogError(
             f"{second['where']}: {second['split']} is {second['accuracy']} for "
-            f"{run_name(*second[RUN])} at update {second['updates']}, but {first['accuracy']} in "
+            f"{_run_name(*second[RUN])} at update {second['updates']}, but {first['accuracy']} in "
             f"{first['where']}; {fix}, or {TELL_APART}"
         )
 
@@ -135,7 +149,7 @@ def _refuse_parallel_files(logged: pd.DataFrame) -> None:
             overlap = min(max(a), max(b)) - max(min(a), min(b))
             if overlap > (max(a | b) - min(a | b)) / 3 and len(a & b) < 2:
                 raise LogError(
-                    f"{other}: takes turns with {one} as {split} of {run_name(*run)}, so they "
+                    f"{other}: takes turns with {one} as {split} of {_run_name(*run)}, so they "
                     f"look like two metrics or two runs; {TELL_APART}"
                 )
 

@@ -12,9 +12,8 @@ from unicodedata import normalize
 import pandas as pd
 
 from memlab.logs.cells import UNSET, LogError
-from memlab.logs.options import SETTINGS, Columns
+from memlab.logs.options import SETTINGS, SPLIT_NAMES, Columns
 from memlab.tasks.rows import (
-    FORMS,
     Record,
     RowReader,
     TextLayout,
@@ -28,6 +27,13 @@ from memlab.tasks.rows import (
 )
 
 NUMBER = re.compile(r"\d[\d.,]*(e[-+]?\d+)? ?[kK%]?")
+# The held-out accuracy, as the guides of Lightning, Keras and Hugging Face name it.
+ACCURACIES = (
+    "val_acc", "val_accuracy", "val/acc", "val/accuracy", "eval_accuracy", "eval/accuracy",
+    "evaluation_accuracy_vs_iterations",
+)  # fmt: skip
+# Lightning's step and Hugging Face's in W&B, and then everyone's in a log of their own.
+STEPS = ("trainer/global_step", "train/global_step", "global_step", "step")
 EVENTS = "*.tfevents.*"
 EVENT_FRAME = 16  # bytes of length and checksums around each event
 
@@ -55,6 +61,9 @@ class Sheet:
 
     def error(self, problem: str, row: str | None = None) -> LogError:
         return LogError(f"{self.where(row or self.header)}: {problem}")
+
+    def has(self, *names: str) -> bool:
+        return not {*map(folded, names)}.isdisjoint(map(folded, self.cells))
 
     def column(self, name: str | None) -> pd.Series | None:
         """The column of that name, whatever its letter case and spacing."""
@@ -97,25 +106,21 @@ def read_sheets(paths: Sequence[Path], columns: Columns) -> list[Sheet]:
 
 class _LogReader(RowReader):
     def __init__(self, columns: Columns) -> None:
-        super().__init__(name for name in vars(columns).values() if name)
-        self.clock = folded(getattr(columns, columns.clock))
+        clock = folded(getattr(columns, columns.clock))
+        self.clocks = {clock, *(STEPS if clock == Columns.updates else ())}
+        known = [*self.clocks, *(ACCURACIES if columns.val == Columns.val else ())]
+        super().__init__(filter(None, [*vars(columns).values(), *known]))
         self.settings = {folded(name) for role in SETTINGS if (name := getattr(columns, role))}
 
     def layout(self, likeliest: TextLayout, top: list[str]) -> TextLayout:
-        rows = [cells_of(line, likeliest.separator) for line in top]
-        numbers = [sum(bool(NUMBER.fullmatch(cell)) for cell in row) for row in rows]
-        own, below = numbers[likeliest.line - 1], numbers[likeliest.line :]
-        if not self.found_in(likeliest.names) and (own > 1 or not any(below)):
-            raise Unreadable(
-                "is not a table of numbers with a header that names its columns; "
-                f"analyze reads TensorBoard's event files, {FORMS}"
-            )
-        for number, row in enumerate(rows[: likeliest.line - 1], 1):
+        rows = [cells_of(line, likeliest.separator) for line in top[: likeliest.line]]
+        if not self.found_in(likeliest.names):  # a row may have more filled cells than the header
+            first = next(n for n, row in enumerate(rows) if len(row) == len(likeliest.names))
+            return TextLayout(first + 1, likeliest.separator, rows[first])
+        for number, row in enumerate(rows[:-1], 1):
             # As when a header is sorted in with the rows.
-            if numbers[number - 1] > 1 and len(row) >= len(likeliest.names):
-                raise Unreadable(
-                    f"looks like data, but the header is on line {likeliest.line}", number
-                )
+            if sum(bool(NUMBER.fullmatch(cell)) for cell in row) > 1 and len(row) >= len(rows[-1]):
+                raise Unreadable(f"looks like data, but the header is on line {len(rows)}", number)
         return likeliest
 
     def records(
@@ -135,7 +140,7 @@ class _LogReader(RowReader):
 
         row = {key: item for key, item in fields.items() if key not in lists}
         settings = {key: item for key, item in row.items() if folded(key) in self.settings}
-        if self.clock not in map(folded, row):  # in a line of settings, null is a value and no gap
+        if self.clocks.isdisjoint(map(folded, row)):  # among settings, null is a value and no gap
             settings |= {key: UNSET for key, item in settings.items() if item is None}
         settings = (inherited or {}) | settings
         yield where, row | (settings if self.found_in(row) else {})
@@ -164,64 +169,76 @@ def _runs_of_chart(sheet: Sheet, columns: Columns) -> list[Sheet]:
     for run, namesake in dict.fromkeys(key for key in runs if key[0]):
         own = cells.loc[:, [key == (run, namesake) or not key[0] for key in runs]]
         own = own.assign(**{metric: "" for metric in metrics if metric not in own})
-        warnings = []
-        if any(not own.get(f"{n}__MIN", own).equals(own.get(f"{n}__MAX", own)) for n in named):
-            warnings.append(
-                f"{sheet.path}: its points are averages over several runs or steps, which cross at "
-                "other times than the runs do. Export the runs ungrouped, or use scan_history()."
-            )
-        if namesake > 1:
-            warnings.append(f"{sheet.path}: the runs named {run!r} count as separate seeds.")
-        own = own.loc[:, ~own.columns.str.endswith(("__MIN", "__MAX"))]
-        sheets.append(Sheet(sheet.path, own, sheet.header, run, tuple(warnings), namesake))
+        sheets.append(Sheet(sheet.path, own, sheet.header, run, namesake=namesake))
     return sheets
 
 
 def _events(paths: Sequence[Path]) -> Sheet:
-    """Every scalar of a run's event files, or of those in its folder, as a row per step."""
+    """Every scalar of a run's event files, or of those in its folder, as a row per step.
+
+    Keras and `add_scalars` write to a folder for each split. Its tags are named SPLIT/TAG, and
+    those of validation keep their names.
+    """
     path = paths[-1]
-    files = sorted(path.glob(EVENTS) if path.is_dir() else paths)
+    files = sorted([*path.glob(EVENTS), *path.glob(f"*/{EVENTS}")] if path.is_dir() else paths)
     if not files:
         raise LogError(f"{path}: is a folder with no TensorBoard event file; name the files in it")
-    try:
-        from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
-        from tensorboard.util.tensor_util import make_ndarray
-    except ImportError as error:
-        raise LogError(f"{path}: reading it needs `pip install tensorboard`") from error
-
-    scalars: list[tuple[int, str, Any]] = []
-    warnings = []
-    for file in files:
-        unread = len(file.read_bytes())
-        for event in LegacyEventFileLoader(str(file)).Load():
-            unread -= event.ByteSize() + EVENT_FRAME
-            if event.session_log.status == event.session_log.START:
-                # The run resumed here, so later values are from an attempt that was abandoned.
-                scalars = [scalar for scalar in scalars if scalar[0] < event.step]
-            for value in event.summary.value:
-                if value.HasField("simple_value"):
-                    scalars.append((event.step, value.tag, value.simple_value))
-                elif value.HasField("tensor") and not value.tensor.tensor_shape.dim:
-                    scalars.append((event.step, value.tag, make_ndarray(value.tensor).item()))
-        if unread > 0:  # the library stops at a bad checksum without a word
-            warnings.append(f"{file}: its last {unread:,} bytes are cut short or damaged.")
+    folders = dict.fromkeys([path if path.is_dir() else path.parent, *(f.parent for f in files)])
+    series: dict[str, list[tuple[int, float]]] = {}
+    warnings: list[str] = []
+    for number, folder in enumerate(folders):
+        for tag, points in _scalars([f for f in files if f.parent == folder], warnings).items():
+            split = folder.name.removeprefix(tag.replace("/", "_") + "_")
+            is_val = SPLIT_NAMES.get(split) == "val" and split != "test" and tag not in series
+            series[tag if is_val or not number else f"{split}/{tag}"] = points
 
     rows: dict[str, Record] = defaultdict(dict)
-    times: Counter[tuple[int, str]] = Counter()
-    latest: dict[str, int] = {}
-    for step, tag, number in scalars:
-        # A step that is logged again gets another row, so that a disagreement is seen.
-        times[step, tag] += 1
-        again = f" (value {n})" if (n := times[step, tag]) > 1 else ""
-        rows[f"step {step}{again}"] |= {"step": step, tag: number}
-        if step < latest.get(tag, step):
-            warnings.append(
-                f"{path}: its steps go back, as when a run is resumed without purge_step. "
-                "The values of both attempts are read."
-            )
-        latest[tag] = step
-    cells = pd.DataFrame(list(rows.values()), list(rows), dtype=object)
+    for tag, points in series.items():
+        times: Counter[int] = Counter()
+        for step, value in points:
+            # A step that is logged again gets another row, so that a disagreement is seen.
+            times[step] += 1
+            again = f" (value {times[step]})" if times[step] > 1 else ""
+            rows[f"step {step}{again}"] |= {"step": step, tag: value}
+    ordered = dict(sorted(rows.items(), key=lambda row: row[1]["step"]))
+    cells = pd.DataFrame(list(ordered.values()), list(ordered), dtype=object)
     return Sheet(path, _as_text(cells), warnings=tuple(warnings))
+
+
+def _scalars(files: list[Path], warnings: list[str]) -> dict[str, list[tuple[int, float]]]:
+    """Each tag's steps and values, without those that a resumed run went back over."""
+    try:
+        from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
+        from tensorboard.compat.proto.types_pb2 import DT_BFLOAT16
+        from tensorboard.util.tensor_util import make_ndarray
+    except ImportError as error:
+        raise LogError("reading event files needs `pip install tensorboard`") from error
+
+    series: dict[str, list[tuple[int, float]]] = defaultdict(list)
+    for file in files:
+        unread, begun = len(file.read_bytes()), set()
+        for event in LegacyEventFileLoader(str(file)).Load():
+            unread -= event.ByteSize() + EVENT_FRAME
+            if event.session_log.status == event.session_log.START:  # purge_step
+                for points in series.values():
+                    points[:] = [point for point in points if point[0] < event.step]
+            for value in event.summary.value:
+                tensor = value.tensor
+                if value.HasField("simple_value"):
+                    number = value.simple_value
+                elif tensor.dtype in (0, DT_BFLOAT16) or tensor.tensor_shape.dim:
+                    continue  # no tensor, one that NumPy cannot hold, or more than one number
+                else:
+                    number = make_ndarray(tensor).item()
+                points = series[value.tag]
+                # A file that goes back to the first step may be another run, so nothing is dropped.
+                if value.tag not in begun and points and points[0][0] < event.step < points[-1][0]:
+                    points[:] = [point for point in points if point[0] < event.step]
+                begun.add(value.tag)
+                points.append((event.step, number))
+        if unread > 0:  # the library stops at a bad checksum without a word
+            warnings.append(f"{file}: its last {unread:,} bytes are cut short or damaged.")
+    return series
 
 
 def _as_text(cells: pd.DataFrame) -> pd.DataFrame:

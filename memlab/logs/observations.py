@@ -1,21 +1,16 @@
 """Finds the run, split and update that each accuracy in a log belongs to."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from memlab.logs.advice import (
-    no_column,
-    refuse_epochs_as_updates,
-)
 from memlab.logs.cells import (
     MAX_COUNT,
     MISSING,
     UNSET,
+    MissingColumn,
     read_count,
     read_epochs,
     read_name,
@@ -25,18 +20,29 @@ from memlab.logs.cells import (
 )
 from memlab.logs.formats import Sheet
 from memlab.logs.options import SETTINGS, SPLIT_NAMES, Columns, LogOptions, read_place
+from memlab.logs.trainers import step_offset, unused_labels, with_known_names
+from memlab.tasks.rows import with_samples
 
 Texts = dict[str, pd.Series]  # a sheet's columns, by the roles that `Columns` names
+STAND_INS = {"size": "N", "seed": "S"}  # blanks for the options that stand in for a column
 
 
 def read_observations(sheet: Sheet, columns: Columns, options: LogOptions) -> pd.DataFrame:
     """A row for each accuracy, with its run and update. A row of NaN marks a run without any."""
     given = _stand_ins(sheet, columns, options)
+    columns = with_known_names(sheet, columns)
     texts = _find_columns(sheet, columns, given)
-    refuse_epochs_as_updates(sheet, columns)
     metrics = [split for split in ("train", "val") if split in texts]
     if not _filled(texts["val"]).any() and not sheet.run:  # a chart has other runs
         raise sheet.error(f"the column {texts['val'].name!r} has no values")
+    for split in metrics:
+        low, high = (sheet.column(f"{texts[split].name}__{end}") for end in ("MIN", "MAX"))
+        if low is not None and high is not None and len(averaged := low.index[low != high]):
+            raise sheet.error(
+                "W&B averaged this point over several runs or steps, which cross at other times; "
+                "export the runs ungrouped, or save each one's scan_history()",
+                averaged[0],
+            )
     measured = _filled(texts["val"]) | _filled(texts[metrics[0]])
     texts |= _spread_settings(texts, measured, columns.clock, set(given))
     kept = ~_reloaded(sheet, texts, columns.clock)
@@ -52,12 +58,12 @@ def read_observations(sheet: Sheet, columns: Columns, options: LogOptions) -> pd
         "group": sheet.parse(texts["group"], read_name) if "group" in texts else "",
         "size": size,
         "seed": sheet.parse(texts["seed"], read_seed),
-        **_times(sheet, texts[columns.clock], size, options, decimal),
+        **_times(sheet, columns, texts, size, options, decimal),
         "file": str(sheet.path),
         "where": size.index.map(sheet.where),
     }
     table = pd.DataFrame(keys | shares)
-    _refuse_configurations(sheet, table)
+    _refuse_mixtures(sheet, columns, table[table["val"].notna()])
     table = table.melt(list(keys), metrics, "split", "accuracy")
     if "split" in texts:  # the one column of accuracies holds train's too
         table.loc[table["split"] == "val", "split"] = _splits(sheet, texts["split"]).to_numpy()
@@ -73,7 +79,7 @@ def _find_columns(sheet: Sheet, columns: Columns, given: dict[str, str]) -> Text
     if columns.split and columns.train == columns.val:
         columns = replace(columns, train=None)
 
-    found = {}
+    found, missing = {}, {}
     for role in ("val", columns.clock, "size", "seed", "train", "group", "split"):
         name = getattr(columns, role)
         column = sheet.column(name)
@@ -86,7 +92,17 @@ def _find_columns(sheet: Sheet, columns: Columns, given: dict[str, str]) -> Text
         elif column is not None:
             found[role] = column
         elif name:
-            raise no_column(sheet, role, columns, set(given))
+            missing[role] = name
+    if missing:
+        chart = "this is a W&B chart export, with " if sheet.run else ""
+        problem = f"{chart}no column {' or '.join(map(repr, missing.values()))}"
+        blanks: dict[str, str] = {}
+        for role, name in missing.items():
+            stands_in = name == role and role in STAND_INS
+            blanks |= {role: STAND_INS[role]} if stands_in else {f"columns.{role}": "NAME"}
+        raise MissingColumn(
+            str(sheet.error(f"{problem} among {with_samples(sheet.cells)}")), blanks
+        )
     return found
 
 
@@ -129,72 +145,29 @@ def _spread_settings(texts: Texts, measured: pd.Series, clock: str, given: set[s
     filled = written != ""
     if filled[measured].all(axis=None):
         return {}
-    # A setting that stands on row after row is not written once, so an empty cell is a gap.
-    repeated = (filled[measured] & (written[measured] == written[measured].shift())).any()
     # A line of settings that are written nowhere else is about the whole file.
-    elsewhere = filled.loc[:, filled.sum() > 1].any(axis=1)
-    lines = written[(texts[clock] == "") & ~elsewhere].to_dict("records")
-    whole = {role: text for line in lines for role, text in line.items() if text}
-    roles = [role for role in roles if role not in whole]
+    alone = (texts[clock] == "") & ~filled.loc[:, filled.sum() > 1].any(axis=1)
+    for role in written.columns[filled[alone].any()]:
+        written[role] = written.loc[filled[role], role].iloc[0]
+    # A setting that stands on row after row is not written once, so an empty cell is a gap.
+    filled, rows = written != "", written[measured]
+    constant = written.columns[(filled[measured] & (rows == rows.shift())).any()]
+    once = written.columns[~filled[measured].all()].difference(constant)
 
-    once = {role for role in roles if not repeated[role] and not filled[role][measured].all()}
-    splits = texts.get("split", pd.Series("", measured.index))
-    points = (texts[clock] + " " + splits).where(_filled(texts["val"]), "")
-    own = ({role: row[role] for role in roles if row[role]} for row in written.to_dict("records"))
-    runs = _runs_of_rows(zip(own, texts[clock] != "", points, strict=True), once)
-    spread = {role: texts[role].where(filled[role], text) for role, text in whole.items()}
-    for role in roles:
-        values = pd.Series([run.get(role, "") for run in runs], measured.index, object, role)
-        unset = values == ""
-        values = texts[role] if repeated[role] else values
-        spread[role] = values.mask(unset, UNSET) if role == "group" else values
+    # Among rows with the same other settings, a run lasts until one of these is written again, or
+    # until its first step comes back. So no run takes another run's.
+    others = written.drop(columns=once).assign(file="").agg("\n".join, axis=1)
+    run = [others, filled[once].any(axis=1).groupby(others).cumsum()]
+    point = (texts[clock] + " " + texts.get("split", "")).where(_filled(texts["val"]))
+    restarts = (point == point.groupby(run).transform("first")).groupby(run).cumsum() > 1
+    written[once] = written[once].groupby(run).transform("first").mask(restarts, "")
     if "group" in roles:  # one stray row without a group is a gap, and not a run of its own
-        blank = measured & (spread["group"] == UNSET)
-        keys = [(texts | spread)[role] for role in ("size", "seed")]
-        blanks, rows = (flags.groupby(keys).transform("sum") for flags in (blank, measured))
-        spread["group"] = spread["group"].mask(blank & (blanks == 1) & (rows > 1), "")
-    return spread
-
-
-@dataclass(eq=False)
-class _Run:
-    """A run whose rows are being read."""
-
-    settings: dict[str, str]
-    begun: bool = False  # whether it has a row with a step
-    first: str = ""  # the step and split of its first and its latest accuracy
-    latest: str = ""
-
-
-def _runs_of_rows(
-    rows: Iterable[tuple[dict[str, str], bool, str]], once: set[str]
-) -> list[dict[str, str]]:
-    """The settings of the run that each row belongs to. No run takes another run's.
-
-    A row is its own settings, whether it has a step, and the step and split of its accuracy. It
-    continues the latest run that agrees with it. A new run starts with a line of settings, with a
-    setting that is written `once` a run, or with a return to the run's first step.
-    """
-    runs: list[_Run] = []
-    found = []
-    for own, has_step, point in rows:
-        run = runs[-1] if runs else None
-        if run and not run.begun and not own.keys() & run.settings.keys():
-            run.settings.update(own)  # its settings take several lines
-        elif own:
-            agreeing = [other for other in runs[::-1] if own.items() <= other.settings.items()]
-            same = (other for other in agreeing if other.settings == own)
-            run = next(chain(same, agreeing), None) if has_step and not once & own.keys() else None
-        restarts = run and point and point == run.first and (own or point != run.latest)
-        if run is None or restarts:
-            run = _Run(own)
-        else:
-            runs.remove(run)
-        runs.append(run)
-        run.begun |= has_step
-        run.first, run.latest = run.first or point, point or run.latest
-        found.append(run.settings)
-    return found
+        blank = measured & (written["group"] == "")
+        keys = [written.get(role, texts[role]) for role in ("size", "seed")]
+        blanks, total = (flags.groupby(keys).transform("sum") for flags in (blank, measured))
+        gap = blank & (blanks == 1) & (total > 1)
+        written["group"] = written["group"].mask((written["group"] == "") & ~gap, UNSET)
+    return {role: written[role].rename(texts[role].name) for role in roles}
 
 
 def _reloaded(sheet: Sheet, texts: Texts, clock: str) -> pd.Series:
@@ -223,19 +196,24 @@ def _shares(sheet: Sheet, column: pd.Series, percent: bool | None) -> pd.Series:
 
 
 def _times(
-    sheet: Sheet, column: pd.Series, size: pd.Series, options: LogOptions, decimal: str | None
+    sheet: Sheet,
+    columns: Columns,
+    texts: Texts,
+    size: pd.Series,
+    options: LogOptions,
+    decimal: str | None,
 ) -> dict[str, pd.Series | float]:
-    offset = options.offset or 0
-    if options.batch_size is None:
-        updates = sheet.parse(column, partial(read_count, least=0, decimal=decimal))
-        return {"updates": updates + offset, "epochs": np.nan}
-    if (size <= 1).all() and not options.total:
+    if columns.epochs and (size <= 1).all() and not options.total:
         raise sheet.error("its sizes are fractions; add total=N to turn epochs into updates")
-    epochs = sheet.parse(column, partial(read_epochs, decimal=decimal)) + offset
-    updates = (epochs * np.ceil(size / options.batch_size)).round()
+    column, read = texts[columns.clock], read_epochs if columns.epochs else read_count
+    counts = sheet.parse(column, partial(read, decimal=decimal))
+    counts += step_offset(sheet, columns, counts[_filled(texts["val"])], options.offset)
+    if options.batch_size is None:
+        return {"updates": counts, "epochs": np.nan}
+    updates = (counts * np.ceil(size / options.batch_size)).round()
     for row in updates.index[updates > MAX_COUNT]:
         raise sheet.error(f"{column.name} {column[row]!r} is too many updates", row)
-    return {"updates": updates.astype(int), "epochs": epochs}
+    return {"updates": updates.astype(int), "epochs": counts}
 
 
 def _splits(sheet: Sheet, column: pd.Series) -> pd.Series:
@@ -247,11 +225,13 @@ def _splits(sheet: Sheet, column: pd.Series) -> pd.Series:
     return splits.mask(names == "test") if len(held_out) > 1 else splits
 
 
-def _refuse_configurations(sheet: Sheet, table: pd.DataFrame) -> None:
-    """Refuses a sweep's curves.csv with several models, unless groups tell them apart."""
-    if (names := sheet.column("configuration")) is not None:
-        pairs = table[["group"]].assign(name=names).query("name != ''").drop_duplicates()
-        for row in pairs.index[pairs.duplicated("group")]:
-            raise sheet.error(
-                "a second configuration starts here; add columns.group=configuration", row
-            )
+def _refuse_mixtures(sheet: Sheet, columns: Columns, table: pd.DataFrame) -> None:
+    """Refuses several of a sweep's configurations in one group, or several metrics in one run."""
+    units = {"configuration": ["group"]} | {name: [*SETTINGS] for name in unused_labels(columns)}
+    for name, keys in units.items():
+        if (labels := sheet.column(name)) is None:
+            continue
+        pairs = table[keys].join(labels[labels != ""], how="inner").drop_duplicates()
+        for row in pairs.index[pairs.duplicated(keys)]:
+            fix = f"add columns.group={name}, or keep the rows of one"
+            raise sheet.error(f"a second {name} starts here; {fix}", row)

@@ -79,7 +79,7 @@ def checked_options(values: Mapping[str, Any]) -> LogOptions:
     texts = {key: str(values[key]) for key in ("size", "baseline") if values.get(key) is not None}
     options = build(LogOptions, {**values, **texts})
     for key in ("total", "batch_size", "horizon", "size"):
-        read = partial(read_size, total=options.total) if key == "size" else _read_positive
+        read = partial(read_size, total=options.total) if key == "size" else read_count
         try:
             if getattr(options, key):
                 read(str(values[key]))  # which refuses 1.000, since it may mean a thousand
@@ -93,10 +93,6 @@ def checked_options(values: Mapping[str, Any]) -> LogOptions:
             "and each may be given only once"
         )
     return options
-
-
-def _read_positive(text: str) -> float:
-    return read_count(text, least=1)
 
 
 def checked_levels(levels: Sequence[float] | float | None) -> tuple[float, ...]:

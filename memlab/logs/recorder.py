@@ -10,9 +10,8 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from memlab.config.settings import convert
-from memlab.logs.advice import doubts_of_percent
 from memlab.logs.analyze import logged_crossings
-from memlab.logs.cells import ROUNDING, LogError
+from memlab.logs.cells import BELOW_ONE_PERCENT, ROUNDING, LogError
 from memlab.logs.options import checked_levels
 from memlab.report.files import with_safe_seeds
 from memlab.store.files import write_atomically
@@ -97,8 +96,8 @@ class CrossingRecorder(Callback):
                 "self.optimizers() returns"
             )
         for split, points in self.points.items() if self.scale == 100 else ():
-            for doubt in doubts_of_percent(split, max(points.values())):
-                log.warning("CrossingRecorder: %s", doubt)
+            if 0 < max(points.values()) <= 0.01:
+                log.warning("CrossingRecorder: %s", BELOW_ONE_PERCENT.format(split))
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]

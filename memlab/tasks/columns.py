@@ -1,7 +1,7 @@
 """A data file's examples as text: which columns hold the input, target, group and count."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from memlab.tasks.base import shortage, spare_bytes
 from memlab.tasks.rows import (
     CSV_SEPARATORS,
     SEPARATORS,
+    SHOWN,
     Record,
     RowReader,
     TextLayout,
@@ -24,18 +25,30 @@ from memlab.tasks.rows import (
     folded,
     in_words,
     printable,
-    quoted_names,
+    with_samples,
 )
 
 Column = str | int  # a name, or a position from 0
 Choice = tuple[tuple[str, tuple[Column, ...]], ...]  # each role, with the columns joined for it
 
 REQUIRED = ("input", "target")  # any other role may be absent, unless the user names its column
-# What datasets often call them, the likeliest first. These are only ever suggested.
-USUAL = {
-    "input": ("input", "prompt", "question", "source", "src", "text", "sentence"),
-    "target": ("target", "completion", "output", "answer", "response", "tgt", "label"),
-}
+# The input's columns and the target's in well-known layouts. The first that a file has is read.
+LAYOUTS = (
+    ("input", "target"),
+    ("instruction", "input", "output"),  # Alpaca
+    ("instruction", "context", "response"),  # Dolly
+    ("instruction", "output"),
+    ("instruction", "response"),
+    ("input", "output"),
+    ("prompt", "completion"),
+    ("prompt", "response"),
+    ("question", "answer"),
+    ("question", "answers"),
+    ("source", "target"),
+    ("src", "tgt"),
+    ("text", "label"),
+)
+ALTERNATIVES = {"answer", "answers", "aliases"}  # where data sets list every accepted answer
 # The peak while a file is read, when each cell is a Python string.
 BYTES_PER_BYTE = 7
 BYTES_PER_LINE = 200
@@ -58,10 +71,14 @@ class DataFile:
         except OSError as error:
             looked = "" if place.is_absolute() else f" (from {Path.cwd()})"
             raise file.refusal(f"{error.strerror}{looked}") from error
-        if (lines := content.count(b"\n")) > MAX_SIZE + 1:
-            raise file.refusal(f"it has {lines:,} lines; the limit is {MAX_SIZE:,} and a header")
-        file.check_memory(BYTES_PER_BYTE * len(content) + BYTES_PER_LINE * lines)
+        if not content.startswith(b"PAR1"):
+            file.check_size(content.count(b"\n"), len(content))
         return cls(key, path, content)
+
+    def check_size(self, lines: int, size: int) -> None:
+        if lines > MAX_SIZE + 1:
+            raise self.refusal(f"it has {lines:,} lines; the limit is {MAX_SIZE:,} and a header")
+        self.check_memory(BYTES_PER_BYTE * size + BYTES_PER_LINE * lines)
 
     def check_memory(self, needed: int, cause: str = "reading it needs") -> None:
         if needed > spare_bytes():
@@ -75,36 +92,50 @@ def read_examples(
     file: DataFile, choice: Choice, separator: str | None
 ) -> tuple[pd.DataFrame, list[str]]:
     """A column of text for each role, indexed by `Where`, and notes on how the file was read."""
-    reader = _ExampleReader(dict(choice), separator)
+    reader = _ExampleReader(file, dict(choice), separator)
     try:
-        return reader.examples(file), reader.notes
+        return reader.examples(), reader.notes
     except Unreadable as error:
         raise file.refusal(f"{error.where or 'it'} {error}") from error
 
 
 class _ExampleReader(RowReader):
-    def __init__(self, roles: dict[str, tuple[Column, ...]], separator: str | None) -> None:
+    def __init__(
+        self, file: DataFile, roles: dict[str, tuple[Column, ...]], separator: str | None
+    ) -> None:
         super().__init__((c for cs in roles.values() for c in cs if isinstance(c, str)), separator)
-        self.roles, self.notes = roles, list[str]()
-        self.optional = {role for role in roles.keys() - REQUIRED if roles[role] == (role,)}
+        self.file, self.roles, self.notes = file, roles, list[str]()
+        self.defaults = {role for role in roles if roles[role] == (role,)}
+        self.chosen = [c for role in roles.keys() - self.defaults for c in roles[role]]
+        self.optional = self.defaults - {*REQUIRED}
         needed = [c for role in roles.keys() - self.optional for c in roles[role]]
-        self.needed_names = {folded(column) for column in needed if isinstance(column, str)}
-        if not self.needed_names:  # positions also count under a header with the default names
-            self.wanted |= {*REQUIRED}
+        names = tuple(folded(column) for column in needed if isinstance(column, str))
+        # The names that make a line the header. Positions also count under a well-known one.
+        self.headers = LAYOUTS if self.defaults >= {*REQUIRED} or not names else (names,)
+        self.wanted |= {name for header in self.headers for name in header}
 
-    def examples(self, file: DataFile) -> pd.DataFrame:
-        rows = self.read(file.content, file.path)
+    def uses(self, name: str) -> bool:
+        by_position = any(isinstance(column, int) for column in self.chosen)
+        return by_position or any(f"{w}.".startswith(f"{folded(name)}.") for w in self.wanted)
+
+    def check_size(self, rows: int, size: int) -> None:
+        self.file.check_size(rows, size)
+
+    def examples(self) -> pd.DataFrame:
+        rows = self.read(self.file.content, self.file.path)
         cells, names = rows.cells, list(rows.cells)
         if cells.empty:
             raise Unreadable("has no examples")
-        places = {role: self._places(role, names) for role in self.roles}
+        if self.defaults >= {*REQUIRED} and (header := self._header(names)):
+            self.roles |= {"input": header[:-1], "target": header[-1:]}
+        places = {role: self._places(role, cells) for role in self.roles}
         if "count" in self.optional and places["count"]:  # unless it is, say, the target
             others = [place for role in places.keys() - {"count"} for place in places[role]]
             places["count"] = [place for place in places["count"] if place not in others]
-        used = {place for some in places.values() for place in some}
-        if unused := [name for place, name in enumerate(names) if name and place not in used]:
-            self.notes.append(f"these columns are not used: {quoted_names(unused)}.")
-        if rows.layout and rows.layout.separator in CSV_SEPARATORS and b'"' in file.content:
+        used = {place for some in places.values() for place, _ in some}
+        if unused := [repr(name[:60]) for n, name in enumerate(names) if name and n not in used]:
+            self.notes.append(f"these columns are not used: {', '.join(unused[:SHOWN])}.")
+        if rows.layout and rows.layout.separator in CSV_SEPARATORS and b'"' in self.file.content:
             spanning = cells.index[cells.map(lambda cell: "\n" in cell).any(axis=1)]
             if len(spanning):  # a stray quote could have swallowed the lines between
                 self.notes.append(
@@ -113,7 +144,7 @@ class _ExampleReader(RowReader):
 
         table = pd.DataFrame("", cells.index, list(self.roles), dtype=object)
         for role, some in places.items():
-            parts = [cells.iloc[:, place] for place in some]
+            parts = [self._items(role, cells.iloc[:, place], item) for place, item in some]
             texts = [part.tolist() if rows.layout else _as_text(part) for part in parts]
             if len(texts) > 1:
                 texts = [[" ".join(filter(None, row)) for row in zip(*texts, strict=True)]]
@@ -122,15 +153,11 @@ class _ExampleReader(RowReader):
         return table
 
     def layout(self, likeliest: TextLayout, top: list[str]) -> TextLayout:
-        if not (self.needed_names or {*REQUIRED}) <= self.found_in(likeliest.names):
+        if not self._header(likeliest.names):
             return self._without_header(likeliest, top)
         for number, line in enumerate(top[: likeliest.line - 1], 1):
             if sum(map(bool, cells_of(line, likeliest.separator))) > 1:  # a title has one cell
                 raise Unreadable(f"has data above the header on line {likeliest.line}", number)
-        if any(line.strip(f"{SEPARATORS} ") for line in top[: likeliest.line - 1]):
-            self.notes.append(
-                f"the header is on line {likeliest.line}, and what is above it was skipped."
-            )
         return replace(likeliest, names=_trimmed(likeliest.names), ragged=True)
 
     def records(self, value: Any, where: Where) -> Iterator[tuple[Where, Record]]:
@@ -144,94 +171,104 @@ class _ExampleReader(RowReader):
             for items in fields.values()
             if isinstance(items, list) and items and isinstance(items[0], dict | list)
         ]
-        if len(tables) == 1 and not self.found_in(fields) & self.needed_names:
+        if len(tables) == 1 and not self._header(fields):
             prefix = f"{in_words(where)}, " if where else ""
             for number, item in enumerate(tables[0], 1):
                 yield _record(item, f"{prefix}record {number}")
         else:
             yield _record(value, where or 1)
 
+    def _header(self, names: Iterable[str]) -> tuple[str, ...]:
+        """The names that make these a header, or none."""
+        found = self.found_in(names)
+        return next((header for header in self.headers if found >= {*header}), ())
+
     def _without_header(self, likeliest: TextLayout, top: list[str]) -> TextLayout:
         """Columns are then found by position. By default there are two, with a tab between."""
-        number, line = next(((n, line) for n, line in enumerate(top, 1) if line.strip()), (1, ""))
+        lines = [(number, line) for number, line in enumerate(top, 1) if line.strip()]
+        number, line = next(iter(lines), (1, ""))
         marks = [mark for mark in SEPARATORS if mark in line]
         separator = self.separator or next(iter(marks), "\t")
-        first = cells_of(line, separator)
-        if not self.needed_names:
-            if len(first) < 2 or (separator != "\t" and not self.separator and len(marks) > 1):
-                raise _no_separator(line, number)
-            layout = TextLayout(
-                number, separator, list(map(str, range(len(first)))), has_header=False
+        first, certain = cells_of(line, separator), self.separator or separator == "\t"
+        by_position = all(isinstance(c, int) for role in REQUIRED for c in self.roles[role])
+        if len(first) < 2 or (by_position and not certain and len(marks) > 1):
+            raise Unreadable(
+                f"is {line[:40]!r}, and it is unclear where its input ends; remove it if it is a "
+                "title, or say what stands between the columns, as in task.separator=\"'='\"",
+                number,
             )
-        elif (
-            all(self.roles[role] == (role,) for role in self.roles if self.roles[role])
-            and (self.separator or separator == "\t")
-            and len(_trimmed(first)) == 2
-            and not self.found_in(first) & self.needed_names
-        ):
-            layout = TextLayout(number, separator, list(REQUIRED), has_header=False, ragged=True)
+        if by_position:
+            names = list(map(str, range(len(first))))
+        elif certain and len(_trimmed(first)) == 2 and not (self.chosen or self.found_in(first)):
+            names = list(REQUIRED)
         else:
-            if not self.found_in(likeliest.names) and len(_trimmed(first)) > 1:
-                likeliest = TextLayout(number, separator, first)
-            if len(names := _trimmed(likeliest.names)) < 2:
-                raise _no_separator(line, number)
-            if likeliest.line > number and not self.found_in(names):
-                raise Unreadable("looks like a title; remove it, or add a header below it", number)
-            raise self._no_column(names, likeliest.line)
+            if self.found_in(likeliest.names) or len(marks) > 1:
+                number, separator, first = likeliest.line, likeliest.separator, likeliest.names
+            below = next((cells_of(text, separator) for n, text in lines if n > number), [])
+            sample = pd.DataFrame([(below + [""] * len(first))[: len(first)]], columns=first)
+            raise self._no_column(sample, number)
         if first == ["0", "1"] or all(any(map(str.isalpha, cell)) for cell in _trimmed(first)):
             # These could be the names of columns; pandas numbers those that have none.
             self.notes.append(f"no header was found, so line {number} is read as an example.")
-        return layout
+        return TextLayout(number, separator, names, has_header=False, ragged=not by_position)
 
-    def _places(self, role: str, names: list[str]) -> list[int]:
+    def _places(self, role: str, cells: pd.DataFrame) -> list[tuple[int, str]]:
         places = []
         for column in self.roles[role]:
-            found = _find(column, names)
+            found = _find(column, list(cells))
             if len(found) > 1:
                 raise Unreadable(f"has {len(found)} columns named {column}")
             if not found and role not in self.optional:
-                raise self._no_column(names)
+                raise self._no_column(cells)
             places += found
         return places
 
-    def _no_column(self, names: list[str], line: int | None = None) -> Unreadable:
-        """Lists the columns that exist, and the settings that would probably read them."""
+    def _no_column(self, cells: pd.DataFrame, line: Where = "") -> Unreadable:
         missing = {
             role: column
             for role, columns in self.roles.items()
             for column in columns
-            if role not in self.optional and not _find(column, names)
+            if role not in self.optional and not _find(column, list(cells))
         }
-        taken = {
-            p for r in self.roles.keys() - missing for c in self.roles[r] for p in _find(c, names)
-        }
-        guesses = {}
-        for role in missing:
-            usual = (place for name in USUAL.get(role, ()) for place in _find(name, names))
-            if (place := next((p for p in usual if p not in taken), None)) is not None:
-                guesses[role] = place
-                taken.add(place)
-        # Without one familiar name, a line of delimited text may well be an example.
-        unsure = line and not taken
-        free = (place for place, name in enumerate(names) if name and place not in taken)
-        guesses |= dict(zip([role for role in missing if role not in guesses], free, strict=False))
-        named = " ".join(_setting(role, names[place]) for role, place in guesses.items())
-        advice = f"try {named}" if len(guesses) == len(missing) else "set task.columns"
-        if unsure:
-            advice = (
-                "if that line is an example, try task.columns.input=0 task.columns.target=1, "
-                f"and if it is a header, {advice}"
-            )
-        absent = " or ".join(map(repr, missing.values()))
+        blanks = " ".join(f"task.columns.{role}=NAME" for role in missing)
+        unless = " (or a position from 0, if that line is an example)" if line else ""
         return Unreadable(
-            f"has no column {absent} among {quoted_names(names)}; {advice}", line or ""
+            f"has no column {' or '.join(map(repr, missing.values()))} among "
+            f"{with_samples(cells)}; add {blanks}, with one of them for each NAME{unless}",
+            line,
         )
 
+    def _items(self, role: str, column: pd.Series, item: str) -> pd.Series:
+        """One item of each list in a column, or "all" of them. Alternatives are not one target."""
+        if not item and role == "target":
+            lists = (cell for cell in column.tolist() if isinstance(cell, list) and len(cell) > 1)
+            words = {str(word) for cell in lists for word in cell}
+            phrases = any(len(word.split()) > 1 for word in words)
+            named = ALTERNATIVES.intersection(str(column.name).split("."))
+            if named and phrases:
+                item = "0"
+                self.notes.append(f"of the answers in {column.name!r}, the first is the target.")
+            elif phrases or (named and not all(map(str.isdigit, words))):
+                raise Unreadable(
+                    f"has lists in {with_samples(column.to_frame())}; add .0 to that name in "
+                    "task.columns.target if they are alternatives, or .all to join their items"
+                )
+        if not item.isdecimal():
+            return column
+        items = [cell if isinstance(cell, list) else [cell] for cell in column.tolist()]
+        picked = [cell[int(item) : int(item) + 1] for cell in items]
+        return pd.Series(picked, column.index, object, column.name)
 
-def _find(column: Column, names: list[str]) -> list[int]:
+
+def _find(column: Column, names: list[str]) -> list[tuple[int, str]]:
+    """The places of a column, each with the item of its lists that `answer.0` would ask for."""
     if isinstance(column, int):
-        return [column] if column < len(names) else []
-    return [place for place, name in enumerate(names) if folded(name) == folded(column)]
+        return [(column, "")] if column < len(names) else []
+    parent, _, item = folded(column).rpartition(".")
+    own = [(place, "") for place, name in enumerate(names) if folded(name) == folded(column)]
+    if own or not (parent and (item.isdecimal() or item == "all")):
+        return own
+    return [(place, item) for place, name in enumerate(names) if folded(name) == parent]
 
 
 def _record(value: Any, where: Where) -> tuple[Where, Record]:
@@ -261,22 +298,6 @@ def _as_text(column: pd.Series) -> list[str]:
             raise Unreadable(f"has half of a character, such as an emoji, in {column.name}", where)
         texts.append(text)
     return texts
-
-
-def _no_separator(line: str, number: int) -> Unreadable:
-    return Unreadable(
-        f"is {line[:40]!r}, and it is unclear where its input ends; say what stands between the "
-        "columns, as in task.separator=\"'='\"",
-        number,
-    )
-
-
-def _setting(role: str, name: str) -> str:
-    """As it is typed in a shell. Hydra needs quotes of its own around all but plain names."""
-    plain = name.replace(".", "_").isidentifier() and name.isascii()
-    value = name if plain else "'" + name[:60].replace("'", r"\'") + "'"
-    setting = f"task.columns.{role}={value}"
-    return setting if plain else json.dumps(setting, ensure_ascii=False)
 
 
 def _trimmed(cells: list[str]) -> list[str]:

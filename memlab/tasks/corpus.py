@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
@@ -24,6 +25,9 @@ JOINERS = {"words": " ", "chars": ""}
 SPLIT_AT_ONCE = 512  # cells, so that a file's words are never all strings at once
 MAX_GROUPS = 100
 MAX_COUNT = 1e18
+NUMBER = re.compile(r"(?=.*\d)[-+\d.,;eE()\[\]]+")  # or several, with brackets
+FRACTION = re.compile(r"(?<![.\d])\d*\.\d+(?![.\d])|^-?0,\d+$")  # not 1.2.3, nor the pair 4,7
+MOST_FLOATS = 50  # different ones in a column of numbers; so few may be labels or versions
 RESERVED = (*NOISE_SUBSETS, "loss")  # a group's accuracy is called train_NAME and val_NAME
 
 
@@ -117,8 +121,13 @@ class Corpus:
 
 
 @functools.lru_cache(maxsize=4)  # the files' bytes are in the key, so an edit is never missed
-def load(files: tuple[DataFile, ...], unit: str, choice: Choice, separator: str | None) -> Corpus:
-    """Reads the training file, and then the validation file if there is one."""
+def load(
+    files: tuple[DataFile, ...], unit: str, choice: Choice, separator: str | None, drop: bool
+) -> Corpus:
+    """Reads the training file, and then the validation file if there is one.
+
+    With `drop`, an input that has two targets is left out, and otherwise it is refused.
+    """
     uncounted = tuple((role, () if role == "count" else columns) for role, columns in choice)
     read = [read_examples(f, uncounted if n else choice, separator) for n, f in enumerate(files)]
     tables, remarks = zip(*read, strict=True)
@@ -131,26 +140,30 @@ def load(files: tuple[DataFile, ...], unit: str, choice: Choice, separator: str 
         drawn = counts > 0
         never = counted((~drawn).sum(), "example")
         notes.append(f"{files[0].path}: {never} with a count of 0 left out.")
-        counts, source = counts[drawn], source[drawn]
-        lines = _Lines(files, lines.table[drawn], source)
+        counts, lines = counts[drawn], lines.select(drawn)
     tokenizer, inputs, targets = _tokenize(lines, unit)
+    if (clashing := _clashing(inputs, targets)).any():
+        many = f"{counted(len(np.unique(inputs[clashing], axis=0)), 'input')} with several targets"
+        if not drop or not (~clashing & (lines.source == 0)).any():
+            same = np.flatnonzero((inputs == inputs[clashing.argmax()]).all(1))
+            other = same[(targets[same] != targets[same[0]]).any(1).argmax()]
+            fix = "no other is left" if drop else "task.drop_clashes=true leaves them out"
+            what = f"two targets, so no model could fit both; the data has {many}, and {fix}"
+            raise lines.clash(same[0], other, what)
+        notes.append(f"{files[0].path}: {many} left out.")
+        counts, lines = counts[~clashing], lines.select(~clashing)
+        tokenizer, inputs, targets = _tokenize(lines, unit)  # their words leave the vocabulary
     groups, names = _groups(lines)
 
     order = np.argsort(fingerprints(inputs), kind="stable")
     inputs, targets, groups = inputs[order], targets[order], groups[order]
-    source = source[order]
+    source = lines.source[order]
     # Each of these compares an example with the one before it.
     same_input, same_file = (inputs[1:] == inputs[:-1]).all(1), source[1:] == source[:-1]
     repeat = same_input & same_file
-    clashes = {
-        "two targets, so no model could fit both": same_input
-        & (targets[1:] != targets[:-1]).any(1),
-        "two groups": repeat & (groups[1:] != groups[:-1]),
-    }
-    for what, clash in clashes.items():
-        if len(places := np.flatnonzero(clash)):
-            first = places[order[places + 1].argmin()]
-            raise lines.clash(order[first], order[first + 1], what)
+    if len(places := np.flatnonzero(repeat & (groups[1:] != groups[:-1]))):
+        first = places[order[places + 1].argmin()]
+        raise lines.clash(order[first], order[first + 1], "two groups")
     fates = ["merged, with the counts added up", "dropped"]
     if given is None:
         fates[0] = "dropped; to keep repeats, add a column named count with a 1 on every line"
@@ -181,6 +194,9 @@ class _Lines:
     table: pd.DataFrame
     source: NDArray[np.int8]  # places in `files`
 
+    def select(self, rows: NDArray[np.bool_]) -> "_Lines":
+        return _Lines(self.files, self.table[rows], self.source[rows])
+
     def place(self, row: int | np.integer) -> tuple[DataFile, str]:
         return self.files[self.source[row]], in_words(self.table.index[row])
 
@@ -193,6 +209,15 @@ class _Lines:
         elsewhere = "" if other_file is file else f" of {other_file.path}"
         text = self.table["input"].iloc[earlier][:40]
         return file.refusal(f"{line} and {other}{elsewhere} give {text!r} {what}")
+
+
+def _clashing(inputs: Tokens, targets: Tokens) -> NDArray[np.bool_]:
+    """Flags the examples whose input also occurs with another target."""
+    keys = fingerprints(inputs)
+    order = np.argsort(keys)
+    keys_in_order, targets = keys[order], targets[order]
+    differ = (keys_in_order[1:] == keys_in_order[:-1]) & (targets[1:] != targets[:-1]).any(1)
+    return np.isin(keys, keys_in_order[1:][differ])
 
 
 def _tokenize(lines: _Lines, unit: str) -> tuple[Tokenizer, Tokens, Tokens]:
@@ -226,6 +251,8 @@ def _numbered(
 ) -> tuple[Tokens, NDArray[np.int64]]:
     """A column's pieces end to end, numbered as they first occur, and how many each cell has."""
     cells, flat, lengths = lines.table[column].tolist(), [], []
+    if unit == "words":
+        _refuse_floats(lines.files[0], column, cells[:: 1 + len(cells) // SPLIT_AT_ONCE])
     for start in range(0, len(cells), SPLIT_AT_ONCE):
         pieces = [pieces_of(cell, unit) for cell in cells[start : start + SPLIT_AT_ONCE]]
         found = np.fromiter(map(numbers.__getitem__, chain.from_iterable(pieces)), np.int64)
@@ -240,6 +267,19 @@ def _numbered(
     if not joined.all():
         raise lines.refusal(joined.argmin(), f"has no {column}")
     return np.concatenate(flat), joined
+
+
+def _refuse_floats(file: DataFile, column: str, cells: list[str]) -> None:
+    """Refuses cells that are mostly numbers, if many different ones have a fractional part."""
+    words = " ".join(cells).split()
+    numbers = list(filter(NUMBER.fullmatch, words))
+    floats = list(dict.fromkeys(filter(FRACTION.search, numbers)))
+    if len(floats) > MOST_FLOATS and len(numbers) > 0.75 * len(words):
+        raise file.refusal(
+            f"its {column}s are floats, such as {floats[0][:40]}, which memlab cannot read as "
+            "numbers; each would be a word with weights of its own. Round them to a few levels, "
+            "or read them as text with task.tokens=chars"
+        )
 
 
 def _check_width(lines: _Lines, lengths: NDArray[np.int64], width: int) -> None:

@@ -36,6 +36,7 @@ class FileTask(StatedEntropy):
     suffix_bits: Annotated[int, Between(0, 64)] = 0
     columns: dict[str, Any] = field(default_factory=dict, hash=False, metadata={"in_name": False})
     separator: str | None = field(default=None, metadata={"in_name": False})
+    drop_clashes: bool = field(default=False, metadata={"in_name": False})
 
     def __post_init__(self) -> None:
         if self.validation_path and self.held_out:
@@ -103,7 +104,7 @@ class FileTask(StatedEntropy):
 
         files = tuple(DataFile.read(key, path) for key, path in paths.items() if path)
         separator = self.separator.replace(r"\t", "\t") if self.separator else None
-        return load(files, self.tokens, choice, separator)
+        return load(files, self.tokens, choice, separator, self.drop_clashes)
 
     def _chosen_columns(self) -> "Choice":
         for role in self.columns.keys() - ROLES:

@@ -24,7 +24,8 @@ SEPARATORS = "\t,;|"
 # These follow CSV's quoting. With others a quote is usually text, as in: "Hamlet" was written by
 CSV_SEPARATORS = (",", ";", "|")
 TOP_LINES = 100  # how far down the header may be
-SHOWN = 25  # columns in a message
+SHOWN = 40  # columns in a message
+BATCH = 256  # rows of Parquet that are unpacked between checks of the memory
 LONGEST_HEADER = 100_000  # characters
 JSON_START = re.compile(r'\s*\[?\s*\{\s*"[^\t\n]*":')
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -81,13 +82,26 @@ class RowReader(ABC):
     def records(self, value: Any, where: Where) -> Iterator[tuple[Where, Record]]:
         """The rows in one JSON value, or in one row of Parquet."""
 
+    def uses(self, name: str) -> bool:
+        """Whether a column of Parquet is worth unpacking."""
+        return True
+
+    def check_size(self, rows: int, size: int) -> None:  # noqa: B027
+        """May refuse Parquet of so many rows, which has unpacked to `size` bytes so far."""
+
     def read(self, content: bytes, name: str) -> Rows:
         if content[:4] == content[-4:] == b"PAR1":
-            return Rows(self._tabulate(_parquet_values(content)))
+            return Rows(self._tabulate(self._parquet_values(content)))
         text = _decoded(content)
         named_json = name.lower().endswith(JSON_SUFFIXES) and re.match(r"\s*[\[{]", text)
-        if not self.separator and (named_json or JSON_START.match(text)):
-            return Rows(self._tabulate(_json_values(text)))
+        if named_json or JSON_START.match(text):
+            if not self.separator:
+                return Rows(self._tabulate(_json_values(text)))
+            if self.separator != "\t":  # JSON holds no bare tab, so that can stand after some
+                raise Unreadable(
+                    "is JSON, whose fields task.separator does not split; give the input and the "
+                    "target a field each"
+                )
         top = text.split("\n", TOP_LINES)[:TOP_LINES]
         likeliest = self._likeliest_header(top)
         line = top[likeliest.line - 1]
@@ -130,6 +144,37 @@ class RowReader(ABC):
         cells = np.array(flat, object).reshape(len(lines), width)
         return pd.DataFrame(cells, lines, pd.Index(layout.names, object), dtype=object)
 
+    def _parquet_values(self, content: bytes) -> Iterator[tuple[Where, Any]]:
+        """Each row's used columns. The first row has the others too, as a sample of them."""
+        try:
+            import pyarrow as pa
+            from pyarrow.parquet import ParquetFile
+        except ImportError as error:
+            raise Unreadable("is Parquet, and reading it needs `pip install pyarrow`") from error
+        try:
+            file, batches, size = ParquetFile(io.BytesIO(content)), [], 0
+            names = file.schema_arrow.names
+            used = list(filter(self.uses, names)) or names[:1]
+            for batch in file.iter_batches(BATCH, columns=used, use_pandas_metadata=True):
+                self.check_size(file.metadata.num_rows, size := size + batch.nbytes)
+                batches.append(batch)
+            if not file.metadata.num_rows:
+                return
+            (sample,) = _as_written(pa.table(next(file.iter_batches(1)))).to_pylist()
+            # Arrow's types keep whole numbers whole in a column with gaps.
+            table = _as_written(pa.Table.from_batches(batches)).to_pandas(
+                types_mapper=pd.ArrowDtype
+            )
+        except (pa.ArrowException, OSError) as error:
+            raise Unreadable(f"is damaged Parquet ({' '.join(str(error).split())})") from error
+        if any(table.index.names):
+            table = table.reset_index(allow_duplicates=True)
+        sample.pop("__index_level_0__", None)  # pandas' row numbers
+        for number, (_, *row) in enumerate(table.itertuples(name=None), 1):
+            cells = (None if cell is pd.NA or cell != cell else cell for cell in row)
+            record = dict(zip(table.columns, cells, strict=True))
+            yield f"row {number}", sample | record if number == 1 and used != names else record
+
     def _tabulate(self, values: Iterable[tuple[Where, Any]]) -> pd.DataFrame:
         index: list[Where] = []
         columns: dict[str, list[Any]] = defaultdict(list)
@@ -160,10 +205,16 @@ def folded(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
-def quoted_names(names: list[str]) -> str:
-    """Columns' names for a message, cut short if they are many or long."""
-    shown = ", ".join(repr(name[:60]) for name in names[:SHOWN])
-    return f"{shown}, ..." if len(names) > SHOWN else shown or "none"
+def with_samples(cells: pd.DataFrame) -> str:
+    """The columns for a message, each with its first value. Of many, the fullest are shown."""
+    filled = [(str(name), cell[cell.notna() & (cell != "")]) for name, cell in cells.items()]
+    if len(filled) > SHOWN:
+        filled.sort(key=lambda column: -len(column[1]))
+    shown = [
+        f"{name[:60]!r} ({printable(repr(cell.iloc[0])[:40]) if len(cell) else 'empty'})"
+        for name, cell in filled[:SHOWN]
+    ]
+    return ", ".join(shown) + (", ..." if len(filled) > SHOWN else "") or "none"
 
 
 def printable(text: str) -> str:
@@ -259,16 +310,20 @@ def _json_values(text: str) -> Iterator[tuple[Where, Any]]:
         yield ("" if is_first and not TEXT.search(text, end) else line), value
 
 
-def _parquet_values(content: bytes) -> Iterator[tuple[Where, Any]]:
-    try:
-        # Arrow's types keep whole numbers whole in a column with gaps.
-        table = pd.read_parquet(io.BytesIO(content), engine="pyarrow", dtype_backend="pyarrow")
-    except ImportError as error:
-        raise Unreadable("is Parquet, and reading it needs `pip install pyarrow`") from error
-    except (ValueError, OSError) as error:
-        raise Unreadable(f"is damaged Parquet ({' '.join(str(error).split())})") from error
-    if any(table.index.names):
-        table = table.reset_index(allow_duplicates=True)
-    for number, row in enumerate(table.itertuples(index=False, name=None), 1):
-        cells = (None if cell is pd.NA else cell for cell in row)
-        yield f"row {number}", dict(zip(table.columns, cells, strict=True))
+def _as_written(table: Any) -> Any:
+    """An Arrow table with dates and decimals as text, and with float32's 0.1 as Python's 0.1."""
+    import pyarrow as pa
+
+    def retyped(kind: Any, short_float: Any) -> Any:
+        if pa.types.is_struct(kind):
+            return pa.struct([(field.name, retyped(field.type, short_float)) for field in kind])
+        if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            return pa.large_list(retyped(kind.value_type, short_float))
+        if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
+            return pa.string()
+        return short_float if kind == pa.float32() else kind
+
+    schema = table.schema
+    for short_float in pa.string(), pa.float64():  # text has the fewest digits that fit the float
+        table = table.cast(pa.schema(retyped(pa.struct(schema), short_float), schema.metadata))
+    return table

@@ -1,5 +1,6 @@
 """Small logs whose right answers are known, analyzed with the words that a user would type."""
 
+import json
 import shlex
 from pathlib import Path
 
@@ -56,16 +57,25 @@ def test_one_size_alone_crossed_and_its_median_has_two_ends(printed, tmp_path):
     assert summary.loc[400, ["median", "median_high"]].tolist() == [250, 1200]
 
 
-def test_epochs_are_warned_of_in_the_report_until_they_are_converted(printed, tmp_path):
-    line = "epochs.csv columns.val=val_accuracy offset=1 levels=[0.9]"
-    assert "counts epochs" in printed(f"{line} columns.updates=epoch")
-    assert "counts epochs" in (tmp_path / "report.html").read_text()
-
+def test_epochs_become_updates():
+    line = "epochs.csv offset=1 levels=[0.9]"
     results = analyze(f"{line} columns.epochs=epoch batch_size=25")
     assert results.crossing_summary["median"].tolist() == [1680, 480, 880, 1696]
     assert results.crossing_summary["median_epochs"].tolist() == [420, 60, 55, 53]
     assert results.sweet_spot[["verdict", "sweet_spot"]].iloc[0].tolist() == ["interior", 200]
-    assert "counts epochs" not in str(results.summary())
+
+
+def test_validating_once_an_epoch_makes_no_sweet_spot(write):
+    """The two larger sizes cross near update 100, which shows only at the end of an epoch."""
+    lines = ["size,seed,updates,val"]
+    for size, crossing in {100: 900, 400: 100, 40_000: 100}.items():
+        for seed in range(8):
+            updates = range(size // 100, 1300, size // 100)
+            lines += [f"{size},{seed},{n},{int(n >= crossing + 4 * seed)}" for n in updates]
+    path = write("\n".join(lines))
+    results = analyze(f"{path} levels=[0.9]")
+    assert results.sweet_spot[["verdict", "reason"]].iloc[0].tolist() == ["undecided", "coarse"]
+    assert "More data slows" not in str(results.summary())
 
 
 def test_percentages():
@@ -99,23 +109,21 @@ def test_runs_named_by_paths_and_fractions(line, sizes, updates):
     assert results.crossings["size"].tolist() == sizes and crossed(results) == updates
 
 
-@pytest.mark.parametrize(
-    ("files", "sizes", "updates"),
-    [
-        ("run.jsonl", {50}, [50, 100]),
-        ("trainer_state.json", {7}, [50, 100]),
-        ("run_train.csv run_val.csv", {7}, [30]),
-        (SEEDS, {7}, [30, 30, 40, 40]),
-        ("fractions.csv", {0.25, 0.5}, [300, 300, 200, 200]),
-        ("percent.csv percent=true columns.train=null", {7}, []),
-    ],
-)
-def test_the_command_that_a_missing_column_suggests_works(files, sizes, updates):
-    with pytest.raises(MemlabError, match=r"no column .* among '") as caught:
-        analyze(f"{files} levels=[0.5,0.98]")
-    suggested = str(caught.value).partition("python -m memlab analyze ")[2]
-    results = analyze(suggested.replace("size=N", "size=7"))
-    assert set(results.crossings["size"]) == sizes and crossed(results) == updates
+def test_what_is_not_known_is_asked_for_with_samples_and_blanks(write):
+    history = [{"epoch": n, "step": 100 * n, "eval_accuracy": n / 2} for n in (1, 2)]
+    state = {"global_step": 200, "num_train_epochs": 2, "log_history": history}
+    pandas_index = ",_step,_runtime,train/step,eval/accuracy\n0,0,1.5,100,0.5\n1,1,3.1,200,1\n"
+    for path, sample, blanks in [
+        (write(json.dumps(state), "state.json"), "'num_train_epochs' ('2')", ""),
+        (write(pandas_index), "'train/step' ('100')", " columns.updates=NAME"),
+    ]:
+        with pytest.raises(MemlabError) as caught:
+            analyze(f"{path}")
+        message, _, command = str(caught.value).partition("python -m memlab analyze ")
+        assert sample in message and command == f"{path}{blanks} size=N seed=S"
+        filled = command.replace("=NAME", "=train/step").replace("=N", "=7").replace("=S", "=0")
+        results = analyze(f"{filled} levels=[0.5,0.98]")
+        assert crossed(results) == [100, 200] and not results.notes
 
 
 def test_each_group_has_the_tables_that_it_has_alone(printed, write, tmp_path):

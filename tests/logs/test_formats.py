@@ -2,14 +2,11 @@
 
 import json
 import re
-import shlex
 
 import pandas as pd
 import pytest
 
-import memlab
 from memlab.errors import MemlabError
-from memlab.logs.options import from_words
 from tests.logs.reading import read, rows
 
 STEPS, VALUES = [0, 50, 100], [1e-05, 0.6, 0.99]
@@ -65,22 +62,16 @@ def test_lists_with_no_count_have_an_index(write):
         ("a.jsonl", lines(*RECORDS) + '{"step": 1', "a.jsonl, line 4: is not JSON"),
         ("a.json", "[" * 100_000 + "]" * 100_000, "a.json: is nested too deeply"),
         ("a.jsonl", lines({"step": 1, "acc": "\ud83d"}), r"acc '\\ud83d' is not a number"),
-        ("text.log", "step:100 acc:0.41\nstep:200 acc:0.93\n", "event files, CSV"),
-        (
-            "commas.log",
-            "Starting\nstep: 100, acc: 0.41\nstep: 200, acc: 0.9\n",
-            "event files, CSV",
-        ),
-        ("mlflow", "1700000000000 0.41 100\n1700000009000 0.93 200\n", "event files, CSV"),
-        ("bare.csv", "100,0.41\n200,0.93\n", "event files, CSV"),
+        ("text.log", "step:100 acc:0.41\nstep:200 acc:0.93\n", "among 'step:100 acc:0.41'"),
+        ("index.csv", ",t,top1\n0,100,0.41\n", "among '' ('0'), 't' ('100'), 'top1' ('0.41')"),
         ("a.npy", b"\x93NUMPY\x01\x00", "memlab reads CSV"),
         ("a.jsonl", lines(*RECORDS, {"step": 7, "acc": 7}), "line 4: acc '7' is not a share"),
         ("a.json", json.dumps([*RECORDS, {"acc": 1}]), "a.json, [3]: step '' is empty"),
         ("a.json", json.dumps({"step": STEPS, "acc": [1, 1]}), "lengths differ"),
         ("a.json", json.dumps({"step": STEPS, "acc": 0.99}), "step '' is empty"),
-        ("a.json", json.dumps({"train": RECORDS, "test": RECORDS}), "'train.acc', 'test.step'"),
+        ("a.json", json.dumps({"train": RECORDS, "test": RECORDS}), "'train.acc' ('1e-05')"),
         ("a.json", "", "a.json: is empty"),
-        ("events.out.tfevents.1", "not events", "no column 'acc' among none"),
+        ("events.out.tfevents.1", "not events", "no column 'acc' or 'step' among none"),
     ],
     ids=lambda value: ascii(value[:20]),
 )
@@ -153,26 +144,41 @@ def test_values_that_tensorboard_purges_are_dropped(tmp_path, purge, steps):
         assert rows(*paths, **EVENTS) == [[5, 0, event.step, event.value] for event in theirs]
 
     write_attempt(tmp_path, 3, "eval/acc", {250: 0.5})
-    assert "without purge_step" in read(tmp_path, **EVENTS).attrs["warnings"][0]
+    assert read(tmp_path, **EVENTS)["updates"].tolist() == [100, 200, 250]  # with no purge_step
 
 
-@pytest.mark.parametrize(
-    "given", [{}, {"updates": "step"}, {"updates": "step", "val": "epoch_accuracy"}]
-)
-def test_the_steps_of_keras_are_epochs(tmp_path, given):
-    folders = {tmp_path / f"n{n}_s0" / "validation": e for n, e in ((500, 40), (8000, 10))}
-    for folder, epochs in folders.items():
-        write_attempt(folder, 1, "epoch_accuracy", {e: e + 1 >= epochs for e in range(50)})
-    with pytest.raises(MemlabError, match=r"columns\.epochs=step") as caught:
-        memlab.analyze(list(folders), levels=[0.98], columns=given, place="n{size}_s{seed}")
-    advice = str(caught.value).partition("memlab analyze ")[2].replace("=B", "=50")
-    results = memlab.analyze(**from_words([*shlex.split(advice), "out=x"]) | {"out": None})
-    assert results.crossings["updates"].tolist() == [40 * 10, 10 * 160]
+@pytest.mark.parametrize("inner", ["", "validation"])
+def test_the_steps_of_keras_are_epochs(tmp_path, inner):
+    runs = {tmp_path / f"n{n}_s0": epochs for n, epochs in ((500, 40), (8000, 10))}
+    for run, epochs in runs.items():
+        write_attempt(run / "validation", 1, "epoch_accuracy", {0: 0, epochs - 1: 1})
+        write_attempt(run / "train", 1, "epoch_accuracy", {0: 1, epochs - 1: 1})
+    folders, options = [run / inner for run in runs], {"place": "n{size}_s{seed}"}
+    with pytest.raises(MemlabError, match=r"counts epochs.*columns\.epochs=step"):
+        read(*folders, columns={"val": "epoch_accuracy"}, **options)
+    names = {"val": "epoch_accuracy", "epochs": "step"}
+    curves = read(*folders, columns=names, batch_size=50, **options)
+    assert curves.query("val == 1")["updates"].tolist() == [40 * 10, 10 * 160]
 
 
-def test_other_steps_that_could_be_epochs_are_warned_of(tmp_path):
+def test_other_steps_that_could_be_epochs_must_be_confirmed(tmp_path):
     write_attempt(tmp_path, 1, "eval/acc", dict.fromkeys(range(9), 0.5))
-    assert "If those steps are epochs" in read(tmp_path, **EVENTS).attrs["warnings"][0]
+    with pytest.raises(MemlabError, match="if those are epochs"):
+        read(tmp_path, **EVENTS | {"offset": None})
+    assert read(tmp_path, **EVENTS)["updates"].tolist() == list(range(9))
+
+
+def test_add_scalars_is_read_beside_a_bfloat16(tmp_path):
+    import torch
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(tmp_path) as writer:
+        for step in 10, 20:
+            writer.add_scalars("eval/acc", {"train": step / 32, "val": step / 64}, step)
+            writer.add_tensor("half", torch.tensor(step / 128, dtype=torch.bfloat16), step)
+    for name, divisor in ("eval/acc", 64), ("train/eval/acc", 32):
+        found = rows(tmp_path, columns={"val": name}, size=5, seed=0)
+        assert found == [[5, 0, step, step / divisor] for step in (10, 20)]
 
 
 def test_the_best_model_that_hugging_face_reloads_is_not_the_last_steps(write):
@@ -193,7 +199,7 @@ def test_a_log_may_be_parquet(tmp_path):
 
 def chart(runs, spread=0):
     names = [f"{run} - {m}{end}" for run in runs for m in ("_step", "acc") for end in ENDS]
-    table = [["Step", *names]]
+    table = [["train/global_step", *names]]
     for step in (10, 20):
         points = [run.get(step) for run in runs.values()]
         cells = [[1, 1, 1, v, v - spread, v] if v else [""] * 6 for v in points]
@@ -206,40 +212,44 @@ RUNS = {"n50 - s1": {10: 0.5, 20: 1}, "n80 - s2": {20: 0.25}}
 
 
 def test_a_wandb_chart_has_a_run_in_each_column(write):
-    path, names = write(chart(RUNS)), {"updates": "Step", "val": "acc"}
+    path, names = write(chart(RUNS)), {"val": "acc"}
     placed = rows(path, columns=names, place="n{size} - s{seed}")
     assert placed == [[50, 1, 10, 0.5], [50, 1, 20, 1], [80, 2, 20, 0.25]]
     named = read(path, columns=names, size=9, offset=0)
     assert named["seed"].unique().tolist() == list(RUNS)
-    assert "averages" not in str(named.attrs["warnings"])
     one = rows(path, columns=names | {"val": "n80 - s2 - acc"}, size=80, seed=2)
     assert one == [[80, 2, 20, 0.25]]
-    grouped = read(write(chart(RUNS, spread=0.125)), columns=names, size=9)
-    assert "averages over several runs" in grouped.attrs["warnings"][0]
+    with pytest.raises(MemlabError, match="line 2: W&B averaged this point"):
+        read(write(chart(RUNS, spread=0.125)), columns=names, size=9)
 
 
 def test_runs_of_a_chart_may_share_a_name_or_have_no_values(write):
     path = write(chart({"a": {10: 0.5}, "twin": {20: 1}, "empty": {}}).replace("twin", "a"))
-    curves = read(path, columns={"updates": "Step", "val": "acc"}, size=9).dropna(subset="val")
+    curves = read(path, columns={"val": "acc"}, size=9).dropna(subset="val")
     assert curves[["seed", "val"]].to_numpy().tolist() == [["a", 0.5], ["a (2)", 1]]
-    warnings = " ".join(curves.attrs["warnings"])
-    assert "separate seeds" in warnings and "1 run with no val value" in warnings
-    assert "counts calls of log" in warnings
+    assert "1 run with no val value" in curves.attrs["warnings"][0]
 
 
 @pytest.mark.parametrize(
-    ("text", "advised"),
+    ("text", "step"),
     [
-        (chart(RUNS), "STEP"),
-        ("_step,acc\n0,0.5\n", "STEP"),
-        (chart(RUNS).replace("Step", "train/global_step"), "train/global_step"),
-        ("_step,trainer/global_step,acc\n0,9,0.5\n", "trainer/global_step"),
+        (chart({"a": {10: 0.5}}).replace("train/global_step", "Step"), "Step"),
+        ("_step,acc\n10,0.5\n", "_step"),
     ],
-    ids=["chart", "history", "chart by the trainer's step", "history with both"],
+    ids=["chart", "history"],
 )
-def test_wandbs_count_of_calls_is_never_advised(write, text, advised):
-    with pytest.raises(MemlabError, match=rf"columns\.updates={advised}\b"):
-        memlab.analyze(write(text), columns={"val": "acc"}, size=9)
+def test_wandbs_count_of_calls_is_not_read_as_updates(write, text, step):
+    path, run = write(text), {"size": 9, "seed": 0}
+    with pytest.raises(MemlabError, match="no column 'updates'"):
+        read(path, columns={"val": "acc"}, **run)
+    with pytest.raises(MemlabError, match="counts calls of log"):
+        read(path, columns={"val": "acc", "updates": step}, **run)
+    assert rows(path, columns={"val": "acc", "updates": step}, offset=0, **run) == [[9, 0, 10, 0.5]]
+
+
+def test_lightnings_step_in_wandb_is_one_short(write):
+    path = write("_step,trainer/global_step,val_acc\n0,9,0.5\n")
+    assert rows(path, size=9, seed=0) == [[9, 0, 10, 0.5]]
 
 
 @pytest.mark.slow
@@ -279,6 +289,4 @@ def test_what_hugging_faces_trainer_writes(tmp_path, monkeypatch):
     by_epoch = {"epochs": "epoch", "val": "eval_accuracy"}
     assert rows(state, columns=by_epoch, batch_size=3, **run) == expected
     assert rows(tmp_path / "events", columns=by_step | {"val": "eval/accuracy"}, **run) == expected
-    assert not read(state, columns=by_step, **run).attrs["warnings"]
-    with pytest.raises(MemlabError, match=r"columns\.val=eval_accuracy columns\.updates=step "):
-        memlab.analyze(state)
+    assert rows(state, **run) == rows(tmp_path / "events", **run) == expected

@@ -64,7 +64,7 @@ REFUSED = [
     (PLAIN + PLAIN, "line 5: is a header among the rows"),
     (PLAIN + '1000,"2,500,0.5\n1000,3,500,0.5\n', "line 5: opens a quote that does not close"),
     ('A title\n\nnote,size,seed,updates,val\n"a\nb",1,0,1,0\n\n,1,0,2,x\n', "line 7: val 'x'"),
-    (PLAIN.replace("val", "acc"), "line 1: no column 'val' among 'size', 'seed', 'updates', 'acc'"),
+    (PLAIN.replace("val", "acc"), "line 1: no column 'val' among 'size' ('1000'), 'seed'"),
     ("size,seed,updates,val,Val\n1,0,1,0,1\n", "line 1: 2 columns are named 'val'"),
     ("size,seed,updates,val,configuration\n1,0,1,0,a\n2,0,1,0,b\n", "line 3: a second config"),
     ('"Step","a - val","a - val__MIN"\n"1","0.5","0.5"\n', "line 1: this is a W&B chart export"),
@@ -116,15 +116,27 @@ def test_percent_is_obeyed_when_a_split_never_passes_one_in_a_hundred(write):
 
 
 @pytest.mark.parametrize("name", ["epoch", "Epochs", "train/epoch", "n_epochs", "ep"])
-def test_epochs_are_not_passed_off_as_updates(write, caplog, name):
-    curves = read(write(PLAIN.replace("updates", name)), columns={"updates": name}, offset=1)
-    (warning,) = curves.attrs["warnings"]
-    assert "counts epochs" in warning and warning in caplog.text
+def test_epochs_are_not_passed_off_as_updates(write, name):
+    with pytest.raises(MemlabError, match="counts epochs"):
+        read(write(PLAIN.replace("updates", name)), columns={"updates": name}, offset=1)
+
+
+def test_whether_epochs_count_from_0_is_not_guessed(write):
+    options = {"columns": {"epochs": "epoch"}, "size": 50, "seed": 0, "batch_size": 5}
+    assert read(write("epoch,val\n1,0\n2,1\n"), **options)["updates"].tolist() == [10, 20]
+    for text in "0,0\n1,0\n2,1\n", "4,0\n9,1\n":
+        with pytest.raises(MemlabError, match="add offset=1 if its first epoch"):
+            read(write("epoch,val\n" + text), **options)
+
+
+def test_two_known_accuracies_are_not_chosen_between(write):
+    with pytest.raises(MemlabError, match="no column 'val'"):
+        read(write("step,val_acc,eval_accuracy\n1,0,1\n"), size=5, seed=0)
 
 
 def test_a_wandb_history_has_other_names_and_text_seeds(write):
-    text = "_step,run name,eval/Top 1,n\n5,warm-sun-2,0.5,5k\n6,warm-sun-2,,5k\n5,007,1,5k\n"
-    names = {"updates": "_step", "seed": "Run Name", "val": "eval/top 1", "size": "n"}
+    text = "it,run name,eval/Top 1,n\n5,warm-sun-2,0.5,5k\n6,warm-sun-2,,5k\n5,007,1,5k\n"
+    names = {"updates": "it", "seed": "Run Name", "val": "eval/top 1", "size": "n"}
     assert rows(write(text), columns=names) == [[5000, "007", 5, 1], [5000, "warm-sun-2", 5, 0.5]]
     with pytest.raises(MemlabError, match="no column 'train_acc'"):
         rows(write(text), columns=names | {"train": "train_acc"})
@@ -147,11 +159,11 @@ def test_constants_and_paths_stand_in_for_size_and_seed(write):
             rows(path, **options)
 
 
-def test_evaluating_by_the_epoch_is_warned_of(write, caplog):
-    rows(write(PLAIN))
-    assert not caplog.text
-    rows(write(HEADER + "100,0,0,0\n100,0,4,1\n800,0,0,0\n800,0,32,1\n"))
-    assert "update 4 at size 100, but 32 at size 800" in caplog.text
+def test_groups_that_are_measured_at_different_intervals_are_warned_of(write):
+    for update, warned in (4, False), (32, True):
+        path = write(f"updates,val,lr\n4,1,a\n{update},1,b\n")
+        curves = read(path, columns={"group": "lr"}, size=5, seed=0)
+        assert ("different intervals" in str(curves.attrs["warnings"])) == warned
 
 
 def test_what_is_read_but_looks_wrong_is_warned_of(write, caplog):
@@ -160,6 +172,6 @@ def test_what_is_read_but_looks_wrong_is_warned_of(write, caplog):
     results = memlab.analyze(
         [first, write(header + "1,0,3,0.1\n", "more.csv")], None, [0.5], {"updates": "step"}
     )
-    for warning in ("joined from several", "with no val value", "val falls", "offset=1"):
+    for warning in ("with no val value", "val falls"):
         assert warning in caplog.text
     assert results.crossings.iloc[-1][["size", "updates", "censored"]].tolist() == [2, 0, True]

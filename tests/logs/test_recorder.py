@@ -154,13 +154,17 @@ def test_saved_rows_and_lightnings_own_log_give_the_recorders_crossings(tmp_path
 def test_lightnings_loggers_are_read_by_step_and_by_epoch(tmp_path, kind, name):
     logger = kind(tmp_path, name="n60")
     fit(logger=logger, max_epochs=3)
-    options = {"place": "n{size}/version_{seed}", "offset": 1}
+    options = {"place": "n{size}/version_{seed}"}
     log = Path(logger.log_dir, name)
-    by_step = read(log, columns={"updates": "step", "train": "late"}, **options)
+    by_step = read(log, columns={"train": "late"}, **options)
     by_epoch = read(log, columns={"epochs": "epoch", "train": "late"}, batch_size=10, **options)
     for curves in by_step, by_epoch:
         for split in "train", "val":
             assert curves.set_index("updates")[split].to_dict() == twentieths(6, 12, 18)
+    moved = Path(logger.log_dir).rename(tmp_path / "moved")  # any loop could have written this
+    (moved / "hparams.yaml").unlink(missing_ok=True)
+    with pytest.raises(MemlabError, match="add offset=1 if Lightning wrote it"):
+        read(moved / name, size=60, seed=0)
 
 
 def test_under_accumulation_lightnings_step_needs_no_offset_between_updates(tmp_path):

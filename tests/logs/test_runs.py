@@ -78,9 +78,10 @@ def test_two_metrics_are_not_joined_as_one_but_a_resumed_run_is(downloads, write
 
 def test_a_row_per_metric(write):
     path = write("updates,phase,val\n1,train,0.5\n2,valid,0.25\n3,test,1\n")
-    assert "add columns.split=phase" in read(path, **RUN).attrs["warnings"][0]
-    curves = read(path, columns={"split": "phase"}, **RUN)
-    assert points(curves) == ({1: 0.5}, {2: 0.25}) and not curves.attrs["warnings"]
+    for named in {}, {"split": "phase"}:
+        assert points(read(path, columns=named, **RUN)) == ({1: 0.5}, {2: 0.25})
+    with pytest.raises(MemlabError, match="line 3: a second metric starts here"):
+        read(write("updates,metric,val\n1,top1,0.5\n2,top5,0.75\n"), **RUN)
 
 
 def test_groups_come_from_a_column_or_a_path_and_stay_text(write):
@@ -152,7 +153,6 @@ def as_json_lines(text):
         "cosine,9,1,100,0.1 ,,,200,1 ,9,S,150,0.1 ,,,800,1",
         "cosine,9,1,100,0.1 ,9,1,200,1 ,9,S,100,0.1 ,9,S,800,1",
         "cosine,9,1,100,0.1 cosine,9,1,200,1 ,9,S,100,0.1 ,9,S,800,1",
-        "cosine,9,1,100,0.1 ,9,S,100,0.1 cosine,9,1,200,1 ,9,S,800,1",
         ",9,S,, ,,,100,0.1 ,,,800,1 cosine,9,1,, ,,,100,0.1 ,,,200,1",
         ",9,,, cosine,,1,, ,,,100,0.1 ,,,200,1 ,,S,, ,,,100,0.1 ,,,800,1",
     ],
@@ -164,7 +164,6 @@ def test_a_run_never_takes_another_runs_group(write, text, seed):
         curves = read(write(form), columns={"group": "lr"})
         crossed = curves.loc[curves["val"] == 1, ["group", "size", "seed", "updates"]]
         assert crossed.to_numpy().tolist() == [["cosine", 9, 1, 200], ["unset", 9, seed, 800]]
-        assert "1 run with no group" in str(curves.attrs["warnings"])
 
 
 def test_a_run_never_takes_another_runs_size_or_seed(write):

@@ -6,12 +6,14 @@ import json
 import math
 import os
 import re
-import shlex
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -118,7 +120,7 @@ def test_headerless_lines_keep_their_quotes_and_a_possible_header_is_noted(task_
         ('"Hamlet" is by', '"W. S.'), ('"To be', "or not"), ("+ 12 + 18", "+ 6"),
     ]  # fmt: skip
     assert not task.notes()
-    for header in "question\tanswer", "0\t1":
+    for header in "english\tgerman", "0\t1":
         assert "line 1 is read as an example" in task_of(f"{header}\n1 2\t3\n").notes()[0]
 
 
@@ -147,7 +149,7 @@ def test_json_numbers_stay_as_written_and_lists_are_words(task_of):
         ('{"input": "a \\ud83d", "target": "b"}', "line 1 has half of a character"),
         ('{"input": ' * 100_000 + "1" + "}" * 100_000, "nested too deeply"),
         ('[{"input": "a", "target": 1}, {"input": "b"}]', "record 2 has no target"),
-        ("Sums\n1 + 2\t3", "line 1 looks like a title"),
+        ("Sums\n1 + 2\t3", "line 1 is 'Sums'.* if it is a title"),
         ('# sums\n{"input": "a", "target": 1}', "line 2 is JSON, but"),
         (b"PAR1 not really PAR1", "damaged Parquet"),
         ("input,target", "no examples"),
@@ -172,27 +174,131 @@ def test_a_bad_file_is_refused_with_its_line(task_of, content, message):
 SUMS = [("12+7", "19"), ("3+40", "43")]
 
 
+def json_lines(**columns):
+    return pd.DataFrame(columns).to_json(orient="records", lines=True)
+
+
 @pytest.mark.parametrize(
     "content",
     [
-        '{"prompt": "12+7", "completion": 19}\n{"prompt": "3+40", "completion": 43}',
-        '[{"sum": {"as text": "12+7"}, "output": 19}, {"sum": {"as text": "3+40"}, "output": 43}]',
-        "id,answer,question\n1,19,12+7\n2,43,3+40",
+        json_lines(prompt=["12+7", "3+40"], completion=[19, 43]),
+        json_lines(instruction=["12+7", "3+40"], input=["", ""], output=[19, 43]),
+        "id,Answer,Question\n1,19,12+7\n2,43,3+40",
+        "question\tanswer\n12+7\t19\n3+40\t43",
         "input\toutput\n12+7\t19\n3+40\t43",
-        "12+7\t19\tplain\n3+40\t43\tplain",
-        "12+7,19\n3+40,43",
-        "12+7=19\n3+40=43",
+        "prompt,completion,input,target\na,b,12+7,19\nc,d,3+40,43",
     ],
 )
-def test_the_settings_that_a_refusal_suggests_read_the_file(tmp_path, capsys, content):
+def test_well_known_names_need_no_setting(task_of, content):
+    assert everything(task_of(content)) == SUMS
+
+
+def test_alpacas_input_follows_its_instruction(task_of):
+    task = task_of(json_lines(output=["b a"], input=["a b"], instruction=["reverse"]))
+    assert everything(task) == [("reverse a b", "b a")] and not task.notes()
+
+
+@pytest.mark.parametrize(
+    ("content", "samples", "names"),
+    [
+        (
+            json_lines(case_id=[0, 1], prompt=["12+7", "3+40"], target_new=[19, 43]),
+            "'case_id' ('0'), 'prompt' ('12+7'), 'target_new' ('19')",
+            ["prompt", "target_new"],
+        ),
+        (
+            json_lines(subject=["a", "b"], src=["12+7", "3+40"], answers=[["19"], ["43"]]),
+            "'subject' ('a'), 'src' ('12+7'), 'answers' (['19'])",
+            ["src", "answers"],
+        ),
+        ("id,q,a\n1,12+7,19\n2,3+40,43", "'id' ('1'), 'q' ('12+7'), 'a' ('19')", ["q", "a"]),
+        ("12+7,19\n3+40,43", "'12+7' ('3+40'), '19' ('43')", [0, 1]),
+    ],
+)
+def test_other_names_are_listed_with_samples_and_none_is_advised(
+    tmp_path, capsys, content, samples, names
+):
     (tmp_path / "data").write_text(content)
     command = ["examples", "task=file", f"task.path={tmp_path / 'data'}"]
     assert main(command) == 2
     (message,) = capsys.readouterr().err.splitlines()
-    advice = re.search(r"(?:try|as in) (.*?)(?:, and if|$)", message)[1]
-    assert main([*command, *shlex.split(advice)]) == 0
+    blanks = re.findall(r"task\.columns\.\w+=\w+", message)
+    assert samples in message and blanks == ["task.columns.input=NAME", "task.columns.target=NAME"]
+    filled = [blank.replace("NAME", str(name)) for blank, name in zip(blanks, names, strict=True)]
+    assert main([*command, *filled]) == 0
     printed = list(csv.reader(capsys.readouterr().out.splitlines()))
     assert sorted(tuple(row[1:]) for row in printed[1:]) == SUMS
+
+
+def test_alternative_answers_are_not_one_answer(task_of):
+    def targets(name, lists, suffix=""):
+        content = json_lines(q=["a", "b"], **{name: lists})
+        task = task_of(content, columns={"input": "q", "target": name + suffix})
+        return [target for _, target in everything(task)]
+
+    aliases, unclear = [["Ava Quill", "A. Quill"], ["three", "3"]], [["x", "y"], ["three", "3"]]
+    assert targets("answer", aliases) == ["Ava Quill", "three"]
+    assert targets("answer", aliases, ".1") == ["A. Quill", "3"]
+    assert targets("answer", [["1", "2"], ["3"]]) == ["1 2", "3"]
+    assert targets("answer", unclear, ".all") == targets("tokens", unclear) == ["x y", "three 3"]
+    for name, lists in ("answer", unclear), ("other", aliases):
+        with pytest.raises(SettingError, match=r"add \.0 to that name"):
+            targets(name, lists)
+
+
+def test_floats_are_not_words_but_may_be_text(task_of):
+    values = np.random.default_rng(0).normal(size=(60, 4))
+    for form in "{:.3f} {:.3f} {:.3f} {:.3f}", "[{:.2e}, {:.2e}]", "{:.3f},{:.3f}", "0 0 0 {:.4f}":
+        floats = "".join(f"{form.format(*row)}\t{int(row[0] > 0)}\n" for row in values)
+        with pytest.raises(SettingError, match=r"inputs are floats.*task\.tokens=chars"):
+            task_of(floats)
+        assert task_of(floats, tokens="chars").total() == 60
+    versions = "".join(f"release 1.{n} costs\t{n % 3}.5\n" for n in range(200))
+    assert task_of(versions).total() == 200
+
+
+def test_a_separator_does_not_cut_json(task_of):
+    with pytest.raises(SettingError, match="is JSON, whose fields"):
+        task_of(json_lines(text=["Q: Where?\nA: Varn"]), separator="A: ")
+    assert everything(task_of('{"a": 1}\t5', separator=r"\t")) == [('{"a": 1}', "5")]
+
+
+def test_clashes_are_counted_and_may_be_dropped(task_of):
+    clashes, rest = "a\t1\na\t1\nb\t2\na\t3\nb\t4\n", "c\t5\nd\t6"
+    with pytest.raises(SettingError, match=r"line 1 and line 4 .* 2 inputs .*drop_clashes=true"):
+        task_of(clashes + rest)
+    task = task_of(clashes + rest, drop_clashes=True)
+    assert task.identity() == task_of(rest).identity() and "2 inputs" in task.notes()[0]
+    with pytest.raises(SettingError, match="no other is left"):
+        task_of(clashes, drop_clashes=True)
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), file := io.BytesIO(), compression="zstd")
+    return file.getvalue()
+
+
+def test_parquet_is_read_as_it_was_written(task_of):
+    content = parquet(
+        input=pa.array([[0.1, 3.8], [1, 2]], pa.list_(pa.float32())),
+        target=[Decimal("1.10"), Decimal("2.00")],
+        group=pa.array([0.1, math.nan], pa.float32()),
+        born=pa.array([-800_000, 0], pa.date32()),  # before the year 1, which Python cannot hold
+    )
+    task = task_of(content)
+    assert everything(task) == [("0.1 3.8", "1.10", "0.1"), ("1.0 2.0", "2.00", "")]
+    assert task.notes()[0].endswith("not used: 'born'.")
+    with pytest.raises(SettingError, match=r"among 'q' \('a'\), 'a' \(1\);"):
+        task_of(parquet(q=["a", "b"], a=[1, 2]))
+
+
+def test_parquet_is_judged_by_what_its_used_columns_unpack_to(task_of, monkeypatch):
+    monkeypatch.setattr(base, "memory_limit", lambda: 2_000_000)
+    short, long = list(map(str, range(500))), ["a" * 2000] * 500
+    assert task_of(parquet(input=short, target=short, other=long)).total() == 500
+    for columns in {"input": short, "target": long}, {"input": [1] * 9000, "target": [1] * 9000}:
+        with pytest.raises(SettingError, match="reading it needs"):
+            task_of(parquet(**columns))
 
 
 def test_how_the_examples_were_read_is_not_in_the_name(task_of):
