@@ -7,4 +7,4 @@ lora:             # null trains every weight
   modules: null   # such as [q_proj,v_proj]; null: every linear layer but the head
   layers: null    # such as [0,1], or -1 for the last; null: all
 answers: all      # task: the softmax covers only the tokens that targets use
-chat: false       # true: each input is a user's turn in the model's chat template
+chat: null        # whether each input is a user's turn in the model's chat template; null: if it has one

@@ -1,6 +1,7 @@
 """Adds a LoRA adapter to a model, and gives it back as the files that peft reads."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,27 @@ from memlab.models.hub import quiet
 
 LINEAR_LAYERS = (nn.Linear, Conv1D)
 FILES = ("adapter_config.json", "adapter_model.safetensors")
+# peft refuses `out_proj` in these, since their fused kernels would pass its adapter by.
+MAMBAS = ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "nemotron_h")
+
+
+def adaptable(model: Any) -> list[str]:
+    """The names of the linear layers that can take an adapter. The head is not among them."""
+    # The decoder leaves out any part that reads images.
+    inside = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
+    names = [name for name, layer in model.named_modules() if layer in inside and _is_linear(layer)]
+    if model.config.model_type in MAMBAS:
+        return [name for name in names if not name.endswith(".out_proj")]
+    return names
+
+
+def _is_linear(layer: nn.Module) -> bool:
+    """Whether it maps rows as a linear layer does. A subclass may not: a router of experts, say."""
+    if type(layer) in LINEAR_LAYERS or not isinstance(layer, nn.Linear):
+        return isinstance(layer, LINEAR_LAYERS)
+    with suppress(Exception):
+        return layer(layer.weight.new_zeros(1, layer.in_features)).shape == (1, layer.out_features)
+    return False
 
 
 def add_adapter(model: Any, modules: list[str], rank: int, alpha: float) -> Any:

@@ -23,7 +23,7 @@ from memlab.models import probes
 from memlab.models.hub import CONTEXT_KEYS, quiet
 from memlab.models.layers import Dropout
 from memlab.models.probes import Counts, check_size, count_unbuilt
-from memlab.models.specs import Budget, Depth, ModelSpec, fit_budget, optional_label
+from memlab.models.specs import Budget, Depth, DropoutRate, ModelSpec, fit_budget, optional_label
 from memlab.tasks.base import Shape
 
 DIMENSIONS = ("hidden_size", "num_hidden_layers")
@@ -72,6 +72,7 @@ class HFSpec(ModelSpec):
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     budget: Budget | None = optional_label()
     budget_solves: str | None = optional_label()
+    dropout: DropoutRate | None = optional_label()  # `resolve` writes it into `config`
     # Found by `resolve`: the parameters that the logits do not depend on, which `build` freezes.
     unused: tuple[str, ...] = added_later(())
 
@@ -83,7 +84,7 @@ class HFSpec(ModelSpec):
         spec._check_size(shape)
         with self._blamed(), torch.random.fork_rng(devices=[]), self._keys_read() as read:
             model: Any = probes.shaken(spec, shape)
-            probes.has_dropout(model, shape)  # some keys are read only in training
+            noisy = probes.has_dropout(model, shape)  # some keys are read only in training
             fault = probes.fault_in_logits(model, shape)
             unused = _unused(model, shape)
         if fault:
@@ -97,6 +98,9 @@ class HFSpec(ModelSpec):
                     f"model.config.{key}: it changes nothing in {self.architecture} as a causal "
                     "language model with these settings; leave it out"
                 )
+        if noisy and self.dropout is not None:
+            rates = [key for key in self._default_rates(model, read) if "drop" in key]
+            spec = replace(spec, config=spec.config | dict.fromkeys(rates, self.dropout))
         return replace(spec, unused=unused) if unused else spec
 
     def identity(self) -> dict[str, Any]:
@@ -106,27 +110,23 @@ class HFSpec(ModelSpec):
         return values
 
     def settings(self) -> dict[str, Any]:
-        return {key: value for key, value in super().settings().items() if key != "unused"}
+        return {k: v for k, v in super().settings().items() if k not in ("unused", "dropout")}
 
     def notes(self, shape: Shape, without_dropout: bool) -> list[str]:
         with self._blamed(), torch.random.fork_rng(devices=[]), self._keys_read() as read:
-            model: Any = self.build(shape)
-            noisy = without_dropout and probes.has_dropout(model, shape)
-        left = sorted(read & set(self._keys) - set(map(self._own, self.config)))
-        defaults = {key: getattr(model.model.config, key, None) for key in left}
-        rates = {key: rate for key, rate in defaults.items() if type(rate) is float and rate > 0}
-        notes = []
-        if noisy and (keys := [key for key in rates if "drop" in key]):
-            notes.append(
-                f"{self.architecture} keeps its default dropout, which this protocol does not "
-                f"switch off. To do so, add {' '.join(f'model.config.{key}=0.0' for key in keys)}"
-            )
-        if keys := [key for key in rates if EXTRA_LOSS.search(key)]:
-            notes.append(
+            model = self.build(shape)
+        if keys := [key for key in self._default_rates(model, read) if EXTRA_LOSS.search(key)]:
+            return [
                 f"{self.architecture} is trained on the cross-entropy alone, without the extra "
                 f"loss that {' and '.join(keys)} would add."
-            )
-        return notes
+            ]
+        return []
+
+    def _default_rates(self, model: Any, read: set[str]) -> list[str]:
+        """Those of the keys that were `read` which are left at a default fraction above zero."""
+        left = sorted(read & set(self._keys) - set(map(self._own, self.config)))
+        defaults = {key: getattr(model.model.config, key, None) for key in left}
+        return [key for key, rate in defaults.items() if type(rate) is float and rate > 0]
 
     def count_parameters(self, shape: Shape) -> int:
         return self._counted(shape).trained

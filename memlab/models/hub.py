@@ -11,7 +11,7 @@ import logging
 import os
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -24,7 +24,9 @@ from memlab.store.trial import digest
 log = logging.getLogger("memlab")
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")  # of a config
-SHARDS = "model*.safetensors"
+SHARDS, GENERATION = "model*.safetensors", "generation_config.json"
+FLOATS = ("F64", "F32", "F16", "BF16")  # as safetensors names them
+QUANTIZED = "its weights are quantized{}; give the model they were made from"
 # With the weights, these files decide what a model computes.
 SMALL_FILES = (
     "config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
@@ -57,7 +59,7 @@ class Source:
 
     @cached_property
     def folder(self) -> Path:
-        folder = self.local or self._download(SMALL_FILES)
+        folder = self.local or self._download((*SMALL_FILES, GENERATION))
         if (folder / "adapter_config.json").exists():
             raise self.refusal("this is an adapter; give the model that it adapts")
         if not (folder / "config.json").is_file():
@@ -72,14 +74,15 @@ class Source:
             written = json.loads((self.folder / "config.json").read_bytes())
             if "auto_map" in written and written.get("model_type") not in CONFIG_MAPPING:
                 raise self.refusal("it needs code from its repository, which memlab never runs")
-            if "quantization_config" in written:
-                raise self.refusal("its weights are quantized; give the model they were made from")
+            if written.get("quantization_config"):  # known before the weights are downloaded
+                raise self.refusal(QUANTIZED.format(""))
             config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
         if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
             raise self.refusal(f"a {config.model_type} is not a causal language model")
         # These could name code on the hub, or another file of weights.
         config._attn_implementation = config._experts_implementation = None
         vars(config).pop("transformers_weights", None)
+        vars(config).pop("quantization_config", None)
         return config
 
     @cached_property
@@ -96,6 +99,19 @@ class Source:
         return tokenizer
 
     @cached_property
+    def stop_tokens(self) -> tuple[int, ...]:
+        """The tokens at which its `generate` stops."""
+        with self.blamed(f"reading its {GENERATION}"):
+            from transformers import GenerationConfig
+
+            if (self.folder / GENERATION).is_file():
+                ends = json.loads((self.folder / GENERATION).read_bytes()).get("eos_token_id")
+            else:
+                ends = GenerationConfig.from_model_config(self.config).eos_token_id
+            listed = ends if isinstance(ends, list) else [] if ends is None else [ends]
+            return tuple(token for token in listed if 0 <= token < len(self.tokenizer))
+
+    @cached_property
     def weight_files(self) -> list[Path]:
         if not (self.local or any(self.folder.glob(SHARDS))):
             log.warning("downloading the weights of %s", self.name)
@@ -110,7 +126,14 @@ class Source:
             if not name.endswith(".safetensors") or not (folder / name).is_file():
                 missing = name if name.endswith(".safetensors") else WEIGHTS
                 raise self.refusal(f"it has no {missing}, and memlab reads only safetensors")
-        return [folder / name for name in sorted(names)]
+        files = [folder / name for name in sorted(names)]
+        for name, tensor in self._stored(files):
+            # Masks and tables of positions are whole numbers too, but are not named weights.
+            if (kind := tensor.get_dtype()) not in FLOATS and (
+                "weight" in name or kind.startswith(("F", "I8"))
+            ):
+                raise self.refusal(QUANTIZED.format(f" ({name} is {kind})"))
+        return files
 
     @cached_property
     def content(self) -> str:
@@ -131,6 +154,14 @@ class Source:
             config = copy.deepcopy(self.config)
             return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
 
+    def distinct_matrices(self, shape: Sequence[int]) -> int:
+        """How many different matrices of this shape its files hold."""
+        stored = [t for _, t in self._stored(self.weight_files) if t.get_shape() == list(shape)]
+        return sum(
+            not any(tensor[:].equal(earlier[:]) for earlier in stored[:place])
+            for place, tensor in enumerate(stored)
+        )
+
     def load(self) -> Any:
         """The model with its weights, in float32 on the CPU."""
         import torch
@@ -143,6 +174,10 @@ class Source:
             )  # fmt: skip
         if missing := sorted(report["missing_keys"]):  # the library would draw them at random
             raise self.refusal(f"its files lack some of the weights, such as {missing[0]}")
+        layers = {name for name, layer in model.named_modules() if hasattr(layer, "weight")}
+        for name in sorted(report["unexpected_keys"]):  # the library would leave them out
+            if name.rpartition(".")[0] in layers:
+                raise self.refusal(f"its files have {name}, which its config.json has no place for")
         return model
 
     def refusal(self, reason: str) -> SettingError:
@@ -159,6 +194,14 @@ class Source:
         except Exception as error:
             reason = textwrap.shorten(f"{type(error).__name__}: {error}", 240)
             raise self.refusal(f"{doing} failed: {reason}") from error
+
+    def _stored(self, files: list[Path]) -> list[tuple[str, Any]]:
+        """Each tensor in these files, with its name. Only slicing it reads its numbers."""
+        with self.blamed("loading its weights"):
+            from safetensors import safe_open
+
+            opened = [safe_open(path, "pt") for path in files]
+            return [(name, file.get_slice(name)) for file in opened for name in file.keys()]  # noqa: SIM118
 
     def _download(self, patterns: tuple[str, ...]) -> Path:
         """The folder in the hub's cache that has these files. Without a network, the last one."""

@@ -9,16 +9,18 @@ import copy
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from transformers import GenerationConfig
 
 from memlab.models.adapter import adapter_files
-from memlab.models.hub import Source
+from memlab.models.hub import GENERATION, Source
 from memlab.models.layers import Dropout
+from memlab.models.probes import checksum
 from memlab.tasks.text import TextShape
 
 LOGITS_IN_A_PIECE = {"cpu": 2**18, "cuda": 2**25}
@@ -32,6 +34,11 @@ class Base:
 
     model: Any
     plain_head: bool  # whether the logits are the head's outputs, neither scaled nor capped
+
+    @cached_property
+    def checksum(self) -> int:
+        """Of its weights, which no trial changes."""
+        return checksum(p for _, p in self.model.named_parameters(remove_duplicate=False))
 
     def copy(self, frozen: bool) -> Any:
         """A model of its own. If `frozen`, its weights take no memory: they are the base's."""
@@ -59,6 +66,12 @@ def loaded_once(source: Source) -> Base:
     return Base(model, type(head) is nn.Linear and torch.equal(outputs[0], logits))
 
 
+def greedy_decoding(shape: TextShape) -> Any:
+    """The settings under which `generate` writes what memlab scores: no sampling, no penalties."""
+    ends = [shape.end_token, *shape.other_end_tokens]
+    return GenerationConfig(do_sample=False, eos_token_id=ends, pad_token_id=shape.end_token)
+
+
 class LanguageModel(nn.Module):
     """Reads a prompt, then predicts its answer. `model` is that of `peft` or `transformers`.
 
@@ -68,9 +81,11 @@ class LanguageModel(nn.Module):
 
     allowed: Tensor | None
 
-    def __init__(self, model: Any, shape: TextShape, plain_head: bool) -> None:
+    def __init__(self, model: Any, shape: TextShape, base: Base, template: str | None) -> None:
         super().__init__()
-        self.model, self.shape, self.plain_head = model, shape, plain_head
+        self.model, self.shape, self.template = model, shape, template
+        self.plain_head = base.plain_head
+        self.base_checksum = base.checksum if hasattr(model, "peft_config") else None
         allowed = torch.tensor(shape.answer_tokens) if shape.answer_tokens else None
         self.register_buffer("allowed", allowed, persistent=False)
         self.eval()
@@ -90,13 +105,25 @@ class LanguageModel(nn.Module):
     def loss(self, inputs: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
         """The cross-entropy of the target tokens, summed with `shares` as their weights."""
         scored = self.shape.scored(targets)
-        return -(self._predict(inputs, targets, scored)[0] * shares[scored]).sum()
+        found = self._run(inputs, targets, scored, through_head=not self.plain_head).float()
+        return -(self._predict(found, targets[scored])[0] * shares[scored]).sum()
 
     def log_odds(self, inputs: Tensor, targets: Tensor) -> Tensor:
-        """Two rows: each target token's log-probability, and that of the likeliest other token."""
+        """Two rows: each target token's log-probability, and that of the likeliest wrong token.
+
+        Where the model would end an answer with another of its end tokens, nothing is wrong.
+        """
         scored = self.shape.scored(targets)
+        found = self._run(inputs, targets, scored, through_head=not self.plain_head).float()
+        true, rival = self._predict(found, targets[scored])
+        if self.shape.other_end_tokens:
+            ends = torch.tensor(self.shape.other_end_tokens, device=targets.device)
+            (beaten,) = torch.where((targets[scored] == self.shape.end_token) & (true <= rival))
+            for part in beaten.split(max(1, LOGITS_IN_A_PART // self.shape.target_vocabulary)):
+                logits = self._logits(found[part]) if self.plain_head else found[part]
+                rival[part[torch.isin(logits.argmax(1), ends)]] = -torch.inf
         rows = torch.zeros(2, *targets.shape, device=targets.device)
-        rows[:, scored] = torch.stack(self._predict(inputs, targets, scored))
+        rows[:, scored] = torch.stack([true, rival])
         return rows.flatten(1)
 
     def logits_in_parts(self, inputs: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -114,18 +141,23 @@ class LanguageModel(nn.Module):
             yield self._logits(part), true_part
 
     def adapter_files(self) -> dict[str, bytes]:
-        """What `PeftModel.from_pretrained` reads, by file name; nothing if there is no adapter."""
+        """The adapter, if there is one, and the settings to decode it with, by file name."""
         if not hasattr(self.model, "peft_config"):
             return {}
         files = adapter_files(self.model)
+        files[GENERATION] = greedy_decoding(self.shape).to_json_string().encode()
+        if self.template:
+            files["chat_template.jinja"] = self.template.encode()
         if self.shape.answer_tokens:
             files["answer_tokens.json"] = json.dumps(self.shape.answer_tokens).encode()
         return files
 
-    def _predict(self, inputs: Tensor, targets: Tensor, scored: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-probabilities of the `scored` target tokens, and of the likeliest others."""
-        found = self._run(inputs, targets, scored, through_head=not self.plain_head).float()
-        true, allowed = targets[scored], self.allowed
+    def _predict(self, found: Tensor, true: Tensor) -> tuple[Tensor, Tensor]:
+        """The log-probabilities of the `true` tokens, and of the likeliest others.
+
+        `found` is a plain head's input, or any other head's logits.
+        """
+        allowed = self.allowed
         if allowed is not None:
             true = torch.searchsorted(allowed, true)
         if not self.plain_head:

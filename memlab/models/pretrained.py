@@ -1,25 +1,27 @@
 """The settings of `model=pretrained`: a causal language model, and the adapter that is trained."""
 
+import copy
 import importlib.util
 import re
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
-from memlab.config.settings import Between, build, label, suggestion
+from memlab.config.settings import Between, added_later, build, label, memory_limit, suggestion
 from memlab.errors import SettingError
 from memlab.models.hub import CONTEXT_KEYS, Source, open_source
 from memlab.models.specs import ModelSpec, training_bytes
 from memlab.store.trial import digest
 from memlab.tasks.base import Shape, Task
-from memlab.tasks.text import Encoder, TextShape, TextTask
+from memlab.tasks.encoder import Encoder
+from memlab.tasks.text import TextShape, TextTask
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from memlab.models.probes import Counts
-
 LAYER = re.compile(r"\.(\d+)\.")  # in a module's name
+TRACED_POSITIONS = 256  # at most, to find unused weights; a recurrent model loops over them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,12 +35,9 @@ class Lora:
 
     def adapted(self, model: Any) -> list[str]:
         """The names of the modules that get an adapter."""
-        from memlab.models.adapter import LINEAR_LAYERS
+        from memlab.models.adapter import adaptable
 
-        # The decoder leaves out any part that reads images, whose weights would count for nothing.
-        inside = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
-        linear = {module for module in inside if isinstance(module, LINEAR_LAYERS)}
-        names = [name for name, module in model.named_modules() if module in linear]
+        names = adaptable(model)
         if self.layers:
             layer_of = {name: int(found[1]) for name in names if (found := LAYER.search(name))}
             depth = 1 + max(layer_of.values(), default=-1)
@@ -70,7 +69,8 @@ class PretrainedSpec(ModelSpec):
     source: str | None = label()
     lora: dict[str, Any] | None = field(default=None, hash=False)
     answers: Literal["all", "task"] = "all"
-    chat: bool = False
+    chat: bool | None = None
+    unused: int = added_later(0)  # found by `resolve`: how many tensors no text reaches
 
     def __post_init__(self) -> None:
         if self.lora is not None:  # checked, and with every key
@@ -92,36 +92,45 @@ class PretrainedSpec(ModelSpec):
 
     def identity(self) -> dict[str, Any]:
         content = self._files.content
-        if self.chat:  # a template may write today's date
+        if self._chat:
             content = digest([content, self._encoder.prompt("")])
         return super().identity() | {"content": content}
+
+    def settings(self) -> dict[str, Any]:
+        return {key: value for key, value in super().settings().items() if key != "unused"}
 
     def reading(self, task: Task) -> Task:
         return TextTask(task=task, encoder=self._encoder)
 
     def resolve(self, shape: Shape) -> Self:
-        return self
+        census = self._census(shape)
+        if not census.trained:
+            raise SettingError("model.lora.modules: the model would bypass an adapter on these")
+        return replace(self, chat=self._chat, unused=len(census.unused))
 
     def count_parameters(self, shape: Shape) -> int:
-        return _counts(self._files, self._adapter).trained
+        return self._census(shape).trained
 
     def count_frozen(self, shape: Shape) -> int:
-        return _counts(self._files, self._adapter).frozen
+        return self._census(shape).frozen
 
     def count_bytes(self, shape: Shape) -> int:
         """Trials share the frozen weights, so those count once, and half as much again to load."""
         return training_bytes(self.count_parameters(shape)) + 6 * self.count_frozen(shape)
 
     def build(self, shape: Shape) -> "nn.Module":
-        from memlab.models.language_model import LanguageModel, loaded_once
+        from memlab.models.language_model import LanguageModel, greedy_decoding, loaded_once
 
         assert isinstance(shape, TextShape)
         base = loaded_once(self._files)
         model = base.copy(frozen=bool(self._adapter))
+        model.generation_config = greedy_decoding(shape)
         if self._adapter:
             with self._files.blamed("adding an adapter"):
                 model = self._adapter.add_to(model)
-        return LanguageModel(model, shape, base.plain_head)
+        for name in self._census(shape).unused:
+            model.get_parameter(name).requires_grad_(False)
+        return LanguageModel(model, shape, base, self._encoder.template if self._chat else None)
 
     def passes_per_example(self, shape: Shape) -> int:
         assert isinstance(shape, TextShape)
@@ -132,19 +141,21 @@ class PretrainedSpec(ModelSpec):
 
     def notes(self, shape: Shape, without_dropout: bool) -> list[str]:
         assert isinstance(shape, TextShape)
-        notes = []
-        if shape.answer_tokens:
-            notes.append(
-                f"With model.answers=task the model chooses among the {len(shape.answer_tokens):,} "
-                f"tokens that targets use, not all {shape.target_vocabulary:,}, so these numbers "
-                "do not describe what it writes unaided."
-            )
-        if self._files.tokenizer.chat_template and not self.chat:
-            notes.append(
-                f"{self.source} got plain text, and may know more when asked through its chat "
-                "template: model.chat=true."
-            )
-        return notes
+        if not shape.answer_tokens:
+            return []
+        return [
+            f"With model.answers=task the model chooses among the {len(shape.answer_tokens):,} "
+            f"tokens that targets use, not all {shape.target_vocabulary:,}, so these numbers "
+            "do not describe what it writes unaided."
+        ]
+
+    def _census(self, shape: Shape) -> "Census":
+        positions = min(self.passes_per_example(shape), TRACED_POSITIONS)
+        return _take_census(self._files, self._adapter, positions)
+
+    @property
+    def _chat(self) -> bool:
+        return bool(self._files.tokenizer.chat_template) if self.chat is None else self.chat
 
     @property
     def _files(self) -> Source:
@@ -161,19 +172,44 @@ class PretrainedSpec(ModelSpec):
             raise SettingError(f"model.chat=true: {self.source} has no chat template")
         lengths = (getattr(config, key, None) for key in CONTEXT_KEYS)
         context = next((length for length in lengths if length and length > 0), None)
-        return Encoder(tokenizer, config.vocab_size, context, self.chat, self.answers == "task")
+        limited, stops = self.answers == "task", self._files.stop_tokens
+        return Encoder(tokenizer, config.vocab_size, context, self._chat, limited, stops)
+
+
+class Census(NamedTuple):
+    """A model's numbers of weights, and the names of those that are frozen for want of a use."""
+
+    trained: int
+    frozen: int
+    unused: list[str]
 
 
 @lru_cache(maxsize=64)
-def _counts(source: Source, adapter: Lora | None) -> "Counts":
-    """Counts the weights without reading them, so that a model too large is never downloaded."""
+def _take_census(source: Source, adapter: Lora | None, positions: int) -> Census:
+    """Counts the weights without loading them, so that a model too large is never downloaded."""
     import torch
 
-    from memlab.models.probes import Counts
+    from memlab.models.probes import unreached
 
-    model = source.outline()
-    if adapter:
-        with source.blamed("adding an adapter"), torch.device("meta"):
-            model = adapter.add_to(model)
-    trained = sum(p.numel() for p in model.parameters() if p.requires_grad)
-    return Counts(trained, sum(p.numel() for p in model.parameters()) - trained)
+    model, unused = source.outline().eval(), []
+    model.config._experts_implementation = "batched_mm"  # the one that reads no values
+    if 4 * model.num_parameters() <= memory_limit():
+        _untie_as_stored(source, model)
+    with source.blamed("adding an adapter"), torch.device("meta"), torch.enable_grad():
+        model = adapter.add_to(model) if adapter else model
+        # If a model branches on its values, which an outline lacks, any weight may be reached.
+        with suppress(Exception):
+            tokens = torch.zeros(1, positions, dtype=torch.long)
+            unused = unreached(model, model(input_ids=tokens, use_cache=True).logits)
+    sizes = {name: p.numel() for name, p in model.named_parameters() if p.requires_grad}
+    trained = sum(sizes.values()) - sum(sizes[name] for name in unused)
+    return Census(trained, sum(p.numel() for p in model.parameters()) - trained, unused)
+
+
+def _untie_as_stored(source: Source, outline: Any) -> None:
+    """Gives a tied head a matrix of its own if the files have one, as loading would."""
+    head, embedding = outline.get_output_embeddings(), outline.get_input_embeddings()
+    if getattr(head, "weight", None) is embedding.weight:
+        shape = head.weight.shape
+        if source.distinct_matrices(shape) > sum(p.shape == shape for p in outline.parameters()):
+            head.weight = copy.deepcopy(head.weight)

@@ -1,7 +1,8 @@
 """Finds out about a model that memlab did not write, by building it and trying it on examples."""
 
 import warnings
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -47,6 +48,15 @@ def count_unbuilt(build: Callable[[], nn.Module]) -> Counts:
         with suppress(Exception), torch.device("meta"), _Undrawn():
             return count()
         return count()
+
+
+def checksum(weights: Iterable[Tensor]) -> int:
+    """A checksum of these tensors; 0 if there are none."""
+    total = 0
+    for weight in weights:
+        content = weight.detach().cpu().contiguous().view(-1).view(torch.uint8)
+        total = zlib.crc32(content.numpy().data, total)
+    return total
 
 
 def parameter_limit() -> int:
@@ -115,8 +125,12 @@ def fault_in_logits(model: nn.Module, shape: Shape) -> str | None:
 @torch.enable_grad()
 def without_gradient(model: nn.Module, shape: Shape) -> list[str]:
     """The names of the trainable parameters that the logits of a few examples do not depend on."""
+    return unreached(model, _seeded_call(model, *random_examples(shape)))
+
+
+def unreached(model: nn.Module, logits: Tensor) -> list[str]:
+    """The names of the trainable parameters that these logits do not depend on."""
     named = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    logits = _seeded_call(model, *random_examples(shape))
     if not logits.requires_grad:
         return list(named)
     gradients = torch.autograd.grad(logits.sum(), list(named.values()), allow_unused=True)

@@ -173,16 +173,43 @@ def place(jobs: Sequence[Job], cores: int) -> list[DeviceGroup]:
     ]
     for n in large:
         jobs[n].model.check_for_gpu(jobs[n].shape)
-    sharing = min((workers_per_card(jobs[n]) for n in large), default=1)
+    if large:
+        cards, card_workers = _fit_on_cards([jobs[n] for n in large], cards, cores)
     small = sorted(set(range(len(jobs))) - set(large))
     most_bytes = max((jobs[n].model.count_bytes(jobs[n].shape) for n in small), default=1)
     groups = [
-        DeviceGroup(large, len(cards) * max(1, min(sharing, cores // max(1, len(cards)))), cards),
+        DeviceGroup(large, card_workers if large else 0, cards),
         DeviceGroup(small, min(cores, max(1, memory_limit() // most_bytes))),
     ]
     if any(jobs[n].protocol.precision == "bf16" for n in large):
         warn_if_bf16_is_emulated(cards)
     return [group for group in groups if group.jobs]
+
+
+def _fit_on_cards(
+    jobs: Sequence[Job], cards: tuple[int, ...], cores: int
+) -> tuple[tuple[int, ...], int]:
+    """The cards with room for each of these jobs, and how many workers they and the host hold."""
+    memory = {card: torch.cuda.get_device_properties(card).total_memory for card in cards}
+    largest = max(jobs, key=least_bytes_on_card)
+    needed = least_bytes_on_card(largest)
+    if not (cards := tuple(card for card in cards if memory[card] >= needed)):
+        frozen = f" beside {largest.frozen:,} frozen ones" if largest.frozen else ""
+        raise SettingError(
+            f"device={largest.options.device}: training {largest.parameters:,} parameters{frozen} "
+            f"takes at least {needed / 1e9:,.1f} GB, and the largest card has "
+            f"{max(memory.values()) / 1e9:,.1f} GB; choose a smaller model, or set device=cpu"
+        )
+    room = min(memory[card] for card in cards) // (2 * needed)  # half is left for activations
+    sharing = max(1, min(*map(workers_per_card, jobs), room, cores // len(cards)))
+    # Workers start together. Each loads a model in main memory, and builds a trial's beside it.
+    on_host = max(10 * job.parameters + 6 * job.frozen for job in jobs)
+    return cards, max(1, min(len(cards) * sharing, memory_limit() // on_host))
+
+
+def least_bytes_on_card(job: Job) -> int:
+    """The memory without which a trial cannot train: weights, gradients and AdamW's moments."""
+    return (8 if job.protocol.optimizer else 16) * job.parameters + 4 * job.frozen
 
 
 def suits_a_card(job: Job, cores: float) -> bool:

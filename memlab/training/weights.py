@@ -5,7 +5,6 @@ takes their place, so that a model whose frozen weights have changed is never ta
 """
 
 import io
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 
 from memlab.errors import StoreError
 from memlab.models.layers import Dropout
+from memlab.models.probes import checksum
 from memlab.models.specs import ModelSpec
 from memlab.store.files import Store
 from memlab.store.trial import Manifest, Trial
@@ -46,11 +46,8 @@ def untrained_model(spec: ModelSpec, shape: Shape, seed: int) -> nn.Module:
 
 def frozen_checksum(model: nn.Module) -> int:
     """A checksum of the parameters that are not trained; 0 if there are none."""
-    checksum = 0
-    for parameter in _frozen(model).values():
-        content = parameter.detach().cpu().contiguous().view(-1).view(torch.uint8)
-        checksum = zlib.crc32(content.numpy().data, checksum)
-    return checksum
+    summed_once = getattr(model, "base_checksum", None)  # a pretrained base is large and constant
+    return checksum(_frozen(model).values()) if summed_once is None else summed_once
 
 
 def weights_to_save(model: nn.Module, built_with: int) -> dict[str, Tensor]:
@@ -87,11 +84,14 @@ def plain_model(
 ) -> nn.Module:
     """A new model with a trial's weights, in evaluation mode, to call as `model(inputs, targets)`.
 
-    `seed` is the trial's, from which any frozen weights are built again. Those of a pretrained
-    model are shared by all trials, so they are copied unless the caller says that it `may_share`.
+    `seed` is the trial's, from which any frozen weights are built again. If it `may_share`, they
+    are instead the very tensors of `weights`, a live model's, so that no device holds them twice.
     """
     model = untrained_model(spec, shape, seed)
-    if spec.pretrained and not may_share:
+    if may_share:
+        shared = {name: weights[name] for name in _frozen(model) if name in weights}
+        model.load_state_dict(shared, strict=False, assign=True)
+    elif spec.pretrained:  # its frozen weights are those of every trial
         for parameter in _frozen(model).values():
             parameter.data = parameter.data.clone()
     load_weights(model, weights)
@@ -123,7 +123,8 @@ def stored_model(store: Store, manifest: Manifest, trial: Trial, updates: int | 
     else:  # a job's file of format 1 does not hold it
         shape = make_task(stored_config(manifest, "task")).shape
     spec = spec.resolve(shape)
-    if spec.identity() != trial.spec.recipe["model"]:
+    now, then = spec.identity(), trial.spec.recipe["model"]
+    if now["content"] != then["content"] if spec.pretrained else now != then:
         changed = "files have" if spec.pretrained else "code has"
         raise StoreError(f"trial {name}: its model's {changed} changed since it was trained")
     saved = torch.load(io.BytesIO(weights), "cpu", weights_only=True)

@@ -173,13 +173,23 @@ def test_the_manuals_four_keys_suffice(architecture):
     assert getattr(model.model.config, "num_key_value_heads", 2) == 2
 
 
-def test_a_default_that_the_protocol_does_not_honour_is_noted_with_a_remedy_that_works():
+def test_a_protocol_without_dropout_switches_off_the_default_rates_but_not_a_given_one():
+    def is_random(job):
+        model, examples = initial_model(job, 0).train(), probes.random_examples(job.shape)
+        return not torch.equal(model(*examples), model(*examples))
+
     converged = f"{tiny('gpt2')} protocol=converged"
-    (note,) = job_for(converged).notes
-    job = job_for(f"{converged} {note.partition(' add ')[2]}")
-    model, examples = initial_model(job, 0).train(), probes.random_examples(job.shape)
-    assert "dropout" in note and torch.equal(model(*examples), model(*examples))
-    assert not job.notes and not job_for(tiny("gpt2")).notes
+    job, typed = (
+        job_for(converged),
+        (f"model.config.{k}_pdrop=0.0" for k in ("attn", "embd", "resid")),
+    )
+    assert not is_random(job) and not job.notes
+    assert job.any_spec() == job_for(f"{converged} {' '.join(typed)}").any_spec()
+    assert is_random(job_for(f"{converged} model.config.embd_pdrop=0.5"))
+    assert is_random(job_for(f"{tiny('gpt2')} protocol=memorization"))
+
+
+def test_an_extra_loss_that_is_not_trained_is_noted():
     assert "router_aux_loss_coef" in job_for(tiny("mixtral")).notes[0]
 
 

@@ -114,18 +114,37 @@ def pickle_weights(folder):
     (folder / "model.safetensors").unlink()
 
 
-def drop_a_weight(folder):
+def edit_weights(folder, change):
+    """Saves the weights again, with those that `change` gives. None removes one."""
     weights = load_file(folder / "model.safetensors")
-    del weights["gpt_neox.final_layer_norm.weight"]
-    save_file(weights, folder / "fewer")
-    (folder / "fewer").replace(folder / "model.safetensors")
+    weights = {name: w for name, w in (weights | change(weights)).items() if w is not None}
+    save_file(weights, folder / "edited")
+    (folder / "edited").replace(folder / "model.safetensors")
 
 
+def drop_a_weight(folder):
+    edit_weights(folder, lambda _: {"gpt_neox.final_layer_norm.weight": None})
+
+
+def stored_as(dtype):
+    return lambda folder: edit_weights(folder, lambda old: {DENSE: (100 * old[DENSE]).to(dtype)})
+
+
+def add_a_scale(folder):
+    edit_weights(folder, lambda _: {f"{DENSE}_scale": torch.ones(1)})
+
+
+DENSE = "gpt_neox.layers.0.attention.dense.weight"
 FAULTS = {
     "no such folder": shutil.rmtree,
     "it has no config.json": lambda folder: (folder / "config.json").unlink(),
     "it has no model.safetensors, and memlab reads only safetensors": pickle_weights,
     "its files lack some of the weights": drop_a_weight,
+    "quantized .* is I8": stored_as(torch.int8),
+    "quantized .* is U8": stored_as(torch.uint8),
+    "quantized .* is F8_E4M3": stored_as(torch.float8_e4m3fn),
+    "quantized; give": lambda folder: edit_config(folder, quantization_config={"bits": 4}),
+    "weight_scale, which its config.json has no place for": add_a_scale,
     "loading its weights failed": lambda folder: (folder / "model.safetensors").write_text("cut"),
     "tokenizer": lambda folder: [path.unlink() for path in folder.glob("tokenizer*")],
     "this is an adapter": lambda folder: (folder / "adapter_config.json").write_text("{}"),
@@ -139,6 +158,34 @@ def test_a_folder_that_cannot_be_used_gets_one_line(copied, message):
     FAULTS[message](copied)
     with pytest.raises(SettingError, match=f"^model.source={copied}: [^\n]*{message}[^\n]*$"):
         initial_model(job_at(copied), 0)
+
+
+def test_a_null_quantization_and_a_stored_mask_are_no_fault(source, copied):
+    edit_config(copied, quantization_config=None)
+    mask = torch.ones(1, 1, 4, 4, dtype=torch.uint8)
+    edit_weights(copied, lambda _: {"gpt_neox.layers.0.attention.bias": mask})
+    plain, edited = (initial_model(job_at(path), 0).state_dict() for path in (source, copied))
+    torch.testing.assert_close(plain, edited, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_head_counts_if_its_matrix_differs_whatever_the_config_says(tmp_path, factor):
+    tiny.save_model(tmp_path, "gpt2")
+    tied = tiny.load(tmp_path)[0].num_parameters()
+    edit_weights(tmp_path, lambda old: {"lm_head.weight": factor * old["transformer.wte.weight"]})
+    loaded = tiny.load(tmp_path)[0].num_parameters()
+    assert job_at(tmp_path, "model.lora=null").parameters == loaded
+    assert (loaded > tied) == (factor != 1)
+
+
+def test_weights_that_no_text_reaches_are_not_counted_and_the_name_says_so(source, tmp_path):
+    tiny.save_model(tmp_path, "gpt2", add_cross_attention=True)
+    job, (model, reader) = job_at(tmp_path, "model.lora=null"), tiny.load(tmp_path)
+    tiny.answer_loss(model, reader, "a", "b").backward()
+    assert job.parameters == sum(p.numel() for p in model.parameters() if p.grad is not None)
+    assert job.frozen and job.model.identity().keys() - job_at(source).model.identity().keys()
+    with pytest.raises(SettingError, match=r"^model.lora.modules: the model would bypass"):
+        job_at(tmp_path, "model.lora.modules=q_attn")
 
 
 def test_a_model_too_large_for_memory_is_refused_before_its_weights_are_read(

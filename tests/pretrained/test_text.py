@@ -10,8 +10,8 @@ from scipy import stats
 
 from memlab.cli import main
 from memlab.errors import SettingError
+from memlab.tasks.encoder import Encoder
 from memlab.tasks.randomness import fingerprints
-from memlab.tasks.text import Encoder
 from tests.pretrained import tiny
 from tests.support import job_for
 
@@ -22,7 +22,9 @@ TEXT = st.lists(st.sampled_from([*tiny.WORDS.split(), "é", "  ", "\n", "ital"])
 
 
 def encoder(tokenizer, chat=False):
-    return Encoder(tokenizer, len(tokenizer), None, chat, only_answer_tokens=False)
+    return Encoder(
+        tokenizer, len(tokenizer), None, chat, only_answer_tokens=False, stop_tokens=(2,)
+    )
 
 
 @settings(max_examples=40)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from peft import PeftModel
 
 import memlab
-from memlab.models import hub, language_model
+from memlab.models import hub, language_model, probes
 from memlab.models.language_model import HeadInPieces
 from memlab.store.files import Store
 from memlab.training.data import StackData
@@ -20,10 +20,12 @@ from memlab.training.evaluation import NoListener
 from memlab.training.fit import fit
 from memlab.training.solo import SoloStack, hidden_names
 from memlab.training.stack import initial_model
+from memlab.training.weights import FROZEN_CHECKSUM
 from tests.pretrained import tiny
 from tests.support import CPU, advance, stop_after
 
-SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("llama", "phi")]
+RARER = "llama", "phi", "falcon", "phimoe", "mamba", "mamba2", "falcon_mamba", "falcon_h1", "jamba"
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in RARER]
 
 
 def job_for(source, *words):
@@ -86,7 +88,7 @@ def test_the_losses_and_gradients_are_the_librarys(architecture, lora, facts, tm
     *_, batch = advance(stack, 2)  # so that both halves of an adapter have gradients
     (model,), loss = stack.models, stack.find_gradients(batch)
     assert model.plain_head == (architecture != "gemma2")
-    if job.frozen:
+    if job.model.lora:
         plain, reader = with_adapter(source, model, tmp_path)
     else:
         plain, reader = tiny.load(source)
@@ -99,6 +101,7 @@ def test_the_losses_and_gradients_are_the_librarys(architecture, lora, facts, tm
     own, theirs = ({n: p.grad for n, p in m.named_parameters()} for m in (model.model, plain))
     torch.testing.assert_close(own, theirs, rtol=1e-3, atol=1e-4)
     assert sum(grad.numel() for grad in own.values() if grad is not None) == job.parameters
+    assert sum(p.numel() for p in model.parameters() if p.requires_grad) == job.parameters
 
 
 @pytest.mark.parametrize("answers", ["all", "task"])
@@ -223,6 +226,25 @@ def test_trials_share_one_copy_of_the_base_which_no_user_gets(facts, tmp_path, m
         assert not any(weight() is not None for weight in old)
     finally:
         gc.enable()
+
+
+def test_rounding_and_checkpoints_neither_copy_the_base_nor_sum_it_again(
+    source, facts, monkeypatch
+):
+    stack, slot = started(job_for(source, facts))
+    advance(stack, 1)
+
+    def frozen(model):
+        return [p for _, p in model.named_parameters(remove_duplicate=False) if not p.requires_grad]
+
+    for weight in frozen(stack.models[0]):
+        weight.data = weight.data.clone()  # as moving it to a card does
+    summed, copies = probes.checksum(frozen(stack.models[0])), []
+    monkeypatch.setattr(probes, "zlib", None)
+    (score,) = stack.score_transformed(slot, [slot.tokens], copies.append)
+    assert score.loss == stack.score(slot, slot.tokens).loss
+    live, copied = ([p.data_ptr() for p in frozen(model)] for model in (*stack.models, *copies))
+    assert live == copied and stack.snapshot(slot)["model"][FROZEN_CHECKSUM] == summed
 
 
 def test_the_settings_choose_the_adapted_layers(source, facts):

@@ -20,6 +20,8 @@ CHAT = (
 )
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 WIDE = SIZES | {"intermediate_size": 64}
+MAMBA = {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}
+HYBRID = WIDE | {"num_key_value_heads": 2, "mamba_d_state": 4}
 CONFIGS = {
     "gpt_neox": WIDE,
     "gpt2": SIZES,  # its linear layers are transposed, and its head is its embedding
@@ -27,6 +29,13 @@ CONFIGS = {
     "gemma2": WIDE | {"num_key_value_heads": 1, "head_dim": 8, "final_logit_softcapping": 2.0},
     "phi": WIDE,  # its head has a bias
     "bert": WIDE,
+    "falcon": SIZES,  # its linear layers are of a subclass
+    "phimoe": WIDE | {"num_key_value_heads": 2, "num_local_experts": 2},  # and so is its router
+    "mamba": MAMBA,
+    "falcon_mamba": MAMBA,
+    "mamba2": MAMBA | {"num_heads": 4, "head_dim": 16, "n_groups": 1, "chunk_size": 8},
+    "falcon_h1": HYBRID | {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_chunk_size": 8},
+    "jamba": HYBRID | {"num_experts": 2, "attn_layer_period": 2, "attn_layer_offset": 1},
 }
 RECIPE = (
     "model=pretrained study=crossing protocol.batch_size=null protocol.lr=1e-2 "
@@ -75,9 +84,8 @@ def tokenizer(wrapped=False):
     return transformers.PreTrainedTokenizerFast(tokenizer_object=pairs, eos_token=END)
 
 
-def save_model(folder, architecture="gpt_neox", seed=0, chat=False, **changes):
+def save_model(folder, architecture="gpt_neox", seed=0, **changes):
     reader = tokenizer()
-    reader.chat_template = CHAT if chat else None
     values = {"vocab_size": len(reader) + 5, "max_position_embeddings": 64, "eos_token_id": 0}
     values |= {"initializer_range": 0.3, "bos_token_id": None, "pad_token_id": None}
     with quiet():
@@ -108,9 +116,10 @@ def recited(model, reader, prompt, **options):
     return reader.decode(written[0, given.shape[1] :], clean_up_tokenization_spaces=False)
 
 
-def answer_loss(model, reader, prompt, answer, with_end=True):
+def answer_loss(model, reader, prompt, answer, with_end=True, joint=" "):
     """The library's own loss in nats, summed over the answer and its end."""
-    text = torch.tensor([reader(f"{prompt} {answer}").input_ids + [reader.eos_token_id] * with_end])
+    whole = reader(prompt + joint + answer).input_ids
+    text = torch.tensor([whole + [reader.eos_token_id] * with_end])
     labels, read = text.clone(), len(reader(prompt).input_ids)
     labels[:, :read] = -100
     with quiet():

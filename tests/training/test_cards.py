@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -27,13 +28,16 @@ H100, V100 = (9, 0), (7, 0)
 
 @pytest.fixture
 def install(monkeypatch):
-    def install(*capabilities, built=("sm_75", "sm_80", "sm_90"), available=lambda: True):
+    def install(
+        *capabilities, built=("sm_75", "sm_80", "sm_90"), available=lambda: True, gb=(80, 80)
+    ):
         answers = {
             "device_count": lambda: len(capabilities),
             "is_available": available,
             "get_device_capability": capabilities.__getitem__,
             "get_device_name": lambda card: f"Card {card}",
             "get_arch_list": lambda: built,
+            "get_device_properties": lambda card: SimpleNamespace(total_memory=int(gb[card] * 1e9)),
             "mem_get_info": lambda _: (2**36, 2**36),
         }
         for name, answer in answers.items():
@@ -73,6 +77,25 @@ def test_a_card_gets_the_graph_and_no_wider_a_stack_than_keeps_it_busy(install):
     assert choose_stack(job_for(MEDIUM), card) == (GraphStack, 5)
     assert 1 < choose_stack(job_for(f"+sweep=nw_cpu size=5k {many}"), card)[1] < 40
     assert choose_stack(job_for(f"{MEDIUM} kernels=false"), card)[0] is not GraphStack
+
+
+def test_a_model_goes_only_to_cards_with_room_and_is_refused_if_none_has(install):
+    words = [
+        "model.budget=100M study=crossing size=10 device=cuda protocol.batch_size=1"
+    ]  # 1.6 GB with AdamW
+    install(H100, H100, gb=(1.5, 7))
+    assert placed(words, cores=8) == [DeviceGroup([0], 2, (1,))]
+    install(H100, H100, gb=(1.5, 1))
+    with pytest.raises(SettingError, match=r"at least 1\.6 GB, and the largest card has 1\.5 GB"):
+        placed(words)
+
+
+def test_no_more_workers_load_a_model_for_the_cards_than_main_memory_holds(install, monkeypatch):
+    install(H100, H100)
+    monkeypatch.setattr("memlab.training.device.memory_limit", lambda: 15 * 10**8)
+    assert placed(["model.budget=100M study=crossing size=10 device=cuda"]) == [
+        DeviceGroup([0], 1, (0, 1))
+    ]
 
 
 def old_driver():

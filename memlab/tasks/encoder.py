@@ -1,0 +1,177 @@
+"""Turns a prompt and its answer into the tokens that a served model would read and write."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from memlab.errors import SettingError
+
+Pair = tuple[list[int], list[int]]  # a prompt's tokens, and its answer's with the end token
+TODAY = datetime(2024, 7, 26)  # for any template that asks; Llama 3's own choice without a clock
+DATE_CODES = (*"aAbBcdDeFHIjmMpSTxXyYzZ", "-d", "-m")  # of strftime
+MARK = "@"  # stands for an answer, to see what a template puts after one
+
+
+class Ending(NamedTuple):
+    """What follows each answer."""
+
+    text: str  # before the end token, such as a space
+    token: int
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A model's tokenizer, and the way in which prompts are put to that model."""
+
+    tokenizer: Any
+    vocabulary: int  # the model's outputs, of which the tokenizer may use fewer
+    context: int | None  # the most positions that the model takes
+    chat: bool
+    only_answer_tokens: bool
+    stop_tokens: tuple[int, ...]  # at which the model's `generate` stops
+
+    @cached_property
+    def template(self) -> str:
+        """The model's chat template, in which it is always `TODAY`."""
+        template = self.tokenizer.get_chat_template()
+        if "strftime_now" not in template:
+            return template
+        # A macro takes the place of the library's function of this name.
+        filled = "".join(
+            f"|replace('%{code}', {TODAY.strftime(f'%{code}')!r})" for code in DATE_CODES
+        )
+        return "{% macro strftime_now(format) %}{{ format" + filled + " }}{% endmacro %}" + template
+
+    def prompt(self, text: str) -> str:
+        """The text that the model reads before it answers."""
+        if not self.chat:
+            return text.rstrip(" ")  # most tokenizers join a space to the word after it
+        return self._conversation(text, add_generation_prompt=True)
+
+    def answer(self, text: str, prompt: str, target: str) -> str:
+        """All that the model writes between the prompt for `text` and its end token."""
+        if not self.chat:
+            return target if prompt[-1:].isspace() or target[:1].isspace() else f" {target}"
+        whole = self._conversation(text, target).removesuffix(self._closing)
+        written = whole[len(prompt) :]
+        # A prompt may open something, such as a thought, that a finished conversation leaves out.
+        follows = whole.startswith(prompt) and target.strip() in written
+        return (written if follows else target) + self._ending.text
+
+    @property
+    def end_token(self) -> int:
+        """The token that the model is taught to write after an answer."""
+        return self._ending.token
+
+    @cached_property
+    def other_end_tokens(self) -> tuple[int, ...]:
+        """The other tokens with which the model may end its turn in a chat."""
+        if not self.chat or self.only_answer_tokens:
+            return ()
+        return tuple(sorted(set(self.stop_tokens) - {self.end_token}))
+
+    def is_bare(self, texts: Sequence[tuple[str, str]]) -> bool:
+        """Whether each of these answers in a chat is its target, then the template's first mark."""
+        added = self.tokenizer.added_tokens_decoder
+        marks = (token for token in self._plain_tokens(self._closing) if token in added)
+        if self.other_end_tokens or self.end_token != next(marks, self.tokenizer.eos_token_id):
+            return False
+        return all(self.answer(text, self.prompt(text), target) == target for text, target in texts)
+
+    def encode(self, texts: Sequence[tuple[str, str]]) -> list[Pair]:
+        """The tokens of each input and target, as they are when the two make one text."""
+        prompts = [self.prompt(text) for text, _ in texts]
+        answers = [
+            self.answer(text, prompt, target)
+            for prompt, (text, target) in zip(prompts, texts, strict=True)
+        ]
+        wholes = self._tokens([a + b for a, b in zip(prompts, answers, strict=True)])
+        pairs = []
+        for (text, _), read, whole, answer in zip(
+            texts, self._tokens(prompts), wholes, answers, strict=True
+        ):
+            written = whole[len(read) :]
+            if whole[: len(read)] != read:  # a token spans both, which no model could go on from
+                written = self._plain_tokens(answer)
+            self._check(text, read, written)
+            pairs.append((read, [*written, self.end_token]))
+        return pairs
+
+    def spell(self, tokens: Sequence[int]) -> str:
+        """The text of these tokens, with a bar between them."""
+        decode = partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
+        return "│".join(decode([token]) for token in tokens)
+
+    def with_other_digits(self, tokens: set[int]) -> set[int]:
+        """These tokens, and all that differ from one of them only in which digits they have."""
+        forms = {n: re.sub("[0-9]", "0", piece) for piece, n in self.tokenizer.get_vocab().items()}
+        wanted = {forms[token] for token in tokens - {self.end_token}}
+        return tokens | {token for token, form in forms.items() if form in wanted}
+
+    @cached_property
+    def _ending(self) -> Ending:
+        """The end of a text; or in a chat, what the template writes until `generate` would stop."""
+        end_of_text = self.tokenizer.eos_token_id
+        stops = self.stop_tokens or (end_of_text,)
+        # Some templates close a turn only by opening the next one.
+        for turns in (("?", MARK), ("?", MARK, "?")) if self.chat else ():
+            tokens = self._plain_tokens(MARK + self._conversation(*turns).rpartition(MARK)[2])
+            for place, token in enumerate(tokens):
+                if token in stops:
+                    text = self.tokenizer.decode(tokens[:place], clean_up_tokenization_spaces=False)
+                    return Ending(text.partition(MARK)[2], token)
+        if end_of_text is None or (self.chat and end_of_text not in stops):
+            end_of_text = stops[0]
+        if end_of_text is None:
+            raise SettingError("model.source: its tokenizer has no token for the end of a text")
+        return Ending("", end_of_text)
+
+    @cached_property
+    def _closing(self) -> str:
+        """What the template writes after the last answer of a conversation."""
+        return self._conversation("?", MARK).rpartition(MARK)[2]
+
+    def _conversation(self, *texts: str, **options: bool) -> str:
+        """These turns in the chat template. The first is the user's."""
+        roles = "user", "assistant"
+        turns = [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]
+        try:
+            return self.tokenizer.apply_chat_template(
+                turns, chat_template=self.template, tokenize=False, **options
+            )
+        except Exception as error:  # a template is a program, and may raise anything
+            raise SettingError(
+                f"model.source: its chat template failed ({' '.join(str(error).split())}); "
+                "model.chat=false gives it plain text"
+            ) from error
+
+    def _plain_tokens(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False)
+
+    def _tokens(self, texts: list[str]) -> list[list[int]]:
+        """Each text's tokens, with any that the tokenizer puts before it and none that end it."""
+        # A chat template writes the special tokens itself.
+        found = self.tokenizer(
+            texts, add_special_tokens=not self.chat, return_special_tokens_mask=True, verbose=False
+        )
+        rows = []
+        for row, added in zip(found["input_ids"], found["special_tokens_mask"], strict=True):
+            rows.append(row[: len(bytes(added).rstrip(b"\1"))])
+        return rows
+
+    def _check(self, text: str, read: list[int], written: list[int]) -> None:
+        length, unknown = len(read) + len(written), self.tokenizer.unk_token_id
+        if self.context and length > self.context:
+            fault = f"has {length:,} tokens, and the model's context holds {self.context:,}"
+        elif not {self.end_token, *self.other_end_tokens}.isdisjoint(written):
+            fault = "has the model's end token inside its target"
+        elif not read or not written or max(read + written) >= self.vocabulary:
+            fault = "has text for which the model has no token"
+        elif unknown != self.tokenizer.eos_token_id and unknown in read + written:
+            fault = "has text that the model's tokenizer reads as unknown"
+        else:
+            return
+        raise SettingError(f"task: the example {text[:40]!r} {fault}")
