@@ -216,7 +216,7 @@ def _scalars(files: list[Path], warnings: list[str]) -> dict[str, list[tuple[int
 
     series: dict[str, list[tuple[int, float]]] = defaultdict(list)
     for file in files:
-        unread, begun = len(file.read_bytes()), set()
+        unread = len(file.read_bytes())
         for event in LegacyEventFileLoader(str(file)).Load():
             unread -= event.ByteSize() + EVENT_FRAME
             if event.session_log.status == event.session_log.START:  # purge_step
@@ -231,10 +231,9 @@ def _scalars(files: list[Path], warnings: list[str]) -> dict[str, list[tuple[int
                 else:
                     number = make_ndarray(tensor).item()
                 points = series[value.tag]
-                # A file that goes back to the first step may be another run, so nothing is dropped.
-                if value.tag not in begun and points and points[0][0] < event.step < points[-1][0]:
+                # A return to the first step may be another run, whose values must then agree.
+                if points and points[0][0] != event.step < points[-1][0]:
                     points[:] = [point for point in points if point[0] < event.step]
-                begun.add(value.tag)
                 points.append((event.step, number))
         if unread > 0:  # the library stops at a bad checksum without a word
             warnings.append(f"{file}: its last {unread:,} bytes are cut short or damaged.")

@@ -63,7 +63,7 @@ def read_observations(sheet: Sheet, columns: Columns, options: LogOptions) -> pd
         "where": size.index.map(sheet.where),
     }
     table = pd.DataFrame(keys | shares)
-    _refuse_mixtures(sheet, columns, table[table["val"].notna()])
+    _refuse_mixtures(sheet, columns, table.dropna(subset="val"))
     table = table.melt(list(keys), metrics, "split", "accuracy")
     if "split" in texts:  # the one column of accuracies holds train's too
         table.loc[table["split"] == "val", "split"] = _splits(sheet, texts["split"]).to_numpy()
@@ -227,11 +227,14 @@ def _splits(sheet: Sheet, column: pd.Series) -> pd.Series:
 
 def _refuse_mixtures(sheet: Sheet, columns: Columns, table: pd.DataFrame) -> None:
     """Refuses several of a sweep's configurations in one group, or several metrics in one run."""
-    units = {"configuration": ["group"]} | {name: [*SETTINGS] for name in unused_labels(columns)}
-    for name, keys in units.items():
-        if (labels := sheet.column(name)) is None:
-            continue
-        pairs = table[keys].join(labels[labels != ""], how="inner").drop_duplicates()
-        for row in pairs.index[pairs.duplicated(keys)]:
+    for name in filter(sheet.has, ["configuration", *unused_labels(columns)]):
+        rows = table.assign(label=sheet.column(name)).query("label != ''")
+        if name == "configuration":
+            mixed = rows.drop_duplicates(["group", "label"]).duplicated("group")
+        else:  # metrics take turns, while the stages of one run follow each other
+            rows = rows.sort_values("updates", kind="stable")
+            turns = rows[rows["label"] != rows.groupby([*SETTINGS])["label"].shift()]
+            mixed = turns.duplicated([*SETTINGS, "label"])
+        if mixed.any():
             fix = f"add columns.group={name}, or keep the rows of one"
-            raise sheet.error(f"a second {name} starts here; {fix}", row)
+            raise sheet.error(f"a second {name} is mixed in; {fix}", mixed.idxmax())

@@ -56,7 +56,7 @@ def step_offset(sheet: Sheet, columns: Columns, counts: pd.Series, given: int | 
             )
         one_by_one = len(logged) >= 5 and max(logged) - min(logged) == len(logged) - 1
         tensorboard = is_events(sheet.path) or sheet.has("wall time")
-        if one_by_one and tensorboard and given is None and not trainer:
+        if one_by_one and tensorboard and given != 0 and not trainer:
             raise sheet.error(
                 f"{columns.val!r} is logged at every step; if those are epochs, {convert}, and if "
                 "they are updates, offset=0"
@@ -83,7 +83,9 @@ def _trainer(sheet: Sheet, columns: Columns) -> Literal["Hugging Face", "Lightni
         return "Lightning"
     in_split = folder.name in ("train", "validation") or (folder / "validation").is_dir()
     by_epoch = is_events(sheet.path) and folded(columns.val).startswith("epoch_")
-    return "Keras" if in_split and by_epoch else None
+    return (
+        "Keras" if (in_split and by_epoch) or "validation-tag-epoch_" in sheet.path.name else None
+    )
 
 
 def _counts_calls(sheet: Sheet, step: str) -> bool:

@@ -163,8 +163,9 @@ def test_the_steps_of_keras_are_epochs(tmp_path, inner):
 
 def test_other_steps_that_could_be_epochs_must_be_confirmed(tmp_path):
     write_attempt(tmp_path, 1, "eval/acc", dict.fromkeys(range(9), 0.5))
-    with pytest.raises(MemlabError, match="if those are epochs"):
-        read(tmp_path, **EVENTS | {"offset": None})
+    for offset in None, 1:
+        with pytest.raises(MemlabError, match="if those are epochs"):
+            read(tmp_path, **EVENTS | {"offset": offset})
     assert read(tmp_path, **EVENTS)["updates"].tolist() == list(range(9))
 
 

@@ -80,8 +80,9 @@ def test_a_row_per_metric(write):
     path = write("updates,phase,val\n1,train,0.5\n2,valid,0.25\n3,test,1\n")
     for named in {}, {"split": "phase"}:
         assert points(read(path, columns=named, **RUN)) == ({1: 0.5}, {2: 0.25})
-    with pytest.raises(MemlabError, match="line 3: a second metric starts here"):
-        read(write("updates,metric,val\n1,top1,0.5\n2,top5,0.75\n"), **RUN)
+    with pytest.raises(MemlabError, match="line 4: a second metric is mixed in"):
+        read(write("updates,metric,val\n1,top1,0.5\n2,top5,0.75\n3,top1,0.5\n"), **RUN)
+    assert len(read(write("updates,stage,val\n1,warmup,0.5\n2,decay,0.75\n"), **RUN)) == 2
 
 
 def test_groups_come_from_a_column_or_a_path_and_stay_text(write):
