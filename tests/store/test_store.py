@@ -114,13 +114,15 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("released", ["format_1", "format_2"])
+@pytest.mark.parametrize("released", ["format_1", "format_2", "format_3"])
 def test_a_released_folder_opens_whole(released, tmp_path):
     """Its CSV files were written with it. Later releases may add columns, never change these."""
     folder = Path(__file__).with_name(released)
     results = memlab.load(shutil.copytree(folder, tmp_path / "copy"))
-    assert {"trials", "thresholds", "curves", "crossings", "lr_search"} <= set(tables(folder))
-    assert len(results.trials) + len(results.lr_search) == len(list(folder.glob("trials/*")))
+    assert {"trials", "thresholds", "crossings", "lr_search"} <= set(tables(folder))
+    listed = {t.spec.name for c in results.configurations.values() for t in c.traces[0].tuning}
+    listed |= {t.spec.name for c in results.configurations.values() for t in c.traces[-1].tuning}
+    assert listed | set(results.trials["trial"]) == {path.stem for path in folder.glob("trials/*")}
     assert results.unfinished.empty  # each search is replayed to its end
     for path in folder.glob("*.csv"):
         stored = pd.read_csv(path, dtype={"configuration": str})
