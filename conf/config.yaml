@@ -2,7 +2,7 @@ defaults:
   - _self_
   - model: mlp
   - task: random_mapping
-  - protocol: memorization
+  - protocol: converged_short
   - study: threshold
   - logger: wandb
   - callbacks: none

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import shlex
 import subprocess
 import sys
@@ -27,7 +28,8 @@ TRANSFORMER = "model=transformer model.hidden_size=16 model.d_ff=37 model.num_la
 GPT = "model=gpt model.hidden_size=16 model.num_heads=2"
 # A search and a crossing study that each train in about a second.
 SEARCH = (
-    "model.hidden_size=8 task.length=3 task.vocabulary=4 protocol.max_epochs=60 protocol.lr=0.1"
+    "model.hidden_size=8 task.length=3 task.vocabulary=4 protocol=memorization "
+    "protocol.max_epochs=60 protocol.lr=0.1"
 )
 CROSSING = (
     f"{GPT} model.num_layers=1 study=crossing task=needleman_wunsch task.length=2 task.held_out=40 "
@@ -36,9 +38,15 @@ CROSSING = (
 )
 
 
+def words_of(overrides):
+    """With the first paper's protocol, which is quick, unless the words choose one."""
+    chosen = re.search(r"(^| )(\+sweep=|protocol=|study=(?!threshold)|study._target_)", overrides)
+    return [*overrides.split(), *["protocol=memorization"] * (not chosen)]
+
+
 @functools.cache
 def job_for(overrides, out="unused"):
-    (job,) = compose([*overrides.split(), "logger=none", f"out={out}"]).jobs
+    (job,) = compose([*words_of(overrides), "logger=none", f"out={out}"]).jobs
     return job
 
 
@@ -131,7 +139,7 @@ def invent(
         return SweepError("left out") if rounds.pending_pieces(sweep) else None
 
     with mock.patch.multiple(rounds, launch=launch, check_machine=lambda *_: []):
-        rounds.Rounds(compose([*overrides.split(), "logger=none", f"out={out}"])).run()
+        rounds.Rounds(compose([*words_of(overrides), "logger=none", f"out={out}"])).run()
     return made
 
 

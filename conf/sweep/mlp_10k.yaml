@@ -2,6 +2,7 @@
 # Table 1: MLPs of 10,000 parameters, depth 0 to 5. 85 s.
 defaults:
   - override /model: mlp
+  - override /protocol: memorization
 
 seed: [0, 1, 2, 3, 4]
 model:

@@ -2,6 +2,7 @@
 # Table 6: transformers of about 534,000 parameters, by depth and heads. 30 min (Xeon).
 defaults:
   - override /model: transformer
+  - override /protocol: memorization
 
 seed: [0, 1, 2, 3, 4]
 model:

@@ -2,6 +2,7 @@
 # Table 5: transformers of about 134,000 parameters, by depth and heads. 15 min.
 defaults:
   - override /model: transformer
+  - override /protocol: memorization
 
 seed: [0, 1, 2, 3, 4]
 model:

@@ -2,6 +2,7 @@
 # The first paper's future work: d_ff = 4 x hidden, across hidden sizes. 8 min (Xeon).
 defaults:
   - override /model: transformer
+  - override /protocol: memorization
 
 seed: [0, 1, 2, 3, 4]
 

@@ -4,52 +4,36 @@ They say what a pretrained model knew before it was trained, and how recall depe
 that an example was seen.
 """
 
-from collections.abc import Callable, Iterator
-from itertools import pairwise
+from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
 from memlab.answers.labels import labels
-from memlab.answers.statements import Aside, Caution, Statement, about, span
+from memlab.answers.statements import Aside, about, factor, listed, span
 from memlab.answers.tables import Tables
 from memlab.errors import counted
 
 MOST_NAMED = 2  # configurations that get a sentence each
-FEWEST = 10  # examples in a share that a sentence quotes
+MOST_LISTED = 5  # frequencies in one sentence
 
 
-def describe_base(results: Tables) -> Iterator[Statement]:
-    """Says what a folder's pretrained models knew already, and how many bits training added."""
+def describe_base(results: Tables) -> Iterator[Aside]:
+    """Says what a folder's pretrained models knew already, and what an answer is taken to hold."""
     trials = results.measured.get("trials", pd.DataFrame())
-    if "bits_gained" not in trials:
+    if "base_known" not in trials:
         return
-    trials = trials[trials["used"]].dropna(subset="bits_gained")
-    if trials.empty:
+    if (trials := trials[trials["used"]].dropna(subset="base_known")).empty:
         return
-    totals = pd.DataFrame({
-        "size": trials["size"],
-        "known": trials["base_known"] * trials["size"],
-        "needed": trials["base_code_length"],
-        "gained": trials["bits_gained"],
-    }).groupby(trials["configuration"]).sum()  # fmt: skip
-
-    def each(column: str, written: Callable[[float], str]) -> str:
-        """The mean for an example: its least and its most over the configurations."""
-        return span(totals[column] / totals["size"], written)
-
-    known = each("known", "{:.0%}".format)
-    needed, gained = (each(column, "{:,.0f}".format) for column in ("needed", "gained"))
-    yield Aside(
-        f"Before training, the model knew {known} of the answers and needed {needed} bits to "
-        f"write each; training saved {gained} of those."
-    )
-    manifests = [results.configurations[key].manifest for key in totals.index]
-    counting_bits = [m for m in manifests if m.study in ("bits", "capacity", "threshold")]
-    if any(manifest.bits_per_example is None for manifest in counting_bits):
-        yield Caution(
-            "These bits are all that was gained over the base model, so they include learning what "
-            "the answers look like. If the answers are random, task.entropy leaves that out."
-        )
+    totals = trials.assign(known=trials["base_known"] * trials["size"]).groupby("configuration")
+    known = span(totals["known"].sum() / totals["size"].sum(), "{:.0%}".format)
+    text = f"Before training, the model knew {known} of the answers."
+    jobs = [results.configurations[key].manifest for key in totals.groups]
+    unstated = [job for job in jobs if job.settings.get("task.entropy", 1) is None]
+    if estimates := [job.bits_per_example for job in unstated if job.bits_per_example]:
+        bits = span(pd.Series(estimates), factor)
+        text += f" Judging by the answers themselves, each holds {bits} bits."
+    yield Aside(text)
 
 
 def at_largest_size(results: Tables) -> pd.DataFrame:
@@ -59,45 +43,46 @@ def at_largest_size(results: Tables) -> pd.DataFrame:
 
 
 def describe_recall(results: Tables) -> Iterator[Aside]:
-    """Says how often an example must be seen for half to be recalled.
-
-    If recall never passes half, it gives the recall of the rarest and the commonest examples.
-    """
+    """Says how many examples are recalled, by how often they were seen."""
     if "recall" not in results.measured:
         return
     curves = at_largest_size(results).groupby("configuration", sort=False)
     names = labels(results.settings)
-    if len(curves) > MOST_NAMED or not all(_trained_alike(results, *each) for each in curves):
+    # Runs that fail go on longest, so runs of unlike length cannot be set side by side.
+    if len(curves) > MOST_NAMED or curves["updates"].nunique().max() > 1:
         yield Aside("recall.csv has the share of examples recalled, by how often they were seen.")
         return
-    for key, bands in curves:
-        pools = _pooled(bands)
-        passing = [(a, b) for a, b in pairwise(pools) if _share(a) < 0.5 <= _share(b)]
-        ends = passing[-1] if passing else pools[:1] + pools[1:][-1:]
-        shares = ", and ".join(f"{_share(end):.0%} of those seen {_times(end)}" for end in ends)
-        among = f"among {counted(bands['size'].iloc[0], 'example')}"
-        yield Aside(about(names[key], f"{among}, the model recalls {shares}"))
+    for key, rows in curves:
+        parts = _each(rows) if len(rows) <= MOST_LISTED else _both_ends(rows)
+        yield Aside(about(names[key], f"the model recalls {listed(parts)}"))
 
 
-def _trained_alike(results: Tables, key: str, bands: pd.DataFrame) -> bool:
-    """Whether the pooled runs ended together. If not, the failing ones saw each example most."""
-    trials = [t for t in results.configurations[key].trials if t.spec.size == bands["size"].iloc[0]]
-    return len({trial.curve["updates"][-1] for trial in trials}) == 1
+def _each(rows: pd.DataFrame) -> list[str]:
+    return [
+        f"{round(row.exact_match * row.examples):,} of the {counted(row.examples, 'example')} "
+        + f"in {row.group} " * bool(row.group)
+        + f"seen {_times(row)}"
+        for row in rows.itertuples()
+    ]
 
 
-def _pooled(bands: pd.DataFrame) -> list[pd.DataFrame]:
-    """Joins neighbouring rows of `recall` until each group has enough examples to quote."""
-    starts, counts = [0], bands["examples"].to_numpy()
-    for place in range(len(counts)):
-        if min(counts[starts[-1] : place].sum(), counts[place:].sum()) >= FEWEST:
-            starts.append(place)
-    return [bands.iloc[a:b] for a, b in pairwise([*starts, len(counts)])]
+def _both_ends(rows: pd.DataFrame) -> list[str]:
+    """Up to what count none is recalled, and from what count all are: true of each count apart."""
+    rows = rows.sort_values("times_seen")
+    rare = rows[rows["times_seen_to"] < rows.query("exact_match > 0")["times_seen_from"].min()]
+    rare = rare if rows["exact_match"].any() else rows
+    common = rows[rows["times_seen_from"] > rows.query("exact_match < 1")["times_seen_to"].max()]
+    common = rows if (rows["exact_match"] == 1).all() else common
+    parts = _each(rows.head(1)) + _each(rows.tail(1))
+    if len(rare):
+        most = counted(rare["times_seen_to"].max(), "time")
+        parts[0] = f"none of the {counted(rare['examples'].sum(), 'example')} seen up to {most}"
+    if len(common):
+        least = counted(common["times_seen_from"].min(), "time")
+        parts[1] = f"all of the {common['examples'].sum():,} seen {least} or more"
+    return parts
 
 
-def _share(bands: pd.DataFrame) -> float:
-    return float((bands["exact_match"] * bands["examples"]).sum() / bands["examples"].sum())
-
-
-def _times(bands: pd.DataFrame) -> str:
-    low, high = bands["times_seen_from"].min(), bands["times_seen_to"].max()
+def _times(row: Any) -> str:
+    low, high = row.times_seen_from, row.times_seen_to
     return counted(high, "time") if low == high else f"{low:,} to {high:,} times"

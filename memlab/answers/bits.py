@@ -15,6 +15,7 @@ import pandas as pd
 from memlab.analysis.effects import Sample, mean_interval
 from memlab.analysis.plateau import APART, WHOLE, Point, Top, find_top
 from memlab.answers.labels import labels
+from memlab.answers.pairs import superseded
 from memlab.answers.statements import (
     Aside,
     Caution,
@@ -37,8 +38,10 @@ from memlab.answers.tables import (
     Configuration,
     Row,
     Tables,
+    bits_raw,
     bits_stored,
     curve_table,
+    final_scores,
     new_bits,
     only_guesses,
     peak_columns,
@@ -68,12 +71,15 @@ def bits_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFram
         return
     yield "bits_by_size", table_of(_size_rows(configuration), counts=["weight_bits"])
     yield "curves", curve_table(trials)
+    if not _is_calibrated(configuration):
+        return
     top, parameters = _top(configuration), trials[0].parameters
     below, above = _sizes_to_add(configuration, top)
     row = peak_columns(top.point.size, top.point.mean, parameters, bool(below or above)) | {
         "peak_bits_per_parameter_low": top.low / parameters,
         "peak_bits_per_parameter_high": top.high / parameters,
         "shape": _shape(configuration, top),
+        "peak_bits_raw": max(_raw(configuration, own) for own in _by_size(configuration).values()),
     }
     yield "bits", pd.DataFrame([row])
 
@@ -90,9 +96,19 @@ def tracked(configuration: Configuration) -> Row:
     }
 
 
+def _is_calibrated(configuration: Configuration) -> bool:
+    """False for trials that were stored with only their raw bits."""
+    trials = configuration.trials
+    return bool(trials) and all(trial.is_calibrated for trial in trials)
+
+
+def _raw(configuration: Configuration, trials: list[Trial], bits: int | None = None) -> float:
+    return _mean(bits_raw(configuration.manifest, trial, bits) for trial in trials)
+
+
 def _held(manifest: Manifest, trial: Trial, weight_bits: int | None = None) -> float:
-    """The bits that a trial's model holds; 0 if it diverged or does worse than guessing."""
-    return max(bits_stored(manifest, trial, weight_bits) or 0, 0)
+    bits = bits_stored(manifest, trial, weight_bits)
+    return math.nan if bits is None else bits
 
 
 def _by_size(configuration: Configuration) -> dict[int, list[Trial]]:
@@ -122,14 +138,8 @@ def _size_rows(configuration: Configuration) -> Iterator[Row]:
     for trials in _by_size(configuration).values():
         yield _size_row(configuration, trials, None)
         for bits in sorted({int(b) for t in trials for b in t.final.get("quantized", ())})[::-1]:
-            scored = [t for t in trials if t.outcome == "diverged" or _scores(t, bits)]
+            scored = [t for t in trials if t.outcome == "diverged" or final_scores(t, bits)]
             yield _size_row(configuration, scored, bits)
-
-
-def _scores(trial: Trial, weight_bits: int | None) -> dict[str, Any]:
-    return (
-        trial.final.get("quantized", {}).get(str(weight_bits), {}) if weight_bits else trial.final
-    )
 
 
 def _size_row(configuration: Configuration, trials: list[Trial], weight_bits: int | None) -> Row:
@@ -142,7 +152,7 @@ def _size_row(configuration: Configuration, trials: list[Trial], weight_bits: in
     if kept.size:
         sample = Sample.of(kept, False, range(kept.size), 1 / trained.mean(), signed=True)
         kept_low, kept_high = mean_interval(sample, 1, anytime)
-    scores = [_scores(trial, weight_bits) for trial in trials]
+    scores = [final_scores(trial, weight_bits) for trial in trials]
     return {
         "size": point.size,
         "weight_bits": weight_bits,
@@ -160,6 +170,7 @@ def _size_row(configuration: Configuration, trials: list[Trial], weight_bits: in
         "epochs": max(trial.last("epochs") for trial in trials),
         "parameters": first.parameters,
         "protocol.lr": first.spec.protocol["lr"],
+        "bits_raw": _raw(configuration, trials, weight_bits),
     }
 
 
@@ -187,7 +198,7 @@ def _more_budget(configuration: Configuration) -> Changes:
 def bits_measures(results: Tables) -> Iterator[Measure]:
     """Each configuration's bits at its own best size, which is where they are compared."""
     for key, own in results.configurations.items():
-        if own.trials:
+        if _is_calibrated(own):
             top = _top(own)
             yield Measure(
                 key, "peak_bits", {None: top.point.sample}, STORING_BITS,
@@ -202,10 +213,12 @@ def describe(results: Tables) -> Iterator[Statement]:
     """Says the most stored and how the curve ends, then what rounding and the loss show."""
     if "bits_by_size" not in results.measured:
         return
-    own = {key: each for key, each in results.configurations.items() if each.trials}
+    yield from _uncalibrated(results)
+    if not (own := {key: c for key, c in results.configurations.items() if _is_calibrated(c)}):
+        return
     tops, names = {key: _top(each) for key, each in own.items()}, labels(results.settings)
     peaks = results.measured["bits"].set_index("configuration").loc[list(own)]
-    rows = results.measured["bits_by_size"]
+    rows = results.measured["bits_by_size"].query("configuration in @own")
     at_peak = rows[rows["size"] == rows["configuration"].map(peaks["peak_size"])]
 
     best = next(peaks.nlargest(1, "peak_bits_per_parameter").itertuples())
@@ -226,6 +239,18 @@ def describe(results: Tables) -> Iterator[Statement]:
     for key, each in own.items():
         yield from _open_questions(key, each, tops[key], names[key])
     yield _by_size_table(rows) if len(own) == 1 else _by_model_table(peaks, at_peak, names)
+
+
+def _uncalibrated(results: Tables) -> Iterator[Statement]:
+    """Gives the raw bits of trials that have no others, unless they have been trained again."""
+    outdone, names = superseded(results), labels(results.settings)
+    for key, own in results.configurations.items():
+        if own.trials and not _is_calibrated(own) and key not in outdone:
+            raw = max(_raw(own, trials) for trials in _by_size(own).values())
+            amount = f"{factor(max(raw, 0) / own.trials[0].parameters)} bits a parameter"
+            clause = f"the stored trials give only raw bits, which may be far too few: {amount}"
+            yield about(names[key], clause if raw == raw else "the stored trials give no bits")
+            yield Need("calibration", ((key, None),))
 
 
 def _amount(peak: Any) -> str:
@@ -289,8 +314,7 @@ def _rounding(at_peak: pd.DataFrame) -> Iterator[Aside]:
     if kept := [(bits, span(own, _percent)) for bits, own in shares][::-1]:
         parts = ["Rounded to {} bits, the weights keep {} of what is stored".format(*kept[0])]
         parts += [f"to {bits} bits, {share}" for bits, share in kept[1:]]
-        lost = " At 0%, a model predicts no better than guessing." * bool(shares.min().min() == 0)
-        yield Aside(f"{'; '.join(parts)}.{lost}")
+        yield Aside(f"{'; '.join(parts)}.")
 
 
 def _membership(trained: pd.DataFrame) -> Iterator[Aside]:
@@ -312,11 +336,6 @@ def _open_questions(key: str, own: Configuration, top: Top, name: str) -> Iterat
         if own.manifest.settings["protocol.lr_search"]:  # so the rate is not to blame
             yield Need("level", everywhere, _more_budget(own))
         return
-    if any("recall" in trial.final for trial in own.trials):
-        yield Caution(
-            "Confident mistakes on rare examples count against the bits, "
-            "so with uneven frequencies the model may hold much more."
-        )
     lost = [t for t in own.trials if t.outcome != "diverged" and only_guesses(own.manifest, t)]
     if lost:
         sizes = listed([number(size) for size in dict.fromkeys(t.spec.size for t in lost)])

@@ -21,7 +21,7 @@ from memlab.answers.fitting import (
     more_room,
     per_parameter,
     probe_curves,
-    recipe_caution,
+    recipe_limits,
     tracked_model,
 )
 from memlab.answers.labels import (
@@ -153,8 +153,7 @@ def describe(results: Tables) -> Iterator[Statement]:
             yield Need("seeds", ((row.configuration, None),), paired=False)
 
     causes = Counter(cause for text in started["set_by"] for cause in text.split())
-    subject = "These sizes measure" if len(started) > 1 else "This size measures"
-    yield from recipe_caution(subject, causes, len(started), "search")
+    yield from recipe_limits(results, causes, len(started))
     yield from _laws(results)
 
 

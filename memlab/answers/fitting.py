@@ -9,11 +9,13 @@ from typing import Any
 
 import pandas as pd
 
+from memlab.analysis import published
 from memlab.answers.labels import labels, setting_name, varying
 from memlab.answers.statements import (
-    Caution,
+    Aside,
     Changes,
     Display,
+    Scope,
     about,
     display_columns,
     factor,
@@ -42,6 +44,7 @@ ENDED_BY = {
     "last_batch": "a very short last batch may have ended",
     "resolution": "study.resolution cut short",
 }
+MEASURES_THE_MODEL = "protocol=converged_short measures the model itself."
 SHORT = 1 / 8  # of a full batch
 SETTLED = 1.1  # if twice the budget gains no more than this, the budget did not set the answer
 
@@ -102,19 +105,26 @@ def _short_last_batch(trial: Trial) -> int:
     return rest if short else 0
 
 
-def recipe_caution(
-    subject: str, causes: Mapping[str, int], total: int, noun: str
-) -> Iterator[Caution]:
-    """Warns that the training recipe, and not the model, may have set the results."""
+def recipe_limits(
+    results: Tables, causes: Mapping[str, int], total: int
+) -> Iterator[Scope | Aside]:
+    """Says so where the training recipe, and not the model, may have set the results.
 
-    plural, parts = noun + ("es" if noun.endswith("h") else "s"), list[str]()
+    `causes` counts the searches, of `total`, that each cause ended.
+    """
+    parts = list[str]()
     for cause, count in causes.items():
-        share = f"all {total} {plural}" if count == total else f"{count} of the {total} {plural}"
-        share = f"the {noun}" if total == 1 else f"{count} of them" if parts else share
+        share = f"all {total} searches" if count == total else f"{count} of the {total} searches"
+        share = "the search" if total == 1 else f"{count} of them" if parts else share
         parts += [f"{ENDED_BY[cause]} {share}"] if count else []
-    if parts:
-        better = " protocol=converged measures the model." if causes.get("plateau") else ""
-        yield Caution(f"{subject} the recipe as well as the model: {listed(parts)}.{better}")
+    jobs = [configuration.manifest for configuration in results.configurations.values()]
+    if all(published.follows_threshold_recipe(job.settings) for job in jobs):
+        yield Scope("Under the paper's recipe")
+        yield Aside(f"That recipe stops when the loss stalls; {MEASURES_THE_MODEL}")
+    elif parts:
+        yield Scope("With this training")
+        better = f"; {MEASURES_THE_MODEL}" if causes.get("plateau") else "."
+        yield Aside(f"Other training may fit more, since {listed(parts)}{better}")
 
 
 def more_room(configuration: Configuration) -> dict[str, Changes]:
@@ -142,7 +152,7 @@ def per_parameter(configuration: Configuration, trials: Sequence[Trial], size: f
     parameters = trials[0].parameters if trials else None
     whole = configuration.manifest.settings["study.fit_accuracy"] == 1  # else a fit is partial
     bits = entropy(configuration.manifest, size) if whole and size is not None else None
-    if whole and size is not None and (known := [t for t in trials if "base" in t.final]):
+    if bits and size and (known := [t for t in trials if "base" in t.final]):
         new = sum(new_bits(configuration.manifest, t.spec.size, t.final) or 0 for t in known)
         bits = size * new / sum(trial.spec.size for trial in known)
     stored = bits / parameters if bits is not None and parameters else None

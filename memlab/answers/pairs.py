@@ -161,7 +161,9 @@ def _first_typed(results: Tables, axis: str) -> str | None:
 
 
 def superseded(results: Tables) -> set[str]:
-    """The configurations that a later command has run again with more budget or finer steps.
+    """The configurations that a later command has run again, with more budget or finer steps.
+
+    So are those that a later revision of memlab has trained again.
 
     Two values that one command sweeps are alternatives, so neither supersedes the other.
     """
@@ -174,12 +176,19 @@ def superseded(results: Tables) -> set[str]:
     commands = {
         key: {c.text() for c in each.commands} for key, each in results.configurations.items()
     }
+    revisions = {
+        key: sum(part.get("revision", 0) for part in each.manifest.recipe.values())
+        for key, each in results.configurations.items()
+    }
+    merit = merit.assign(revision=pd.Series(revisions))
     found = set()
     for _, alike in merit.groupby(rest.agg("\n".join, axis=1)):
         for key in alike.index if len(alike) > 1 else ():
             gains = alike - alike.loc[key]
             better = alike.index[(gains >= 0).all(axis=1) & (gains > 0).any(axis=1)]
-            if any(not commands[key] & commands[other] for other in better):
+            if any(
+                not commands[key] & commands[b] or revisions[b] > revisions[key] for b in better
+            ):
                 found.add(key)
     return found
 

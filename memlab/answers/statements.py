@@ -30,6 +30,13 @@ class Aside:
 
 
 @dataclass(frozen=True)
+class Scope:
+    """A condition that the whole answer holds under, and opens with: "Under this recipe"."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Caution:
     """A warning. With a `label`, `text` is a clause about the configuration of that name."""
 
@@ -102,7 +109,7 @@ class Panel:
     of_summaries: bool = False  # a point for each job, not a line of each job's history
 
 
-Statement = str | Aside | Caution | Display | Need
+Statement = str | Aside | Scope | Caution | Display | Need
 
 
 def display(title: str, headings: Iterable[str], rows: Iterable[Sequence[Any]]) -> Display:
@@ -121,6 +128,12 @@ def display_columns(title: str, columns: Mapping[str, Iterable[Any]]) -> Display
 def about(label: str, clause: str) -> str:
     """A clause as a sentence, which names its configuration if there are several."""
     return f"For {label}, {clause}." if label else f"{clause[0].upper()}{clause[1:]}."
+
+
+def in_mid_sentence(text: str) -> str:
+    """A sentence with a small first letter, unless it starts with a name that may be the user's."""
+    is_ours = text.partition(" ")[0] in ("The", "Whether", "More", "A", "For", "On", "So", "At")
+    return text[0].lower() + text[1:] if is_ours else text
 
 
 def listed(items: Sequence[str], joint: str = "and") -> str:

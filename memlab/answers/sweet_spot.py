@@ -116,7 +116,6 @@ def _search_columns(
 ) -> Row:  # fmt: skip
     """The columns of `sweet_spot.csv` that a grid does not have."""
     edge, larger, ratio, p_value, verdict = _claim_columns(above, "above")
-    most = configuration.manifest.max_seeds
     return {
         "critical_size": None if math.isnan(critical[0]) else round(critical[0]),
         "critical_size_low": critical[1],
@@ -130,7 +129,6 @@ def _search_columns(
         "above_verdict": verdict,
         "trials": len(configuration.trials),
         "trials_needed": needed,
-        "next": needed and "until=decided" + (f" max_seeds={2 * most}" if most else ""),
     }
 
 

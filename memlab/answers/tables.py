@@ -173,6 +173,7 @@ def _trial_rows(configuration: Configuration) -> Iterator[Row]:
                 "trial": trial.spec.name,
                 **{f"protocol.{key}": trial.spec.protocol[key] for key in PER_TRIAL},
                 "used": trials is not configuration.unused,
+                "bits_raw": bits_raw(configuration.manifest, trial),
                 **_base_columns(trial),
             }
 
@@ -203,25 +204,29 @@ def _tuning_rows(configuration: Configuration) -> Iterator[Row]:
 
 
 def _recall_table(trials: Sequence[Trial]) -> pd.DataFrame:
-    """At each size, the share recalled of the examples seen 0, 1, 2 to 3, 4 to 7 times and so on.
+    """The share recalled of the examples of each group that were seen equally often.
 
-    It pools the seeds. Only trials whose examples differ in frequency have these counts.
+    It pools the seeds that trained equally long. Only uneven frequencies give these counts.
     """
-    bands = pd.DataFrame(
-        {"size": trial.spec.size, **band}
+    counts = pd.DataFrame(
+        {"size": trial.spec.size, "updates": trial.last("updates"), **own}
         for trial in trials
-        for band in trial.final.get("recall", ())
+        for own in trial.final.get("recall", ())
     )
-    if bands.empty:
-        return bands
-    totals = bands.groupby(["size", "from"], as_index=False).sum()
+    if counts.empty:
+        return counts
+    totals = counts.groupby(["size", "updates", "frequency", "group"], as_index=False).agg(
+        {"from": "min", "to": "max", "examples": "sum", "draws": "sum", "recalled": "sum"}
+    )
     return pd.DataFrame({
         "size": totals["size"],
         "times_seen_from": totals["from"],
-        "times_seen_to": (2 * totals["from"] - 1).clip(lower=0),
+        "times_seen_to": totals["to"],
         "times_seen": totals["draws"] / totals["examples"],
         "examples": totals["examples"],
         "exact_match": totals["recalled"] / totals["examples"],
+        "group": totals["group"],
+        "updates": totals["updates"],
     })  # fmt: skip
 
 
@@ -244,22 +249,21 @@ def new_bits(manifest: Manifest, size: int, final: Row) -> float | None:
     """The bits that a trial's model had to learn. `final` is the trial's `Trial.final`.
 
     That is their entropy. For a pretrained model each answer counts at most the bits that the
-    model needed to write it, so what it knew already is left out, and no entropy has to be known.
+    model needed to write it, so what it knew already is left out.
     """
     bits = entropy(manifest, size)
-    if "base" not in final:
+    if bits is None or "base" not in final:
         return bits
-    most = math.inf if bits is None else bits / size
-    return float(sum(count * min(needed, most) for count, needed in final["base"]["answer_bits"]))
+    needs = final["base"]["answer_bits"]
+    return float(sum(count * min(needed, bits / size) for count, needed in needs))
 
 
 def bits_at_loss(
     manifest: Manifest, size: int, final: Row, loss: Any, tokens: float | None = None
 ) -> Any:
-    """The bits that a model holds of `size` targets, given its mean loss on their tokens.
+    """The raw bits that a model holds of `size` targets, given its mean loss on their tokens.
 
-    They are the targets' `new_bits`, less the length of the model's code for them (Morris et al.,
-    arXiv 2505.24832). `tokens` is a target's mean length, where that varies.
+    `tokens` is a target's mean length, where that varies.
     """
     bits, tokens = new_bits(manifest, size, final), tokens or _target_length(manifest)
     if bits is None or loss is None or tokens is None:
@@ -267,14 +271,27 @@ def bits_at_loss(
     return bits - size * tokens * loss / math.log(2)
 
 
+def final_scores(trial: Trial, weight_bits: int | None) -> Row:
+    """What was measured at a trial's end: as trained, or with its weights rounded."""
+    rounded = trial.final.get("quantized", {})
+    return rounded.get(str(weight_bits), {}) if weight_bits else trial.final
+
+
 def bits_stored(manifest: Manifest, trial: Trial, weight_bits: int | None = None) -> float | None:
-    """The bits that a trial's model holds at the end, or with its weights rounded."""
+    """The bits that a trial's model holds: what its calibrated code saves on their `new_bits`."""
+    bits = new_bits(manifest, trial.spec.size, trial.final)
+    if bits is None or not trial.is_calibrated:
+        return None
+    return max(bits - (final_scores(trial, weight_bits).get("calibrated_length") or bits), 0)
+
+
+def bits_raw(manifest: Manifest, trial: Trial, weight_bits: int | None = None) -> float | None:
+    """The same from its plain loss, as in Morris et al. (arXiv 2505.24832). It may be negative."""
     size, final = trial.spec.size, trial.final
     if not (weight_bits or "base" in final):
         return bits_at_loss(manifest, size, final, trial.last("loss"), trial.last("tokens"))
-    scores = final.get("quantized", {}).get(str(weight_bits), {}) if weight_bits else final
-    bits, length = new_bits(manifest, size, final), scores.get("code_length")
-    return None if bits is None or length is None else bits - length
+    bits, length = new_bits(manifest, size, final), final_scores(trial, weight_bits)
+    return None if None in (bits, length.get("code_length")) else bits - length["code_length"]
 
 
 def only_guesses(manifest: Manifest, trial: Trial) -> bool:
@@ -282,19 +299,24 @@ def only_guesses(manifest: Manifest, trial: Trial) -> bool:
     room = min(new_bits(manifest, trial.spec.size, trial.final) or 0, trial.parameters)
     luck = 2 ** -(manifest.bits_per_example or math.inf)
     recalls = trial.last("train") > min(2 * luck, (1 + luck) / 2) + NEXT_TO_NOTHING
-    return not recalls and (bits_stored(manifest, trial) or 0) <= NEXT_TO_NOTHING * room
+    held = bits_stored(manifest, trial) or bits_raw(manifest, trial) or 0
+    return not recalls and held <= NEXT_TO_NOTHING * room
 
 
 def peak_bits(trials: pd.DataFrame) -> Row | None:
-    """The size at which a configuration's trials store most on average."""
-    by_size = trials.dropna(subset="bits_stored").groupby("size")["bits_stored"].mean()
-    if by_size.empty:
+    """The size at which a configuration's trials store most on average, and the most raw bits."""
+    bits = trials[["bits_stored", "bits_raw"]].astype(float)
+    by_size, parameters = bits.groupby(trials["size"]).mean(), trials["parameters"].max()
+    if by_size.isna().all(axis=None):
         return None
-    size, parameters = by_size.idxmax(), trials["parameters"].max()
-    return peak_columns(size, by_size.max(), parameters, size == by_size.index.max())
+    raw, stored = {"peak_bits_raw": by_size["bits_raw"].max()}, by_size["bits_stored"]
+    if bits["bits_stored"].isna().any():
+        return peak_columns(None, math.nan, parameters, lower_bound=True) | raw
+    size = stored.idxmax()
+    return peak_columns(size, stored.max(), parameters, size == stored.index.max()) | raw
 
 
-def peak_columns(size: int, bits: float, parameters: int, lower_bound: bool) -> Row:
+def peak_columns(size: int | None, bits: float, parameters: int, lower_bound: bool) -> Row:
     """A row of `bits`. It is a lower bound if a size that was not tried may store more."""
     return {
         "peak_size": size,

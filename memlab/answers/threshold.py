@@ -21,7 +21,7 @@ from memlab.answers.fitting import (
     more_room,
     per_parameter,
     probe_curves,
-    recipe_caution,
+    recipe_limits,
     tracked_model,
 )
 from memlab.answers.statements import (
@@ -39,7 +39,7 @@ from memlab.answers.statements import (
 from memlab.answers.tables import Configuration, Row, Tables, table_of
 from memlab.store.trial import Trace, Trial
 
-RESULT = ("threshold", "first_failure", "lower_bound", "budget_limited")
+RESULT = ("threshold", "first_failure", "lower_bound")
 SET_BY = (*CAUSES, "resolution")
 
 
@@ -47,7 +47,7 @@ def threshold_tables(configuration: Configuration) -> Iterator[tuple[str, pd.Dat
     """`thresholds`, with a row for each seed, and `threshold_summary`."""
     rows = (_search_row(configuration, trace) for trace in configuration.traces)
     counts = ("threshold", "first_failure", "threshold_doubled")
-    thresholds = table_of(rows, counts, flags=("lower_bound", "budget_limited"))
+    thresholds = table_of(rows, counts, flags=["lower_bound"])
     paper = published.threshold(configuration.manifest.recipe)
     yield "thresholds", thresholds
     yield "threshold_summary", pd.DataFrame([_summary_row(thresholds, paper)])
@@ -126,7 +126,6 @@ def _summary_row(thresholds: pd.DataFrame, paper: Mapping[str, float]) -> Row:
         "parameters": thresholds["parameters"].astype(float).max(),
         "bits_per_parameter": done["bits_per_parameter"].astype(float).mean(),
         "lower_bounds": int(done["lower_bound"].sum()),
-        "budget_limited_seeds": int(done["budget_limited"].sum()),
         "unfinished": len(thresholds) - len(done),
         "mean_doubled": thresholds["threshold_doubled"].astype(float).mean(),
         "lower_bounds_doubled": int(thresholds["lower_bound_doubled"].sum()),
@@ -143,7 +142,6 @@ def search_result(trials: Sequence[Trial]) -> Row:
         "threshold": threshold,
         "first_failure": first_failure,
         "lower_bound": first_failure is None,
-        "budget_limited": "budget" in outcomes.values(),
     }
 
 
@@ -168,10 +166,12 @@ def describe(results: Tables) -> Iterator[Statement]:
     yield _table(summary, settings)
 
     causes = {cause: summary[f"set_by_{cause}"].sum() for cause in SET_BY}
-    subject = (
-        "These thresholds measure" if summary["seeds"].sum() > 1 else "This threshold measures"
-    )
-    yield from recipe_caution(subject, causes, summary["seeds"].sum(), "search")
+    yield from recipe_limits(results, causes, summary["seeds"].sum())
+    for row in summary.query("set_by_budget > 0 and mean_doubled > 0").itertuples():
+        if len(summary) == 1:
+            yield f"With twice the budget it memorizes {number(row.mean_doubled)}."
+            more = more_room(results.configurations[row.configuration])["level"]
+            yield Need("level", ((row.configuration, None),), more)
     if capped := summary["lower_bounds"].sum():
         yield Caution(
             f"{capped} of {summary['seeds'].sum()} searches fitted even study.max_size, "

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-Linear = nn.Linear  # users' models may import it from here
-
 
 class Dropout:
     """Applies dropout during one forward pass, without a random generator.

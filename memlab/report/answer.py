@@ -17,8 +17,10 @@ from memlab.answers.statements import (
     Changes,
     Display,
     Need,
+    Scope,
     Statement,
     about,
+    in_mid_sentence,
     listed,
     quantity,
 )
@@ -33,6 +35,7 @@ DEFAULT_MAX_SEEDS = 40  # as in conf/config.yaml
 # too short or too coarsely measured.
 PURPOSES = {
     "unfinished": "to finish the runs",
+    "calibration": "to train them again, for calibrated bits",
     "rates": "to compare each side at its own best learning rate",
     "level": "to give the runs more time",
     "censored": "to let more runs reach an answer",
@@ -72,6 +75,8 @@ def summarize(
     """
     said = [*statements, *_general_warnings(results)]
     findings = [text for text in said if isinstance(text, str)]
+    if findings and len(scopes := {s.text for s in said if isinstance(s, Scope)}) == 1:
+        findings[0] = f"{scopes.pop()}, {in_mid_sentence(findings[0])}"
     findings += [aside.text for aside in said if isinstance(aside, Aside)]
     if len(findings) > MOST_FINDINGS:
         findings[MOST_FINDINGS - 1 :] = [
@@ -189,7 +194,7 @@ def _to_run(results: Tables, needs: Sequence[Need], command: Command) -> NextSte
         if searched and all(len(dict(need.places)) > 1 for need in needs):  # each picks its sizes
             return NextStep("To decide it, compare them at the same sizes with study=crossing.")
         changes, seconds = _more_seeds(needy, needs)
-    elif reason != "unfinished":
+    elif reason not in ("unfinished", "calibration"):
         changes = _wanted(needs) if reason == "rates" else _possible(_wanted(needs), swept)
         if not changes:
             return None

@@ -230,6 +230,9 @@ def _parse_trial(content: bytes, path: Path) -> Trial:
     spec = TrialSpec(recipe, recipe.pop("size"), recipe.pop("seed"))
     checks.require(spec.name == path.stem, "it holds another trial")
     trial = Trial(spec, **record)
+    for band in trial.final.get("recall", ()):
+        if "to" not in band:
+            band |= {"group": "", "frequency": band["from"], "to": max(2 * band["from"] - 1, 0)}
     if version == 1:
         checks.check_trial(trial)
     return trial

@@ -92,6 +92,11 @@ class Trial:
     def fitted(self) -> bool:
         return self.outcome == "fitted"
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether its bits are known in calibrated form. A trial that diverged holds none."""
+        return "calibrated_length" in self.final or self.outcome == "diverged"
+
     def last(self, measure: str) -> Any:
         """The measure at the last evaluation, or None if it was not measured."""
         return self.curve[measure][-1] if measure in self.curve else None

@@ -57,7 +57,7 @@ class BitsStudy(Study):
     def check(
         self, task: Task, protocol: Protocol, seeds: Sequence[int], sizes: Sequence[int] | None
     ) -> list[str]:
-        if not (task.bits_per_example() or isinstance(task, TextTask)):  # or a base model tells it
+        if not task.bits_per_example():
             remedy = "give task.entropy, the bits in one target, or " * hasattr(task, "entropy")
             raise SettingError(
                 "study=bits: needs random targets whose information is known; "
@@ -69,22 +69,7 @@ class BitsStudy(Study):
                 "protocol.plateau_patience: must be null in a bits study, "
                 "which trains every model to the end of its budget"
             )
-        smallest, notes = min(sizes or ()), []
-        if protocol.budget(smallest) <= protocol.warmup_updates:
-            notes.append(
-                f"Some trials end within the {protocol.warmup_updates:,} updates of "
-                "protocol.warmup_updates, so their learning rate only rises."
-            )
-        if (
-            protocol.max_epochs
-            and protocol.last_batch == "full"
-            and smallest < protocol.batch(smallest)
-        ):
-            notes.append(
-                f"Sets of under {protocol.batch_size:,} examples are repeated to fill a batch, "
-                "so they are seen more than protocol.max_epochs times."
-            )
-        return notes
+        return []
 
     def search_rate(self, manifest: Manifest, run: Run, find: Finder) -> RateSearch:
         """Finds the rate that stores most at the run's size, on one reserved seed.
@@ -120,7 +105,13 @@ class BitsStudy(Study):
     def is_measured(self, trial: Trial) -> bool:
         if trial.outcome == "diverged" or trial.spec.seed == TUNING_SEED:
             return True
-        return all(str(bits) in trial.final.get("quantized", ()) for bits in self.quantize or ())
+        rounded = trial.final.get("quantized", ())
+        return trial.is_calibrated and all(str(bits) in rounded for bits in self.quantize or ())
+
+    def rank(self, trials: Sequence[Trial]) -> tuple[float, ...]:
+        (trial,) = trials
+        length = trial.final.get("calibrated_length")
+        return (length,) if length else super().rank(trials)
 
     def callback(self) -> type[Callback]:
         from memlab.studies.callbacks import BitsRecorder
@@ -161,5 +152,5 @@ class BitsStudy(Study):
 
         for run in sorted({t.run for each in results.configurations.values() for t in each.traces}):
             series = f"size_{run.size}/seed_{run.seed}"
-            title = f"Bits per parameter, N = {run.size}, seed {run.seed}"
-            yield Panel("Bits", title, f"{series}/updates", (f"{series}/bits_per_parameter",))
+            title = f"Raw bits per parameter, N = {run.size}, seed {run.seed}"
+            yield Panel("Bits", title, f"{series}/updates", (f"{series}/bits_raw_per_parameter",))

@@ -43,7 +43,7 @@ class ProbeRecorder(StudyCallback):
 
 
 class BitsRecorder(StudyCallback):
-    """For a bits study: logs the bits stored so far, and scores each example at the end."""
+    """For a bits study: logs the raw bits so far, and scores each example at the end."""
 
     membership = True
 
@@ -58,7 +58,7 @@ class BitsRecorder(StudyCallback):
         tokens = curve["tokens"][-1] if "tokens" in curve else None
         stored = bits_at_loss(manifest, spec.size, self._base(spec), losses, tokens)
         if stored is not None:  # a pretrained model that diverged keeps no record of its base
-            curve = curve | {"bits_per_parameter": (stored / self.job.parameters).tolist()}
+            curve = curve | {"bits_raw_per_parameter": (stored / self.job.parameters).tolist()}
         super().log_curve(spec, curve)
 
     def _base(self, spec: TrialSpec) -> dict[str, Any]:

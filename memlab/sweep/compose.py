@@ -33,12 +33,17 @@ from omegaconf.errors import OmegaConfBaseException
 from memlab.config.settings import CONF, memory_limit, suggestion
 from memlab.errors import SettingError
 from memlab.report.tracking import logger_settings
-from memlab.store.trial import Command
+from memlab.store.trial import BUDGETS, Command
 from memlab.training.job import GROUPS, Job, make_job, size_setting
 
 MAX_JOBS = 10_000
 MAX_RUNS = 1_000_000
 PATH_KEYS = ("task.path", "task.validation_path")
+DISPLACES = {
+    "protocol.max_epochs": "protocol.max_updates",
+    "protocol.max_updates": "protocol.max_epochs",
+    "protocol.lr_search": "protocol.lr",
+}
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,7 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
             raise SettingError(f"seed: a sweep may have at most {MAX_RUNS:,} seeds times sizes")
         unique.setdefault(job.manifest.name, (row, job))
     rows, jobs = (list(column) for column in zip(*unique.values(), strict=True))
+    _refuse_idle_repeats(jobs)
     for key in ("out", "workers", "device"):
         if len({getattr(job.options, key) for job in jobs}) > 1:
             raise SettingError(f"{key}: all jobs of a sweep must share one value")
@@ -95,6 +101,22 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
     overrides = dict(word.split("=", 1) for word in typed)
     command = Command(overrides, str(config_dir) if config_dir else None)
     return Sweep(rows, grid.master, grid.loader, jobs, command, placing)
+
+
+def _refuse_idle_repeats(jobs: Sequence[Job]) -> None:
+    """Refuses repetition that no run would have. A sweep may have some runs without, as controls."""
+    asking = [job for job in jobs if job.manifest.settings.get("task.repeated_size")]
+    for job in asking:
+        task = job.manifest.group("task")
+        largest = max(job.sizes or [job.manifest.settings.get("study.max_size", math.inf)])
+        if task["repeated_share"] and task["repeated_size"] < largest:
+            return
+    if asking:
+        remedy = "also give their share of each batch, as in task.repeated_share=0.5"
+        raise SettingError(
+            f"task.repeated_size={task['repeated_size']}: would do nothing; "
+            + (f"it must be below the size, {largest}" if task["repeated_share"] else remedy)
+        )
 
 
 def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
@@ -151,18 +173,32 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
             choices = {k: v for k, v in whole.hydra.runtime.choices.items() if "hydra" not in k}
             task_keys = [key for key in whole if key != "hydra"]
             composed[chosen] = OmegaConf.masked_copy(whole, list(map(str, task_keys))), choices
+            _prefer_presets_budget(composed[chosen][0], loader, choices["protocol"])
         for key in swept:  # a preset that sweeps models may sweep a key that only some have
             group, _, setting = key.partition(".")
             if setting and group in swept and setting not in composed[chosen][0][group]:
                 del point[key]
         settings = {key: text for key, text in point.items() if key not in groups}
-        config = _resolve(composed[chosen][0], {k: parsed[k, text] for k, text in settings.items()})
+        typed = {key: parsed[key, text] for key, text in settings.items()}
+        config = _resolve(composed[chosen][0], _displaced(typed) | typed)
         overrides = [f"+sweep={name}"] * bool(name) + list(chosen)
         overrides += [f"++{key}={text}" for key, text in settings.items()]
         label = " ".join(f"{key}={text}" for key, text in point.items() if len(values[key]) > 1)
         rows.append(GridPoint(config, composed[chosen][1], overrides, label))
     master.out = rows[0].config["out"]
     return Grid(rows, master, loader)
+
+
+def _displaced(typed: dict[str, Any]) -> dict[str, None]:
+    """The settings to switch off, because the user has typed what takes their place."""
+    return {other: None for key, other in DISPLACES.items() if typed.get(key) is not None}
+
+
+def _prefer_presets_budget(config: DictConfig, loader: ConfigLoaderImpl, protocol: str) -> None:
+    """Where a preset gives one kind of budget and its protocol the other, drops the protocol's."""
+    if isinstance(own := config.get("protocol"), DictConfig) and all(map(own.get, BUDGETS)):
+        plain = _load(loader, [f"protocol={protocol}"]).protocol
+        own.update({key: None for key in BUDGETS if plain.get(key) == own[key]})
 
 
 def _loader(config_dir: str | Path | None) -> ConfigLoaderImpl:

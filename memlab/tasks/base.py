@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -108,8 +107,7 @@ class Task(Component, ABC):
         """An input and its answer as text."""
 
     def identity(self) -> dict[str, Any]:
-        """Marks a task whose repeats are skipped, so that trials with repeats are not reused."""
-        return super().identity() | ({"skips_repeats": True} if self._repeats_early else {})
+        return super().identity() | ({"distinct": True} if self._may_repeat else {})
 
     def validation_set(self) -> Examples | None:
         return None
@@ -246,13 +244,6 @@ class Task(Component, ABC):
         """Whether repeats must be looked for: the task counts bits, and has a user's `draw`."""
         own = type(self).draw.__module__.startswith("memlab.")
         return not own and self.bits_per_example() is not None
-
-    @cached_property
-    def _repeats_early(self) -> bool:
-        if not self._may_repeat:
-            return False
-        size = self.supply(REPEAT_SAMPLE)
-        return len(_first_occurrences(self.draw(0, size))) < size
 
     def _with_noise(self, examples: Examples, seed: int) -> Examples:
         if not self._uses("noise"):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from memlab.analysis.entropy import answer_entropy
 from memlab.errors import SettingError
 from memlab.tasks.base import BLOCK, Examples, Shape, Task
 from memlab.tasks.encoder import MARK, Encoder
@@ -56,7 +57,14 @@ class TextTask(Task):
         return [*self.task.notes(), moved]
 
     def bits_per_example(self) -> float | None:
-        return self.task.bits_per_example()
+        return self.task.bits_per_example() or self._estimated_entropy
+
+    @cached_property
+    def _estimated_entropy(self) -> float:
+        """Without it, learning what answers look like would count as storing them."""
+        examples = self.task.training_set(0, self.task.supply(SAMPLE))
+        answers = [answer.strip() for _, answer in self.task.as_text(examples)]
+        return round(answer_entropy(answers), 3)
 
     def supply(self, wanted: int) -> int:
         return self.task.supply(wanted)

@@ -35,7 +35,7 @@ class Slot:
     dropout_seed: int
     seen_target_share: float | None  # of held-out answers that are also a training answer
     subsets: dict[str, NDArray[np.bool_]]  # as in `Examples`
-    uneven: bool  # whether some examples are drawn more often than others
+    counts: NDArray[np.float64] | None  # the same
     updates: int = 0
     seconds: float = 0.0
     curve: Curve = field(default_factory=dict)
@@ -108,7 +108,7 @@ class StackData(LightningDataModule):
         sampler = choose_sampler(self.job.protocol, spec.seed, examples)
         return Slot(
             spec, tokens, sampler, budget, first_evaluation, dropout_seed, seen, examples.subsets,
-            uneven=examples.counts is not None,
+            examples.counts,
         )  # fmt: skip
 
     def segment(self) -> Segment:

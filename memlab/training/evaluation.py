@@ -16,10 +16,10 @@ from lightning import Callback, Trainer
 from torch import Tensor
 
 from memlab.store.checks import check_archive
-from memlab.store.files import FORMAT, known_format, shorter_specs, write_atomically
+from memlab.store.files import FORMAT, known_format, write_atomically
 from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec
 from memlab.training.data import Slot
-from memlab.training.final_scores import Measured, base_scores, final_scores
+from memlab.training.final_scores import Measured, base_scores, calibrated, final_scores
 from memlab.training.measuring import take_metrics
 from memlab.training.stack import Score, Stack
 
@@ -60,7 +60,6 @@ class StudyCallback(Callback):
     def __init__(self, stack: Stack, listener: Listener, versions: dict[str, str]) -> None:
         self.stack, self.job, self.slots = stack, stack.job, stack.data.slots
         self.listener, self.versions = listener, versions
-        self.tracker = listener  # the name that users' subclasses know it by
         self.waiting = deque(self.job.runs)
         self.running: dict[Slot, Run] = {}
         self.sharing: list[Run] = []  # runs that wait for a trial which another run is training
@@ -171,13 +170,17 @@ class StudyCallback(Callback):
     def _score_finally(self, slot: Slot) -> dict[str, Any]:
         """Stores each example's result, if any is wanted, and returns `Trial.final`."""
         base = self.untrained.get(slot)
-        if not (base or slot.uneven or self.membership or self.weight_bits):
-            return {}
+        counts_bits = self.job.manifest.bits_per_example is not None
+        bits = calibrated(self.stack, slot) if counts_bits else {}
+        if not (base or slot.counts is not None or self.membership or self.weight_bits):
+            return bits
         summary, columns = final_scores(self.stack, slot, self.membership, self.weight_bits)
         if base:
             summary, columns = summary | base[0], columns | base[1]
         self.job.store.save_examples(slot.spec.name, columns)
-        return summary | {"examples": slot.spec.name}  # a larger budget may reuse it, renamed
+        return (
+            summary | bits | {"examples": slot.spec.name}
+        )  # a larger budget may reuse it, renamed
 
 
 def exact_match(right: np.ndarray) -> float:
@@ -208,7 +211,7 @@ def _keep_other_metrics(trial: Trial, earlier: Trial) -> None:
     """Keeps the metrics of a trial's earlier training, if both went the same way."""
     if earlier.curve["loss"] != trial.curve["loss"]:
         return
-    if quantized := earlier.final.get("quantized"):
+    if "calibrated_length" in earlier.final and (quantized := earlier.final.get("quantized")):
         trial.final["quantized"] = quantized | trial.final.get("quantized", {})
     for name, metric in earlier.metrics.items():
         if name not in trial.metrics and trial.curve.keys().isdisjoint(metric["columns"]):
@@ -240,7 +243,7 @@ def restore_checkpoint(stack: Stack, slot: Slot) -> dict[str, Any]:
         return wanted | {"metrics": record.get("metrics", {})}
 
     paths = [job.store.checkpoint_path(slot.spec.name)]
-    paths += [job.store.state_path(spec.name) for spec in shorter_specs(job.store, slot.spec)]
+    paths += [job.store.state_path(spec.name) for spec in job.beginnings(slot.spec)]
     saved = next(filter(None, (job.store.read(path, parse) for path in paths)), None)
     if not saved or saved["updates"] >= slot.budget or not stack.can_restore(saved):
         return {}

@@ -1,11 +1,11 @@
 """What is measured once, when a trial ends: each example's result, and what follows from those.
 
-That is recall against the times that an example was seen, how well the loss tells training
-examples from fresh ones, and the loss once the weights are rounded to a few bits.
+That is the calibrated length of the targets, recall against the times that an example was seen, how
+well the loss tells training examples from fresh ones, and all this again with rounded weights.
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,12 +16,16 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from memlab.errors import SettingError
+from memlab.tasks.base import NOISE_SUBSETS
+from memlab.training.calibration import calibrated_length
 from memlab.training.data import Slot
-from memlab.training.stack import Score, Stack
+from memlab.training.stack import Score, Stack, model_logits
+from memlab.training.weights import seeded
 
 TOKENS_AT_ONCE = 2**22  # scoring takes far more memory for a token than storing it does
 FEWEST_FRESH, MOST_FRESH = 1_000, 10_000  # between these, as many as there are training examples
 FRESH_FOR_EACH = 10  # more would hardly sharpen a small set's AUC, and are slow on a large model
+FEW_FREQUENCIES = 32
 Measured = tuple[dict[str, Any], dict[str, NDArray[Any]]]  # a summary, and columns by example
 
 
@@ -96,34 +100,54 @@ def final_scores(
             summary["membership_auc"] = auc
         return own, summary
 
-    def rounded_score(bits: int, tokens: Tensor) -> Score:
-        return stack.score_transformed(slot, [tokens], partial(quantize, bits=bits))[0]
+    def measure_rounded(bits: int) -> dict[str, Any]:
+        quantize(model := stack.model_copy(slot, may_share=True), bits)
+        summary = measure(partial(stack.score_copy, slot, model))[1]
+        return summary | calibrated(stack, slot, model)
 
     trained, summary = measure(partial(stack.score, slot))
     seen = slot.sampler.times_seen(slot.updates)
-    if slot.uneven:
-        summary["recall"] = recall_by_times_seen(seen, trained.recalled)
-    if rounded := {str(bits): measure(partial(rounded_score, bits))[1] for bits in weight_bits}:
+    if slot.counts is not None:
+        groups = {name: flags for name, flags in slot.subsets.items() if name not in NOISE_SUBSETS}
+        summary["recall"] = [*recall_by_times_seen(seen, trained.recalled, slot.counts, groups)]
+    if rounded := {str(bits): measure_rounded(bits) for bits in weight_bits}:
         summary["quantized"] = rounded
     loss = trained.loss.astype(np.float32)
     return summary, {"loss": loss, "recalled": trained.recalled, "times_seen": seen}
 
 
+def calibrated(stack: Stack, slot: Slot, model: nn.Module | None = None) -> dict[str, Any]:
+    """The calibrated length of a trial's targets, under its own model or a changed copy of it."""
+    model = model or stack.model_copy(slot, may_share=True)
+    with seeded(slot.dropout_seed - 1, stack.data.device), torch.no_grad():
+        return {"calibrated_length": calibrated_length(model_logits(stack.job, model, slot.tokens))}
+
+
 def recall_by_times_seen(
-    seen: NDArray[np.int64], recalled: NDArray[np.bool_]
-) -> list[dict[str, int]]:
-    """Totals for the examples seen never, once, 2 to 3 times, 4 to 7 times, and so on."""
-    band = np.frexp(seen)[1]  # the number of binary digits
-    examples, draws, right = (np.bincount(band, weights) for weights in (None, seen, recalled))
-    return [
-        {
-            "from": 2**b // 2,
-            "examples": int(examples[b]),
-            "draws": int(draws[b]),
-            "recalled": int(right[b]),
-        }
-        for b in np.flatnonzero(examples).tolist()
-    ]
+    seen: NDArray[np.int64],
+    recalled: NDArray[np.bool_],
+    counts: NDArray[np.float64],
+    groups: dict[str, NDArray[np.bool_]],
+) -> Iterator[dict[str, Any]]:
+    """Totals for the examples of each group that were drawn equally often.
+
+    Those with equal `counts` are, to within rounding. If there are many different counts, as under
+    Zipf's law, it goes by the exact number of draws.
+    """
+    frequency = counts if len(np.unique(counts)) <= FEW_FREQUENCIES else seen
+    in_none = ~np.any([np.zeros(len(seen), bool), *groups.values()], axis=0)
+    for group, members in (groups | {"": in_none}).items():
+        for level in np.unique(frequency[members]):
+            own = members & (frequency == level)
+            yield {
+                "group": group,
+                "frequency": float(level),
+                "from": int(seen[own].min()),
+                "to": int(seen[own].max()),
+                "examples": int(own.sum()),
+                "draws": int(seen[own].sum()),
+                "recalled": int(recalled[own].sum()),
+            }
 
 
 def membership_auc(members: NDArray[np.float64], fresh: NDArray[np.float64]) -> float | None:

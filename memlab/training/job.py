@@ -164,6 +164,8 @@ class Job:
             return None
         if not self.study.is_measured(trial):
             return None
+        if "examples" in trial.final and not store.examples(trial):
+            return None
         return None if self.options.save_weights and not store.weights(spec.name) else trial
 
     def find_and_store(self, spec: TrialSpec) -> Trial | None:
@@ -178,9 +180,17 @@ class Job:
         if self.protocol.schedule == "constant":  # under any other, the budget changes each update
             self.study.traces(self.manifest, self.find_and_store)
 
+    def beginnings(self, spec: TrialSpec) -> list[TrialSpec]:
+        """The trials of smaller budgets that make the same updates as the start of this one."""
+
+        def warmup(own: TrialSpec) -> int:
+            return int(self.protocol.warmup(self.protocol_for(own).budget(own.size)))
+
+        return [own for own in shorter_specs(self.store, spec) if warmup(own) == warmup(spec)]
+
     def _ended_sooner(self, spec: TrialSpec, store: Store) -> Trial | None:
         """Finds this trial stored under a smaller budget, if it would end there under this one."""
-        for shorter in filter(None, map(store.find, shorter_specs(store, spec))):
+        for shorter in filter(None, map(store.find, self.beginnings(spec))):
             protocol = self.protocol_for(spec)
             budget = protocol.budget(spec.size)
             # A trial is also scored at its last update, where a longer one may not be.

@@ -93,7 +93,6 @@ class Traits:
 
     usage: Usage
     used: dict[str, Any]  # the settings in force for the matrices
-    corrected: bool  # whether it trains differently than under revision 1
     resumable: bool  # whether its `state_dict` holds all of its state
 
     @property
@@ -116,13 +115,10 @@ def examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Traits
 def _examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Traits:
     usage = _choose_call(_choose_arguments(kind, given, offered))
     steps, used = _rehearse(usage), _used(usage)
-    corrected, resumable = True, False
-    with suppress(Exception):
-        before = _revision_1(kind, given, offered)
-        corrected = _rehearse(before, _Revision1) != steps or repr(_used(before)) != repr(used)
+    resumable = False
     with suppress(Exception):
         resumable = _rehearse(usage, interrupted=True) == steps
-    return Traits(usage, used, corrected or _is_muon(kind), resumable)
+    return Traits(usage, used, resumable)
 
 
 def _is_muon(kind: Any) -> bool:
@@ -198,14 +194,12 @@ def _network(usage: Usage) -> nn.Module:
     return nn.Sequential(nn.Linear(3, 4, bias), nn.Tanh(), nn.Linear(4, 3, bias))
 
 
-def _rehearse(
-    usage: Usage, make: type[Stepper] = Stepper, interrupted: bool = False
-) -> list[bytes]:
+def _rehearse(usage: Usage, interrupted: bool = False) -> list[bytes]:
     """Trains the tiny network, and returns its weights at the start, each step and evaluation."""
 
     def start() -> tuple[nn.Module, Stepper]:
         model = _network(usage)
-        return model, make(usage, list(model.parameters()), RATE)
+        return model, Stepper(usage, list(model.parameters()), RATE)
 
     def backward(inputs: Tensor, scale: float) -> Tensor:
         model.zero_grad()
@@ -230,21 +224,3 @@ def _rehearse(
         seen.append(weights())
     stepper.switch("eval")
     return [*seen, weights()]
-
-
-def _revision_1(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Usage:
-    named = inspect.signature(kind).parameters
-    taken = {k: v for k, v in offered.items() if ("betas" if k == "eps" else k) in named}
-    return Usage(kind, taken | given, spare_vectors="weight_decay" in named)
-
-
-class _Revision1(Stepper):
-    """Steps as memlab's first revision did, to tell whether trials stored then can be reused."""
-
-    def step(self, backward: Callable[[], Tensor | None], lr: float) -> None:
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        self.optimizer.step(backward)
-
-    def switch(self, mode: str) -> None:
-        pass

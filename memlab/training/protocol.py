@@ -62,9 +62,14 @@ class Protocol(Component):
 
     def identity(self) -> dict[str, Any]:
         values = super().identity()
-        if (traits := self.examine_optimizer()) and traits.corrected:
+        if self.optimizer:
             values["optimizer"]["revision"] = 2
-        return values
+        # Revision 2 trains otherwise only where a batch or the warm-up may have to be cut short.
+        if self.max_updates:
+            may_be_cut = self.warmup(self.max_updates) < self.warmup_updates
+        else:
+            may_be_cut = self.warmup_updates or (self.last_batch == "full" and self.batch_size)
+        return values | {"revision": 2} if may_be_cut else values
 
     def settings(self) -> dict[str, Any]:
         """Every setting, with the betas, eps and weight decay that the optimizer really uses."""
@@ -97,6 +102,8 @@ class Protocol(Component):
 
     def batch(self, size: int) -> int:
         """The examples in a full batch of a trial with `size` training examples."""
+        if self.batch_size and self.max_epochs and self.last_batch == "full":
+            return min(self.batch_size, size)  # or one update would be several epochs
         return self.batch_size or size
 
     def budget(self, size: int) -> int:
@@ -105,8 +112,11 @@ class Protocol(Component):
             return self.max_updates or 0
         if self.last_batch == "short":
             return self.max_epochs * self.batches_per_epoch(size)
-        # Less data than a batch still gets an update for each epoch, as with a short last batch.
-        return -(-self.max_epochs * max(size, self.batch(size)) // self.batch(size))
+        return -(-self.max_epochs * size // self.batch(size))
+
+    def warmup(self, budget: ArrayLike) -> Any:
+        """The updates over which the rate rises: never more than half of the budget."""
+        return np.minimum(self.warmup_updates, np.floor_divide(budget, 2))
 
     def batches_per_epoch(self, size: int) -> int:
         return -(-size // self.batch(size))
@@ -124,12 +134,12 @@ class Protocol(Component):
 
     def learning_rates(self, updates: NDArray, budget: ArrayLike, peak: ArrayLike) -> NDArray:
         """The rate of each update, counted from 0. The final rate comes just after the last one."""
-        warmup = self.warmup_updates
+        warmup = self.warmup(budget)
         done = (updates - warmup) / np.maximum(np.subtract(budget, warmup), 1)
         if self.schedule == "cosine":
             height = (1 + np.cos(np.pi * done)) / 2
         else:
             height = 1 - done * (self.schedule == "linear")
         decayed = self.final_lr_ratio + (1 - self.final_lr_ratio) * height
-        rising = (updates + 1) / max(warmup, 1)
+        rising = (updates + 1) / np.maximum(warmup, 1)
         return np.multiply(peak, np.where(updates < warmup, rising, decayed))

@@ -1,7 +1,7 @@
 """The LightningModule that trains several trials of one model side by side, and scores them."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, pairwise
@@ -57,11 +57,8 @@ def initial_model(job: Job, seed: int) -> nn.Module:
 
 def model_log_odds(job: Job, model: Any, tokens: Tensor) -> Tensor:
     """Two rows: each target token's log-probability, and that of the likeliest other token."""
-    passes = EVALUATED_AT_ONCE["cuda" if tokens.is_cuda else "cpu"]
-    chunk = max(1, passes // job.model.passes_per_example(job.shape))
     parts = []
-    for part in tokens.split(min(chunk, job.scored_at_once or chunk)):
-        inputs, targets = part.long().tensor_split([job.shape.input_length], dim=1)
+    for inputs, targets in _passes(job, tokens):
         if job.model.pretrained:
             parts.append(model.log_odds(inputs, targets))
             continue
@@ -72,6 +69,24 @@ def model_log_odds(job: Job, model: Any, tokens: Tensor) -> Tensor:
         best_other = log_odds.scatter_(0, index, -torch.inf).amax(0, keepdim=True)
         parts.append(torch.cat([true, best_other]))
     return torch.cat(parts, dim=1)
+
+
+def model_logits(job: Job, model: Any, tokens: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """The logits of the real target tokens and the tokens themselves, some at a time."""
+    for inputs, targets in _passes(job, tokens):
+        if job.model.pretrained:
+            yield from model.logits_in_parts(inputs, targets)
+        else:
+            scored = job.shape.scored(targets)
+            yield model(inputs, targets, Dropout())[scored], targets[scored]
+
+
+def _passes(job: Job, tokens: Tensor) -> Iterator[Sequence[Tensor]]:
+    """The inputs and the targets of as many examples at a time as suit the device."""
+    passes = EVALUATED_AT_ONCE["cuda" if tokens.is_cuda else "cpu"]
+    chunk = max(1, passes // job.model.passes_per_example(job.shape))
+    for part in tokens.split(min(chunk, job.scored_at_once or chunk)):
+        yield part.long().tensor_split([job.shape.input_length], dim=1)
 
 
 def choose_gradients(job: Job, weights: Tensor) -> type[Gradients]:
@@ -200,18 +215,10 @@ class Stack(LightningModule):
         log_odds = [self.log_odds(slot, tokens) for slot, tokens in requests]
         return self._read_scores(log_odds, [tokens for _, tokens in requests]) if requests else []
 
-    def score_transformed(
-        self, slot: Slot, sets: Sequence[Tensor], transform: Callable[[nn.Module], object]
-    ) -> list[Score]:
-        """Scores a copy of a trial's model on each set, after `transform` has changed it in place.
-
-        The trial trains on as if nothing had happened, even if `transform` draws random numbers.
-        It must leave frozen weights alone.
-        """
-        model = self.model_copy(slot, may_share=True)
+    def score_copy(self, slot: Slot, model: nn.Module, tokens: Tensor) -> Score:
+        """Scores a `model_copy`. The trial trains on as if nothing had happened."""
         with seeded(slot.dropout_seed - 1, self.data.device), torch.no_grad():
-            transform(model)
-            return self._read_scores([model_log_odds(self.job, model, s) for s in sets], sets)
+            return self._read_scores([model_log_odds(self.job, model, tokens)], [tokens])[0]
 
     def _read_scores(self, log_odds: list[Tensor], sets: Sequence[Tensor]) -> list[Score]:
         shape, columns = self.data.shape, [torch.cat(log_odds, dim=1)]
