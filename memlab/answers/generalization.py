@@ -303,7 +303,7 @@ def _seen_targets(results: Tables) -> Iterator[Caution]:
 
 def with_enough_runs(results: Tables, summary: pd.DataFrame) -> pd.DataFrame:
     """Leaves out the sizes that were only scouted, since their medians are mostly luck."""
-    searches = [k for k, c in results.configurations.items() if c.manifest.study == "sweet_spot"]
+    searches = [k for k, c in results.configurations.items() if c.manifest.choices]
     enough = np.where(summary["configuration"].isin(searches), FIRST_TEST_SEEDS, 2)
     most = summary.groupby("configuration")["runs"].transform("max")
     return summary[summary["runs"] >= np.minimum(enough, most)]

@@ -39,7 +39,7 @@ class Configuration:
     @property
     def is_sequential(self) -> bool:
         """Whether seeds were added by looking at the results, which intervals must allow for."""
-        return bool(self.manifest.max_seeds) or self.manifest.study == "sweet_spot"
+        return bool(self.manifest.max_seeds) or self.manifest.in_rounds
 
     @property
     def trials(self) -> list[Trial]:

@@ -190,7 +190,7 @@ def _to_run(results: Tables, needs: Sequence[Need], command: Command) -> NextSte
     changes: Changes = {}
     seconds = 0.0
     if reason == "seeds":
-        searched = all(each.manifest.study == "sweet_spot" for each in needy.values())
+        searched = all(each.manifest.in_rounds for each in needy.values())
         if searched and all(len(dict(need.places)) > 1 for need in needs):  # each picks its sizes
             return NextStep("To decide it, compare them at the same sizes with study=crossing.")
         changes, seconds = _more_seeds(needy, needs)
@@ -250,7 +250,7 @@ def _possible(changes: Changes, swept: Sequence[Configuration]) -> Changes:
 def _room(manifests: Iterable[Manifest], wanted: int) -> int:
     """The largest size, up to `wanted`, that all of the tasks can supply."""
     for manifest in manifests:
-        if stored := manifest.supply or manifest.room:
+        if stored := manifest.supply or manifest.largest_size:
             wanted = min(wanted, stored)
         elif manifest.recipe["task"]["name"] in built_in("task"):  # a report runs no user's code
             with suppress(MemlabError):

@@ -10,14 +10,15 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from memlab.answers.tables import Configuration, common_tables, curve_table
-from memlab.config.settings import build
 from memlab.errors import StoreError
+from memlab.report.reporting import Reporter
 from memlab.report.results import Results
+from memlab.store import ledger
 from memlab.store.files import Store
-from memlab.store.trial import PER_TRIAL, Manifest, Run, Trace, Trial, remembering, with_protocol
-from memlab.study import Study
+from memlab.store.trial import Manifest, Trace
 from memlab.tasks.base import Task
 from memlab.training.components import built_in
+from memlab.training.rules import TrialRules
 
 # Counts that may be missing, which pandas would otherwise turn into floats.
 COUNTS = ("parameters", "protocol.max_epochs", "protocol.max_updates")
@@ -44,13 +45,13 @@ def damaged_job(path: Path) -> str:
     )
 
 
-def read_results(store: Store, running: Mapping[str, Study] | None = None) -> Results:
+def read_results(store: Store, running: Mapping[str, TrialRules] | None = None) -> Results:
     """Every table of a folder, with the comparisons. `running` is as for `read_studies`."""
     return read_studies(store, running).with_comparisons(store.baselines())
 
 
 def read_studies(
-    store: Store, running: Mapping[str, Study] | None = None, only: Sequence[Manifest] = ()
+    store: Store, running: Mapping[str, TrialRules] | None = None, only: Sequence[Manifest] = ()
 ) -> Results:
     """Every table but the comparisons, of all the folder's jobs or `only` of some.
 
@@ -58,11 +59,19 @@ def read_studies(
     known in no other way, so without it only its trials are listed.
     """
     manifests, damaged = (only, []) if only else store.manifests()
-    jobs: dict[str, list[Manifest]] = defaultdict(list)
-    for manifest in sorted(manifests, key=_order):
-        jobs[manifest.configuration].append(manifest)
-    studies = {key: (running or {}).get(key) or _stored_study(own[0]) for key, own in jobs.items()}
-    configurations = {key: _configuration(jobs[key], studies[key], store) for key in jobs}
+    jobs: dict[str, list[tuple[Manifest, list[Trace]]]] = defaultdict(list)
+    for job, traces in ledger.read(store, sorted(manifests, key=_order)):
+        jobs[job.configuration].append((job, traces))
+    configurations = {key: _configuration(own) for key, own in jobs.items()}
+    studies = {
+        key: Reporter.of(own.manifest, (running or {}).get(key))
+        for key, own in configurations.items()
+    }
+    for key in (key for key, study in studies.items() if not study.is_known):
+        configurations[key].notes.append(
+            f"The study {studies[key].target} is not memlab's own, so only its trials "
+            "are listed. Its sweep's command gives its tables and findings."
+        )
     if not only:
         _add_unused(configurations.values(), store)
 
@@ -81,35 +90,24 @@ def read_studies(
         code_variants=[
             *settings.index[settings.drop(columns="sweep", errors="ignore").duplicated(keep=False)]
         ],
-        studies=_kinds(studies),
+        studies=studies,
     )
     for study, own in results.by_study():
-        for name, table in study.joint_tables(own):
+        for name, table in study["joint_tables"](own):
             if len(table):
                 results.measured[name] = _joined([results.measured.get(name), table])
     return results
 
 
-def _stored_study(manifest: Manifest) -> Study | None:
-    kind = built_in("study").get(manifest.study_name)
-    return kind and build(kind, manifest.group("study"), "study.")
-
-
-def _kinds(studies: Mapping[str, Study | None]) -> dict[str, type[Study]]:
-    """Each configuration's class of study. Of several copies of a user's class, one is picked."""
-    named = {key: (s.name, s.origin and s.origin.target) for key, s in studies.items() if s}
-    classes = {named[key]: type(study) for key, study in studies.items() if study}
-    return {key: classes[name] for key, name in named.items()}
-
-
-def _configuration(jobs: Sequence[Manifest], study: Study | None, store: Store) -> Configuration:
+def _configuration(read: Sequence[tuple[Manifest, list[Trace]]]) -> Configuration:
     """The runs of every job that has one configuration."""
+    jobs = [job for job, _ in read]
     stated = sorted({job.bits_per_example for job in jobs if job.bits_per_example})
     first = replace(
-        jobs[0],
+        max(jobs, key=lambda job: bool(job.choices)),
         bits_per_example=min(stated, default=None),
         supply=max(job.supply or 0 for job in jobs) or None,
-        room=max(job.room or 0 for job in jobs) or None,
+        largest_size=max(job.largest_size or 0 for job in jobs) or None,
         shape=next((job.shape for job in jobs if job.shape), None),
         max_seeds=max(job.max_seeds or 0 for job in jobs) or None,
     )
@@ -118,36 +116,18 @@ def _configuration(jobs: Sequence[Manifest], study: Study | None, store: Store) 
         notes.append(
             f"Jobs state different entropies for one task; bits use the least, {stated[0]}."
         )
-    if study:
-        find = remembering(store.find)
-        runs = {run for job in jobs for run in study.runs(job, find)}
-        ordered = sorted(runs, key=lambda run: (run.size or 0, run.seed))
-        traces = [study.trace(first, run, find) for run in ordered]
-    else:
-        own = _with_its_recipe(first, store.every_trial())
-        traces = [Trace(Run(trial.spec.seed, trial.spec.size), [trial], None) for trial in own]
-        notes.append(
-            f"The study {first.settings['study._target_']} is not memlab's own, so only its trials "
-            "are listed. Its sweep's command gives its tables and findings."
-        )
+    runs = {trace.run: trace for _, traces in read for trace in traces}
+    traces = [runs[run] for run in sorted(runs, key=lambda run: (run.size or 0, run.seed))]
     return Configuration(first, traces, list(jobs), notes + _mixed_metrics(traces))
 
 
 def _add_unused(configurations: Collection[Configuration], store: Store) -> None:
     """Lists each stored trial that no run leads to with a configuration that has its recipe."""
     used = {t.spec.name for c in configurations for trace in c.traces for t in trace.every_trial}
-    left = list(store.every_trial(besides=used))
+    left = sorted(store.every_trial(besides=used), key=lambda t: (t.spec.size, t.spec.seed))
     for configuration in configurations:
-        configuration.unused.extend(_with_its_recipe(configuration.manifest, left))
+        configuration.unused.extend(filter(configuration.manifest.could_give, left))
         left = [trial for trial in left if trial not in configuration.unused]
-
-
-def _with_its_recipe(manifest: Manifest, trials: Iterable[Trial]) -> list[Trial]:
-    """The trials that a job's recipe could have given, at any rate and budget."""
-    blank = dict.fromkeys(PER_TRIAL)
-    wanted = with_protocol(manifest.recipe, **blank)
-    own = [trial for trial in trials if with_protocol(trial.spec.recipe, **blank) == wanted]
-    return sorted(own, key=lambda trial: (trial.spec.size, trial.spec.seed))
 
 
 def _mixed_metrics(traces: Iterable[Trace]) -> list[str]:
@@ -173,10 +153,10 @@ def _order(manifest: Manifest) -> list[Any]:
 
 
 def _tables(
-    configuration: Configuration, study: Study | None
+    configuration: Configuration, study: Reporter
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    tables = dict(common_tables(configuration)) | dict(study.tables(configuration) if study else ())
-    if configuration.manifest.study_name == "custom" and configuration.trials:
+    tables = dict(common_tables(configuration)) | dict(study["tables"](configuration))
+    if study.home == "custom" and configuration.trials:
         tables.setdefault("curves", curve_table(configuration.trials))
     supply = configuration.manifest.supply
     for name, table in tables.items():

@@ -162,7 +162,7 @@ class WandbWriter:
             id=run_id,
             resume="never" if "WANDB_RESUME" in os.environ else None,
             group=manifest.sweep or self.folder.name,
-            job_type=manifest.study_name if label else "summary",
+            job_type=manifest.study if label else "summary",
             name=label or "summary",
             config=self.heading.config,
             dir=str(self.folder),

@@ -6,7 +6,6 @@ import io
 import json
 import logging
 import os
-import shlex
 import uuid
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
@@ -16,12 +15,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from memlab.errors import StoreError
-from memlab.store import checks
+from memlab.store import checks, migrations
 from memlab.store.trial import BUDGETS, Command, Manifest, Trial, TrialSpec
 
-# Format 1 has no checksums, so its files are checked by what they say. Jobs of formats 1 and 2 are
-# brought up to date as they are read.
-FORMAT = 3
+FORMAT = 4
+T = 3
 T = TypeVar("T")
 log = logging.getLogger("memlab")
 
@@ -55,8 +53,8 @@ def known_format(record: dict[str, Any], path: Path) -> int:
 class Store:
     """Reads and writes one results folder.
 
-    With `repair`, a damaged file is moved to `damaged/`, so that it will be made again. Otherwise
-    it is only named.
+    With `repair` it is open for writing, and a damaged file is moved to `damaged/`, so that it will
+    be made again. Otherwise such a file is only named.
     """
 
     def __init__(self, folder: Path, repair: bool = False) -> None:
@@ -83,9 +81,7 @@ class Store:
 
     def save_trial(self, trial: Trial) -> None:
         record = {**vars(trial), "spec": trial.spec.as_dict()}
-        if not trial.final:  # so that earlier releases can read the trials that they also have
-            del record["final"]
-        self._write(self.trial_path(trial.spec.name), record)
+        self.write_record(self.trial_path(trial.spec.name), record)
         self.checkpoint_path(trial.spec.name).unlink(missing_ok=True)
 
     def find(self, spec: TrialSpec) -> Trial | None:
@@ -125,33 +121,38 @@ class Store:
         name = trial.final.get("examples")
         return self.read(self.examples_path(name), parse) if name else None
 
+    def job_path(self, name: str) -> Path:
+        return self.folder / "jobs" / f"{name}.json"
+
+    def manifest(self, name: str) -> Manifest | None:
+        return self.read(self.job_path(name), _parse_manifest)
+
     def save_manifest(self, manifest: Manifest) -> None:
-        """Stores a job, unless it is there already and this one adds nothing to it."""
+        """Stores a job. If it is there already, it keeps the command that first asked for it."""
+        if stored := self.manifest(manifest.name):
+            kept = {"command": stored.command, "supply": manifest.supply or stored.supply}
+            if stored.settings.get("task.path") == manifest.settings.get("task.path"):
+                manifest = dataclasses.replace(manifest, **{k: v for k, v in kept.items() if v})
+        record = dataclasses.asdict(manifest)
+        if not stored or json.dumps(dataclasses.asdict(stored)) != json.dumps(record):
+            self.write_record(self.job_path(manifest.name), record)
 
-        def remarks(job: Manifest) -> list[Any]:  # what may change while the name does not
-            return [job.bits_per_example, job.notes, job.settings.get("task.path")]
-
-        path = self.folder / "jobs" / f"{manifest.name}.json"
-        stored = self.read(path, _parse_manifest)
-        if (
-            not stored
-            or remarks(stored) != remarks(manifest)
-            or (manifest.supply and not stored.supply)
-        ):
-            self._write(path, dataclasses.asdict(manifest))
-
-    def manifests(self) -> tuple[list[Manifest], list[Path]]:
-        """The folder's jobs, and the paths of those that are damaged.
+    def jobs(self) -> tuple[dict[Path, Manifest], list[Path]]:
+        """The folder's jobs by their paths, and the paths of those that are damaged.
 
         Those stay where they are, since only the command that asked for a job can make it again.
         """
-        sound, damaged = [], []
+        sound, damaged = {}, []
         for path in sorted(self.folder.glob("jobs/*.json")):
             try:
-                sound.append(_parse_manifest(path.read_bytes(), path))
+                sound[path] = _parse_manifest(path.read_bytes(), path)
             except checks.DAMAGE:
                 damaged.append(path)
         return sound, damaged
+
+    def manifests(self) -> tuple[list[Manifest], list[Path]]:
+        sound, damaged = self.jobs()
+        return [*sound.values()], damaged
 
     def names(self) -> dict[str, str]:
         """The display names that the folder's commands have given to settings and values."""
@@ -184,8 +185,8 @@ class Store:
             self._set_aside(path)
             return None
 
-    def merge(self, other: "Store") -> None:
-        """Copies in the other folder's jobs, and the trials and weights that this one lacks."""
+    def copy_trials(self, other: "Store") -> None:
+        """Copies in the other folder's trials that this one lacks, with their weights."""
         new = [trial for trial in other.every_trial() if not self.find(trial.spec)]
         names = {trial.spec.name for trial in new}
         # An adapter is a folder of files.
@@ -193,17 +194,20 @@ class Store:
             place = path.relative_to(other.folder)
             if Path(place.parts[1]).stem.partition("-")[0] in names:
                 write_atomically(self.folder / place, path.read_bytes())
-        for manifest in other.manifests()[0]:
-            self.save_manifest(manifest)
-        self.add_names(other.names() | self.names())
         for trial in new:
             if columns := other.examples(trial):
                 self.save_examples(Path(trial.final["examples"]).name, columns)
             self.save_trial(trial)
 
-    def _write(self, path: Path, record: dict[str, Any]) -> None:
+    def record(self, path: Path) -> dict[str, Any] | None:
+        """What `write_record` wrote, if the file is sound."""
+        return self.read(path, lambda content, path: _record(content, path)[0])
+
+    def write_record(self, path: Path, record: dict[str, Any], durable: bool = True) -> None:
+        """Writes plain data, with the format's number and a checksum."""
         whole = {"format": FORMAT, "checksum": checks.checksum(record), **record}
-        write_atomically(path, json.dumps(whole, separators=(",", ":"), allow_nan=False).encode())
+        text = json.dumps(whole, separators=(",", ":"), allow_nan=False)
+        write_atomically(path, text.encode(), durable)
 
     def _set_aside(self, path: Path) -> None:
         if not self.repair:
@@ -229,32 +233,13 @@ def _parse_trial(content: bytes, path: Path) -> Trial:
     recipe = record.pop("spec")
     spec = TrialSpec(recipe, recipe.pop("size"), recipe.pop("seed"))
     checks.require(spec.name == path.stem, "it holds another trial")
-    trial = Trial(spec, **record)
-    for band in trial.final.get("recall", ()):
-        if "to" not in band:
-            band |= {"group": "", "frequency": band["from"], "to": max(2 * band["from"] - 1, 0)}
-    if version == 1:
-        checks.check_trial(trial)
-    return trial
-
-
-def _command_from_text(text: str) -> Command:
-    words, config_dir = shlex.split(text)[3:], None
-    if "--config-dir" in words:
-        *words, _, config_dir = words
-    return Command(dict(word.split("=", 1) for word in words), config_dir)
+    return migrations.upgraded_trial(Trial(spec, **record), version)
 
 
 def _parse_manifest(content: bytes, path: Path) -> Manifest:
-    record, version = _record(content, path)
-    if command := record.get("command"):
-        record["command"] = Command(**command) if version > 2 else _command_from_text(command)
-    if version == 2:
-        record["pooled_search"] = record["study"] == "sweet_spot"
-    manifest = Manifest(**record)
-    if version == 1:
-        checks.check_manifest(manifest, path.stem)
-    return manifest
+    record = migrations.upgraded_job(*_record(content, path), path.stem)
+    command = record.get("command")
+    return Manifest(**record | {"command": command and Command(**command)})
 
 
 def shorter_specs(store: Store, spec: TrialSpec) -> list[TrialSpec]:

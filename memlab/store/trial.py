@@ -16,6 +16,7 @@ from typing import Any
 Curve = dict[str, list[Any]]
 
 MAX_SEED = 2**32 - 1  # the largest that a user may ask for
+TUNING_SEED = MAX_SEED + 1  # the first of the rate search's seeds
 BUDGETS = ("max_epochs", "max_updates")
 PER_TRIAL = ("lr", *BUDGETS)  # the settings of a protocol that a study may vary within a job
 SEARCH_LIMITS = ("study.max_trials", "study.all_claims")  # how far a sweet-spot search goes
@@ -166,34 +167,37 @@ class Manifest:
     sweep: str | None
     seeds: list[int]
     sizes: list[int] | None
+    study: str  # the built-in study that gives its answer, or "custom"
     command: Command | None = None
-    # Added in format 2.
-    study: str | None = None  # the study's name, which is "custom" for a user's
     shape: dict[str, Any] | None = None  # the task's
     supply: int | None = None  # all that the task can supply, if a size was given as a share of it
-    room: int | None = None  # the largest size to advise, for a task from a user's file or code
+    largest_size: int | None = None  # to advise, for a task from a user's file or code
     notes: list[str] = field(default_factory=list)  # for the reader of the report
-    # Added in format 3.
-    max_seeds: int | None = None  # set by `until=decided`, whose repeated looks widen the intervals
-    pooled_search: bool = False  # a sweet-spot search that picked and tested on the same seeds
+    max_seeds: int | None = None  # set by `until=decided`
+    in_rounds: bool = False  # whether its study adds runs by looking at the results
+    asked: list[list[Any]] | None = None  # the seed and size of each run, once it is stored
+    choices: dict[str, Any] = field(default_factory=dict)  # see `TrialRules.choices`
+    finished: bool = False  # whether its study has asked for all that it wants
 
     @property
     def name(self) -> str:
         """The name of its file. It covers the seeds and limits, so that no job replaces another."""
-        limits = [self.settings.get(key) for key in SEARCH_LIMITS]
-        limits = [] if self.pooled_search else [*limits, self.max_seeds]
+        limits = [*(self.settings.get(key) for key in SEARCH_LIMITS), self.max_seeds]
         parts = [self.sweep, self.seeds, self.sizes, *(limits if any(limits) else [])]
         return f"{self.configuration}-{digest(parts, 8)}"
 
     @property
-    def study_name(self) -> str:
-        return str(self.study or self.recipe["stop"]["name"])
-
-    @property
     def runs(self) -> list[Run]:
-        """A run for each seed at each size."""
+        """Those that it asked for, or else one for each seed at each size."""
+        if self.asked is not None:
+            return [Run(*run) for run in self.asked]
         sizes: Sequence[int | None] = self.sizes or [None]
         return [Run(seed, size) for size in sizes for seed in self.seeds]
+
+    def could_give(self, trial: Trial) -> bool:
+        """Whether a trial has this job's recipe, at any rate and budget."""
+        own = {key: self.recipe["protocol"][key] for key in PER_TRIAL}
+        return with_protocol(trial.spec.recipe, **own) == self.recipe
 
     def group(self, name: str) -> dict[str, Any]:
         """The settings of one group, such as `study`, without the group's name."""

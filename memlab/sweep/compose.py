@@ -34,7 +34,8 @@ from memlab.config.settings import CONF, memory_limit, suggestion
 from memlab.errors import SettingError
 from memlab.report.tracking import logger_settings
 from memlab.store.trial import BUDGETS, Command
-from memlab.training.job import GROUPS, Job, make_job, size_setting
+from memlab.sweep.jobs import make_job, size_setting
+from memlab.training.job import GROUPS, Job
 
 MAX_JOBS = 10_000
 MAX_RUNS = 1_000_000
@@ -104,7 +105,7 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
 
 
 def _refuse_idle_repeats(jobs: Sequence[Job]) -> None:
-    """Refuses repetition that no run would have. A sweep may have some runs without, as controls."""
+    """Refuses repetition that no run would have. Some runs may be without, as controls."""
     asking = [job for job in jobs if job.manifest.settings.get("task.repeated_size")]
     for job in asking:
         task = job.manifest.group("task")

@@ -14,6 +14,7 @@ from hydra.types import HydraContext
 
 from memlab.errors import SettingError, SweepError, counted
 from memlab.report.tracking import logger_settings
+from memlab.store.files import Store
 from memlab.store.trial import Run
 from memlab.sweep.board import (
     Board,
@@ -45,11 +46,11 @@ class WorkPiece:
     awaited: tuple[str, ...] = ()  # the names of the trials that it starts with
 
 
-def pending_pieces(sweep: Sweep) -> list[WorkPiece]:
+def pending_pieces(sweep: Sweep, store: Store | None = None) -> list[WorkPiece]:
     """The work that is left now. A study that goes in rounds has more once this is done."""
     pieces = []
     for number, job in enumerate(sweep.jobs):
-        traces = [] if job.is_settled else job.traces()
+        traces = job.traces(store)
         missing = {trace.run: trace.missing.name for trace in traces if trace.missing}
         if job.study.in_rounds:
             pieces += [WorkPiece(number, 1, (run,), (name,)) for run, name in missing.items()]

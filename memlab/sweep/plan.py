@@ -9,9 +9,12 @@ import joblib
 import torch
 
 from memlab.analysis import published
+from memlab.answers.statements import display
 from memlab.errors import counted
+from memlab.report.text import print_display
 from memlab.store.files import Store
 from memlab.store.trial import Trace
+from memlab.study import Study
 from memlab.sweep.compose import Sweep
 from memlab.training.device import CORE_RATE, DeviceGroup, arithmetic, place
 from memlab.training.job import Job
@@ -25,9 +28,6 @@ WORKER_START_SECONDS = 6  # for a new worker to import PyTorch and Lightning
 
 def print_plan(sweep: Sweep) -> None:
     """Prints a table of the jobs, and an estimate of the time left. Nothing is written."""
-    from memlab.answers.statements import display
-    from memlab.report.text import print_display
-
     groups = local_groups(sweep)
     timers = {group.device: Timer(group.device) for group in groups}
     devices = {number: group.device for group in groups for number in group.jobs}
@@ -36,7 +36,7 @@ def print_plan(sweep: Sweep) -> None:
     dimensions = [key for key in published.DIMENSIONS if any(key in model for model in models)]
     rows, times = [], []
     for number, (row, job, model) in enumerate(zip(sweep.rows, sweep.jobs, models, strict=True)):
-        traces = [] if job.is_settled else job.traces(store)
+        traces = job.traces(store)
         examples = sum(_examples_left(job, trace) for trace in traces if trace.missing)
         times.append(examples and examples * timers[devices[number]].seconds_per_example(job))
         rows.append(
@@ -61,7 +61,7 @@ def print_plan(sweep: Sweep) -> None:
         return
     busy = [_time_left(sweep, g, times) for g in groups if any(times[n] for n in g.jobs)]
     left, where = duration(sum(s for s, _ in busy)), " and then ".join(words for _, words in busy)
-    basis = " or ".join(dict.fromkeys(job.study.forecast_basis for job in sweep.jobs))
+    basis = " or ".join(dict.fromkeys(_study(job).forecast_basis for job in sweep.jobs))
     print(f"\nAbout {left} left on {where}, {basis}.")
     if sweep.jobs[0].options.until:
         print("That is the first round; until=decided then adds seeds where they are needed.")
@@ -91,7 +91,7 @@ def warn_if_paper_scale(sweep: Sweep, workers: int) -> None:
     flops = sum(
         _examples_left(job, trace) * job.flops_per_example
         for job in sweep.jobs
-        for trace in job.traces()
+        for trace in job.traces(Store(job.store.folder))
         if trace.missing
     )
     rate = matrix_product_rate(sweep.jobs[0].protocol.precision)
@@ -166,6 +166,11 @@ class Timer:
         return min(times) / (width * batch)
 
 
+def _study(job: Job) -> Study:
+    assert isinstance(job.study, Study)
+    return job.study
+
+
 def _small_preset(sweep: Sweep) -> str | None:
     return sweep.rows[0].config.get("preset", {}).get("small")
 
@@ -173,7 +178,7 @@ def _small_preset(sweep: Sweep) -> str | None:
 def _examples_left(job: Job, trace: Trace) -> float:
     """The examples that a run has still to train on; an evaluated one counts as a third."""
     total = 0.0
-    for trial in job.study.forecast(job.manifest, trace, job.parameters):
+    for trial in _study(job).forecast(job.manifest, trace, job.parameters):
         protocol, size = job.protocol_for(trial.spec), trial.spec.size
         updates = protocol.budget(size)
         evaluated = trial.evaluated + (job.task.validation_size if trial.validated else 0)
@@ -205,12 +210,13 @@ def _brief(sweep: Sweep, group: DeviceGroup) -> bool:
     That is known only for the C++ kernels, and for runs that are one trial with a fixed budget.
     """
     seconds = 0.0
-    for job in (sweep.jobs[n] for n in group.jobs if not sweep.jobs[n].is_settled):
+    for job in (sweep.jobs[n] for n in group.jobs):
         kernels = job.fast_path and job.options.kernels and not job.options.compile
         own_code = job.callbacks or job.metrics or job.study.origin or job.trains_alone
         if group.cards or own_code or job.protocol.lr_search or not (kernels and job.sizes):
             return False
-        examples = sum(_examples_left(job, trace) for trace in job.traces() if trace.missing)
+        waiting = (trace for trace in job.traces(Store(job.store.folder)) if trace.missing)
+        examples = sum(_examples_left(job, trace) for trace in waiting)
         if (
             seconds := seconds + examples * job.flops_per_example / CORE_RATE
         ) > WORKER_START_SECONDS:

@@ -9,10 +9,14 @@ import logging
 from collections import defaultdict
 from dataclasses import replace
 
+from memlab.analysis.effects import FIRST_SEEDS, more_seeds
 from memlab.errors import SweepError, counted
+from memlab.report.reading import read_studies
 from memlab.report.tracking import forget_failures
+from memlab.store import ledger
+from memlab.store.files import Store
 from memlab.sweep.compose import Sweep
-from memlab.sweep.launch import check_machine, launch, pending_pieces
+from memlab.sweep.launch import WorkPiece, check_machine, launch, pending_pieces
 from memlab.training.job import Job
 
 log = logging.getLogger("memlab")
@@ -28,6 +32,7 @@ class Rounds:
 
     def run(self) -> SweepError | None:
         """Trains until no work is left, and returns what stopped it early."""
+        ledger.upgrade(self.store)
         current = self.sweep
         while not (problem := self._train(current)) and self.sweep.jobs[0].options.until:
             if not (current := self._next_round()).jobs:
@@ -37,12 +42,10 @@ class Rounds:
 
     def _train(self, sweep: Sweep) -> SweepError | None:
         """Stores one round's jobs and trains what they lack. Returns what stopped it early."""
-        pending = pending_pieces(sweep)
+        looking = Store(self.store.folder)  # nothing is written until the machine is checked
+        pending = pending_pieces(sweep, looking)
         groups = check_machine(sweep, pending) if pending else []
-        for job in sweep.jobs:
-            if not job.is_settled:
-                self.store.save_manifest(replace(job.manifest, command=sweep.command))
-                job.store_reused_trials()
+        pending = self._record(sweep)
         self.store.add_names({key: name for job in sweep.jobs for key, name in job.names.items()})
         if pending and not self.trained:
             for note in dict.fromkeys(note for job in sweep.jobs for note in job.notes):
@@ -50,16 +53,20 @@ class Rounds:
             forget_failures(self.store.folder)
             self.trained = True
         while pending:  # a study that picks its own runs has more once these are done
-            if problem := launch(sweep, pending, groups):
+            if problem := launch(sweep, pending, groups or check_machine(sweep, pending)):
                 return problem
             if not any(job.study.in_rounds for job in sweep.jobs):
                 break
-            for job in sweep.jobs:
-                job.store_reused_trials()
-            done, pending = pending, pending_pieces(sweep)
+            done, pending = pending, self._record(sweep)
             if set(done) & set(pending):
                 return SweepError("a trial was trained, and yet its study still lacks it")
         return None
+
+    def _record(self, sweep: Sweep) -> list[WorkPiece]:
+        """Stores the jobs with all that they have asked for, and returns the work that is left."""
+        for job in sweep.jobs:
+            job.record(sweep.command)
+        return pending_pieces(sweep)
 
     def _next_round(self) -> Sweep:
         """The next round's jobs: new seeds, only for the configurations of an open question."""
@@ -87,11 +94,9 @@ class Rounds:
 
     def _wanted_seeds(self) -> dict[tuple[str, int | None], int]:
         """How many seeds each configuration should have at each size, after the next round."""
-        from memlab.analysis.effects import FIRST_SEEDS, more_seeds
-        from memlab.report.reading import read_studies
-
         studies = {job.manifest.configuration: job.study for job in self.jobs}
-        manifests = [replace(job.manifest, command=self.sweep.command) for job in self.jobs]
+        stored = filter(None, (self.store.manifest(job.manifest.name) for job in self.jobs))
+        manifests = [replace(job, command=self.sweep.command) for job in stored]
         results = read_studies(self.store, studies, manifests)
         results = results.with_comparisons(self.store.baselines(), single_pairs=False)
         present, most = _seeds_by_place(self.jobs), self.sweep.jobs[0].options.max_seeds

@@ -16,12 +16,15 @@ from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from memlab.answers.tables import Configuration
 from memlab.errors import MemlabError
+from memlab.report.reporting import Reporter
 from memlab.report.tracking import Tracker
 from memlab.store.files import write_atomically
 from memlab.store.trial import Run
 from memlab.sweep.board import Board, Status, handling_signals, worker_busy
-from memlab.training.job import Job, make_job
+from memlab.sweep.jobs import make_job
+from memlab.training.job import Job
 from memlab.training.startup import import_lightning
 
 if TYPE_CHECKING:
@@ -74,7 +77,7 @@ class Attempt(logging.Handler):
                     "machine; run it again"
                 )
             if posted["share"]:
-                job = replace(job, share=tuple(Run(*run) for run in posted["share"]))
+                job = replace(job, own_runs=tuple(Run(*run) for run in posted["share"]))
         except MemlabError as error:
             self.board.post_status(self.number, failed := Status("failed", note=str(error)))
             return failed
@@ -158,10 +161,8 @@ def keep_gpu(board: Board, gpus: int) -> tuple[int | None, ExitStack]:
 
 def _tracked(job: Job) -> dict[str, Any]:
     """The job's summary for the logger, from the study's tables of its runs alone."""
-    from memlab.answers.tables import Configuration
-
-    traces = [job.study.trace(job.manifest, run, job.find) for run in job.runs]
-    return job.study.tracked(Configuration(job.manifest, traces))
+    tracked = Reporter.of(job.manifest, job.study)["tracked"]
+    return dict(tracked(Configuration(job.manifest, job.traces())))
 
 
 def _explain(job: Job, error: BaseException) -> str:

@@ -17,7 +17,8 @@ from torch import Tensor
 
 from memlab.store.checks import check_archive
 from memlab.store.files import FORMAT, known_format, write_atomically
-from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec
+from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec, remembering
+from memlab.training import rules
 from memlab.training.data import Slot
 from memlab.training.final_scores import Measured, base_scores, calibrated, final_scores
 from memlab.training.measuring import take_metrics
@@ -60,7 +61,7 @@ class StudyCallback(Callback):
     def __init__(self, stack: Stack, listener: Listener, versions: dict[str, str]) -> None:
         self.stack, self.job, self.slots = stack, stack.job, stack.data.slots
         self.listener, self.versions = listener, versions
-        self.waiting = deque(self.job.runs)
+        self.waiting = deque(self.job.runs(self.job.find))
         self.running: dict[Slot, Run] = {}
         self.sharing: list[Run] = []  # runs that wait for a trial which another run is training
         self.ended: dict[Slot, str] = {}  # with their outcomes
@@ -119,7 +120,7 @@ class StudyCallback(Callback):
         job = self.job
         while self.waiting and len(self.slots) < self.stack.width:
             run = self.waiting.popleft()
-            trace = job.study.trace(job.manifest, run, job.find_and_store)
+            trace = job.trace(run, remembering(job.find))
             self.log_trace(trace)
             if trace.missing is None:
                 self.finished_runs += 1
@@ -144,7 +145,7 @@ class StudyCallback(Callback):
         self.log_curve(slot.spec, slot.curve)
         if slot.updates in job.kept_updates(slot.curve):
             save_weights(self.stack, slot, slot.updates)
-        if outcome := job.study.outcome(slot.curve, job.protocol, slot.budget):
+        if outcome := rules.outcome(job.study, slot.curve, job.protocol, slot.budget):
             self.ended[slot] = outcome
 
     def _finish(self, slot: Slot, outcome: str) -> None:

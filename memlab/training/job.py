@@ -1,45 +1,35 @@
 """One job: a checked configuration, and the seeds and sizes to run it at."""
 
 import dataclasses
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from memlab.config.settings import Between, build, convert, count, dotted
-from memlab.errors import SettingError
-from memlab.models.specs import MAX_PARAMETERS, FastPath, ModelSpec
+from memlab.config.settings import Between
+from memlab.models.specs import FastPath, ModelSpec
+from memlab.store import ledger
 from memlab.store.files import Store, shorter_specs
 from memlab.store.trial import (
-    MAX_SEED,
     PER_TRIAL,
-    SEARCH_LIMITS,
+    Command,
     Curve,
+    Finder,
     Manifest,
     Run,
     Trace,
     Trial,
     TrialSpec,
     digest,
+    remembering,
 )
-from memlab.study import Study
 from memlab.tasks.base import Shape, Task
-from memlab.training.components import (
-    Metric,
-    as_count,
-    is_share,
-    load_metrics,
-    make_component,
-    make_sizes,
-    make_task,
-)
+from memlab.training import rules
+from memlab.training.components import Metric
 from memlab.training.protocol import Protocol
 
 GROUPS = ("model", "task", "protocol", "study")
-Seeds = tuple[Annotated[int, Between(0, MAX_SEED)], ...]
 ADVISED_GROWTH = 4  # the most by which the advice for an undecided result multiplies a size
-DEFAULT_MAX_SIZE = 2**20
 LARGE_VOCABULARY = 2**15  # above this, tokens need 32 bits and logits take most of the memory
 LOGITS_AT_ONCE = 2**24
 
@@ -69,7 +59,7 @@ class Job:
     model: ModelSpec
     task: Task
     protocol: Protocol
-    study: Study
+    study: rules.TrialRules
     seeds: tuple[int, ...]
     sizes: tuple[int, ...] | None
     options: Options
@@ -80,7 +70,7 @@ class Job:
     supply: int | None  # all that the task can supply, if a size was given as a share of it
     notes: list[str]  # warnings from the task and the study
     names: dict[str, str]  # to show for settings and values
-    share: tuple[Run, ...] | None = None  # this worker's runs, if others have the rest
+    own_runs: tuple[Run, ...] | None = None  # this worker's, if others have the rest
 
     @cached_property
     def manifest(self) -> Manifest:
@@ -109,15 +99,16 @@ class Job:
             sweep=self.choices.get("sweep"),
             seeds=list(self.seeds),
             sizes=list(self.sizes) if self.sizes else None,
-            study=self.study.name,
+            study=self.study.home,
             shape=dataclasses.asdict(self.shape),
             supply=self.supply,
-            room=self._room(settings),
+            largest_size=self._largest_size(settings),
             notes=self.notes,
             max_seeds=self.options.max_seeds if self.options.until else None,
+            in_rounds=self.study.in_rounds,
         )
 
-    def _room(self, settings: dict[str, Any]) -> int | None:
+    def _largest_size(self, settings: dict[str, Any]) -> int | None:
         """The largest size that a report may advise, since it cannot ask a user's file or code."""
         if not settings.keys() & {"task._target_", "task.path"}:
             return None
@@ -132,34 +123,48 @@ class Job:
     def store(self) -> Store:
         return Store(Path(self.options.out), repair=True)
 
-    @cached_property
-    def is_settled(self) -> bool:
-        """Whether the folder already has this sweet-spot search in format 2, so none is started.
+    def runs(self, find: Finder) -> list[Run]:
+        """The runs that this process trains. Those of a job that was finished stand as stored."""
+        if self.own_runs:
+            return list(self.own_runs)
+        stored = self.study.in_rounds and Store(self.store.folder).manifest(self.manifest.name)
+        return stored.runs if stored and stored.finished else self.study.runs(self.manifest, find)
 
-        Today's rules would pick other trials. Only a job that asks for more starts a new search.
-        """
-        own = self.manifest
-        if own.study != "sweet_spot" or own.max_seeds:
-            return False
-        return any(
-            earlier.pooled_search
-            and earlier.configuration == own.configuration
-            and all(earlier.settings[key] >= own.settings[key] for key in SEARCH_LIMITS)
-            for earlier in self.store.manifests()[0]
+    def trace(self, run: Run, find: Finder, store: Store | None = None) -> Trace:
+        """How far a run has come, which the ledger then records."""
+        rule = partial(rules.trace, self.study, self.manifest, run, find)
+        return ledger.advance(store or self.store, self.manifest, run, find, rule)
+
+    def traces(self, store: Store | None = None) -> list[Trace]:
+        """The same for each of its runs. Give a `store` that is not for writing to only look."""
+        find = remembering(partial(self.find, store=store))
+        return [self.trace(run, find, store) for run in self.runs(find)]
+
+    def record(self, command: Command | None = None) -> None:
+        """Stores the job, with the runs that its study has asked for so far."""
+        find, stored = remembering(self.find), self.store.manifest(self.manifest.name)
+        runs = self.runs(find)
+        finished = self.study.in_rounds and not any(self.trace(r, find).missing for r in runs)
+        settled = stored if stored and stored.finished else None
+        self.store.save_manifest(
+            dataclasses.replace(
+                self.manifest,
+                command=command,
+                asked=[[run.seed, run.size] for run in runs],
+                choices=settled.choices if settled else self.study.choices(self.manifest, find),
+                finished=finished or bool(settled),
+            )
         )
-
-    @cached_property
-    def runs(self) -> list[Run]:
-        """The runs that this process trains."""
-        return list(self.share or self.study.runs(self.manifest, self.find))
 
     def find(self, spec: TrialSpec, store: Store | None = None) -> Trial | None:
         """The finished trial, unless it lacks a measurement or weights that are wanted.
 
-        It may be one that ended early under a smaller budget; `find_and_store` saves that one.
+        It may be one that ended early under a smaller budget, which is then stored under this name.
         """
         store = store or self.store
-        trial = store.find(spec) or self._ended_sooner(spec, store)
+        trial = store.find(spec)
+        if not trial and (trial := self._ended_sooner(spec, store)) and store.repair:
+            store.save_trial(trial)
         if not trial or not self.has_all_wanted(spec, trial.curve, trial.metrics, store):
             return None
         if not self.study.is_measured(trial):
@@ -167,18 +172,6 @@ class Job:
         if "examples" in trial.final and not store.examples(trial):
             return None
         return None if self.options.save_weights and not store.weights(spec.name) else trial
-
-    def find_and_store(self, spec: TrialSpec) -> Trial | None:
-        """Like `find`, but saves a trial reused from a smaller budget under its new name."""
-        trial = self.find(spec)
-        if trial and not self.store.trial_path(spec.name).exists():
-            self.store.save_trial(trial)
-        return trial
-
-    def store_reused_trials(self) -> None:
-        """Saves every trial that is reused from a smaller budget, so that reports find it."""
-        if self.protocol.schedule == "constant":  # under any other, the budget changes each update
-            self.study.traces(self.manifest, self.find_and_store)
 
     def beginnings(self, spec: TrialSpec) -> list[TrialSpec]:
         """The trials of smaller budgets that make the same updates as the start of this one."""
@@ -195,7 +188,7 @@ class Job:
             budget = protocol.budget(spec.size)
             # A trial is also scored at its last update, where a longer one may not be.
             scored_alike = shorter.last("updates") % protocol.interval(spec.size) == 0
-            if scored_alike and (outcome := self.study.outcome(shorter.curve, protocol, budget)):
+            if scored_alike and (outcome := rules.outcome(self.study, shorter.curve, protocol, budget)):
                 return dataclasses.replace(shorter, spec=spec, outcome=outcome, budget=budget)
         return None
 
@@ -210,10 +203,6 @@ class Job:
     def kept_updates(self, curve: Curve) -> set[int]:
         """The updates so far at which a trial's weights are to be kept, besides its last."""
         return self.study.milestones(curve) if self.options.save_weights == "crossings" else set()
-
-    def traces(self, store: Store | None = None) -> list[Trace]:
-        """How far each of its runs has come."""
-        return self.study.traces(self.manifest, lambda spec: self.find(spec, store))
 
     def protocol_for(self, spec: TrialSpec) -> Protocol:
         """The protocol with the rate and the budget that the study gave this trial."""
@@ -269,74 +258,3 @@ class Job:
         asked = self.protocol.micro_batch
         harmless = self.scored_at_once != asked and self.model.can_stack(self.shape)
         return self.scored_at_once if harmless else asked
-
-
-def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
-    """Builds a job from a composed config, and checks all that can be checked without torch."""
-    if "sweep" in config:  # Hydra has filed the preset's settings under its group's name
-        raise SettingError(
-            f"+sweep={choices.get('sweep')}: "
-            "its file must start with the line '# @package _global_'"
-        )
-    seeds, model = (
-        convert(config["seed"], Seeds, "seed"),
-        make_component(ModelSpec, "model", config),
-    )
-    task = make_task(config, model)
-    sizes, model = make_sizes(config["size"], task), model.resolve(task.shape)
-    if (parameters := model.count_parameters(task.shape)) > MAX_PARAMETERS:
-        raise SettingError(
-            f"{size_setting(model, config)}: the model would have {parameters:,} parameters; "
-            f"the limit is {MAX_PARAMETERS:,}"
-        )
-    protocol = make_component(Protocol, "protocol", config)
-    if protocol.lr is not None or not protocol.lr_search:
-        lr = model.usual_lr if protocol.lr is None else protocol.lr
-        protocol = dataclasses.replace(protocol, lr=lr, lr_search=None)
-    study, shared = _make_study(config, task)
-    sizes = sizes or study.default_sizes(task, parameters)
-    notes = [*task.notes(), *study.check(task, protocol, seeds, sizes)]
-    notes += model.notes(task.shape, (config.get("preset") or {}).get("dropout") == 0)
-
-    if config["keep_state"] is True and protocol.schedule != "constant":
-        raise SettingError(
-            f"keep_state=true: under protocol.schedule={protocol.schedule} a new budget changes "
-            "every update, so a trial cannot carry on; it can under protocol.schedule=constant"
-        )
-    if not isinstance(callbacks := config.get("callbacks") or {}, dict):
-        raise SettingError("callbacks: choose one, or add yours as +callbacks.NAME._target_=CLASS")
-    names = dotted(convert(config["names"] or {}, dict[str, Any], "names"))
-    taken = {*GROUPS, "seed", "size", "logger", "preset", "metrics", "callbacks", "names"}
-    return Job(
-        model, task, protocol, study, seeds, sizes,
-        options=build(Options, {key: value for key, value in config.items() if key not in taken}),
-        logger=config.get("logger", {}),
-        choices=choices,
-        metrics=load_metrics(config["metrics"]),
-        callbacks={name: entry for name, entry in callbacks.items() if entry is not None},
-        supply=task.total() if shared or is_share(config["size"]) else None,
-        notes=notes,
-        names={key: convert(name, str, f"names.{key}") for key, name in names.items()},
-    )  # fmt: skip
-
-
-def size_setting(model: ModelSpec, config: dict[str, Any]) -> str:
-    """The setting to change when a model is too large: its source, or its greatest whole number."""
-    if model.pretrained:
-        return f"model.source={config['model']['source']}"
-    numbers = {}
-    for key, value in config["model"].items():
-        for name, part in value.items() if isinstance(value, dict) else [("", value)]:
-            with suppress(SettingError):
-                numbers[f"model.{key}.{name}".rstrip(".")] = count(part, key)
-    return max(numbers, key=numbers.__getitem__, default="model")
-
-
-def _make_study(config: dict[str, Any], task: Task) -> tuple[Study, bool]:
-    """The study with its `*_size` settings as counts, and whether any was given as a share."""
-    given = config["study"] if isinstance(config["study"], dict) else {}
-    bounds = {key: value for key, value in given.items() if key.endswith("_size")}
-    counts = {key: as_count(value, task, f"study.{key}") for key, value in bounds.items()}
-    largest = task.supply(min(DEFAULT_MAX_SIZE, task.size_limit)) if "max_size" in given else None
-    config = config | {"study": given | counts} if given else config
-    return make_component(Study, "study", config, max_size=largest), is_share([*bounds.values()])

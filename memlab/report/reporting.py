@@ -1,0 +1,37 @@
+"""Finds the functions with which a study reports: its own methods, or those in its home folder."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from memlab.store.trial import Manifest
+from memlab.training.components import built_in
+from memlab.training.rules import TrialRules
+
+
+@dataclass(frozen=True)
+class Reporter:
+    """Has each of the functions that `memlab.study` lists. Equal for configurations of one study."""
+
+    home: str
+    target: str | None = None  # that names a user's class
+    study: TrialRules | None = field(default=None, compare=False)  # only while its command runs
+
+    @classmethod
+    def of(cls, job: Manifest, study: TrialRules | None = None) -> "Reporter":
+        return cls(job.study, job.settings.get("study._target_"), study)
+
+    @property
+    def is_known(self) -> bool:
+        """False for a user's study in a folder that is only opened, which runs none of its code."""
+        return bool(self.study) or self.home in built_in("study")
+
+    def __getitem__(self, name: str) -> Callable[[Any], Any]:
+        if hasattr(self.study, name):
+            return getattr(self.study, name)
+        if self.home not in built_in("study"):
+            return lambda _: ()
+        file = "figures" if name == "figures" else "answer"  # Matplotlib is slow to import
+        module = importlib.import_module(f"memlab.studies.{self.home}.{file}")
+        return getattr(module, name, lambda _: ())

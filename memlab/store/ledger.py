@@ -1,0 +1,123 @@
+"""The ledger: which trials each run asked for, and what for.
+
+A run's record is written while it trains. So reading a folder follows no search's rule, and a rule
+may change without reopening the runs that it has finished.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from memlab.store import migrations
+from memlab.store.files import Store
+from memlab.store.trial import PER_TRIAL, Finder, Manifest, Run, Trace, TrialSpec, remembering
+
+# Each role, with the list of a `Trace` that holds its trials. They are asked for in this order.
+ROLES = {"tuning": "tuning", "probe": "trials", "doubled": "doubled"}
+Record = dict[str, Any]
+
+
+def advance(
+    store: Store, job: Manifest, run: Run, find: Finder, rule: Callable[[], Trace]
+) -> Trace:
+    """How far a run has come: as recorded if it was finished, and otherwise as `rule` says now.
+
+    A store that is opened for writing records what the rule has asked for.
+    """
+    record = store.record(_path(store, job, run))
+    if record and not record["next"] and (trace := _follow(record, job, run, find)):
+        return trace
+    trace = rule()
+    if store.repair and trace.every_trial and record != _record(trace):
+        store.write_record(_path(store, job, run), _record(trace), durable=False)
+    return trace
+
+
+def read(store: Store, jobs: Sequence[Manifest]) -> Iterator[tuple[Manifest, list[Trace]]]:
+    """Each job with its runs. Those that have no record are worked out from the stored trials."""
+    find, stored = remembering(store.find), functools.cache(lambda: [*store.every_trial()])
+
+    @functools.cache
+    def trace(number: int, run: Run) -> Trace:
+        job = jobs[number]
+        record = store.record(_path(store, job, run))
+        recorded = record and _follow(record, job, run, find)
+        return recorded or migrations.trace_of(job, run, own_trials(number))
+
+    @functools.cache
+    def own_trials(number: int) -> list[Any]:
+        return [trial for trial in stored() if jobs[number].could_give(trial)]
+
+    first: dict[str, int] = {}  # jobs of one configuration share their runs
+    for number, job in enumerate(jobs):
+        owner = first.setdefault(job.configuration, number)
+        if job.asked is None:
+            job = migrations.with_runs(job, own_trials(owner))
+        yield job, [trace(owner, run) for run in job.runs]
+
+
+def upgrade(store: Store) -> None:
+    """Writes a ledger for the jobs of earlier formats, before anything is added to their folder."""
+    older = {path: job for path, job in store.jobs()[0].items() if job.asked is None}
+    for path, (job, traces) in zip(older, read(store, [*older.values()]), strict=True):
+        _adopt(store, job, traces)
+        if path.stem != job.name:
+            path.unlink(missing_ok=True)
+
+
+def merge(store: Store, other: Store) -> None:
+    """Copies in the other folder's jobs and runs, and the trials and weights that this one lacks."""
+    upgrade(store)
+    store.copy_trials(other)
+    own = {job.name: job for job in store.manifests()[0]}
+    for job, traces in read(other, other.manifests()[0]):
+        _adopt(store, max(own.get(job.name, job), job, key=lambda j: len(j.runs)), traces)
+    store.add_names(other.names() | store.names())
+
+
+def _adopt(store: Store, job: Manifest, traces: Sequence[Trace]) -> None:
+    """Stores a job, and records each of its runs unless the ledger already takes it as far."""
+    for trace in traces:
+        known, new = store.record(path := _path(store, job, trace.run)), _record(trace)
+        if not known or (known["next"] and len(new["asked"]) > len(known["asked"])):
+            store.write_record(path, new, durable=False)
+    store.save_manifest(job)
+
+
+def _path(store: Store, job: Manifest, run: Run) -> Path:
+    name = f"seed-{run.seed}" + (f"-size-{run.size}" if run.size else "")
+    return store.folder / "ledger" / Path(job.configuration).name / f"{name}.json"
+
+
+def _record(trace: Trace) -> Record:
+    def entry(spec: TrialSpec) -> Record:
+        return {"size": spec.size, "seed": spec.seed, **{k: spec.protocol[k] for k in PER_TRIAL}}
+
+    asked = [
+        {"role": role, **entry(trial.spec), "outcome": trial.outcome}
+        for role, trials in ROLES.items()
+        for trial in getattr(trace, trials)
+    ]
+    return {"asked": asked, "next": trace.missing and entry(trace.missing)}
+
+
+def _follow(record: Record, job: Manifest, run: Run, find: Finder) -> Trace | None:
+    """A run as it was recorded, up to the first trial that `find` lacks.
+
+    None if a trial now ends otherwise, as one from another machine may: the rest no longer follows.
+    """
+
+    def spec(entry: Record) -> TrialSpec:
+        plain = TrialSpec(job.recipe, entry["size"], entry["seed"])
+        return plain.with_protocol(**{key: entry[key] for key in PER_TRIAL})
+
+    trace = Trace(run, [], record["next"] and spec(record["next"]))
+    for entry in record["asked"]:
+        if not (trial := find(spec(entry))):
+            return replace(trace, missing=spec(entry))
+        if trial.outcome != entry["outcome"]:
+            return None
+        getattr(trace, ROLES[entry["role"]]).append(trial)
+    return trace
