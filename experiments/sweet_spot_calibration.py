@@ -18,8 +18,8 @@ from experiments.arguments import chosen, print_row
 from experiments.comparison_calibration import kept_noise
 from memlab.analysis.effects import NEGLIGIBLE
 from memlab.analysis.findings import Claim, Crossing, TrialTimes
-from memlab.analysis.search import NARROW, Search
 from memlab.analysis.survival import Floats
+from memlab.studies.sweet_spot.search import NARROW, Search
 
 PAPER_SIZES = (200, 500, 1000, 2000, 3000, 4000, 5000, 10_000, 50_000, 100_000)
 PAPER_SEEDS = 5

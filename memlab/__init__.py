@@ -1,6 +1,7 @@
 """Measure how much a small network memorizes, and at what dataset size it generalizes soonest."""
 
 import gc
+import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,15 +14,20 @@ if TYPE_CHECKING:
     from memlab.training.measuring import live_trials
 
 __all__ = ["CrossingRecorder", "__version__", "analyze", "live_trials", "load", "run"]
+# The modules of these names are imported on first use, since Lightning takes seconds.
+_WITH_LIGHTNING = {
+    "CrossingRecorder": "memlab.logs.recorder",
+    "live_trials": "memlab.training.measuring",
+}
 
 
 def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> "Results":
     """Does what `python -m memlab OVERRIDES` does, and returns the tables of its `out` folder."""
-    from memlab.commands import run_sweep
+    from memlab import commands
     from memlab.sweep.compose import compose
 
     try:
-        return run_sweep(compose(overrides, config_dir))
+        return commands.run(compose(overrides, config_dir))
     finally:
         gc.unfreeze()  # the caller's objects were frozen along with Lightning's
 
@@ -50,12 +56,6 @@ def analyze(
 
 
 def __getattr__(name: str) -> Any:
-    if name == "CrossingRecorder":  # Lightning takes seconds to import
-        from memlab.logs.recorder import CrossingRecorder
-
-        return CrossingRecorder
-    if name == "live_trials":
-        from memlab.training.measuring import live_trials
-
-        return live_trials
-    raise AttributeError(f"module 'memlab' has no attribute {name!r}")
+    if name not in _WITH_LIGHTNING:
+        raise AttributeError(f"module 'memlab' has no attribute {name!r}")
+    return getattr(importlib.import_module(_WITH_LIGHTNING[name]), name)

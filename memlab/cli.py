@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import fnmatch
 import gc
 import logging
 import os
@@ -15,6 +16,13 @@ from memlab.errors import MemlabError, SettingError
 from memlab.version import __version__
 
 COMMANDS = ("run", "plan", "examples", "report", "compare", "analyze", "dashboard")
+PRESET_GROUPS = {
+    "start with these": "mlp_10k bits_quick grokking sweet_spot_quick",
+    "Krishnan, Guo and Hundiwala: how many examples fit": "mlp_* transformer_* scaling",
+    "Morris et al.: how many bits are stored": "bits_* lora_*",
+    "So, Lee and No: which size generalizes soonest": "sweet_spot_* nw_* add* mult* table_*",
+    "other known results": "*",
+}
 DESCRIPTION = """\
 Measure how much a small network memorizes, and at what dataset size it generalizes soonest.
 
@@ -36,13 +44,22 @@ examples:
 """
 
 
+def _presets() -> Iterator[str]:
+    """The lines that list the presets, each under the first heading that it matches."""
+    left = preset_descriptions()
+    yield "presets, for +sweep=NAME, with their time on one core"
+    for heading, patterns in PRESET_GROUPS.items():
+        yield f"\n{heading}:"
+        for pattern in patterns.split():
+            yield from (f"  {name:29}{left.pop(name)}" for name in fnmatch.filter(left, pattern))
+
+
 def parser() -> argparse.ArgumentParser:
-    presets = "\n".join(f"  {name:27}{about}" for name, about in preset_descriptions().items())
     made = argparse.ArgumentParser(
         prog="memlab",
         usage="memlab [command] [key=value ...] [options]",
         description=DESCRIPTION,
-        epilog=f"presets, for +sweep=NAME, with their time on one core:\n{presets}",
+        epilog="\n".join(_presets()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     made.add_argument("words", nargs="*", help=argparse.SUPPRESS)
@@ -88,9 +105,6 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _dispatch(arguments: argparse.Namespace) -> None:
-    from memlab import commands
-    from memlab.sweep.compose import compose, expand
-
     words, command = list(arguments.words), "run"
     if words and "=" not in words[0] and not words[0].startswith("~"):
         command = words.pop(0)
@@ -99,23 +113,18 @@ def _dispatch(arguments: argparse.Namespace) -> None:
     if command not in COMMANDS:
         raise SettingError(f"{command}: no such command{suggestion(command, list(COMMANDS))}")
 
-    if command == "report":
+    checked: Any = words
+    if command in ("run", "plan", "examples"):
+        from memlab.sweep.compose import compose, expand
+
+        read = (lambda *given: expand(*given).rows) if command == "examples" else compose
+        checked = read(words, arguments.config_dir)
+        command = "show_settings" if arguments.cfg and command != "examples" else command
+    elif command == "report":
         gc.set_threshold(100_000)  # or a tenth of a large report's time goes on rescanning rows
-        commands.report(words)
-    elif command == "compare":
-        commands.compare(words)
-    elif command == "analyze":
-        commands.analyze(words)
-    elif command == "dashboard":
-        commands.dashboard(words)
-    elif command == "examples":
-        commands.examples(expand(words, arguments.config_dir).rows)
-    elif arguments.cfg:
-        commands.show_settings(compose(words, arguments.config_dir))
-    elif command == "plan":
-        commands.plan(compose(words, arguments.config_dir))
-    else:
-        commands.run_sweep(compose(words, arguments.config_dir))
+    from memlab import commands  # only now, since it imports pandas and SciPy
+
+    getattr(commands, command)(checked)
 
 
 class _ToStderr(logging.Handler):

@@ -1,4 +1,4 @@
-"""What each command does. Heavy imports wait until a command needs them."""
+"""What each command does, once its settings have been checked."""
 
 import csv
 import logging
@@ -6,30 +6,35 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import yaml
+
+from memlab.answers.pairs import checked_setting
 from memlab.config.settings import convert
 from memlab.errors import SettingError, StoreError
+from memlab.logs.analyze import analyze_logs
+from memlab.logs.options import from_words
 from memlab.models.specs import ModelSpec
+from memlab.report.answer import summarize
+from memlab.report.dashboard import publish
+from memlab.report.files import refuse_to_overwrite, report_lock, write_files
+from memlab.report.reading import damaged_job, open_folder, read_results, read_studies
+from memlab.report.results import TABLES, Results
+from memlab.report.text import print_summary
 from memlab.report.tracking import Tracker, logger_settings
+from memlab.store import ledger
 from memlab.store.files import Store
 from memlab.sweep.compose import GridPoint, Sweep
+from memlab.sweep.jobs import Seeds
 from memlab.sweep.rounds import Rounds
 from memlab.tasks.base import listing
 from memlab.training.components import make_component, make_sizes, make_task
-from memlab.training.job import Seeds
-
-if TYPE_CHECKING:
-    from memlab.report.results import Results
 
 log = logging.getLogger("memlab")
 
 
-def run_sweep(sweep: Sweep) -> "Results":
+def run(sweep: Sweep) -> Results:
     """Trains what the folder lacks, then writes and prints its results."""
-    from memlab.report.files import refuse_to_overwrite
-    from memlab.report.results import TABLES
-
     first, store = sweep.jobs[0], sweep.jobs[0].store
     refuse_to_overwrite(store.folder, TABLES)
     store.manifests()  # a folder from a newer memlab is refused before anything is added to it
@@ -49,10 +54,6 @@ def run_sweep(sweep: Sweep) -> "Results":
 
 def report(words: Sequence[str]) -> None:
     """Makes a folder's tables and figures again, or merges several folders into `out`."""
-    from memlab.report.files import refuse_to_overwrite
-    from memlab.report.reading import damaged_job, open_folder
-    from memlab.report.results import TABLES
-
     outs = [word.removeprefix("out=") for word in words if word.startswith("out=")]
     folders = [word for word in words if not word.startswith("out=")] or outs
     if not folders or len(outs) > 1 or (len(folders) > 1 and not outs):
@@ -66,19 +67,12 @@ def report(words: Sequence[str]) -> None:
         raise StoreError(damaged_job(damaged[0]))
     for source in sources:
         if source.folder.resolve() != store.folder.resolve():
-            store.merge(source)
+            ledger.merge(store, source)
     _publish(store)
 
 
 def compare(words: Sequence[str]) -> None:
     """Compares a folder's configurations along one setting, and writes its report with that."""
-    from memlab.answers.pairs import checked_setting
-    from memlab.report.answer import summarize
-    from memlab.report.files import report_lock, write_files
-    from memlab.report.reading import damaged_job, open_folder, read_studies
-    from memlab.report.results import TABLES
-    from memlab.report.text import print_summary
-
     folders = [word for word in words if not word.startswith(("by=", "baseline="))]
     given = dict(word.split("=", 1) for word in words if word not in folders)
     if len(folders) != 1 or len(given) < len(words) - 1:
@@ -100,9 +94,6 @@ def compare(words: Sequence[str]) -> None:
 
 def analyze(words: Sequence[str]) -> None:
     """Gives the crossing statistics of another trainer's logs."""
-    from memlab.logs.analyze import analyze_logs
-    from memlab.logs.options import from_words
-
     given = from_words(words)
     files, out, columns = (given.pop(key) for key in ("files", "out", "columns"))
     analyze_logs(files, out, given.pop("levels", None), columns, given)
@@ -110,9 +101,6 @@ def analyze(words: Sequence[str]) -> None:
 
 def dashboard(words: Sequence[str]) -> None:
     """Builds the W&B workspace of a results folder."""
-    from memlab.report.dashboard import publish
-    from memlab.report.reading import open_folder, read_results
-
     folders = [word for word in words if not word.startswith(("logger.entity=", "logger.project="))]
     if len(folders) != 1:
         raise SettingError(
@@ -125,13 +113,8 @@ def dashboard(words: Sequence[str]) -> None:
     )
 
 
-def _publish(store: Store, sweep: Sweep | None = None) -> "Results":
+def _publish(store: Store, sweep: Sweep | None = None) -> Results:
     """Writes the whole folder's results, and prints the answer of the sweep that has just run."""
-    from memlab.report.files import report_lock, write_files
-    from memlab.report.reading import read_results
-    from memlab.report.results import TABLES
-    from memlab.report.text import print_summary
-
     running = {job.manifest.configuration: job.study for job in sweep.jobs} if sweep else {}
     with report_lock(store.folder):
         own = results = read_results(store, running)
@@ -149,15 +132,13 @@ def _publish(store: Store, sweep: Sweep | None = None) -> "Results":
 
 def plan(sweep: Sweep) -> None:
     """Prints a sweep's jobs, what is done, and the time left."""
-    from memlab.sweep.plan import print_plan
+    from memlab.sweep.plan import print_plan  # it imports torch
 
     print_plan(sweep)
 
 
 def show_settings(sweep: Sweep) -> None:
     """Prints each job's settings as YAML."""
-    import yaml
-
     for job in sweep.jobs:
         manifest = job.manifest
         settings = {"seed": manifest.seeds, "size": manifest.sizes, **manifest.settings}

@@ -73,7 +73,7 @@ def advance(stack, updates):
 def train(overrides, out, heartbeat=lambda study: True, device=CPU):
     """Fits one job in this process, and returns its finished trials."""
     job = job_for(overrides, out)
-    job.store.save_manifest(job.manifest)
+    job.record()
     fit(job, device, NoListener(), heartbeat)
     return [trial for trace in job.traces() for trial in trace.trials]
 
@@ -135,7 +135,8 @@ def invent(
                 made.append(spec)
                 return trial
 
-            job.study.traces(job.manifest, make)
+            for run in job.study.runs(job.manifest, make):
+                job.trace(run, make)
         return SweepError("left out") if rounds.pending_pieces(sweep) else None
 
     with mock.patch.multiple(rounds, launch=launch, check_machine=lambda *_: []):

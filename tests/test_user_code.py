@@ -291,7 +291,7 @@ def test_a_micro_batch_names_the_trial_if_it_may_change_the_result(kind, names):
 
 
 def test_an_edit_during_a_sweep_fails_the_job_and_stores_nothing(tmp_path):
-    from memlab.commands import run_sweep
+    from memlab.commands import run as run_sweep
 
     sweep = compose([*OWN.split(), "logger=none", "out=out"])
     (tmp_path / "parts.py").write_text(PARTS.replace("Tanh", "ReLU"))

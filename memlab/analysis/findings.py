@@ -4,10 +4,10 @@
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from memlab.analysis import capacity
 from memlab.analysis.effects import NEGLIGIBLE, Effect, Sample, pair
@@ -34,6 +34,18 @@ class TrialTimes(NamedTuple):
     val: Crossing
     train: Crossing
     rose: bool  # whether validation reached its lowest level
+
+
+def times_of(crossings: Iterable[Mapping[str, Any]], budget: int) -> TrialTimes:
+    """From a trial's row for each split and level, with the levels in rising order."""
+    rows = list(crossings)
+    # A run that diverged could never have crossed, so it counts as watched to the end.
+    highest = {
+        row["split"]: Crossing(budget if row["censored"] else row["updates"], row["censored"])
+        for row in rows
+    }
+    rose = not all(row["censored"] for row in rows if row["split"] == "val")
+    return TrialTimes(highest["val"], highest["train"], rose)
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,17 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.sweet_spot import find_speedup
-from memlab.answers.crossing import crossing_summary, logged_step, size_tests, with_sizes
 from memlab.answers.tables import COMPARED
 from memlab.errors import SettingError
 from memlab.logs.cells import ROUNDING, LogError, MissingColumn
 from memlab.logs.curves import UNEVEN, read_curves
 from memlab.logs.options import LogOptions, checked_columns, checked_levels, checked_options
 from memlab.report.files import refuse_to_overwrite, write_files
+from memlab.report.reporting import Reporter
 from memlab.report.results import Results
 from memlab.report.text import print_summary
 from memlab.store.trial import crossings
-from memlab.studies.crossing import CrossingStudy
+from memlab.studies.crossing.tables import crossing_summary, logged_step, size_tests, with_sizes
 
 TABLE_NAMES = ("curves", "crossings", "crossing_summary", "sweet_spot", "train_speedup", *COMPARED)
 CONFIGURATION = "logs"
@@ -122,7 +122,7 @@ def tabulate(
         pd.DataFrame.from_dict(own_settings, orient="index"),
         {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()},
         notes=curves.attrs.get("warnings", []),
-        studies=dict.fromkeys(own_settings, CrossingStudy),
+        studies=dict.fromkeys(own_settings, Reporter("crossing")),
     )
     return results.with_comparisons({"group": options.baseline})
 

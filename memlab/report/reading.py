@@ -152,9 +152,7 @@ def _order(manifest: Manifest) -> list[Any]:
     return [sortable, manifest.sweep is None, manifest.name]
 
 
-def _tables(
-    configuration: Configuration, study: Reporter
-) -> Iterator[tuple[str, pd.DataFrame]]:
+def _tables(configuration: Configuration, study: Reporter) -> Iterator[tuple[str, pd.DataFrame]]:
     tables = dict(common_tables(configuration)) | dict(study["tables"](configuration))
     if study.home == "custom" and configuration.trials:
         tables.setdefault("curves", curve_table(configuration.trials))

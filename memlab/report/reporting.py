@@ -12,7 +12,7 @@ from memlab.training.rules import TrialRules
 
 @dataclass(frozen=True)
 class Reporter:
-    """Has each of the functions that `memlab.study` lists. Equal for configurations of one study."""
+    """Has each function that `memlab.study` lists. Equal for the configurations of one study."""
 
     home: str
     target: str | None = None  # that names a user's class

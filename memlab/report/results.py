@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from memlab.answers import comparison, effects
 from memlab.answers.asides import describe_base, describe_recall
 from memlab.answers.pairs import find_pairs
 from memlab.answers.statements import Measure, Need, Panel, Statement
 from memlab.answers.tables import COMMON_TABLES, COMPARED, DETAILED, Tables
 from memlab.errors import StoreError
 from memlab.report.answer import Summary, summarize
+from memlab.report.reporting import Reporter
 from memlab.store.files import Store
 from memlab.store.trial import Command
-from memlab.study import Study
 from memlab.training.components import built_in
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class Results(Tables):
     Each table is an attribute, such as `results.trials`: a DataFrame with its CSV's columns.
     """
 
-    studies: dict[str, type[Study]] = field(default_factory=dict)  # by configuration
+    studies: dict[str, Reporter] = field(default_factory=dict)  # by configuration
     compared: list[Statement] = field(default_factory=list)  # the comparisons' sentences
 
     def __getattr__(self, name: str) -> pd.DataFrame:
@@ -66,7 +67,7 @@ class Results(Tables):
 
     def statements(self) -> list[Statement]:
         """All that the studies and the comparisons have to say."""
-        described = (said for study, own in self.by_study() for said in study.describe(own))
+        described = (said for study, own in self.by_study() for said in study["describe"](own))
         return [*described, *self.compared, *describe_base(self), *describe_recall(self)]
 
     def needs(self) -> list[Need]:
@@ -75,7 +76,7 @@ class Results(Tables):
 
     def measures(self) -> Iterator[Measure]:
         """What the studies offer for comparison."""
-        return (measure for study, own in self.by_study() for measure in study.measures(own))
+        return (measure for study, own in self.by_study() for measure in study["measures"](own))
 
     def with_comparisons(
         self, baselines: Mapping[str, str | None], by: str | None = None, single_pairs: bool = True
@@ -85,8 +86,6 @@ class Results(Tables):
         plain = replace(self, measured=tables, compared=[])
         if not (pairs := find_pairs(self, baselines, by)):
             return plain
-        from memlab.answers import comparison, effects  # SciPy takes a second to import
-
         if not (matches := effects.matched(pairs, self.measures())):
             return plain
         found = effects.find_effects(self, matches, baselines)
@@ -127,13 +126,12 @@ class Results(Tables):
             raise StoreError(f"trial {found.spec.name} has no result for each example: {why}")
         return pd.DataFrame(columns)
 
-    def by_study(self) -> Iterator[tuple[type[Study], Results]]:
+    def by_study(self) -> Iterator[tuple[Reporter, Results]]:
         """Each study that the folder has, with its own configurations."""
-        keys: dict[type[Study], set[str]] = {}
+        keys: dict[Reporter, set[str]] = {}
         for key in self.settings.index.intersection(list(self.studies), sort=False):
             keys.setdefault(self.studies[key], set()).add(key)
-        order = [*built_in("study").values()][::-1]
-        for study in sorted(keys, key=lambda cls: order.index(cls) if cls in order else len(order)):
+        for study in sorted(keys, key=lambda own: (not own.target, own.home), reverse=True):
             yield study, self.only(keys[study])
 
     def pictures(self) -> Iterator[Picture]:
@@ -143,8 +141,8 @@ class Results(Tables):
         taken: set[str] = set()
         for study, own in self.by_study():
             drawn = set()
-            for name, caption, figure in study.figures(own):
-                drawn.add(name := f"{study.name}_{name}" if name in taken else name)
+            for name, caption, figure in study["figures"](own):
+                drawn.add(name := f"{study.home}_{name}" if name in taken else name)
                 yield name, caption, figure
             taken |= drawn
         yield from common.effect_figures(self)
@@ -154,7 +152,7 @@ class Results(Tables):
 
     def panels(self) -> Iterator[Panel]:
         """The panels of its W&B workspace."""
-        return (panel for study, own in self.by_study() for panel in study.panels(own))
+        return (panel for study, own in self.by_study() for panel in study["panels"](own))
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         """The tables that are short enough to log and to keep."""

@@ -130,9 +130,10 @@ class Store:
     def save_manifest(self, manifest: Manifest) -> None:
         """Stores a job. If it is there already, it keeps the command that first asked for it."""
         if stored := self.manifest(manifest.name):
-            kept = {"command": stored.command, "supply": manifest.supply or stored.supply}
-            if stored.settings.get("task.path") == manifest.settings.get("task.path"):
-                manifest = dataclasses.replace(manifest, **{k: v for k, v in kept.items() if v})
+            moved = stored.settings.get("task.path") != manifest.settings.get("task.path")
+            command = manifest.command if moved else stored.command or manifest.command
+            supply = manifest.supply or stored.supply
+            manifest = dataclasses.replace(manifest, command=command, supply=supply)
         record = dataclasses.asdict(manifest)
         if not stored or json.dumps(dataclasses.asdict(stored)) != json.dumps(record):
             self.write_record(self.job_path(manifest.name), record)
@@ -238,8 +239,9 @@ def _parse_trial(content: bytes, path: Path) -> Trial:
 
 def _parse_manifest(content: bytes, path: Path) -> Manifest:
     record = migrations.upgraded_job(*_record(content, path), path.stem)
-    command = record.get("command")
-    return Manifest(**record | {"command": command and Command(**command)})
+    if record.get("command"):
+        record["command"] = Command(**record["command"])
+    return Manifest(**record)
 
 
 def shorter_specs(store: Store, spec: TrialSpec) -> list[TrialSpec]:

@@ -68,7 +68,7 @@ def upgrade(store: Store) -> None:
 
 
 def merge(store: Store, other: Store) -> None:
-    """Copies in the other folder's jobs and runs, and the trials and weights that this one lacks."""
+    """Copies in the other folder's jobs and runs, and the trials that this one lacks."""
     upgrade(store)
     store.copy_trials(other)
     own = {job.name: job for job in store.manifests()[0]}

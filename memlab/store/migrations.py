@@ -90,9 +90,7 @@ def _check_trial(trial: Trial) -> None:
     elif "fit_accuracy" in stop and curve["train"][-1] >= stop["fit_accuracy"]:
         outcome = "fitted"
     elif stop.get("stop_at") and all(
-        max(curve[split]) >= stop["stop_at"]
-        for split in SPLITS
-        if split in curve
+        max(curve[split]) >= stop["stop_at"] for split in SPLITS if split in curve
     ):
         outcome = "crossed"
     elif updates[-1] < trial.budget and trial.spec.protocol["plateau_patience"]:
@@ -238,7 +236,9 @@ def _choices(job: Manifest, trials: Sequence[Trial]) -> dict[str, Any]:
     rungs += [size for size in scanned[:1] if size == study["min_size"] and size not in rungs]
     apart = [size for size in rungs if 1.5 * size <= largest] or rungs
     crossed = [s for s in apart if any(not runs[s, n].val.censored for n in found.seeds(s, 0))]
-    crossed.sort(key=lambda size: (-min(tested[size], tested[largest]), found.pilot_time("val", size)))
+    crossed.sort(
+        key=lambda size: (-min(tested[size], tested[largest]), found.pilot_time("val", size))
+    )
     rivals = (crossed or sorted(apart)[-1:]) if tested else []
 
     further = {}
@@ -250,7 +250,9 @@ def _choices(job: Manifest, trials: Sequence[Trial]) -> dict[str, Any]:
         if edge < largest:
             beyond = min((size for size in sizes if size >= 2 * edge), default=largest)
             further["val"] = [edge, fastest if fastest > edge else beyond]
-        start = min((size for (size, seed), run in runs.items() if seed < 2 and run.rose), default=edge)
+        start = min(
+            (size for (size, seed), run in runs.items() if seed < 2 and run.rose), default=edge
+        )
         band = [size for size in sizes if size <= max(edge, 2 * start) and found.seeds(size, 0)]
         if pairs := [*combinations(band, 2)]:
             time = {size: found.pilot_time("train", size) for size in band}

@@ -1,5 +1,6 @@
-"""The built-in studies: which trial comes next, and when one ends.
+"""The built-in studies, each in a folder of its own.
 
-`memlab.study` is their interface. Their tables and sentences are in `memlab.answers`, which is
-imported only when it is needed, so that a bad setting is refused without waiting for pandas.
+In each, `__init__.py` has the settings and the rules for its trials, `answer.py` its tables and
+sentences, and `figures.py` its own figures. The last two import pandas and Matplotlib, so they are
+loaded only when there is something to report, and a bad setting does not wait for them.
 """

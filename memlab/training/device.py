@@ -59,14 +59,16 @@ def stack_width(job: Job, device: torch.device) -> int:
     else:
         free = torch.cuda.mem_get_info(device)[0]
         width = min(card_width(job), free // 2 // bytes_per_trial(job))
-    return max(1, min(width, len(job.runs)))
+    return max(1, min(width, len(job.own_runs or job.manifest.runs)))
 
 
 def card_width(job: Job) -> int:
     """The trials that a GPU with room for them trains at once."""
     if job.parameters + job.frozen >= FILLS_A_GPU:
         return 1
-    return min(math.ceil(BUSIES_A_GPU / flops_per_update(job)), len(job.runs))
+    return min(
+        math.ceil(BUSIES_A_GPU / flops_per_update(job)), len(job.own_runs or job.manifest.runs)
+    )
 
 
 def flops_per_update(job: Job) -> int:

@@ -188,7 +188,9 @@ class Job:
             budget = protocol.budget(spec.size)
             # A trial is also scored at its last update, where a longer one may not be.
             scored_alike = shorter.last("updates") % protocol.interval(spec.size) == 0
-            if scored_alike and (outcome := rules.outcome(self.study, shorter.curve, protocol, budget)):
+            if scored_alike and (
+                outcome := rules.outcome(self.study, shorter.curve, protocol, budget)
+            ):
                 return dataclasses.replace(shorter, spec=spec, outcome=outcome, budget=budget)
         return None
 

@@ -139,7 +139,7 @@ def trace(rules: TrialRules, manifest: Manifest, run: Run, find: Finder) -> Trac
 
 
 def outcome(rules: TrialRules, curve: Curve, protocol: Protocol, budget: int) -> str | None:
-    """Why a trial ends now: the study's word, or else `diverged` or `budget`. None if it goes on."""
+    """Why a trial ends now: the study's word, `diverged` or `budget`. None if it goes on."""
     if curve["loss"][-1] is None:
         return "diverged"
     at_budget = curve["updates"][-1] >= budget

@@ -14,19 +14,19 @@ from memlab.config import user_code
 
 def import_torch() -> None:
     if "torch" not in sys.modules:
-        with _never_garbage():
+        with _without_collecting():
             importlib.import_module("torch")
 
 
 def import_lightning() -> None:
     import_torch()
     if "lightning" not in sys.modules:
-        with _never_garbage(), _part_of_torchmetrics():
+        with _without_collecting(), _part_of_torchmetrics():
             importlib.import_module("lightning")
 
 
 @contextmanager
-def _never_garbage() -> Iterator[None]:
+def _without_collecting() -> Iterator[None]:
     """Keeps the collector from scanning a library's objects, both as they are made and later."""
     enabled = gc.isenabled()
     gc.disable()

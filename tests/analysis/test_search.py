@@ -9,7 +9,7 @@ import pytest
 
 from experiments.sweet_spot_calibration import TRUTHS, measure
 from memlab.analysis.findings import SEED_BLOCK, Crossing, Findings, TrialTimes
-from memlab.analysis.search import Search
+from memlab.studies.sweet_spot.search import Search
 
 
 def drawn(name, seed=0, **changes):

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from memlab.models.hub import quiet
 from memlab.sweep.compose import expand
-from memlab.training.job import make_job
+from memlab.sweep.jobs import make_job
 
 END, START, TURN_END = "<end>", "<start>", "<turn>"
 WORDS = "Paris is the capital of France. Rome is the capital of Italy. 0 1 2 3 4 5 6 7 8 9"

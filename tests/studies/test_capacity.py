@@ -13,8 +13,7 @@ import memlab
 from memlab.cli import main
 from memlab.models.layers import Dropout
 from memlab.models.specs import MLPSpec
-from memlab.store.trial import Trial
-from memlab.study import TUNING_SEED
+from memlab.store.trial import TUNING_SEED, Trial
 from tests.support import curves, invent, job_for, train
 
 RATES = [3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0]

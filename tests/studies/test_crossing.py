@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from memlab.studies.callbacks import cell_accuracy
 from memlab.studies.crossing import crossings
+from memlab.studies.crossing.recorder import cell_accuracy
 from tests.support import CROSSING, job_for, train
 
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memlab.answers.threshold import search_result
 from memlab.store.trial import Run, Trial
 from memlab.studies.fitting import on_plateau
+from memlab.studies.threshold.answer import search_result
 from tests.support import job_for
 
 

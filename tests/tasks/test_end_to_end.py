@@ -10,7 +10,7 @@ import torch
 import memlab
 from memlab.answers.figures import style as figures
 from memlab.cli import main
-from memlab.commands import run_sweep
+from memlab.commands import run as run_sweep
 from memlab.errors import SweepError
 from memlab.sweep.compose import compose
 from memlab.tasks.file import FileTask

@@ -9,7 +9,6 @@ from matplotlib.patches import Patch
 
 from memlab.analysis.capacity import Capacity
 from memlab.analysis.effects import ALPHA
-from memlab.answers.capacity import families, law_labels
 from memlab.answers.figures.common import draw_intervals, log_range
 from memlab.answers.figures.style import (
     BLUE,
@@ -27,6 +26,7 @@ from memlab.answers.figures.style import (
 from memlab.answers.labels import labels
 from memlab.answers.statements import interval
 from memlab.answers.tables import Tables
+from memlab.studies.capacity.answer import families, law_labels
 
 N50 = "Examples fitted half of the time (N50)"
 

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
-from memlab.answers.crossing import LATE, phase_axes
 from memlab.answers.figures.common import Lines, accuracy_curves, log_range
 from memlab.answers.figures.style import (
     BLUE,
@@ -31,10 +30,11 @@ from memlab.answers.figures.style import (
     shades,
     wrap,
 )
-from memlab.answers.generalization import size_text, with_enough_runs
 from memlab.answers.labels import labels, setting_name, value_name
 from memlab.answers.statements import quantity
 from memlab.answers.tables import Tables
+from memlab.studies.crossing.answer import size_text, with_enough_runs
+from memlab.studies.crossing.tables import LATE, phase_axes
 
 CURVES: Lines = {
     "train": ("training", ORANGE, "-"),

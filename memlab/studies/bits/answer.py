@@ -14,6 +14,7 @@ import pandas as pd
 
 from memlab.analysis.effects import Sample, mean_interval
 from memlab.analysis.plateau import APART, WHOLE, Point, Top, find_top
+from memlab.answers.information import bits_raw, bits_stored, final_scores, new_bits, only_guesses
 from memlab.answers.labels import labels
 from memlab.answers.pairs import superseded
 from memlab.answers.statements import (
@@ -23,6 +24,7 @@ from memlab.answers.statements import (
     Display,
     Measure,
     Need,
+    Panel,
     Statement,
     Wording,
     about,
@@ -38,12 +40,7 @@ from memlab.answers.tables import (
     Configuration,
     Row,
     Tables,
-    bits_raw,
-    bits_stored,
     curve_table,
-    final_scores,
-    new_bits,
-    only_guesses,
     peak_columns,
     table_of,
 )
@@ -65,7 +62,7 @@ ENDINGS = {
 # Tables
 
 
-def bits_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
+def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
     """One configuration's `bits_by_size` and `curves`, and its row of `bits`, about the peak."""
     if not (trials := configuration.trials):
         return
@@ -195,7 +192,7 @@ def _more_budget(configuration: Configuration) -> Changes:
     return {key: 10 * settings[key] for key in BUDGET_SETTINGS if settings[key]}
 
 
-def bits_measures(results: Tables) -> Iterator[Measure]:
+def measures(results: Tables) -> Iterator[Measure]:
     """Each configuration's bits at its own best size, which is where they are compared."""
     for key, own in results.configurations.items():
         if _is_calibrated(own):
@@ -204,6 +201,13 @@ def bits_measures(results: Tables) -> Iterator[Measure]:
                 key, "peak_bits", {None: top.point.sample}, STORING_BITS,
                 remedies={"level": _more_budget(own)}, sizes=[point.size for point in top.rivals],
             )  # fmt: skip
+
+
+def panels(results: Tables) -> Iterator[Panel]:
+    for run in sorted({t.run for each in results.configurations.values() for t in each.traces}):
+        series = f"size_{run.size}/seed_{run.seed}"
+        title = f"Raw bits per parameter, N = {run.size}, seed {run.seed}"
+        yield Panel("Bits", title, f"{series}/updates", (f"{series}/bits_raw_per_parameter",))
 
 
 # Sentences

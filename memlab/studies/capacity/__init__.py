@@ -1,7 +1,5 @@
 """The capacity study: trials for N50, the dataset size that a model fits half of the time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, pairwise
@@ -22,13 +20,6 @@ from memlab.studies.fitting import FittingStudy
 from memlab.tasks.base import Task
 from memlab.training.protocol import Protocol
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-    from memlab.answers.figures.style import Picture
-    from memlab.answers.statements import Measure, Statement
-    from memlab.answers.tables import Configuration, Tables
-
 # Run s takes its trials' seeds from a block that starts at 10,000 s. Each stage has its own part
 # of the block, so that asking for more trials keeps those already made.
 SEEDS_PER_RUN = 10_000
@@ -39,7 +30,7 @@ REPEAT_SEEDS, OVERLOAD_SEEDS = 3_000, 6_000
 class CapacityStudy(FittingStudy):
     """Places trials where they tell most about N50, then a few beyond it for the peak of bits."""
 
-    name = "capacity"
+    name = home = "capacity"
     table_names = ("capacity", "scaling", "lr_search")
 
     trials: Annotated[int, Between(2, 1000)]
@@ -70,41 +61,6 @@ class CapacityStudy(FittingStudy):
         placed = [t for t in first.trials if t.spec.seed % SEEDS_PER_RUN < OVERLOAD_SEEDS]
         start, seeds = self._next(placed, self.first_size), _seeds(first.run, REPEAT_SEEDS)
         return self._place(recipe, first.run, find, start, self.trials // 2, seeds)
-
-    def tables(self, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
-        from memlab.answers.capacity import capacity_tables
-
-        return capacity_tables(configuration)
-
-    def tracked(self, configuration: Configuration) -> dict[str, Any]:
-        from memlab.answers.capacity import tracked
-
-        return tracked(configuration)
-
-    @classmethod
-    def joint_tables(cls, results: Tables) -> Iterator[tuple[str, DataFrame]]:
-        from memlab.answers.capacity import scaling_rows
-        from memlab.answers.tables import table_of
-
-        yield "scaling", table_of(scaling_rows(results))
-
-    @classmethod
-    def measures(cls, results: Tables) -> Iterable[Measure]:
-        from memlab.answers.capacity import capacity_measures
-
-        return capacity_measures(results)
-
-    @classmethod
-    def describe(cls, results: Tables) -> Iterable[Statement]:
-        from memlab.answers.capacity import describe
-
-        return describe(results)
-
-    @classmethod
-    def figures(cls, results: Tables) -> Iterable[Picture]:
-        from memlab.answers.figures.capacity import capacity_figures
-
-        return capacity_figures(results)
 
     def _place(
         self, recipe: dict[str, Any], run: Run, find: Finder, start: int, wanted: int,

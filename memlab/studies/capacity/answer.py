@@ -11,19 +11,6 @@ import pandas as pd
 
 from memlab.analysis.capacity import Capacity, estimate
 from memlab.analysis.effects import ALPHA, Estimate, pair
-from memlab.answers.fitting import (
-    bounded,
-    by_model,
-    chosen_rate,
-    diagnose,
-    extremes,
-    in_bits,
-    more_room,
-    per_parameter,
-    probe_curves,
-    recipe_limits,
-    tracked_model,
-)
 from memlab.answers.labels import (
     distinguishing,
     labels,
@@ -43,9 +30,23 @@ from memlab.answers.statements import (
     number,
     ratio_limits,
 )
-from memlab.answers.tables import Configuration, Row, Tables
+from memlab.answers.tables import Configuration, Row, Tables, table_of
 from memlab.errors import counted
 from memlab.store.trial import Trial, digest
+from memlab.studies.fitting.answer import (
+    bounded,
+    by_model,
+    chosen_rate,
+    diagnose,
+    extremes,
+    in_bits,
+    more_room,
+    per_parameter,
+    probe_curves,
+    probe_panels,
+    recipe_limits,
+    tracked_model,
+)
 
 UNKNOWN = {
     "seeds": "there are too few trials",
@@ -59,10 +60,17 @@ FOLLOW_DEPTH = ("model.num_layers", "model.num_heads")  # unless they are given
 WIDE_RANGE = 1.5  # models whose parameters span this factor were probably meant to give a law
 
 
-def capacity_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
+def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
     """`capacity`, with one row that pools the trials of every seed."""
     yield "capacity", pd.DataFrame([capacity_row(configuration)])
     yield from probe_curves(configuration)
+
+
+def joint_tables(results: Tables) -> Iterator[tuple[str, pd.DataFrame]]:
+    yield "scaling", table_of(scaling_rows(results))
+
+
+panels = probe_panels
 
 
 def tracked(configuration: Configuration) -> Row:
@@ -126,7 +134,7 @@ def _obstacle(found: Capacity, trials: Sequence[Trial]) -> str | None:
     return "range" if found.n50_high == math.inf and fits > 0.5 else "seeds"
 
 
-def capacity_measures(results: Tables) -> Iterator[Measure]:
+def measures(results: Tables) -> Iterator[Measure]:
     for key, own in results.configurations.items():
         if own.trials:
             yield Measure(key, "n50", {None: _estimate(own.trials)}, remedies=more_room(own))
@@ -234,7 +242,7 @@ def _laws(results: Tables) -> Iterator[Statement]:
 
 def scaling_rows(results: Tables) -> Iterator[Row]:
     """A power law for each family of three or more finished models."""
-    from memlab.analysis.scaling import fit_power_law
+    from memlab.analysis.scaling import fit_power_law  # SciPy's optimizers are slow to import
 
     bits, configurations = results.measured.get("bits"), results.configurations
     done = results.measured["capacity"].query("unfinished == 0").set_index("configuration")

@@ -1,7 +1,5 @@
 """The crossing study: when accuracy first reaches each level, at each dataset size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -22,18 +20,13 @@ from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from lightning import Callback
-    from pandas import DataFrame
-
-    from memlab.answers.figures.style import Picture
-    from memlab.answers.statements import Measure, Panel, Statement
-    from memlab.answers.tables import Configuration, Tables
 
 
 @dataclass(frozen=True, kw_only=True)
 class CrossingStudy(Study):
     """Trains each seed at each size, and notes when exact match first reaches each level."""
 
-    name = "crossing"
+    name = home = "crossing"
     table_names = (
         "crossings",
         "cells",
@@ -67,6 +60,9 @@ class CrossingStudy(Study):
         speed = sum(1 / r["updates"] for r in rows if r["split"] == split and not r["censored"])
         return -speed, -sum(max(trial.curve[split]) for trial in trials), *super().rank(trials)
 
+    def shows_no_direction(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
+        return True  # crossing times are too noisy for a neighbour to show the way
+
     def stop_rule(self) -> dict[str, Any]:
         # Lower levels are read from the curve, so adding one retrains nothing.
         return {
@@ -83,59 +79,10 @@ class CrossingStudy(Study):
     def milestones(self, curve: Curve) -> set[int]:
         return {row["updates"] for row in crossings(curve, self.levels) if not row["censored"]}
 
-    def callback(self) -> type[Callback]:
-        from memlab.studies.callbacks import StackCrossingRecorder
+    def callback(self) -> "type[Callback]":
+        from memlab.studies.crossing.recorder import StackCrossingRecorder
 
         return StackCrossingRecorder
-
-    def tables(self, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
-        from memlab.answers.crossing import trial_tables
-
-        return trial_tables(configuration, self.levels)
-
-    def tracked(self, configuration: Configuration) -> dict[str, Any]:
-        from memlab.answers.crossing import tracked
-
-        return tracked(configuration, self.levels)
-
-    @classmethod
-    def joint_tables(cls, results: Tables) -> Iterable[tuple[str, DataFrame]]:
-        from memlab.answers.crossing import phase_rows
-        from memlab.answers.tables import table_of
-
-        return [("phases", table_of(phase_rows(results)))]
-
-    @classmethod
-    def measures(cls, results: Tables) -> Iterable[Measure]:
-        from memlab.answers.crossing import crossing_measures
-
-        return crossing_measures(results)
-
-    @classmethod
-    def describe(cls, results: Tables) -> Iterable[Statement]:
-        from memlab.answers.generalization import describe
-
-        return describe(results)
-
-    @classmethod
-    def figures(cls, results: Tables) -> Iterable[Picture]:
-        from memlab.answers.figures.crossing import crossing_figures
-
-        return crossing_figures(results)
-
-    @classmethod
-    def panels(cls, results: Tables) -> Iterator[Panel]:
-        from memlab.answers.statements import Panel
-
-        for configuration in results.configurations.values():
-            for trial in configuration.trials:
-                size, seed = trial.spec.size, trial.spec.seed
-                series, title = f"size_{size}/seed_{seed}", f"Exact match, N = {size}, seed {seed}"
-                lines = tuple(f"{series}/{split}" for split in SPLITS if split in trial.curve)
-                yield Panel("Accuracy", title, f"{series}/updates", lines)
-                for name in (c for metric in trial.metrics.values() for c in metric["columns"]):
-                    title = f"{name}, N = {size}, seed {seed}"
-                    yield Panel(name, title, f"{series}/updates", (f"{series}/{name}",))
 
 
 def check_protocol(protocol: Protocol) -> list[str]:

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from memlab.analysis.findings import FIRST_TEST_SEEDS
-from memlab.answers.crossing import LATE, PHASES, budget_remedy, ending_at, phase_axes, step_remedy
 from memlab.answers.labels import (
     labels,
     setting_name,
@@ -32,8 +31,20 @@ from memlab.answers.statements import (
     ratio_limits,
     span,
 )
-from memlab.answers.tables import Tables
+from memlab.answers.tables import Configuration, Row, Tables, curve_panels, table_of
 from memlab.errors import counted
+from memlab.studies.crossing.tables import (
+    LATE,
+    PHASES,
+    budget_remedy,
+    crossing_measures,
+    crossing_table,
+    ending_at,
+    phase_axes,
+    phase_rows,
+    step_remedy,
+    trial_tables,
+)
 
 MOST_COLUMNS = 12  # sizes in the table of several configurations
 AT_MOST_CHANCE = 0.6  # a flat validation accuracy above this is not taken for guessing
@@ -43,6 +54,27 @@ UNDECIDED = {
     "censored": ", because too many runs never got there",
     "coarse": ", because evaluations are too far apart",
 }
+
+
+tables = trial_tables
+measures = crossing_measures
+
+
+def joint_tables(results: Tables) -> Iterator[tuple[str, pd.DataFrame]]:
+    yield "phases", table_of(phase_rows(results))
+
+
+def tracked(configuration: Configuration) -> Row:
+    """Each crossing's time, for the logger. A censored run's last update gets another key."""
+    values = {}
+    for row in crossing_table(configuration).to_dict("records"):
+        key = f"size_{row['size']}/seed_{row['seed']}/{row['split']}_{row['level']}"
+        kind = "censored_at" if row["censored"] else "crossed_at"
+        values[f"{key.replace('.', '_')}/{kind}"] = row["updates"]  # W&B reads a dot as nesting
+    return values
+
+
+panels = curve_panels
 
 
 def describe(results: Tables) -> Iterator[Statement]:

@@ -1,11 +1,11 @@
 """The tables of a crossing study: each run's crossings, the statistics over them, and the phases.
 
-`memlab.answers.generalization` puts them into words.
+`memlab.studies.crossing.answer` puts them into words.
 """
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -30,12 +30,12 @@ RISING = 0.02  # an accuracy that gained less in the second half of training has
 
 
 def trial_tables(
-    configuration: Configuration, levels: Sequence[float], tested: bool = True
+    configuration: Configuration, tested: bool = True
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Every table of one configuration. The tests over its sizes are left out unless `tested`."""
     if not (trials := configuration.trials):
         return
-    curves, crossed = curve_table(trials), crossing_table(configuration, levels)
+    curves, crossed = curve_table(trials), crossing_table(configuration)
     if "val" not in curves:
         curves["val"] = float("nan")
     if "suffix" in curves:
@@ -56,22 +56,12 @@ def trial_tables(
         yield "gap", gap_summary(crossed, curves)
 
 
-def crossing_table(configuration: Configuration, levels: Sequence[float]) -> pd.DataFrame:
+def crossing_table(configuration: Configuration) -> pd.DataFrame:
     """A row for each trial, split and level."""
-    trials = configuration.trials
+    trials, levels = configuration.trials, configuration.manifest.settings["study.levels"]
     return pd.DataFrame(
         seed_and_size(t) | row for t in trials for row in crossings(t.curve, levels)
     )
-
-
-def tracked(configuration: Configuration, levels: Sequence[float]) -> Row:
-    """Each crossing's time, for the logger. A censored run's last update gets another key."""
-    values = {}
-    for row in crossing_table(configuration, levels).to_dict("records"):
-        key = f"size_{row['size']}/seed_{row['seed']}/{row['split']}_{row['level']}"
-        kind = "censored_at" if row["censored"] else "crossed_at"
-        values[f"{key.replace('.', '_')}/{kind}"] = row["updates"]  # W&B reads a dot as nesting
-    return values
 
 
 def _cell_rows(configuration: Configuration) -> Iterator[Row]:

@@ -4,8 +4,6 @@ A run first settles the learning rate, then searches among sizes, and may then r
 with twice the budget.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,17 +22,16 @@ from memlab.store.trial import (
     Trace,
     Trial,
     TrialSpec,
+    remembering,
     with_protocol,
 )
-from memlab.study import TUNING_SEED, Forecast, RateSearch, Study
+from memlab.study import Forecast, Study
 from memlab.tasks.base import Task
+from memlab.training import rules
 from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from lightning import Callback
-
-    from memlab.answers.statements import Panel
-    from memlab.answers.tables import Tables
 
 FIRST_TUNING_SIZE = 16
 GUESSED_BITS_PER_PARAMETER = 1.0
@@ -45,6 +42,7 @@ GUESSED_SHARE_OF_BUDGET = 0.5  # that a probe uses, unless it fails with no plat
 class FittingStudy(Study, ABC):
     """A study whose trials, called probes, each fit their training set or fail to."""
 
+    tuning_seeds = 1
     forecast_basis = "from guessed thresholds, so it may be off several times over"
 
     first_size: Size
@@ -77,34 +75,18 @@ class FittingStudy(Study, ABC):
         task.check_size(self.first_size, "study.first_size")
         return []
 
-    def search_rate(self, manifest: Manifest, run: Run, find: Finder) -> RateSearch:
-        """Finds the rate at which the model fits most, from trials near the largest size fitted.
+    def tuning_sizes(self, manifest: Manifest, run: Run) -> Iterator[int]:
+        """Sizes that grow until the best rate fails, so that it is chosen near the model's limit.
 
-        Far below that size every rate fits, and far above it the loss favours rates too low to get
-        the last examples right. So the size grows while the rate fits it. On a failure the search
-        moves to the best neighbouring rate, and it ends when that one fails too.
+        Far below that limit every rate fits, and far above it the loss favours rates too low to get
+        the last examples right.
         """
-        rates = manifest.settings["protocol.lr_search"]
-        trials: list[Trial] = []
-        best, size = len(rates) // 2, min(FIRST_TUNING_SIZE, self.max_size)
-        for seed in count(TUNING_SEED):
-            tried: dict[int, Trial] = {}
-            wanted = [best]
-            while wanted:
-                spec = TrialSpec(manifest.recipe, size, seed).with_protocol(lr=rates[wanted[0]])
-                if (trial := find(spec)) is None:
-                    return RateSearch(trials, spec, None)
-                trials.append(trial)
-                tried[wanted.pop(0)] = trial
-                if not wanted:
-                    best = min(tried, key=lambda index: self.rank([tried[index]]))
-                    if not tried[best].fitted:
-                        wanted = [i for i in (best - 1, best + 1) if 0 <= i < len(rates)]
-                        wanted = [i for i in wanted if i not in tried]
-            if not tried[best].fitted or size == self.max_size:
-                break
-            size = min(-(-size * 7 // 5), self.max_size)
-        return RateSearch(trials, None, rates[best])
+        yield (size := min(FIRST_TUNING_SIZE, self.max_size))
+        while size < self.max_size:
+            yield (size := min(-(-size * 7 // 5), self.max_size))
+
+    def shows_no_direction(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
+        return False  # `rank` leads from a rate that diverges to a lower one
 
     def rank(self, trials: Sequence[Trial]) -> tuple[float, ...]:
         """Orders rates: fits by their speed, then failures by their loss, then diverged trials."""
@@ -139,7 +121,7 @@ class FittingStudy(Study, ABC):
             guessed.append(Trial(spec, outcome, {"updates": [0], "loss": [0]}, 0, 0, None, 0, {}))
             return guessed[-1]
 
-        self.trace(manifest, trace.run, guess)
+        rules.trace(self, manifest, trace.run, remembering(guess))
         for trial in guessed:
             share = GUESSED_SHARE_OF_BUDGET if trial.fitted or stops_early else 1
             yield Forecast(trial.spec, trial.spec.size, share)
@@ -155,23 +137,10 @@ class FittingStudy(Study, ABC):
             return "plateau"
         return None
 
-    def callback(self) -> type[Callback]:
-        from memlab.studies.callbacks import ProbeRecorder
+    def callback(self) -> "type[Callback]":
+        from memlab.studies.fitting.recorder import ProbeRecorder
 
         return ProbeRecorder
-
-    @classmethod
-    def panels(cls, results: Tables) -> Iterator[Panel]:
-        from memlab.answers.statements import Panel
-
-        traces = [trace for c in results.configurations.values() for trace in c.traces]
-        metrics = [m for trace in traces for trial in trace.trials for m in trial.metrics.values()]
-        for seed in sorted({trace.run.seed for trace in traces if trace.trials}):
-            series = f"seed_{seed}"
-            title = f"Sizes tried, seed {seed}"
-            yield Panel("Probes", title, f"{series}/probe", (f"{series}/size",), log_y=True)
-            for name in dict.fromkeys(c for metric in metrics for c in metric["columns"]):
-                yield Panel(name, f"{name}, seed {seed}", f"{series}/probe", (f"{series}/{name}",))
 
 
 def on_plateau(losses: Sequence[float], patience: int, delta: float) -> bool:

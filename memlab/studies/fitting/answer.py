@@ -10,11 +10,13 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis import published
+from memlab.answers.information import entropy, new_bits
 from memlab.answers.labels import labels, setting_name, varying
 from memlab.answers.statements import (
     Aside,
     Changes,
     Display,
+    Panel,
     Scope,
     about,
     display_columns,
@@ -28,8 +30,6 @@ from memlab.answers.tables import (
     Row,
     Tables,
     curve_table,
-    entropy,
-    new_bits,
 )
 from memlab.store.trial import Trial
 
@@ -173,6 +173,18 @@ def tracked_model(configuration: Configuration) -> Row:
     if trials:
         values |= {"parameters": trials[0].parameters, "lr": trials[0].spec.protocol["lr"]}
     return values
+
+
+def probe_panels(results: Tables) -> Iterator[Panel]:
+    """For each seed, the sizes that its search tried, and each metric at them."""
+    traces = [trace for c in results.configurations.values() for trace in c.traces]
+    metrics = [m for trace in traces for trial in trace.trials for m in trial.metrics.values()]
+    for seed in sorted({trace.run.seed for trace in traces if trace.trials}):
+        series = f"seed_{seed}"
+        title = f"Sizes tried, seed {seed}"
+        yield Panel("Probes", title, f"{series}/probe", (f"{series}/size",), log_y=True)
+        for name in dict.fromkeys(c for metric in metrics for c in metric["columns"]):
+            yield Panel(name, f"{name}, seed {seed}", f"{series}/probe", (f"{series}/{name}",))
 
 
 def bounded(value: Any, digits: int, is_lower_bound: Any) -> str:

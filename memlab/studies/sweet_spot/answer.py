@@ -1,24 +1,20 @@
 """The tables and sentences of a sweet-spot search: the slowdown, and the critical size."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.effects import ALPHA, Effect, Sample, pair
-from memlab.analysis.findings import Claim, TrialTimes, critical_size
-from memlab.analysis.search import Search
-from memlab.answers.crossing import (
-    budget_remedy,
-    crossing_table,
-    size_tests,
-    step_remedy,
-    with_budgets,
-    with_sizes,
-)
-from memlab.answers.generalization import (
+from memlab.analysis.effects import Effect
+from memlab.analysis.findings import Claim, Findings, times_of
+from memlab.answers.labels import labels
+from memlab.answers.statements import Need, Statement, about, factor, interval, number, ratio_limits
+from memlab.answers.tables import Configuration, Row, Tables
+from memlab.store.trial import Manifest, Run, crossings
+from memlab.studies.crossing import answer as crossing
+from memlab.studies.crossing.answer import (
     fastest_clause,
     goal,
     highest_level,
@@ -26,29 +22,59 @@ from memlab.answers.generalization import (
     shared_statements,
     slowdown_clause,
 )
-from memlab.answers.labels import labels
-from memlab.answers.statements import Need, Statement, about, factor, interval, number, ratio_limits
-from memlab.answers.tables import Configuration, Row, Tables
+from memlab.studies.crossing.tables import (
+    budget_remedy,
+    step_remedy,
+    trial_tables,
+    with_sizes,
+)
 
-POOLED_ALPHA = ALPHA / 4  # what the first look of a search of format 2 spent
 UNTESTED = Claim(0, 0, Effect(), False)
 
+# It has no phase diagram: each configuration tries other sizes, so most cells would be empty.
+measures, tracked, panels = crossing.measures, crossing.tracked, crossing.panels
 
-def search_tables(
-    search: Search, level: float, configuration: Configuration
+
+def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
+    """A crossing study's tables, with the verdicts of the job whose search went furthest."""
+    yield from trial_tables(configuration, tested=False)
+    if configuration.trials:
+        job = max(configuration.jobs, key=lambda job: job.choices.get("complete", -1))
+        yield from _search_tables(job, configuration)
+
+
+def _findings(job: Manifest, configuration: Configuration) -> Findings:
+    """What the job's whole rounds show, of the sizes that it chose to compare."""
+    study, choices = job.group("study"), job.choices
+    trials = {Run(trial.spec.seed, trial.spec.size): trial for trial in configuration.trials}
+    whole = (trials[run] for run in job.runs[: choices.get("complete", 0)] if run in trials)
+    runs = {
+        (t.spec.size, t.spec.seed): times_of(crossings(t.curve, study["levels"]), t.budget)
+        for t in whole
+    }
+    further = {split: tuple(sizes) for split, sizes in choices.get("further", {}).items()}
+    step = job.settings["protocol.eval_every"]
+    return Findings(runs, study["max_size"], step, choices.get("rivals", []), further)
+
+
+def _search_tables(
+    job: Manifest, configuration: Configuration
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """One row of `sweet_spot.csv` and one of `train_speedup.csv`, for the search's own level."""
-    findings = search.findings
+    findings, needed = _findings(job, configuration), job.choices.get("needed")
+    missing = sum(bool(trace.missing) for trace in configuration.traces)
     main = findings.slowdown
     above, train = findings.further_claim("val"), findings.further_claim("train")
     critical, found = findings.critical, (main or UNTESTED).effect
     verdict, reason = "undecided", found.reason or "seeds"
     if not main:
-        reason = "seeds" if search.missing or search.needed else "censored"
+        reason = "seeds" if missing or needed else "censored"
     elif main.shown:  # the fastest size is an inner one if a smaller one is slower, or fails
-        reason = "seeds" if search.needed else "range"
+        reason = "seeds" if needed else "range"
         verdict = (
-            "interior" if critical[1] >= search.min_size or (above and above.shown) else verdict
+            "interior"
+            if critical[1] >= job.settings["study.min_size"] or (above and above.shown)
+            else verdict
         )
     elif main.ruled_out:
         verdict = "none"
@@ -71,35 +97,10 @@ def search_tables(
     speedup = {"from_size": slow, "to_size": fast, "ratio": ratio.ratio, "p_value": p_value}
     speedup |= {"verdict": earlier, "reason": "seeds" if earlier == "undecided" else None}
     speedup |= {"ratio_low": ratio.ratio_low, "ratio_high": ratio.ratio_high}
-    spot |= _search_columns(critical, above, configuration, search.needed)
+    spot |= _search_columns(critical, above, configuration, needed)
     for name, row in ("sweet_spot", spot), ("train_speedup", speedup):
-        common = {"unfinished": len(search.missing), "question": True}
-        yield name, with_sizes([{"level": level, **row, **common}])
-
-
-def pooled_tables(
-    runs: Mapping[tuple[int, int], TrialTimes], level: float, configuration: Configuration
-) -> Iterator[tuple[str, pd.DataFrame]]:
-    """As `search_tables`, for a stored search of format 2, which picked and tested on one sample.
-
-    Its runs are tested as a grid's are, which allows for the choice, but at a stricter level, which
-    allows for its repeated looks.
-    """
-    step = configuration.manifest.settings["protocol.eval_every"]
-    crossed = with_budgets(crossing_table(configuration, [level]), configuration)
-    tables = size_tests(crossed, step, alpha=POOLED_ALPHA)
-    (spot,) = tables["sweet_spot"].astype(object).replace({pd.NA: None}).to_dict("records")
-    edge, fastest, above = spot["critical_size"], spot["sweet_spot"], None
-    if fastest and edge < fastest:
-        sides = (crossed.query("split == 'val' and size == @size") for size in (fastest, edge))
-        a, b = (Sample.of(s["updates"], s["censored"], s["seed"], step, True) for s in sides)
-        found = pair(a, b, spot["sizes_crossed"] - 1, anytime=True)
-        above = Claim(edge, fastest, found, ruled_out=False)
-    critical = critical_size(runs, fastest or max(size for size, _ in runs))
-    spot |= _search_columns(critical, above, configuration, None) | {"least_crossed": edge}
-    yield "sweet_spot", with_sizes([spot])
-    # The grid's test is over all sizes, and not only those at which validation first rises.
-    yield "train_speedup", tables["train_speedup"].assign(ratio_low=0.0, ratio_high=math.inf)
+        common = {"unfinished": missing, "question": True}
+        yield name, with_sizes([{"level": job.settings["study.level"], **row, **common}])
 
 
 def _claim_columns(claim: Claim | None, word: str) -> tuple[Any, Any, Effect, float, str]:

@@ -27,8 +27,10 @@ from memlab.analysis.findings import (
     Split,
     TrialTimes,
     critical_size,
+    times_of,
     two_digits,
 )
+from memlab.store.trial import Trial, crossings
 
 NARROW = 1.5  # the critical size is narrowed until its limits are within this factor
 _RUNGS = (10, 20, 50)  # in tenths of a power of ten: the sizes of the scan
@@ -57,6 +59,18 @@ class Search:
     def findings(self) -> Findings:
         """What the finished rounds show."""
         return Findings(self.runs, self.largest, self.step, self.rivals, self.further)
+
+    @staticmethod
+    def reader(
+        find: Callable[[int, int], Trial | None], levels: Sequence[float]
+    ) -> Callable[[int, int], TrialTimes | None]:
+        """Turns a finder of stored trials into one of their times, as `follow` takes."""
+
+        def times(size: int, seed: int) -> TrialTimes | None:
+            trial = find(size, seed)
+            return times_of(crossings(trial.curve, levels), trial.budget) if trial else None
+
+        return times
 
     def follow(
         self, find: Callable[[int, int], TrialTimes | None], max_trials: int,

@@ -1,7 +1,5 @@
 """The threshold study: for each seed, the largest dataset that a bisection finds fitted."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -20,19 +18,12 @@ from memlab.studies.fitting import FittingStudy
 from memlab.tasks.base import Task
 from memlab.training.protocol import Protocol, Updates
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
-    from memlab.answers.figures.style import Picture
-    from memlab.answers.statements import Measure, Panel, Statement
-    from memlab.answers.tables import Configuration, Tables
-
 
 @dataclass(frozen=True, kw_only=True)
 class ThresholdStudy(FittingStudy):
     """Runs one search for each seed, and reports the largest size that it fitted."""
 
-    name = "threshold"
+    name = home = "threshold"
     table_names = ("thresholds", "threshold_summary", "lr_search")
 
     resolution: Size
@@ -71,41 +62,3 @@ class ThresholdStudy(FittingStudy):
 
     def search_again(self, recipe: dict[str, Any], first: Trace, find: Finder) -> Trace:
         return self.search(recipe, first.run, find)
-
-    def tables(self, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
-        from memlab.answers.threshold import threshold_tables
-
-        return threshold_tables(configuration)
-
-    def tracked(self, configuration: Configuration) -> dict[str, Any]:
-        from memlab.answers.threshold import tracked
-
-        return tracked(configuration)
-
-    @classmethod
-    def measures(cls, results: Tables) -> Iterable[Measure]:
-        from memlab.answers.threshold import threshold_measures
-
-        return threshold_measures(results)
-
-    @classmethod
-    def describe(cls, results: Tables) -> Iterable[Statement]:
-        from memlab.answers.threshold import describe
-
-        return describe(results)
-
-    @classmethod
-    def figures(cls, results: Tables) -> Iterable[Picture]:
-        from memlab.answers.figures.threshold import threshold_figures
-
-        return threshold_figures(results)
-
-    @classmethod
-    def panels(cls, results: Tables) -> Iterator[Panel]:
-        from memlab.answers.statements import Panel
-
-        for name, key in ("depth", "num_layers"), ("heads", "num_heads"):
-            if f"model.{key}" in results.settings and results.settings[f"model.{key}"].count():
-                title = f"Each job's mean threshold against {name}"
-                yield Panel("Thresholds", title, key, ("threshold_mean",), of_summaries=True)
-        yield from super().panels(results)

@@ -9,7 +9,22 @@ import pandas as pd
 from memlab.analysis import published
 from memlab.analysis.effects import Sample, mean_interval
 from memlab.analysis.placement import bracket
-from memlab.answers.fitting import (
+from memlab.answers.statements import (
+    Aside,
+    Caution,
+    Display,
+    Measure,
+    Need,
+    Panel,
+    Statement,
+    factor,
+    interval,
+    number,
+    ratio_limits,
+)
+from memlab.answers.tables import Configuration, Row, Tables, table_of
+from memlab.store.trial import Trace, Trial
+from memlab.studies.fitting.answer import (
     CAUSES,
     SETTLED,
     bounded,
@@ -21,29 +36,16 @@ from memlab.answers.fitting import (
     more_room,
     per_parameter,
     probe_curves,
+    probe_panels,
     recipe_limits,
     tracked_model,
 )
-from memlab.answers.statements import (
-    Aside,
-    Caution,
-    Display,
-    Measure,
-    Need,
-    Statement,
-    factor,
-    interval,
-    number,
-    ratio_limits,
-)
-from memlab.answers.tables import Configuration, Row, Tables, table_of
-from memlab.store.trial import Trace, Trial
 
 RESULT = ("threshold", "first_failure", "lower_bound")
 SET_BY = (*CAUSES, "resolution")
 
 
-def threshold_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
+def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
     """`thresholds`, with a row for each seed, and `threshold_summary`."""
     rows = (_search_row(configuration, trace) for trace in configuration.traces)
     counts = ("threshold", "first_failure", "threshold_doubled")
@@ -56,12 +58,12 @@ def threshold_tables(configuration: Configuration) -> Iterator[tuple[str, pd.Dat
 
 def tracked(configuration: Configuration) -> Row:
     """Each finished search's result and, once all are finished, their mean and median."""
-    tables = dict(threshold_tables(configuration))
+    own = dict(tables(configuration))
     (summary,), values = (
-        tables["threshold_summary"].to_dict("records"),
+        own["threshold_summary"].to_dict("records"),
         tracked_model(configuration),
     )
-    for row in tables["thresholds"].query("finished").to_dict("records"):
+    for row in own["thresholds"].query("finished").to_dict("records"):
         values |= {f"seed_{row['seed']}/{column}": row[column] for column in RESULT}
     if not summary["unfinished"]:
         values |= {f"threshold_{column}": summary[column] for column in ("mean", "median")}
@@ -145,7 +147,7 @@ def search_result(trials: Sequence[Trial]) -> Row:
     }
 
 
-def threshold_measures(results: Tables) -> Iterator[Measure]:
+def measures(results: Tables) -> Iterator[Measure]:
     """Each configuration's finished searches. One that stopped at `study.max_size` is censored."""
     finished = results.measured["thresholds"].query("finished")
     for key, own in finished.groupby("configuration", sort=False):
@@ -156,11 +158,19 @@ def threshold_measures(results: Tables) -> Iterator[Measure]:
         yield Measure(key, "threshold", {None: sample}, remedies=remedies)
 
 
+def panels(results: Tables) -> Iterator[Panel]:
+    for name, key in ("depth", "num_layers"), ("heads", "num_heads"):
+        if f"model.{key}" in results.settings and results.settings[f"model.{key}"].count():
+            title = f"Each job's mean threshold against {name}"
+            yield Panel("Thresholds", title, key, ("threshold_mean",), of_summaries=True)
+    yield from probe_panels(results)
+
+
 def describe(results: Tables) -> Iterator[Statement]:
     """The mean threshold, how it compares with the published one, and what set it."""
     summary, settings = results.measured["threshold_summary"], results.settings
     summary = summary.assign(at_least=summary["lower_bounds"] + summary["set_by_resolution"] > 0)
-    samples = {m.configuration: m.by_size[None] for m in threshold_measures(results)}
+    samples = {m.configuration: m.by_size[None] for m in measures(results)}
     yield from extremes(results, summary, "mean", partial(_memorized, samples))
     yield from _against_the_paper(summary, settings)
     yield _table(summary, settings)

@@ -1,0 +1,55 @@
+"""What a crossing study measures while its trials train."""
+
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from torch import Tensor
+
+from memlab.training.data import Slot
+from memlab.training.evaluation import StudyCallback, exact_match, subset_matches
+from memlab.training.stack import Score
+
+
+class StackCrossingRecorder(StudyCallback):
+    """For a crossing study: scores a fixed sample of the training set, and the held-out set."""
+
+    def examples(self, slot: Slot) -> dict[str, Tensor]:
+        sample = {"train": slot.tokens[: self.job.manifest.settings["study.train_sample"]]}
+        return sample if self.held_out is None else sample | {"val": self.held_out}
+
+    def measure(self, slot: Slot, scores: dict[str, Score]) -> dict[str, Any]:
+        task, held_out = self.job.task, self.stack.data.held_out
+        answer = task.answer_shape.target_length
+        right = {split: score.right[:, :answer] for split, score in scores.items()}
+        point: dict[str, Any] = {"loss": scores["train"].loss, "train": exact_match(right["train"])}
+        if task.suffix_bits:
+            point["suffix"] = exact_match(scores["train"].right[:, answer:])
+        if held_out:
+            point["val"] = exact_match(right["val"])
+            point |= subset_matches("val", right["val"], held_out.subsets)
+        point |= subset_matches("train", right["train"], slot.subsets)
+        last = right["val" if held_out else "train"]
+        return point | {"cells": cell_accuracy(last, self._cells(slot, len(last)))}
+
+    def _cells(self, slot: Slot, examples: int) -> np.ndarray:
+        """The cell of each answer token: of the held-out set, or else of the training sample."""
+        task, held_out = self.job.task, self.stack.data.held_out
+        if held_out:
+            return task.cells(held_out.targets[:, : task.answer_shape.target_length])
+        if slot not in self._sample_cells:  # kept, since a GPU would wait each time it is read
+            targets = slot.tokens[:examples, task.shape.input_length :].cpu().numpy()
+            self._sample_cells[slot] = task.cells(targets[:, : task.answer_shape.target_length])
+        return self._sample_cells[slot]
+
+    @cached_property
+    def _sample_cells(self) -> "WeakKeyDictionary[Slot, np.ndarray]":
+        return WeakKeyDictionary()
+
+
+def cell_accuracy(right: np.ndarray, cells: np.ndarray) -> list[float]:
+    """For each cell, the share of examples with all of its tokens right."""
+    wrong = np.zeros((len(right), cells.max() + 1), bool)
+    wrong[np.nonzero(~right)[0], cells[~right]] = True
+    return (1 - wrong.mean(0)).round(4).tolist()
