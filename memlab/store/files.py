@@ -19,7 +19,6 @@ from memlab.store import checks, migrations
 from memlab.store.trial import BUDGETS, Command, Manifest, Trial, TrialSpec
 
 FORMAT = 4
-T = 3
 T = TypeVar("T")
 log = logging.getLogger("memlab")
 
