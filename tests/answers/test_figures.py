@@ -16,7 +16,7 @@ from matplotlib.text import Text
 
 import memlab
 from memlab.answers.figures.common import effect_figures
-from memlab.answers.figures.crossing import PHASE_COLOURS
+from memlab.studies.crossing.figures import PHASE_COLOURS
 from memlab.answers.figures.style import STYLE, arrange, mark, panels, wrap
 from tests.support import CROSSING, crossing_after, crossing_at, fitting_up_to, invent, scatter
 

@@ -27,7 +27,7 @@ BITS = "Bits stored per parameter"
 BUDGET_TITLES = {"protocol.max_epochs": "Exposures (epochs)", "protocol.max_updates": "Updates"}
 
 
-def bits_figures(results: Tables) -> Iterator[Picture]:
+def figures(results: Tables) -> Iterator[Picture]:
     """The figures that the trials so far allow."""
     if (rows := results.measured.get("bits_by_size")) is None:
         return

@@ -54,7 +54,7 @@ FASTEST = "#d9f0e8"
 UNREACHED = "not reached by then"
 
 
-def crossing_figures(results: Tables) -> Iterator[Picture]:
+def figures(results: Tables) -> Iterator[Picture]:
     """The phase diagram if there is one, then crossing times, then the curves behind them."""
     if "crossings" not in results.measured:
         return

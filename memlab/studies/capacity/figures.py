@@ -31,7 +31,7 @@ from memlab.studies.capacity.answer import families, law_labels
 N50 = "Examples fitted half of the time (N50)"
 
 
-def capacity_figures(results: Tables) -> Iterator[Picture]:
+def figures(results: Tables) -> Iterator[Picture]:
     """The figures that the trials so far allow.
 
     The scaling law leads if there is one; otherwise the N50s, or a single model's trials.

@@ -30,7 +30,7 @@ AXES = {
 THRESHOLD = "Examples memorized"
 
 
-def threshold_figures(results: Tables) -> Iterator[Picture]:
+def figures(results: Tables) -> Iterator[Picture]:
     """A figure for each of depth and heads that the models have, the one with more values first.
 
     Where the sweep varies neither, a figure with a row for each configuration leads.
