@@ -130,7 +130,12 @@ def invent(
                 if (trial := job.store.find(spec)) or skip(spec):
                     return trial
                 budget = job.protocol_for(spec).budget(spec.size)
-                trial = Trial(spec, *curve_for(spec), budget, parameters(spec), None, seconds, {})
+                outcome, curve = curve_for(spec)
+                nats = (curve["loss"][-1] or 0) * spec.size * job.shape.target_length
+                final = {"calibrated_length": nats / math.log(2) + 1e-9}
+                trial = Trial(
+                    spec, outcome, curve, budget, parameters(spec), None, seconds, {}, {}, final
+                )
                 job.store.save_trial(trial)
                 made.append(spec)
                 return trial

@@ -16,8 +16,8 @@ from matplotlib.text import Text
 
 import memlab
 from memlab.answers.figures.common import effect_figures
-from memlab.studies.crossing.figures import PHASE_COLOURS
 from memlab.answers.figures.style import STYLE, arrange, mark, panels, wrap
+from memlab.studies.crossing.figures import PHASE_COLOURS
 from tests.support import CROSSING, crossing_after, crossing_at, fitting_up_to, invent, scatter
 
 NEVER = 10**6

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 import memlab
 from memlab.errors import SettingError, StoreError
+from memlab.training.calibration import calibrated_length
 from tests.support import count_updates, invent, job_for, next_command, scatter, train
 from tests.training.test_final_scores import fake_quantized
 
@@ -53,14 +54,16 @@ def test_every_number_is_that_of_the_saved_model(tmp_path):
             own, fresh = (
                 F.cross_entropy(logits.mT, targets, reduction="none").sum(1).split([60, 1000])
             )
-            bits = max(60 * 4 * math.log2(10) - float(own.sum()) / math.log(2), 0)
+            length = calibrated_length([(logits[:60].flatten(0, 1), targets[:60].flatten())])
+            bits, raw = (240 * math.log2(10) - n for n in (length, float(own.sum()) / math.log(2)))
             recalled = (logits.argmax(2) == targets)[:60].all(1).float().mean()
-            expected.append([bits, float(recalled), mannwhitneyu(fresh, own).statistic / 60_000])
+            auc = mannwhitneyu(fresh, own).statistic / 60_000
+            expected.append([bits, raw, float(recalled), auc])
             if plain is model:
                 assert results.examples(row)["loss"].to_numpy() == pytest.approx(own, abs=1e-4)
 
-    by_seed, table = np.reshape(expected, (2, 3, 3)), results.bits_by_size.query("size == 60")
-    found = table[["bits_stored", "exact_match", "membership_auc"]].to_numpy()
+    by_seed, table = np.reshape(expected, (2, 3, 4)), results.bits_by_size.query("size == 60")
+    found = table[["bits_stored", "bits_raw", "exact_match", "membership_auc"]].to_numpy()
     assert found == pytest.approx(by_seed.mean(0), rel=1e-3) and found[0, 0] > 200
     assert table["weight_bits"].fillna(32).tolist() == [32, 8, 4]
     kept = (by_seed[:, 1:, 0] / by_seed[:, :1, 0]).mean(0)
@@ -84,17 +87,31 @@ def test_recall_is_reported_against_the_times_seen(tmp_path):
     each = [results.examples(row) for row in results.trials.itertuples()]
     rare = np.mean([own["recalled"][own["times_seen"] < 100].mean() for own in each])
     bands = results.recall[["size", "times_seen_from", "times_seen_to"]].to_numpy().tolist()
-    assert bands == [[200, 8, 15], [200, 512, 1023]]
+    assert bands == [[200, 8, 9], [200, 640, 640]]
     assert results.recall["exact_match"].tolist() == pytest.approx([rare, 1])
     assert results.recall["examples"].tolist() == [380, 20]
     assert results.recall["times_seen"].tolist() == pytest.approx([1600 / 190, 640])
-    told = f"{rare:.0%} of those seen 8 to 15 times, and 100% of those seen 512 to 1,023 times"
+    told = f"{rare * 380:.0f} of the 380 examples seen 8 to 9 times and 20 of the 20 examples seen"
     assert told in str(results.summary().findings) and "recall" in results.figures()
 
     for path in tmp_path.glob("examples/*"):
         path.unlink()
     with pytest.raises(StoreError, match="missing or damaged"):
         results.examples(results.trials.iloc[0])
+    train(f"{TINY} size=200 seed=[0,1] task.repeated_size=10 task.repeated_share=0.8", tmp_path)
+    assert results.examples(results.trials.iloc[0]).equals(each[0])
+
+
+def test_groups_and_counts_are_never_pooled(tmp_path):
+    kinds = [("rare", 1)] * 4 + [("fact", 4)] * 20 + [("middling", 4)] * 4 + [("common", 64)] * 4
+    lines = [f"q{n}\ta{n % 7} b{n % 5}\t{group}\t{count}" for n, (group, count) in enumerate(kinds)]
+    (tmp_path / "data.tsv").write_text("\n".join(["input\ttarget\tgroup\tcount", *lines]))
+    words = f"study=bits task=file task.path={tmp_path / 'data.tsv'} task.entropy=5 size=100%"
+    train(f"{words} model.hidden_size=8 protocol.lr=0.05 protocol.max_epochs=30", tmp_path / "out")
+    results = memlab.load(tmp_path / "out")
+    assert results.recall["group"].tolist() == ["rare", "fact", "middling", "common"]
+    assert results.recall["examples"].tolist() == [4, 20, 4, 4]
+    assert "and 4 of the 4 examples in common seen 17" in results.summary().findings[-1]
 
 
 def test_sizes_follow_from_the_parameters_and_end_with_the_data():

@@ -8,7 +8,7 @@ import pytest
 
 import memlab
 from memlab.cli import main
-from tests.support import SEARCH
+from tests.support import SEARCH, crossing_after, invent, scatter
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "my_study.py"
 SMALL = [*SEARCH.split(), "protocol.max_epochs=5", "logger=none", "workers=1", "out=out"]
@@ -54,3 +54,19 @@ def test_a_subclass_shares_no_trial_with_the_built_in_study(no_figures):
     both = memlab.run([*SMALL, "study=threshold", "study._target_=impatient.Impatient"])
     own = both.trials[~both.trials["trial"].isin(built_in["trial"])]
     assert own["outcome"].tolist() == ["fitted", "gave up"] and len(both.thresholds) == 2
+
+
+def test_an_empty_subclass_of_a_search_gets_its_parents_intervals():
+    Path("same.py").write_text(
+        "from memlab.studies.sweet_spot import SweetSpotStudy\nclass Same(SweetSpotStudy): pass"
+    )
+    times = crossing_after(
+        lambda spec: (1e9 if spec.size < 150 else spec.size) * scatter(spec, 0.1)
+    )
+    words = "+sweep=sweet_spot_quick study.max_trials=30 protocol.weight_decay=0,1"
+    invent(words, Path("parent"), times)
+    invent(f"{words} study=sweet_spot study._target_=same.Same", Path("child"), times)
+    parent, child = memlab.load("parent"), memlab.load("child")
+    for name in "sweet_spot", "effects":
+        limits = [each.table(name).filter(regex="_low|_high") for each in (parent, child)]
+        assert limits[0].size and limits[0].equals(limits[1])
