@@ -302,7 +302,7 @@ def test_an_edit_during_a_sweep_fails_the_job_and_stores_nothing(tmp_path):
 
 def test_a_rule_gives_the_data(capsys):
     main(["examples", "task._target_=rules.Shift", "task.by=3", "task.held_out=2", "size=3"])
-    main(["examples", "task._target_=rules.total", "task.answer_vocabulary=55", "task.held_out=1"])
+    main(["examples", "task._target_=rules.total", "task.target_vocabulary=55", "task.held_out=1"])
     rows = [line.split(",")[1:] for line in capsys.readouterr().out.splitlines()]
     shifts, totals = ([[list(map(int, part.split())) for part in row] for row in some]
                       for some in (rows[1:6], rows[7:]))  # fmt: skip
@@ -329,7 +329,7 @@ def test_a_rule_gives_the_data(capsys):
         ("model._target_=nowhere.Net", "No module named 'nowhere'"),
         ("model._target_=rules.total", "subclass of torch.nn.Module"),
         ("model=custom", "write FILE.NAME"),
-        ("task._target_=rules.total", "below task.answer_vocabulary=10"),
+        ("task._target_=rules.total", "below task.target_vocabulary=10"),
         ("task._target_=rules.ragged", "one length"),
         ("task._target_=rules.noisy", "the same answer"),
         ("task._target_=rules.Shift task.by=a", r"calling it failed \(rules.py, line 9\)"),

@@ -5,7 +5,6 @@ min_length: null          # give one for inputs of every length from it to lengt
 vocabulary: 10            # an input's tokens are below this
 target_length: null       # give the longest answer's length if answers vary in length
 target_vocabulary: null   # an answer's tokens are below this; null: vocabulary
-answer_vocabulary: null   # the same limit, but inputs and answers share the larger vocabulary
 held_out: 1000
 split: input
 suffix_bits: 0

@@ -167,7 +167,6 @@ class UserTask(RuleTask, StatedEntropy):
     code: UserCode
     length: Length
     vocabulary: Vocabulary
-    answer_vocabulary: Vocabulary | None
     min_length: Length | None = added_later(None)
     target_length: Length | None = added_later(None)  # the longest answer, if they vary
     target_vocabulary: Vocabulary | None = added_later(None)
@@ -177,15 +176,14 @@ class UserTask(RuleTask, StatedEntropy):
             raise SettingError(
                 f"task.min_length={self.min_length}: must be at most task.length={self.length}"
             )
-        if self.target_vocabulary and self.answer_vocabulary:
-            raise SettingError(
-                "task.target_vocabulary: give it or task.answer_vocabulary, not both"
-            )
         for key in (key for key in OPTIONAL if getattr(self, key)):
             with self.code.blamed("reading its arguments"):
                 taken = key in inspect.signature(self.code.found).parameters
             if taken:
                 raise self._refusal(f"task.{key} is memlab's own setting; rename that argument")
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"answer_vocabulary": None}  # part of stored trials' names
 
     @property
     def base(self) -> int:
@@ -225,10 +223,9 @@ class UserTask(RuleTask, StatedEntropy):
                     "unless task.target_length gives the longest"
                 )
             if not all(token in allowed for token in answer):
-                key = "target_vocabulary" if self.target_vocabulary else "answer_vocabulary"
                 raise self._refusal(
                     f"{row} gave {answer}; tokens must be whole numbers below "
-                    f"task.{key}={len(allowed)}"
+                    f"task.target_vocabulary={len(allowed)}"
                 )
             target[: len(answer)] = answer
         return targets
@@ -239,7 +236,7 @@ class UserTask(RuleTask, StatedEntropy):
 
     @property
     def _answer_tokens(self) -> int:
-        return self.target_vocabulary or self.answer_vocabulary or self.vocabulary
+        return self.target_vocabulary or self.vocabulary
 
     @cached_property
     def _width(self) -> int:

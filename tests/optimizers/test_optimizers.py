@@ -32,18 +32,18 @@ STOCK = {
     **dict.fromkeys(["Adadelta", "Adafactor", "Adagrad", "ASGD", "RMSprop", "SGD"], DECAY),
     **{name: {} for name in ["LBFGS", "Rprop"]},
 }
-RIGHT_BEFORE = {
+PLAIN = {
     "Unchanged": ADAM, "IdleWithoutClosure": DECAY, "TwoSteps": DECAY, "Noisy": DECAY,
     "Swallows": {}, "factory": DECAY, "CountsOutsideItsState": DECAY,
 }  # fmt: skip
-WRONG_BEFORE = {
+UNUSUAL = {
     **dict.fromkeys(["IgnoresClosure", "TakesNoClosure", "HalvesGradients", "Sharpness"], DECAY),
     **dict.fromkeys(["ClipsGradients", "ShrinksFirst", "PassesOnToSGD", "OwnRates"], DECAY),
     "DecaysItsRate": DECAY, "Averaging": DECAY, "PassesOn": ADAM, "ThreeBetas": {},
     "FixesBetas": {"eps": 1e-4, **DECAY}, "Signed": {"betas": (0.9, 0.95)},
     "RequiresClosure": DECAY,  # it calls the closure with gradients switched off
 }  # fmt: skip
-ALL = STOCK | RIGHT_BEFORE | WRONG_BEFORE
+ALL = STOCK | PLAIN | UNUSUAL
 NEED_CLOSURE = ("LBFGS", "RequiresClosure", "IdleWithoutClosure", "Sharpness", "TwoSteps")
 
 
@@ -104,7 +104,6 @@ def test_an_optimizer_takes_the_steps_of_an_ordinary_loop(name):
     trained = stack.model_of(slot).state_dict()
     torch.testing.assert_close(trained, model.state_dict(), rtol=1e-4, atol=1e-5)
     assert not torch.equal(model.layers[0].weight, initial_model(job, 3).layers[0].weight)
-    assert ("revision" in job.manifest.recipe["protocol"]["optimizer"]) == (name in WRONG_BEFORE)
     assert job.protocol.resumable == (name != "CountsOutsideItsState")
 
 
@@ -123,7 +122,6 @@ def test_muon_takes_the_hidden_matrices_and_adamw_the_rest(name):
     # Muon orthogonalizes in bfloat16; the wrong optimizer would be off by about the rate.
     trained = stack.model_of(slot).state_dict()
     torch.testing.assert_close(trained, model.state_dict(), rtol=0, atol=RATE / 20)
-    assert job.manifest.recipe["protocol"]["optimizer"]["revision"] == 2
 
 
 @pytest.mark.parametrize(

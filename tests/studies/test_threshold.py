@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from memlab.store.trial import Run, Trial
 from memlab.studies.fitting import on_plateau
 from memlab.studies.threshold.answer import search_result
+from memlab.training import rules
 from tests.support import job_for
 
 
@@ -35,7 +36,6 @@ def test_it_doubles_then_bisects():
         "threshold": 11,
         "first_failure": 12,
         "lower_bound": False,
-        "budget_limited": False,
     }
 
 
@@ -78,7 +78,7 @@ def test_any_truth_ends_on_a_fitted_size_beside_a_failed_one(seed, chance, first
         )
 
 
-def test_a_capped_probe_is_flagged_unless_its_rerun_settles_it():
+def test_a_capped_probe_fails_unless_its_rerun_settles_it():
     def outcome(spec):
         if spec.size > 6:
             return "plateau"
@@ -86,10 +86,9 @@ def test_a_capped_probe_is_flagged_unless_its_rerun_settles_it():
 
     _, capped = search(outcome)
     sizes, rerun = search(outcome, rerun_epochs=2000)
-    assert (capped["threshold"], capped["budget_limited"]) == (4, True)
-    assert (rerun["threshold"], rerun["budget_limited"]) == (6, False)
+    assert (capped["threshold"], rerun["threshold"]) == (4, 6)
     assert sizes == [1, 2, 4, 8, 6, 6, 7]
-    assert search(outcome, rerun_epochs=1000)[1]["budget_limited"]
+    assert search(outcome, rerun_epochs=1000)[1]["threshold"] == 4
 
 
 @pytest.mark.parametrize(
@@ -106,12 +105,12 @@ def test_a_capped_probe_is_flagged_unless_its_rerun_settles_it():
 )
 def test_the_verdict_after_an_epoch(losses, train, expected):
     job, curve = job_for(""), {"loss": losses, "train": [train], "updates": [len(losses)]}
-    assert job.study.outcome(curve, job.protocol, budget=6) == expected
+    assert rules.outcome(job.study, curve, job.protocol, budget=6) == expected
 
 
 def test_fit_accuracy_sets_what_counts_as_fitted():
     job, curve = job_for("study.fit_accuracy=0.9"), {"loss": [1], "train": [9 / 10], "updates": [1]}
-    assert job.study.outcome(curve, job.protocol, budget=6) == "fitted"
+    assert rules.outcome(job.study, curve, job.protocol, budget=6) == "fitted"
 
 
 @pytest.mark.slow

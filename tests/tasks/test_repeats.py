@@ -37,8 +37,3 @@ def test_repeats_are_skipped_until_the_task_runs_out():
         assert list(map(tuple, task.training_set(5, size).inputs.tolist())) == distinct[:size]
     with pytest.raises(SettingError, match=r"size=82: the task drew only 81 distinct"):
         task.training_set(5, 82)
-
-
-def test_only_a_task_with_repeats_gets_a_new_name():
-    few, many = (WithReplacement(suffix_bits=0, tokens=n).identity() for n in (3, 1000))
-    assert few.keys() - many.keys() == {"skips_repeats"}

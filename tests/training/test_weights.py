@@ -146,9 +146,10 @@ def test_a_transformed_copy_gets_a_loss_for_each_example_and_the_trial_is_untouc
         stack, slot = started(job)
         advance(stack, 3)
         before = stack.score(slot, slot.tokens)
-        (same,), (halved,) = (
-            stack.score_transformed(slot, [slot.tokens], change) for change in (id, halve)
-        )
+        same = stack.score_copy(slot, model := stack.model_copy(slot), slot.tokens)
+        with torch.no_grad():
+            halve(model)
+        halved = stack.score_copy(slot, model, slot.tokens)
         assert stack.score(slot, slot.tokens).loss == before.loss
     assert same.example_losses == pytest.approx(before.example_losses, 1e-4)
     model, (inputs, targets) = stack.model_copy(slot), slot.tokens.long().tensor_split([4], 1)

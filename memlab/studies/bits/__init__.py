@@ -4,14 +4,14 @@ Every size and seed trains to the end of its budget. Small sets are stored whole
 in part, so the bits stored rise with the size and then level off (Morris et al., arXiv 2505.24832).
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any
 
 from memlab.answers.information import only_guesses
 from memlab.config.settings import Between
 from memlab.errors import SettingError
-from memlab.store.trial import TUNING_SEED, Finder, Manifest, Run, Trace, Trial, TrialSpec
+from memlab.store.trial import TUNING_SEED, Manifest, Trial
 from memlab.study import Study
 from memlab.tasks.base import Task
 from memlab.tasks.text import TextTask

@@ -1,9 +1,9 @@
 """The capacity study: trials for N50, the dataset size that a model fits half of the time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, pairwise
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from memlab.analysis.placement import next_size
 from memlab.config.settings import Between

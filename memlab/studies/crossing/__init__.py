@@ -1,6 +1,6 @@
 """The crossing study: when accuracy first reaches each level, at each dataset size."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 

@@ -3,9 +3,8 @@
 `search.py` has the rules.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import TYPE_CHECKING, Annotated, Any
 
 from memlab.config.settings import Between, Share, Size, label
@@ -14,9 +13,7 @@ from memlab.store.trial import (
     Finder,
     Manifest,
     Run,
-    Trial,
     TrialSpec,
-    crossings,
     with_protocol,
 )
 from memlab.studies.crossing import CrossingStudy

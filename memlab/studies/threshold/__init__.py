@@ -1,8 +1,8 @@
 """The threshold study: for each seed, the largest dataset that a bisection finds fitted."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memlab.analysis.placement import bisect
 from memlab.config.settings import Size
