@@ -22,8 +22,8 @@ class FinalLoss(Study):
 
     @classmethod
     def describe(cls, results):
-        for key, size, loss in mean_losses(results).itertuples(index=False):
-            yield f"At N = {size:,} the mean final loss of #{key} is {loss:.3f}."
+        for _, size, loss in mean_losses(results).itertuples(index=False):
+            yield f"At N = {size:,} the mean final loss is {loss:.3f}."
 
     @classmethod
     def figures(cls, results):

@@ -31,8 +31,8 @@ commands:
   memlab plan [key=value ...]          list the jobs, what is done, and the time left
   memlab examples task=NAME size=N     print a task's data as CSV
   memlab report DIR... [out=DIR]       rebuild tables and figures, or merge folders into out
-  memlab compare DIR by=KEY [baseline=V]
-                                       each value of a setting against a baseline, as a ratio
+  memlab compare DIR [by=KEY] [baseline=V] [measure=NAME]
+                                       each value of a setting against a baseline
   memlab analyze LOG... out=DIR        crossings, verdict and figures from any trainer's logs
   memlab dashboard DIR                 build the W&B workspace for a results folder
 

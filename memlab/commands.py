@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from memlab.answers.pairs import checked_setting
+from memlab.answers.statements import introduced
 from memlab.config.settings import convert
 from memlab.errors import SettingError, StoreError
 from memlab.logs.analyze import analyze_logs
@@ -19,6 +20,7 @@ from memlab.report.answer import summarize
 from memlab.report.dashboard import publish
 from memlab.report.files import refuse_to_overwrite, report_lock, write_files
 from memlab.report.reading import damaged_job, open_folder, read_results, read_studies
+from memlab.report.remeasuring import at_a_common_time
 from memlab.report.results import TABLES, Results
 from memlab.report.text import print_summary
 from memlab.report.tracking import Tracker, logger_settings
@@ -72,24 +74,38 @@ def report(words: Sequence[str]) -> None:
 
 
 def compare(words: Sequence[str]) -> None:
-    """Compares a folder's configurations along one setting, and writes its report with that."""
-    folders = [word for word in words if not word.startswith(("by=", "baseline="))]
+    """Compares a folder's configurations along one setting, or on another measure."""
+    folders = [word for word in words if not word.startswith(("by=", "baseline=", "measure="))]
     given = dict(word.split("=", 1) for word in words if word not in folders)
     if len(folders) != 1 or len(given) < len(words) - 1:
-        raise SettingError("compare: give one results folder, by=SETTING and maybe baseline=VALUE")
+        raise SettingError(
+            "compare: give one results folder, and by=SETTING, baseline=VALUE or measure=NAME"
+        )
+    if "measure" in given:
+        results = at_a_common_time(Path(folders[0].removeprefix("out=")), given["measure"])
+        results = _along(results, {}, given)[0] if len(given) > 1 else results.with_comparisons({})
+        write_files(results, TABLES, lambda: print_summary(results.summary(), results.folder))
+        return
     store = open_folder(folders[0].removeprefix("out="))
     if damaged := store.manifests()[1]:
         raise StoreError(damaged_job(damaged[0]))
     with report_lock(store.folder):
-        results, baselines = read_studies(store), store.baselines()
-        by = checked_setting(results, given.get("by"), given.get("baseline"))
-        baseline = given.get("baseline", baselines.get(by))
-        results = results.with_comparisons(baselines | {by: baseline}, by)
-        if not results.compared:
-            raise SettingError(f"by={by}: no pair has results of the same kind on both sides")
+        results, by, baseline = _along(read_studies(store), store.baselines(), given)
         store.add_baseline(by, baseline)
-        summary = summarize(results, results.compared)
+        said = (part for each in results.compared.values() for part in introduced(each, ""))
+        summary = summarize(results, said)
         write_files(results, TABLES, lambda: print_summary(summary, store.folder))
+
+
+def _along(
+    results: Results, baselines: dict[str, str | None], given: dict[str, str]
+) -> tuple[Results, str, str | None]:
+    """The results compared along the setting that `compare` was given, with it and its baseline."""
+    by = checked_setting(results, given.get("by"), given.get("baseline"))
+    baseline = given.get("baseline", baselines.get(by))
+    if not (results := results.with_comparisons(baselines | {by: baseline}, by)).compared:
+        raise SettingError(f"by={by}: no pair has results of the same kind on both sides")
+    return results, by, baseline
 
 
 def analyze(words: Sequence[str]) -> None:

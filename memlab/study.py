@@ -17,7 +17,7 @@ and the types are in `memlab.answers`. A built-in study has them as functions in
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from memlab.errors import SettingError
 from memlab.store.trial import Manifest, Trace, TrialSpec
@@ -42,6 +42,14 @@ class Study(TrialRules):
 
     table_names: ClassVar[tuple[str, ...]] = ()  # of the tables that it may write
     forecast_basis: ClassVar[str] = "if no trial ends before its budget does"
+
+    def resolve(self, task: Task) -> Self:
+        """The same study, with the defaults that depend on the task filled in."""
+        return self
+
+    def wanted_columns(self) -> tuple[str, ...]:
+        """The columns of the curves that its answer needs, which are checked before training."""
+        return ()
 
     def default_sizes(self, task: Task, parameters: int) -> tuple[int, ...] | None:
         """The sizes to train a model with so many parameters at, if the user gives none."""

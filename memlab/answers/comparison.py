@@ -8,20 +8,26 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.analysis.effects import NEGLIGIBLE, Effect, Sample
-from memlab.answers.effects import DECIDED, EffectRow, SettingEffects
+from memlab.analysis.effects import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE, Effect, Sample, pair
+from memlab.answers.effects import DECIDED, EffectRow, SettingEffects, Turn, on_scale
 from memlab.answers.labels import GROUPS, setting_name, short, solved_by_budget
+from memlab.answers.overview import Overview
 from memlab.answers.pairs import Pair, other_differences, shown
 from memlab.answers.statements import (
+    Aside,
     Caution,
     Display,
+    Measure,
     Need,
     Statement,
     display_columns,
     factor,
     listed,
+    percent,
     quantity,
     ratio_limits,
+    significant,
+    span,
 )
 from memlab.answers.tables import Tables
 
@@ -38,20 +44,32 @@ WHY = {
 
 
 def describe(
-    results: Tables, found: Sequence[SettingEffects], pairs: Sequence[Pair]
+    results: Tables,
+    found: Sequence[SettingEffects],
+    pairs: Sequence[Pair],
+    overviews: Sequence[Overview],
 ) -> Iterator[Statement]:
     """Yields each setting's sentences, decided ones first; then needs, warnings and a table."""
-    asked = [each for each in found if each.measure.question]
-    told = [_most_telling(each, found) for each in asked]
+    asked = [each for each in found if each.measure.is_asked]
+    told = [each for each in asked if not _is_blank(each) or not _is_unreached(each)]
     mentioned: set[frozenset[str]] = set()
+    for overview in overviews:
+        yield from _best_cell(overview)
+        if (capped := overview.at_ceiling()) and len(capped) == len(overview.cells) > 1:
+            yield f"That is the most possible, so {overview.measure.wording.title} cannot tell them apart."
+            flat = overview.measures
+            asked, told = ([e for e in own if not _is_about(e, flat)] for own in (asked, told))
     for each in sorted(told, key=lambda e: mean(bool(f.effect.reason) for f in e.stated)):
         # A phase diagram has said which combinations never get there.
         if "phases" not in results.measured or any(f.effect.has_limits for f in each.stated):
             words = _Words(results, each)
-            text = " ".join([*words.sentences(), *words.dependences(mentioned)])
-            yield text if each.measure.question else f"At a lower level, as exploration: {text}"
+            yield " ".join([*words.sentences(), *words.rates(), *words.dependences(mentioned)])
+    for overview in overviews:
+        if 0 < len(capped := overview.at_ceiling()) < len(overview.cells):
+            names, title = listed([cell.name for cell in capped]), overview.measure.wording.title
+            yield Aside(f"With {names}, {title} is at its ceiling, which hides any further gain.")
     for each in asked:
-        yield from _needs(results, each)
+        yield from _needs(each)
     yield from _unlike_sides(results, pairs)
     if told:
         yield _table(results, told)
@@ -61,31 +79,52 @@ def _is_blank(each: SettingEffects) -> bool:
     return all(f.effect.is_blank for f in each.stated)
 
 
-def _most_telling(asked: SettingEffects, found: Sequence[SettingEffects]) -> SettingEffects:
-    """The effects to state: `asked`, or if no run got that far, those at the highest level met."""
-    lower = [
-        each
-        for each in found
-        if (each.setting, each.measure.split) == (asked.setting, asked.measure.split)
-        and not _is_blank(each)
-    ]
-    unreached = all(f.effect.reason == "censored" for f in asked.stated) and _is_blank(asked)
-    return max(lower, key=lambda e: e.measure.level or 0, default=asked) if unreached else asked
+def _is_unreached(each: SettingEffects) -> bool:
+    """Whether no run on any side has a value, which the study's own answer has said."""
+    blocks = (block for found in each.stated for block in found.evidence.results)
+    return all(isinstance(r, Sample) and r.censored.all() for block in blocks for _, r in block)
+
+
+def _is_about(each: SettingEffects, measures: Sequence[Measure]) -> bool:
+    own = each.measure
+    return any((m.configuration, m.name) == (own.configuration, own.name) for m in measures)
+
+
+def _best_cell(overview: Overview) -> Iterator[str]:
+    """Where the rate is tuned: the best combination, and those that cannot be told from it."""
+    cells = [cell for cell in overview.ranked() if not cell.bound]
+    if not (overview.is_tuned and cells):
+        return
+    best = cells[0]
+    others = [cell for cell in overview.ranked() if cell.size == best.size and cell is not best]
+    own = overview.results.configurations.get(best.measure.configuration)
+    anytime = bool(own and own.is_sequential)
+    effects = [pair(best.result, cell.result, len(others), anytime) for cell in others]
+    close = [c.name for c, each in zip(others, effects, strict=True) if each.verdict not in DECIDED]
+    rest = "It beats every other combination."
+    if not any(each.has_limits for each in effects):
+        rest = "It takes more seeds to show that."
+    elif close:
+        rest = f"These cannot be told from it: {listed(close)}."
+    amount = f"{overview.measure.wording.title} {overview.with_interval(best)}"
+    yield f"The best is {best.name}: {amount}. {rest}"
 
 
 class _Words:
     """Writes the sentences about one setting."""
 
     def __init__(self, results: Tables, effects: SettingEffects) -> None:
-        self.settings, self.effects = results.settings, effects
+        self.results, self.settings, self.effects = results, results.settings, effects
         self.setting, self.wording = effects.setting, effects.measure.wording
-        self.name = setting_name(self.settings, self.setting)
+        self.name = "N" if self.setting == "size" else setting_name(self.settings, self.setting)
         self.noun = NOUNS.get(self.name) if self.setting != "group" else None
         if self.noun == "layer" and set(self.settings["model"]) == {"mlp"}:
             self.noun = "hidden layer"
 
     def sentences(self) -> Iterator[str]:
         stated, wording = self.effects.stated, self.wording
+        if turn := self.effects.turn:
+            yield self._turn(turn)
         if stated[0].kind == "trend":
             yield self._trend(stated[0])
             return
@@ -95,6 +134,8 @@ class _Words:
         if self.effects.of_the_best and not _is_blank(self.effects):
             best = f"{self._does([stated[0].baseline])} {wording.best}"
             beaten = by_verdict.get("higher" if wording.lower_is_better else "lower", [])
+            if turn:  # which has said what matters
+                return
             if len(beaten) == len(stated):
                 close = min(stated, key=lambda f: _distance(f.effect))
                 second = f"The closest is {self.subject([close.value])}"
@@ -111,6 +152,48 @@ class _Words:
         if any(_is_shrunk(found) for found in stated):
             yield "Many runs ended without a value, so the true ratio is probably further from 1."
 
+    def _turn(self, turn: Turn) -> str:
+        """Such as "The validation accuracy dips at width=48: 47%, against 51% at 16 and 57% at 256"."""
+        sides = [
+            [m for own in self.effects.families for v, m in own if v == value]
+            for value in turn.values
+        ]
+        left, own, right = (self._level(measures) for measures in sides)
+        before, _, after = (shown(self.settings, self.setting, value) for value in turn.values)
+        fitted = [v for own in self.effects.families for v, m in own if m.fitted]
+        first = fitted and min(fitted) == turn.values[1]
+        where = self.subject(turn.values[1:2]) + ", where the training set is first fitted" * bool(
+            first
+        )
+        return (
+            f"There is a {turn.kind} in {self.wording.title} at {where}: {own}, "
+            f"against {left} at {before} and {right} at {after}."
+        )
+
+    @staticmethod
+    def _level(measures: Sequence[Measure]) -> str:
+        """The mean result of one side, over the other settings."""
+        results = [(m.scale, result) for m in measures for result in m.by_size.values()]
+        value = mean(scale * result.value for scale, result in results)
+        return percent(value) if getattr(results[0][1], "shares", False) else significant(value)
+
+    def rates(self) -> Iterator[str]:
+        """Says which learning rate each side got, where that was chosen for it."""
+        rates: dict[Any, set[float]] = defaultdict(set)
+        picked = self.effects.stated[0].evidence.choices > 1
+        for value, measure in (side for own in self.effects.families for side in own):
+            if own := self.results.configurations.get(measure.configuration):
+                picked |= bool(own.manifest.settings.get("protocol.lr_search"))
+                sizes = {*measure.sizes, *measure.by_size} - {None}
+                trials = (t for t in own.trials if not sizes or t.spec.size in sizes)
+                rates[value] |= {trial.spec.protocol["lr"] for trial in trials}
+        texts = {v: span(pd.Series([*own]), "{:g}".format) for v, own in rates.items() if own}
+        if picked and len({*texts.values()}) == 1:
+            yield f"Each is at its best learning rate, {texts.popitem()[1]}."
+        elif picked:
+            each = [f"{text} for {self.subject([value])}" for value, text in texts.items()]
+            yield f"Each is at its best learning rate: {listed(each)}."
+
     def dependences(self, mentioned: set[frozenset[str]]) -> Iterator[str]:
         """Says where the effect depends on another setting, unless the two are `mentioned`."""
         for found in self.effects.stated:
@@ -123,13 +206,15 @@ class _Words:
                     by_size = each.other == "size"
                     name = "N" if by_size else setting_name(self.settings, each.other)
                     first, second = (
-                        f"{_ratio(effect, limits=True)} at {name} = "
+                        (self.difference(effect) if effect.by_difference else _ratio(effect, True))
+                        + f" at {name} = "
                         + (quantity(value) if by_size else shown(self.settings, each.other, value))
                         for effect, value in zip(each.effects, each.values, strict=True)
                     )
                     which = f" of {self.subject([found.value])}" * (len(self.effects.stated) > 1)
                     yield f"That average hides a dependence on {name}:"
-                    yield f"the ratio{which} is {first}, and {second}."
+                    kind = "difference" if found.effect.by_difference else "ratio"
+                    yield f"the {kind}{which} is {first}, and {second}."
 
     def subject(self, values: Sequence[Any]) -> str:
         """Names some values of the setting, as in "2 and 3 layers", "SGD" or "dropout=0.1"."""
@@ -156,7 +241,7 @@ class _Words:
         if effect.verdict == "same":
             span = f"from {found.baseline} to {found.value}"
             return _opening(f"{does} about {self.wording.same}, {span}: {amount}.")
-        claim = f"{does} {self.wording.higher if effect.ratio > 1 else self.wording.lower}"
+        claim = f"{does} {self.wording.higher if on_scale(effect)[0] > 0 else self.wording.lower}"
         if effect.verdict == "undecided":
             return f"Whether {claim} is undecided{WHY.get(str(effect.reason), '')}: {amount}."
         return _opening(f"{claim}: {amount}.")
@@ -170,7 +255,13 @@ class _Words:
             opening = f"Whether {self._does(values, 'differ')} from {baseline} is undecided{why}"
             return f"{opening}: {amount}." if amount and len(group) <= 2 else f"{opening}."
         if verdict == "same":
-            claim = f"{self.wording.same} as {baseline}, to within a factor of {NEGLIGIBLE}"
+            slight = f"a factor of {NEGLIGIBLE}"
+            slight = (
+                f"{100 * NEGLIGIBLE_DIFFERENCE:g} points"
+                if group[0].effect.by_difference
+                else slight
+            )
+            claim = f"{self.wording.same} as {baseline}, to within {slight}"
         else:
             claim = f"{getattr(self.wording, verdict)} than {baseline}"
         return f"{self._does(values)} {claim}: {amount}."
@@ -180,12 +271,33 @@ class _Words:
         effects, amount = [found.effect for found in group], f"times {self.wording.amount}{step}"
         if all(each.is_blank for each in effects):
             return ""
+        if effects[0].by_difference:
+            opening = "95% interval " * (len(effects) == 1)
+            return listed([self.difference(each, opening) for each in effects]) + step
         if len(effects) > 1:
             return f"{listed([_ratio(each, limits=True) for each in effects])} {amount}"
         if math.isnan((only := effects[0]).ratio):
             return f"{_ratio(only)} {amount}"
         limits = f"95% interval {ratio_limits(only.ratio_low, only.ratio_high)}"
         return f"{factor(only.ratio)} {amount} ({limits if only.has_limits else 'no interval yet'})"
+
+    def difference(self, found: Effect, opening: str = "") -> str:
+        """Such as "+12 points (+8 to +16)"."""
+        middle, low, high = map(self.signed, on_scale(found))
+        limits = f"{opening}{low} to {high}" if found.has_limits else "no interval yet"
+        return f"{middle}{' points' * self.in_points} ({limits})"
+
+    def signed(self, difference: float) -> str:
+        if not self.in_points:
+            return "+" * (difference > 0) + significant(difference)
+        return f"{100 * difference:+.{0 if abs(difference) >= 0.095 else 1}f}"
+
+    @property
+    def in_points(self) -> bool:
+        """Whether its differences are of accuracies, and so are given in percentage points."""
+        return any(
+            getattr(result, "shares", False) for result in self.effects.measure.by_size.values()
+        )
 
 
 def _opening(text: str) -> str:
@@ -207,6 +319,8 @@ def _ratio(found: Effect, limits: bool = False) -> str:
 
 def _distance(found: Effect) -> float:
     """How far a decided ratio is from 1, or the nearer limit if it has no estimate."""
+    if found.by_difference:
+        return abs(found.difference)
     nearer = found.ratio_low if found.verdict == "higher" else found.ratio_high
     return abs(math.log(nearer if math.isnan(found.ratio) else found.ratio))
 
@@ -217,18 +331,10 @@ def _is_shrunk(found: EffectRow) -> bool:
     return estimated and found.evidence.is_censored
 
 
-def _needs(results: Tables, effects: SettingEffects) -> Iterator[Need]:
-    """Asks for what would decide each open effect, or for a rate search if the rate matters."""
+def _needs(effects: SettingEffects) -> Iterator[Need]:
+    """Asks for what would decide each open effect."""
     for found in effects.stated:
         places = found.evidence.places
-        for each in found.dependences:
-            if each.matters and "protocol.lr" in (effects.setting, each.other):
-                rates = ",".join(
-                    map(str, sorted(results.settings["protocol.lr"].dropna().unique()))
-                )
-                yield Need(
-                    "rates", places, {"protocol.lr": "null", "protocol.lr_search": f"[{rates}]"}
-                )
         if found.effect.reason == "seeds" and places:
             yield Need("seeds", places, paired=isinstance(found.evidence.results[0][0][1], Sample))
         elif reason := found.effect.reason:
@@ -240,22 +346,24 @@ def _unlike_sides(results: Tables, pairs: Sequence[Pair]) -> Iterator[Caution]:
     """Warns where the sides also differ in size, or in the defaults that a choice brings."""
     settings, brought, spreads = results.settings, defaultdict(dict), [1.0]  # type: ignore[var-annotated]
     counts = {key: c.trials[0].parameters for key, c in results.configurations.items() if c.trials}
-    for pair in pairs:
-        if pair.setting in GROUPS:
-            others = other_differences(settings, pair)
-            if settings.filter(["model.budget"]).loc[pair.first].count():  # it solved the widths
+    for sides in pairs:
+        if sides.setting in GROUPS:
+            others = other_differences(settings, sides)
+            if settings.filter(["model.budget"]).loc[sides.first].count():  # it solved the widths
                 others = [c for c in others if c not in solved_by_budget(settings)]
-            brought[pair.setting] |= dict.fromkeys(c for c in others if not c.endswith("_target_"))
-        meant = short(pair.setting) in SIZE_SETTINGS or pair.setting in solved_by_budget(settings)
+            brought[sides.setting] |= dict.fromkeys(c for c in others if not c.endswith("_target_"))
+        meant = short(sides.setting) in SIZE_SETTINGS or sides.setting in solved_by_budget(settings)
         if (
-            pair.setting.startswith("model")
+            sides.setting.startswith("model")
             and not meant
-            and counts.keys() >= {pair.first, pair.second}
+            and counts.keys() >= {sides.first, sides.second}
         ):
-            small, large = sorted(counts[key] for key in (pair.first, pair.second))
+            small, large = sorted(counts[key] for key in (sides.first, sides.second))
             spreads.append(large / small)
     if max(spreads) > UNEQUAL:
-        budgeted = "model.budget" in settings and settings["model.budget"].notna().all()
+        # A pretrained model has no width to solve, and a user's may have none.
+        solvable = settings["model"].isin(["mlp", "transformer", "gpt", "hf"]).all()
+        budgeted = not solvable or settings["model.budget"].notna().all()
         yield Caution(
             f"The models compared are not of one size: one has {factor(max(spreads))} times "
             f"another's parameters{'' if budgeted else '. model.budget makes them equal'}."
@@ -273,10 +381,11 @@ def _table(results: Tables, told: Sequence[SettingEffects]) -> Display:
             value, baseline = (words.subject([v]) for v in (found.value, found.baseline))
             effect, trend = found.effect, f"{words.name}, per {found.per}"
             rows.append({
-                "comparison": trend if found.per else f"{value} / {baseline}",
-                "ratio of": each.measure.wording.amount,
+                "comparison": trend if found.per else f"{value} against {baseline}",
+                "in": each.measure.wording.amount,
                 "ratio": factor(effect.ratio),
                 "95% interval": ratio_limits(effect.ratio_low, effect.ratio_high),
+                "difference": words.difference(effect) if effect.by_difference else "-",
                 "verdict": effect.verdict,
             })  # fmt: skip
     return display_columns(

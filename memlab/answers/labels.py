@@ -97,13 +97,30 @@ def value_name(settings: pd.DataFrame, column: str, value: Any) -> str:
 
 
 def labels(settings: pd.DataFrame, known: Sequence[str] = ()) -> pd.Series:
-    """A label per configuration. Equal settings under different revisions get their hash."""
+    """A label per configuration. Equal settings under different revisions are numbered."""
     columns = distinguishing(settings, known)
     parts = [_assignments(settings, column) for column in columns]
     texts = [", ".join(filter(None, row)) for row in zip(*parts, strict=True)]
     named = pd.Series(texts or [""] * len(settings), index=settings.index, dtype=object)
-    alike = settings[list(known)].assign(label=named).duplicated(keep=False)
-    return named.mask(alike, (named + " #" + settings.index).str.strip())
+    keys = settings[list(known)].assign(label=named).astype(str)
+    version = (keys.groupby([*keys], dropna=False).cumcount() + 1).astype(str)
+    numbered = (named + ", version " + version).str.removeprefix(", ")
+    return named.mask(keys.duplicated(keep=False), numbered)
+
+
+def subject(settings: pd.DataFrame) -> str:
+    """Says which study, model and data some configurations are about."""
+
+    def values(*columns: str) -> str:
+        """For each configuration the first of these settings that it has, each value once."""
+        given = settings.filter(columns)
+        first = (row.first_valid_index() for _, row in given.iterrows())
+        found = (value_name(settings, c, given[c].iloc[n]) for n, c in enumerate(first) if c)
+        return " and ".join(dict.fromkeys(found))
+
+    model = values("model.source", "model._target_", "model.architecture", "model")
+    data = values("task.path", "task._target_", "task")
+    return f"The {values('study._target_', 'study')} study of {model} on {data}"
 
 
 def _assignments(settings: pd.DataFrame, column: str) -> list[str]:

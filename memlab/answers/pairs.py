@@ -16,6 +16,7 @@ from memlab.errors import SettingError
 # A measurement gets better when these are raised, or those lowered.
 RAISED = (*BUDGET_SETTINGS, "study.max_size")
 LOWERED = ("protocol.eval_every", "study.resolution")
+RATE = "protocol.lr"
 _SUFFIXES = {"k": "e3", "K": "e3", "M": "e6"}
 # These change which trials are made and how they are watched, and not how a model learns.
 _NOT_AUTOMATIC = ("study", "sweep", "protocol.eval_every", "protocol.double_budget")

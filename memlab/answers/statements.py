@@ -4,19 +4,32 @@
 `Study.measures` yields the results that can be compared between configurations.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
 
-if TYPE_CHECKING:
-    from memlab.analysis.effects import Result
+from memlab.analysis.effects import Result
 
 MAX_NAMED = 4  # items in one list within a sentence
+OPENINGS = {
+    "A",
+    "After",
+    "At",
+    "For",
+    "More",
+    "No",
+    "Of",
+    "On",
+    "So",
+    "The",
+    "There",
+    "Under",
+    "Whether",
+    "With",
+}
 Changes = dict[str, Any]  # new values of settings
 # Where seeds can be added: a configuration, and one of its sizes or None for a search among sizes.
 Place = tuple[str, Any]
@@ -76,10 +89,11 @@ class Wording:
     best: str
     same: str
     amount: str
+    title: str  # of an axis or a column
     lower_is_better: bool = False
 
 
-STORING = Wording("store", "more", "less", "most", "as much", "the examples")
+STORING = Wording("store", "more", "less", "most", "as much", "the examples", "examples memorized")
 
 
 @dataclass(frozen=True)
@@ -93,8 +107,12 @@ class Measure:
     remedies: Mapping[str, Changes] = field(default_factory=dict)  # by reason, where any can work
     split: str | None = None
     level: float | None = None
-    question: bool = True  # False if it is exploratory
+    is_asked: bool = True  # False if it is exploratory
     sizes: Sequence[int] = ()  # the candidates, if the entry under None is the best size's
+    scale: float = 1  # turns a result into the unit of the wording's title
+    ceilings: Mapping[Any, float] = field(default_factory=dict)  # the most it can be, by size
+    compares_sizes: bool = False  # whether the size gets an effect, as a setting does
+    fitted: Sequence[Any] = ()  # the sizes at which the training set was fitted
 
 
 @dataclass(frozen=True)
@@ -130,10 +148,27 @@ def about(label: str, clause: str) -> str:
     return f"For {label}, {clause}." if label else f"{clause[0].upper()}{clause[1:]}."
 
 
-def in_mid_sentence(text: str) -> str:
+def introduced(statements: Sequence[Statement], subject: str) -> list[Statement]:
+    """One study's statements, opened by its `Scope`, and by its `subject` if it is given one."""
+    said = [each for each in statements if not isinstance(each, Scope)]
+    scopes = [each.text for each in statements if isinstance(each, Scope)]
+    if (
+        first := next((n for n, each in enumerate(said) if isinstance(each, str)), None)
+    ) is not None:
+        text = str(said[first])
+        text = f"{scopes[0]}, {_in_mid_sentence(text)}" if scopes else text
+        said[first] = f"{subject}: {_in_mid_sentence(text)}" if subject else text
+    return [
+        replace(each, title=f"{subject}: {each.title}")
+        if subject and isinstance(each, Display)
+        else each
+        for each in said
+    ]
+
+
+def _in_mid_sentence(text: str) -> str:
     """A sentence with a small first letter, unless it starts with a name that may be the user's."""
-    is_ours = text.partition(" ")[0] in ("The", "Whether", "More", "A", "For", "On", "So", "At")
-    return text[0].lower() + text[1:] if is_ours else text
+    return text[0].lower() + text[1:] if text.partition(" ")[0] in OPENINGS else text
 
 
 def listed(items: Sequence[str], joint: str = "and") -> str:
@@ -159,6 +194,21 @@ def factor(value: float) -> str:
     if pd.isna(value) or value >= 10:
         return number(value)
     return f"{value:#.2g}" if 0 < value < 0.1 else number(value, 2)
+
+
+def significant(value: float) -> str:
+    """Any number to three digits, or whole if it is larger."""
+    if not math.isfinite(value) or abs(value) >= 100:
+        return number(value)
+    return f"{value:#.3g}" if value else "0"
+
+
+def percent(share: float) -> str:
+    """A share, with a decimal only where it would otherwise pass for none or for all."""
+    if pd.isna(share):
+        return "-"
+    rounds_away = 0 < share < 0.0095 or 0.9905 < share < 1
+    return f"{min(max(share, 0.001), 0.999):.1%}" if rounds_away else f"{share:.0%}"
 
 
 def interval(low: Any, high: Any, digits: int = 0) -> str:

@@ -61,6 +61,7 @@ class Tables:
     notes: list[str] = field(default_factory=list)  # warnings from reading the folder or the logs
     # Configurations whose settings are equal, but were run under different versions of the code.
     code_variants: list[str] = field(default_factory=list)
+    home: Path | None = None  # the folder that has its trials, if that is not `folder`
 
     def table(self, name: str) -> pd.DataFrame:
         """A table as its CSV has it, with each row's settings; empty if it has no rows."""

@@ -17,10 +17,8 @@ from memlab.answers.statements import (
     Changes,
     Display,
     Need,
-    Scope,
     Statement,
     about,
-    in_mid_sentence,
     listed,
     quantity,
 )
@@ -36,13 +34,14 @@ DEFAULT_MAX_SEEDS = 40  # as in conf/config.yaml
 PURPOSES = {
     "unfinished": "to finish the runs",
     "calibration": "to train them again, for calibrated bits",
-    "rates": "to compare each side at its own best learning rate",
+    "rates": "to search for a better learning rate",
     "level": "to give the runs more time",
     "censored": "to let more runs reach an answer",
     "coarse": "to measure in finer steps",
     "range": "to try further sizes",
     "seeds": "to add seeds until it is decided",
 }
+LISTS = ("size", "protocol.lr_search")  # the settings that take several values
 IN_WORDS = {
     "size": "also N = {}",
     "protocol.max_updates": "a budget of {} updates",
@@ -75,8 +74,6 @@ def summarize(
     """
     said = [*statements, *_general_warnings(results)]
     findings = [text for text in said if isinstance(text, str)]
-    if findings and len(scopes := {s.text for s in said if isinstance(s, Scope)}) == 1:
-        findings[0] = f"{scopes.pop()}, {in_mid_sentence(findings[0])}"
     findings += [aside.text for aside in said if isinstance(aside, Aside)]
     if len(findings) > MOST_FINDINGS:
         findings[MOST_FINDINGS - 1 :] = [
@@ -101,7 +98,7 @@ def _merged(cautions: Iterable[Caution]) -> Iterator[str]:
         yield about(listed(names), text) if names else text
 
 
-def _general_warnings(results: Tables) -> Iterator[Caution]:
+def _general_warnings(results: Tables) -> Iterator[Caution | Need]:
     """The warnings that hold for any study."""
     tables, own = results.measured, results.configurations
     if "unfinished" in tables:
@@ -109,10 +106,10 @@ def _general_warnings(results: Tables) -> Iterator[Caution]:
             f"This is provisional, with {counted(len(tables['unfinished']), 'run')} unfinished."
         )
     yield from map(Caution, [*results.notes, *(note for c in own.values() for note in c.notes)])
-    if variants := [key for key in results.code_variants if key in own]:
+    if own.keys() & results.code_variants:
         yield Caution(
             "This folder has results of equal settings under different versions of the code, "
-            f"told apart by hash. Shown here: #{', #'.join(variants)}."
+            "which are never pooled."
         )
     if diverged := len(
         {t.spec.name for c in own.values() for t in c.trials if t.outcome == "diverged"}
@@ -127,6 +124,9 @@ def _general_warnings(results: Tables) -> Iterator[Caution]:
                 if edge in chosen and rates.nunique() > 1:
                     clause = f"the best learning rate is the {word} of protocol.lr_search, {edge:g}"
                     yield Caution(f"{clause}, so a better one may lie beyond", names[key])
+                    beyond = float(f"{edge * (3 if word == 'highest' else 1 / 3):.1g}")
+                    further = {"protocol.lr_search": sorted([*offered, beyond])}
+                    yield Need("rates", ((key, None),), further)
 
 
 # The next step
@@ -164,7 +164,7 @@ def _wanted(needs: Sequence[Need]) -> Changes:
         values[key].append(value)
     if len(values) > 1 and needs[0].reason != "rates":  # some runs diverged, and others were slow
         values.pop("protocol.lr", None)
-    pick: dict[str, Any] = {"size": lambda sets: sorted(set().union(*sets))}
+    pick: dict[str, Any] = dict.fromkeys(LISTS, lambda sets: sorted(set().union(*sets)))
     return {key: pick.get(key, max if key in RAISED else min)(own) for key, own in values.items()}
 
 
@@ -183,6 +183,8 @@ def _in_words(needs: Sequence[Need]) -> NextStep | None:
 def _to_run(results: Tables, needs: Sequence[Need], command: Command) -> NextStep | None:
     """The command as it was typed, with the changes that the needs ask for, and its cost."""
     reason = needs[0].reason
+    if results.home and reason == "seeds":  # its own study would add seeds for its own question
+        return _in_words(needs)
     needy = {key: results.configurations[key] for need in needs for key, _ in need.places}
     swept = [
         c for key, c in results.configurations.items() if key in needy or command in c.commands
@@ -199,9 +201,10 @@ def _to_run(results: Tables, needs: Sequence[Need], command: Command) -> NextSte
         if not changes:
             return None
         seconds = sum(_seconds_again(each, changes) for each in swept)
-    words = {k: str(v).replace(" ", "") if k == "size" else v for k, v in changes.items()}
-    if results.folder.resolve() != Path("results", swept[0].manifest.sweep or "default").resolve():
-        words["out"] = results.folder
+    words = {k: str(v).replace(" ", "") if k in LISTS else v for k, v in changes.items()}
+    out = results.home or results.folder
+    if out.resolve() != Path("results", swept[0].manifest.sweep or "default").resolve():
+        words["out"] = out
     minutes = math.ceil(seconds / 60)
     time = f"{minutes / 60:,.0f} hours" if minutes >= 120 else counted(minutes, "minute")
     cost = f" (up to about {time} of one worker)" if seconds else ""

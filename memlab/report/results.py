@@ -10,8 +10,10 @@ import pandas as pd
 
 from memlab.answers import comparison, effects
 from memlab.answers.asides import describe_base, describe_recall
+from memlab.answers.labels import subject
+from memlab.answers.overview import Overview
 from memlab.answers.pairs import find_pairs
-from memlab.answers.statements import Measure, Need, Panel, Statement
+from memlab.answers.statements import Measure, Need, Panel, Statement, introduced
 from memlab.answers.tables import COMMON_TABLES, COMPARED, DETAILED, Tables
 from memlab.errors import StoreError
 from memlab.report.answer import Summary, summarize
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 _OF_STUDIES = (name for study in built_in("study").values() for name in study.table_names)
 TABLES = tuple(dict.fromkeys([*COMMON_TABLES, *_OF_STUDIES, *COMPARED]))
 KEEPS_EXAMPLES = (
-    "only a bits study or a task with uneven frequencies keeps them, unless it diverges"
+    "only the bits and final studies, pretrained models and uneven frequencies keep them"
 )
 
 
@@ -41,7 +43,9 @@ class Results(Tables):
     """
 
     studies: dict[str, Reporter] = field(default_factory=dict)  # by configuration
-    compared: list[Statement] = field(default_factory=list)  # the comparisons' sentences
+    compared: dict[Reporter, list[Statement]] = field(
+        default_factory=dict
+    )  # the comparisons' sentences
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         known = self._table_names() if "measured" in vars(self) else ()  # not yet, in unpickling
@@ -66,9 +70,17 @@ class Results(Tables):
         return summarize(self, self.statements(), command)
 
     def statements(self) -> list[Statement]:
-        """All that the studies and the comparisons have to say."""
-        described = (said for study, own in self.by_study() for said in study["describe"](own))
-        return [*described, *self.compared, *describe_base(self), *describe_recall(self)]
+        """All that the studies and the comparisons have to say, study by study."""
+        parts, said = [*self.by_study()], list[Statement]()
+        for study, own in parts:
+            found = [*study["describe"](own), *self.compared.get(study, ())]
+            found += [*describe_base(own), *describe_recall(own)]
+            for overview in Overview.each(own, study["measures"](own)):
+                # Beside two settings, its table says more than the study's list of configurations.
+                if overview.axes:
+                    found.insert(0 if len(overview.swept) > 1 else len(found), overview.table())
+            said += introduced(found, subject(own.settings) if len(parts) > 1 else "")
+        return said
 
     def needs(self) -> list[Need]:
         """The questions that are still open."""
@@ -83,17 +95,22 @@ class Results(Tables):
     ) -> Results:
         """A copy with comparisons along the setting `by`, or else along every one that varies."""
         tables = {name: table for name, table in self.measured.items() if name not in COMPARED}
-        plain = replace(self, measured=tables, compared=[])
-        if not (pairs := find_pairs(self, baselines, by)):
-            return plain
-        if not (matches := effects.matched(pairs, self.measures())):
+        plain, pairs = replace(self, measured=tables, compared={}), find_pairs(self, baselines, by)
+        measures = [*self.measures()]
+        if not (matches := effects.matched(pairs, measures, with_sizes=by is None)):
             return plain
         found = effects.find_effects(self, matches, baselines)
         tables["effects"] = effects.effects_table(found)
         if single_pairs:
             tables["comparisons"] = effects.pairs_table(self, matches, in_full=by is not None)
-        said = comparison.describe(self, found, [pair for pair, _, _ in matches])
-        return replace(plain, compared=list(said))
+        for study in dict.fromkeys(self.studies.values()):
+            keys = {key for key, own in self.studies.items() if own == study}
+            own = [each for each in found if each.measure.configuration in keys]
+            sides = [pair for pair, _, _ in matches if pair.first in keys]
+            overviews = [*Overview.each(self, (m for m in measures if m.configuration in keys))]
+            if own:
+                plain.compared[study] = [*comparison.describe(self, own, sides, overviews)]
+        return plain
 
     def figures(self) -> dict[str, Figure]:
         """The report's figures by name, drawn anew as Matplotlib objects that you may change."""
@@ -117,12 +134,17 @@ class Results(Tables):
     def examples(self, trial: Any) -> pd.DataFrame:
         """A row for each training example of a trial, given by its name or its row of `trials`.
 
-        The columns are the final `loss` in nats, summed over the target, `recalled` and
-        `times_seen`. The rows are in the order in which the `examples` command prints them.
+        The columns are its `input`, `target` and `group`, its `place` among the rows of its file,
+        the final `loss` in nats, summed over the target, `recalled` and `times_seen`.
+        The rows are in the order in which the `examples` command prints them.
         """
         _, found = self.find_trial(trial)
         if not (columns := Store(self.folder).examples(found)):
-            why = "its file in examples/ is missing or damaged" if found.final else KEEPS_EXAMPLES
+            why = (
+                "its file in examples/ is missing or damaged"
+                if "examples" in found.final
+                else KEEPS_EXAMPLES
+            )
             raise StoreError(f"trial {found.spec.name} has no result for each example: {why}")
         return pd.DataFrame(columns)
 

@@ -106,8 +106,11 @@ class Store:
         return self.read(self.weights_path(name, updates), checked)
 
     def save_examples(self, name: str, columns: dict[str, Any]) -> None:
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, **columns)
+        """Stores arrays as they are, and lists of text as JSON, which pads no row to the longest."""
+        texts = {key: column for key, column in columns.items() if isinstance(column, list)}
+        arrays = {key: column for key, column in columns.items() if key not in texts}
+        buffer, encoded = io.BytesIO(), np.frombuffer(json.dumps(texts).encode(), np.uint8)
+        np.savez_compressed(buffer, texts=encoded, **arrays)
         write_atomically(self.examples_path(name), buffer.getvalue())
 
     def examples(self, trial: Trial) -> dict[str, Any] | None:
@@ -115,7 +118,8 @@ class Store:
 
         def parse(content: bytes, _: Path) -> dict[str, Any]:
             checks.check_archive(content)
-            return dict(np.load(io.BytesIO(content)))
+            arrays = dict(np.load(io.BytesIO(content)))
+            return json.loads(bytes(arrays.pop("texts", b"{}"))) | arrays
 
         name = trial.final.get("examples")
         return self.read(self.examples_path(name), parse) if name else None

@@ -23,6 +23,11 @@ SEARCH_LIMITS = ("study.max_trials", "study.all_claims")  # how far a sweet-spot
 SPLITS = ("train", "val", "suffix")  # the accuracies whose crossings are timed
 
 
+def is_accuracy(column: str) -> bool:
+    """Whether a column of the curves is a split's accuracy, or that of a part such as `val_odd`."""
+    return column.partition("_")[0] in SPLITS and not column.endswith("_loss")
+
+
 def crossings(curve: Curve, levels: Sequence[float]) -> Iterator[dict[str, Any]]:
     """When each split's accuracy first reached each level, as one row for each.
 

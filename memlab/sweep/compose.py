@@ -27,14 +27,16 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from memlab.config.settings import CONF, memory_limit, suggestion
 from memlab.errors import SettingError
 from memlab.report.tracking import logger_settings
 from memlab.store.trial import BUDGETS, Command
+from memlab.study import Study
 from memlab.sweep.jobs import make_job, size_setting
+from memlab.training.components import BUILT_IN_METRICS
 from memlab.training.job import GROUPS, Job
 
 MAX_JOBS = 10_000
@@ -170,7 +172,7 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
         point = dict(zip(values, combination, strict=True))
         chosen = tuple(f"{key}={_option(loader, key, point[key])}" for key in groups)
         if chosen not in composed:
-            whole = _load(loader, [*base, *chosen]) if chosen else master
+            whole = _with_choices(loader, base, chosen, master) if chosen else master
             choices = {k: v for k, v in whole.hydra.runtime.choices.items() if "hydra" not in k}
             task_keys = [key for key in whole if key != "hydra"]
             composed[chosen] = OmegaConf.masked_copy(whole, list(map(str, task_keys))), choices
@@ -188,6 +190,28 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
         rows.append(GridPoint(config, composed[chosen][1], overrides, label))
     master.out = rows[0].config["out"]
     return Grid(rows, master, loader)
+
+
+def _with_choices(
+    loader: ConfigLoaderImpl, base: list[str], chosen: Sequence[str], preset: DictConfig
+) -> DictConfig:
+    """Composes a preset with the groups that were typed.
+
+    Another study takes only the settings that it has, and keeps the preset's protocol unless it
+    brings one of its own.
+    """
+    whole, before = _load(loader, [*base, *chosen]), preset.hydra.runtime.choices
+    study = whole.hydra.runtime.choices["study"]
+    if "sweep" not in before or study in (before["study"], "custom"):
+        return whole
+    alone, typed = _load(loader, [f"study={study}"]), {word.split("=")[0] for word in chosen}
+    usual = _load(loader, []).hydra.runtime.choices["protocol"]
+    if "protocol" not in typed and alone.hydra.runtime.choices["protocol"] == usual:
+        whole = _load(loader, [*base, *chosen, f"protocol={before['protocol']}"])
+    with open_dict(whole):
+        for key in {*whole.study} - {*alone.study}:
+            del whole.study[key]
+    return whole
 
 
 def _displaced(typed: dict[str, Any]) -> dict[str, None]:
@@ -340,19 +364,27 @@ def _one_line(subject: str) -> Iterator[None]:
 
 def check_parts(job: Job) -> None:
     """Tries the logger's settings, optimizer, metrics and callbacks, so that none fails later."""
-    logger = logger_settings(job.logger)
-    if job.protocol.optimizer:
-        from memlab.training.solo import check_optimizer
+    logger, columns = logger_settings(job.logger), set[str]()
+    if job.protocol.optimizer or job.metrics or job.callbacks:
+        from memlab.training import fit, measuring, solo  # they import torch
 
-        check_optimizer(job)
-    if job.metrics:
-        from memlab.training.measuring import check_metrics
+        solo.check_optimizer(job)
+        columns = measuring.check_metrics(job)
+        fit.make_callbacks(job, logger.enabled)
+    assert isinstance(job.study, Study)
+    for wanted in job.study.wanted_columns():
+        if wanted not in (known := [*_plain_columns(job), *sorted(columns), *BUILT_IN_METRICS]):
+            choices = ", ".join(dict.fromkeys(known))
+            raise SettingError(f"study.measure={wanted}: no such measure; choose from {choices}")
 
-        check_metrics(job)
-    if job.callbacks:
-        from memlab.training.fit import make_callbacks
 
-        make_callbacks(job, logger.enabled)
+def _plain_columns(job: Job) -> Iterator[str]:
+    """What the curves of a job's task hold without any metric."""
+    yield from ("loss", "suffix") if job.task.suffix_bits else ("loss",)
+    training = job.task.training_set(job.seeds[0], min(job.sizes or [1]))
+    for split, examples in ("train", training), ("val", job.task.validation_set()):
+        if examples:
+            yield from (split, *(f"{split}_{name}" for name in examples.subsets))
 
 
 def check_memory(job: Job, setting: str) -> None:

@@ -48,6 +48,7 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
         lr = model.usual_lr if protocol.lr is None else protocol.lr
         protocol = dataclasses.replace(protocol, lr=lr, lr_search=None)
     study, shared = _make_study(config, task)
+    study = study.resolve(task)
     sizes = sizes or study.default_sizes(task, parameters)
     notes = [*task.notes(), *study.check(task, protocol, seeds, sizes)]
     notes += model.notes(task.shape, (config.get("preset") or {}).get("dropout") == 0)
@@ -66,7 +67,7 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
         options=build(Options, {key: value for key, value in config.items() if key not in taken}),
         logger=config.get("logger", {}),
         choices=choices,
-        metrics=load_metrics(config["metrics"]),
+        metrics=load_metrics(config["metrics"], study.wanted_columns()),
         callbacks={name: entry for name, entry in callbacks.items() if entry is not None},
         supply=task.total() if shared or is_share(config["size"]) else None,
         notes=notes,

@@ -69,14 +69,20 @@ class Examples:
     counts: NDArray[np.float64] | None = None  # how often each is drawn, relative to the others
     repeated: NDArray[np.bool_] | None = None  # the small set that fills a share of every batch
     repeated_share: float = 0
+    places: NDArray[np.int64] | None = None  # among the rows of their file, from 0
 
     def select(self, which: slice | NDArray[Any]) -> "Examples":
         subsets = {name: flags[which] for name, flags in self.subsets.items()}
-        counts = None if self.counts is None else self.counts[which]
-        repeated = None if self.repeated is None else self.repeated[which]
-        return Examples(
-            self.inputs[which], self.targets[which], subsets, counts, repeated, self.repeated_share
-        )
+        arrays = {k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, subsets=subsets, **arrays)
+
+    @property
+    def groups(self) -> list[str]:
+        """Each example's group, or "" if it is in none."""
+        names = np.full(len(self.inputs), "", object)
+        for name in self.subsets.keys() - NOISE_SUBSETS:
+            names[self.subsets[name]] = name
+        return list(names)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,6 +229,13 @@ class Task(Component, ABC):
             bits = [str(token - plain.target_vocabulary) for token in target[plain.target_length :]]
             rows.append((question, " ".join([answer, *bits])))
         return rows
+
+    def as_columns(self, seed: int, size: int) -> dict[str, Any]:
+        """What tells a training set's examples apart: their text, group and place in their file."""
+        examples = self.training_set(seed, size)
+        inputs, targets = map(list, zip(*self.as_text(examples), strict=True))
+        columns: dict[str, Any] = {"input": inputs, "target": targets, "group": examples.groups}
+        return columns if examples.places is None else columns | {"place": examples.places}
 
     def _draw_distinct(self, seed: int, size: int) -> Examples:
         """Draws `size` distinct examples, skipping repeats, whose bits would be counted twice."""
@@ -371,12 +384,10 @@ def listing(task: Task, seed: int, size: int) -> Iterator[tuple[str, ...]]:
             continue
         for start in range(0, len(data.inputs), BLOCK):
             part = data.select(slice(start, start + BLOCK))
-            group = np.full(len(part.inputs), "", object)
-            for name in groups & part.subsets.keys():
-                group[part.subsets[name]] = name
+            group = part.groups
             noisy = part.subsets.get("noisy", np.zeros(len(group), bool))
             counts = [""] * len(group) if part.counts is None else [f"{c:g}" for c in part.counts]
             wrong = ["true" if flag else "false" for flag in noisy]
-            cells = {"group": list(group), "noisy": wrong, "count": counts}
+            cells = {"group": group, "noisy": wrong, "count": counts}
             for row, text in enumerate(task.as_text(part)):
                 yield split, *text, *(cells[column][row] for column in extra)

@@ -90,6 +90,7 @@ class Corpus:
     group_names: tuple[str, ...]  # "" is no group
     counts: NDArray[np.float64] | None  # None if all are drawn equally often
     validation: NDArray[np.bool_]  # which examples come from the second file
+    places: NDArray[np.int64]  # among the rows of their file
     notes: tuple[str, ...]
     _splits: dict[int, Partition] = field(default_factory=dict)  # shared by a sweep's jobs
 
@@ -117,7 +118,9 @@ class Corpus:
         groups = self.groups[rows]
         subsets = {self.group_names[n]: groups == n for n in present if self.group_names[n]}
         counts = None if self.counts is None else self.counts[rows]
-        return Examples(self.inputs[rows], self.targets[rows], subsets, counts)
+        return Examples(
+            self.inputs[rows], self.targets[rows], subsets, counts, places=self.places[rows]
+        )
 
 
 @functools.lru_cache(maxsize=4)  # the files' bytes are in the key, so an edit is never missed
@@ -133,7 +136,8 @@ def load(
     tables, remarks = zip(*read, strict=True)
     notes = [f"{f.path}: {note}" for f, some in zip(files, remarks, strict=True) for note in some]
     source = np.repeat(np.arange(len(files), dtype=np.int8), list(map(len, tables)))
-    lines = _Lines(files, pd.concat(tables), source)
+    numbered = (table.assign(place=range(len(table))) for table in tables)
+    lines = _Lines(files, pd.concat(numbered), source)
     given = _counts(lines)
     counts = np.ones(len(source)) if given is None else given
     if not counts.all():
@@ -182,7 +186,7 @@ def load(
         )
     return Corpus(
         tokenizer, inputs, targets, groups, names, counts if uneven else None, validation,
-        tuple(notes),
+        lines.table["place"].to_numpy()[order][kept], tuple(notes),
     )  # fmt: skip
 
 

@@ -97,6 +97,9 @@ class TextTask(Task):
         examples = self.task.validation_set()
         return examples and self._encoded(examples)
 
+    def as_columns(self, seed: int, size: int) -> dict[str, Any]:
+        return self.task.as_columns(seed, size)
+
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
         read = [token for token in tokens if token != self.encoder.vocabulary]
         written = answer[: answer.index(self.encoder.end_token) + 1]

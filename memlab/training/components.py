@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeVar
@@ -28,6 +28,7 @@ METRICS_REVISION = "1"  # of the built-in ones; raise it when one changes
 def built_in(group: str) -> dict[str, Any]:
     """memlab's own classes for a config group, by name: those that its files in conf/ name."""
     files = [yaml.safe_load(path.read_text()) for path in sorted(CONF.glob(f"{group}/*.yaml"))]
+    files = [file.get(group, file) for file in files]  # a file may set other groups too
     own = [file for file in files if str(file.get("_target_")).startswith("memlab.")]
     classes = [user_code.load(file, group).found for file in own]
     return {cls.name: cls for cls in classes}
@@ -133,9 +134,10 @@ class Metric:
         return (self.code and self.code.source) or METRICS_REVISION
 
 
-def load_metrics(names: Any) -> tuple[Metric, ...]:
-    """The metrics of the `metrics` setting, with the user's own imported."""
-    return tuple(map(_load_metric, convert(names, tuple[str, ...], "metrics") if names else ()))
+def load_metrics(names: Any, columns: Iterable[str] = ()) -> tuple[Metric, ...]:
+    """The metrics of the `metrics` setting, and the built-in ones among some wanted columns."""
+    named = convert(names, tuple[str, ...], "metrics") if names else ()
+    return tuple(map(_load_metric, sorted({*named, *set(columns) & {*BUILT_IN_METRICS}})))
 
 
 def _load_metric(name: str) -> Metric:

@@ -54,8 +54,9 @@ class StudyCallback(Callback):
     A study that needs more overrides `examples` and `measure`, or the logging and `progress`.
     """
 
+    scores_untrained = False  # whether the curve starts at update 0
     # What to measure when a trial ends. Recall by times seen is measured whenever those differ.
-    membership = False
+    keeps_examples = membership = False
     weight_bits: tuple[int, ...] = ()  # the precisions to round its weights to
 
     def __init__(self, stack: Stack, listener: Listener, versions: dict[str, str]) -> None:
@@ -102,15 +103,17 @@ class StudyCallback(Callback):
         return data.on_device(data.held_out) if data.held_out else None
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        due = [slot for slot in self.slots if slot.updates == slot.next_evaluation]
+        self._score([slot for slot in self.slots if slot.updates == slot.next_evaluation])
+        before, self.clock = self.clock, time.perf_counter()
+        for slot in self.slots:
+            slot.seconds += (self.clock - before) / len(self.slots)
+
+    def _score(self, due: list[Slot]) -> None:
         sets = {slot: self.examples(slot) for slot in due}
         requests = [(slot, tokens) for slot in due for tokens in sets[slot].values()]
         scores = iter(self.stack.score_all(requests))  # together, so a GPU is read once
         for slot in due:
             self._evaluate(slot, {name: next(scores) for name in sets[slot]})
-        before, self.clock = self.clock, time.perf_counter()
-        for slot in self.slots:
-            slot.seconds += (self.clock - before) / len(self.slots)
 
     def advance(self) -> None:
         """Stores the trials that have ended, and gives each free row the next missing one."""
@@ -131,6 +134,8 @@ class StudyCallback(Callback):
                 if job.model.pretrained:  # before a checkpoint replaces the first weights
                     self.untrained[slot] = base_scores(self.stack, slot)
                 self.running[slot], self.metrics[slot] = run, restore_checkpoint(self.stack, slot)
+                if self.scores_untrained and not slot.updates:
+                    self._score([slot])
 
     def _evaluate(self, slot: Slot, scores: dict[str, Score]) -> None:
         job, size = self.job, slot.spec.size
@@ -173,12 +178,14 @@ class StudyCallback(Callback):
         base = self.untrained.get(slot)
         counts_bits = self.job.manifest.bits_per_example is not None
         bits = calibrated(self.stack, slot) if counts_bits else {}
-        if not (base or slot.counts is not None or self.membership or self.weight_bits):
+        if not (base or slot.counts is not None or self.keeps_examples):
             return bits
         summary, columns = final_scores(self.stack, slot, self.membership, self.weight_bits)
         if base:
             summary, columns = summary | base[0], columns | base[1]
-        self.job.store.save_examples(slot.spec.name, columns)
+        self.job.store.save_examples(
+            slot.spec.name, self.job.task.as_columns(slot.spec.seed, slot.spec.size) | columns
+        )
         return (
             summary | bits | {"examples": slot.spec.name}
         )  # a larger budget may reuse it, renamed
@@ -187,6 +194,20 @@ class StudyCallback(Callback):
 def exact_match(right: np.ndarray) -> float:
     """The share of examples with every token right."""
     return int(right.all(1).sum()) / len(right)
+
+
+def accuracies(stack: Stack, slot: Slot, scores: Mapping[str, Score]) -> dict[str, float | None]:
+    """Exact match on `train` and any `val`, on each of their subsets, and on a suffix."""
+    task, held_out = stack.job.task, stack.data.held_out
+    answer = task.answer_shape.target_length
+    right = {split: score.right[:, :answer] for split, score in scores.items()}
+    point: dict[str, float | None] = {"train": exact_match(right["train"])}
+    if task.suffix_bits:
+        point["suffix"] = exact_match(scores["train"].right[:, answer:])
+    if held_out:
+        point["val"] = exact_match(right["val"])
+        point |= subset_matches("val", right["val"], held_out.subsets)
+    return point | subset_matches("train", right["train"], slot.subsets)
 
 
 def subset_matches(

@@ -56,8 +56,8 @@ def take_metrics(
     return values
 
 
-def check_metrics(job: Job) -> None:
-    """Tries each metric on an untrained model, so that a wrong one is refused before training."""
+def check_metrics(job: Job) -> set[str]:
+    """Tries each metric on an untrained model, to refuse a wrong one; returns their columns."""
     columns: set[str] = set()
     for metric in job.metrics:
         own = {metric.name: 0.0}
@@ -70,6 +70,7 @@ def check_metrics(job: Job) -> None:
             raise SettingError("metrics=val_loss: this task has no validation set")
         _refuse_clashes(metric, own, columns)
         columns |= own.keys()
+    return columns
 
 
 def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[str, float]:

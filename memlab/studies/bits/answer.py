@@ -16,6 +16,7 @@ from memlab.analysis.effects import Sample, mean_interval
 from memlab.analysis.plateau import APART, WHOLE, Point, Top, find_top
 from memlab.answers.information import bits_raw, bits_stored, final_scores, new_bits, only_guesses
 from memlab.answers.labels import labels
+from memlab.answers.overview import Overview
 from memlab.answers.pairs import superseded
 from memlab.answers.statements import (
     Aside,
@@ -32,6 +33,7 @@ from memlab.answers.statements import (
     factor,
     listed,
     number,
+    percent,
     ratio_limits,
     span,
 )
@@ -47,7 +49,8 @@ from memlab.answers.tables import (
 from memlab.errors import counted
 from memlab.store.trial import Manifest, Trial
 
-STORING_BITS = Wording("store", "more", "less", "most", "as much", "the bits")
+STORING_BITS = Wording("store", "more", "less", "most", "as much", "the bits", "bits a parameter")
+SHORT_BUDGET = 200  # updates, within which no learning rate stores much
 MOST_NAMED = 3  # configurations in one sentence
 ENDINGS = {
     "plateau": "has reached a plateau",
@@ -192,6 +195,13 @@ def _more_budget(configuration: Configuration) -> Changes:
     return {key: 10 * settings[key] for key in BUDGET_SETTINGS if settings[key]}
 
 
+def _most_possible(configuration: Configuration) -> float:
+    """The bits in the largest set."""
+    return (
+        _point(configuration.manifest, [*_by_size(configuration).values()][-1]).entropy or math.inf
+    )
+
+
 def measures(results: Tables) -> Iterator[Measure]:
     """Each configuration's bits at its own best size, which is where they are compared."""
     for key, own in results.configurations.items():
@@ -200,6 +210,7 @@ def measures(results: Tables) -> Iterator[Measure]:
             yield Measure(
                 key, "peak_bits", {None: top.point.sample}, STORING_BITS,
                 remedies={"level": _more_budget(own)}, sizes=[point.size for point in top.rivals],
+                scale=1 / own.trials[0].parameters, ceilings={None: _most_possible(own)},
             )  # fmt: skip
 
 
@@ -227,14 +238,14 @@ def describe(results: Tables) -> Iterator[Statement]:
 
     best = next(peaks.nlargest(1, "peak_bits_per_parameter").itertuples())
     if (peaks["shape"] == "empty").all():
-        yield (
-            "Next to nothing is stored: every trial ended hardly better than guessing. "
-            "The learning rate may be too high, or the budget too small."
-        )
+        yield ("Next to nothing is stored: every trial ended hardly better than guessing.")
+    elif all(_knew_it_all(each) for each in own.values()):
+        yield "Nothing new is stored, because the model knew the answers already."
+        return
     elif len(own) == 1:
         opening = about(names[best.Index], f"the model stores up to {_amount(best)}")
         yield f"{opening} {_ending(own[best.Index], tops[best.Index])}"
-    else:
+    elif not Overview(results, [*measures(results)]).is_tuned:  # or the best is named already
         most = f"The most stored is {_amount(best)}, with {names[best.Index]}."
         yield f"{most} {_endings(peaks['shape'], names)}"
     yield from _rounding(at_peak)
@@ -255,6 +266,10 @@ def _uncalibrated(results: Tables) -> Iterator[Statement]:
             clause = f"the stored trials give only raw bits, which may be far too few: {amount}"
             yield about(names[key], clause if raw == raw else "the stored trials give no bits")
             yield Need("calibration", ((key, None),))
+
+
+def _knew_it_all(configuration: Configuration) -> bool:
+    return all(t.final.get("base", {}).get("known") == 1 for t in configuration.trials)
 
 
 def _amount(peak: Any) -> str:
@@ -309,13 +324,9 @@ def _endings(shapes: pd.Series, names: pd.Series) -> str:
     return f"At the largest sizes, the curve {'; it '.join(parts)}."
 
 
-def _percent(share: float) -> str:
-    return "-" if pd.isna(share) else f"{share:.0%}"
-
-
 def _rounding(at_peak: pd.DataFrame) -> Iterator[Aside]:
     shares = at_peak.dropna(subset="share_kept").groupby("weight_bits")["share_kept"]
-    if kept := [(bits, span(own, _percent)) for bits, own in shares][::-1]:
+    if kept := [(bits, span(own, percent)) for bits, own in shares][::-1]:
         parts = ["Rounded to {} bits, the weights keep {} of what is stored".format(*kept[0])]
         parts += [f"to {bits} bits, {share}" for bits, share in kept[1:]]
         yield Aside(f"{'; '.join(parts)}.")
@@ -336,18 +347,25 @@ def _membership(trained: pd.DataFrame) -> Iterator[Aside]:
 def _open_questions(key: str, own: Configuration, top: Top, name: str) -> Iterator[Caution | Need]:
     """Warns of what may have lowered the bits, and asks for more budget, sizes or seeds."""
     everywhere = tuple((key, size) for size in _by_size(own))
+    searched = own.manifest.settings["protocol.lr_search"]  # then the rate is not to blame
+    remedy = Need("level", everywhere, _more_budget(own))
+    if not (searched or own.trials[0].budget < SHORT_BUDGET):
+        remedy = Need("rates", everywhere, {"protocol.lr": "null"})
     if _shape(own, top) == "empty":
-        if own.manifest.settings["protocol.lr_search"]:  # so the rate is not to blame
-            yield Need("level", everywhere, _more_budget(own))
+        yield remedy
         return
     lost = [t for t in own.trials if t.outcome != "diverged" and only_guesses(own.manifest, t)]
     if lost:
         sizes = listed([number(size) for size in dict.fromkeys(t.spec.size for t in lost)])
         ended = f"{counted(len(lost), 'trial')} ended hardly better than guessing (N = {sizes})"
-        yield Caution(f"{ended}; a lower learning rate or a larger budget may help", name)
+        cause = (
+            "the budget is too small" if remedy.reason == "level" else "the rate may not suit them"
+        )
+        yield Caution(f"{ended}; {cause}", name)
+        yield remedy
     below, above = _sizes_to_add(own, top)
     if below and not above:
-        yield Caution("the smallest size stores most, so a smaller one may store more", name)
+        yield Aside(about(name, "the smallest size stores most, so a smaller one may store more"))
     if below or above:
         yield Need("range", everywhere, {"size": below + above})
     if (top.shape == "undecided" and top.change.reason != "level") or math.isnan(top.low):
@@ -357,7 +375,7 @@ def _open_questions(key: str, own: Configuration, top: Top, name: str) -> Iterat
 
 def _kept_columns(rows: pd.DataFrame, by: str, order: Iterable[Any]) -> dict[str, list[str]]:
     shares = [*rows.set_index(by).groupby("weight_bits")["share_kept"]][::-1]
-    return {f"kept at {bits} bits": [_percent(own.get(i)) for i in order] for bits, own in shares}
+    return {f"kept at {bits} bits": [percent(own.get(i)) for i in order] for bits, own in shares}
 
 
 def _by_size_table(rows: pd.DataFrame) -> Display:
@@ -368,7 +386,7 @@ def _by_size_table(rows: pd.DataFrame) -> Display:
         "data bits/param": map(factor, trained["entropy"] / trained["parameters"]),
         "stored bits/param": map(factor, trained["bits_per_parameter"]),
         "95% interval": [_limits(low, high) for low, high in zip(lows, highs, strict=True)],
-        "recalled": map(_percent, trained["exact_match"]),
+        "recalled": map(percent, trained["exact_match"]),
         "AUC": [number(auc, 2) for auc in trained["membership_auc"]],
         **_kept_columns(rows, "size", trained["size"]),
     }

@@ -12,7 +12,7 @@ from memlab.training.evaluation import StudyCallback
 class BitsRecorder(StudyCallback):
     """For a bits study: logs the raw bits so far, and scores each example at the end."""
 
-    membership = True
+    keeps_examples = membership = True
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from memlab.answers.labels import (
     labels,
 )
 from memlab.answers.statements import (
+    STORING,
     Aside,
     Caution,
     Display,
@@ -48,6 +49,7 @@ from memlab.studies.fitting.answer import (
     tracked_model,
 )
 
+FITTING = replace(STORING, title="examples fitted half of the time")
 UNKNOWN = {
     "seeds": "there are too few trials",
     "level": "not even the smallest size was fitted",
@@ -137,7 +139,9 @@ def _obstacle(found: Capacity, trials: Sequence[Trial]) -> str | None:
 def measures(results: Tables) -> Iterator[Measure]:
     for key, own in results.configurations.items():
         if own.trials:
-            yield Measure(key, "n50", {None: _estimate(own.trials)}, remedies=more_room(own))
+            yield Measure(
+                key, "n50", {None: _estimate(own.trials)}, FITTING, remedies=more_room(own)
+            )
 
 
 def describe(results: Tables) -> Iterator[Statement]:

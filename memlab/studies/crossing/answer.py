@@ -27,6 +27,7 @@ from memlab.answers.statements import (
     interval,
     listed,
     number,
+    percent,
     quantity,
     ratio_limits,
     span,
@@ -47,6 +48,7 @@ from memlab.studies.crossing.tables import (
 )
 
 MOST_COLUMNS = 12  # sizes in the table of several configurations
+FALL = 0.1  # a run that ends this far below the level has lost it again
 AT_MOST_CHANCE = 0.6  # a flat validation accuracy above this is not taken for guessing
 UNDECIDED = {
     "seeds": "",
@@ -82,7 +84,6 @@ def describe(results: Tables) -> Iterator[Statement]:
     if "crossing_summary" not in results.measured:
         return
     top = highest_level(results)
-    yield from shared_statements(results)
     if not top["crossed"].any():
         yield from never_crossed(results, top)
     elif top["configuration"].nunique() > 1:
@@ -98,6 +99,7 @@ def describe(results: Tables) -> Iterator[Statement]:
     else:
         yield from _one_grid(results, top)
         yield from _grokking(results, top)
+    yield from shared_statements(results)
 
 
 def highest_level(results: Tables) -> pd.DataFrame:
@@ -158,11 +160,21 @@ def never_crossed(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:
     # The best one, and of equals the largest size.
     key, size = max(endings, key=lambda p: (np.nan_to_num(getattr(endings[p], split)), p[1]))
     end = endings[key, size]
-    where = ", ".join(filter(None, [names[key], f"N = {quantity(size)}"]))
-    accuracies = {"training": end.train, "validation": end.val}
-    reached = listed([f"{name} accuracy {a:.2f}" for name, a in accuracies.items() if pd.notna(a)])
-    best = f"at best ({where}) they" if len(endings) > 1 else "they"
-    yield f"No run reached {goal(next(top.itertuples()))}: {best} ended at {reached}."
+    by_size = curves["size"].nunique() > 1
+    where = {
+        p: ", ".join(filter(None, [names[p[0]], f"N = {quantity(p[1])}" * by_size]))
+        for p in endings
+    }
+    ended = f"{where[key, size]} ended highest," if len(endings) > 1 else "They ended"
+    fitted = f" (training {percent(end.train)})" * bool(split == "val" and pd.notna(end.train))
+    yield f"No run reached {goal(next(top.itertuples()))}. {ended} at {percent(getattr(end, split))}{fitted}."
+    if len(endings) > 1:
+        columns = {
+            "": where.values(),
+            "training": [percent(each.train) for each in endings.values()],
+            "validation": [percent(each.val) for each in endings.values()],
+        }
+        yield display_columns("The accuracy at which the runs ended, on average", columns)
 
     own = curves[curves["configuration"] == key]
     if changes := budget_remedy(results, key, own, level):
@@ -202,7 +214,23 @@ def shared_statements(results: Tables) -> Iterator[Statement]:
             "evaluation, so its time is only an upper limit; evaluate more often",
             names[key],
         )
+    yield from _fell_again(results, top, names)
     yield from _seen_targets(results)
+
+
+def _fell_again(results: Tables, top: pd.DataFrame, names: pd.Series) -> Iterator[str]:
+    """Says where runs reached the level, but ended well below it."""
+    curves = results.measured["curves"].sort_values("updates", kind="stable")
+    falls = []
+    for row in top[top["crossed"] > 0].itertuples():
+        own = curves[(curves["configuration"] == row.configuration) & (curves["size"] == row.size)]
+        runs = own.groupby("seed")[row.split]
+        ends = runs.last()[runs.max() >= row.level - 1e-6]
+        if ends.median() < row.level - FALL:
+            where = ", ".join(filter(None, [names[row.configuration], f"N = {quantity(row.size)}"]))
+            falls.append(f"{percent(ends.median())} at {where}")
+    if falls:
+        yield f"The accuracy did not stay there: by the end it had fallen to {listed(falls)}."
 
 
 def _one_grid(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:

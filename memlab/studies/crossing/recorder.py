@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from memlab.training.data import Slot
-from memlab.training.evaluation import StudyCallback, exact_match, subset_matches
+from memlab.training.evaluation import StudyCallback, accuracies
 from memlab.training.stack import Score
 
 
@@ -20,17 +20,9 @@ class StackCrossingRecorder(StudyCallback):
         return sample if self.held_out is None else sample | {"val": self.held_out}
 
     def measure(self, slot: Slot, scores: dict[str, Score]) -> dict[str, Any]:
-        task, held_out = self.job.task, self.stack.data.held_out
-        answer = task.answer_shape.target_length
-        right = {split: score.right[:, :answer] for split, score in scores.items()}
-        point: dict[str, Any] = {"loss": scores["train"].loss, "train": exact_match(right["train"])}
-        if task.suffix_bits:
-            point["suffix"] = exact_match(scores["train"].right[:, answer:])
-        if held_out:
-            point["val"] = exact_match(right["val"])
-            point |= subset_matches("val", right["val"], held_out.subsets)
-        point |= subset_matches("train", right["train"], slot.subsets)
-        last = right["val" if held_out else "train"]
+        point = {"loss": scores["train"].loss, **accuracies(self.stack, slot, scores)}
+        last = scores.get("val", scores["train"]).right
+        last = last[:, : self.job.task.answer_shape.target_length]
         return point | {"cells": cell_accuracy(last, self._cells(slot, len(last)))}
 
     def _cells(self, slot: Slot, examples: int) -> np.ndarray:

@@ -26,6 +26,7 @@ SIZE_COLUMNS = (
     "critical_size", "sweet_spot", "fastest_low", "fastest_high", "least_crossed", "above_size",
     "from_size", "to_size", "trials_needed",
 )  # fmt: skip
+FEWEST_FOR_A_TREND = 4  # evaluations; fewer cannot show that a run has stalled
 RISING = 0.02  # an accuracy that gained less in the second half of training has stalled
 
 
@@ -226,6 +227,7 @@ def ending_at(curves: pd.DataFrame, level: float) -> Ending:
         end["train"] > before["train"] + RISING or not end["loss"] > 0.95 * before["loss"]
     )
     rising = end["val"] > before["val"] + RISING or (fitting and pd.notna(last["train"]))
+    rising = rising or curves.groupby("seed").size().max() < FEWEST_FOR_A_TREND
     return Ending(last["train"], last["val"], bool(rising), end["val"] > first["val"] + 2 * RISING)
 
 
@@ -275,5 +277,6 @@ def crossing_measures(results: Tables) -> Iterator[Measure]:
                 remedies["censored"] = budget_remedy(results, key, all_curves[key], level)
             verb, name = ("generalize", "validation") if split == "val" else ("fit", split)
             amount = f"the updates to reach {name} accuracy {level:g}"
-            wording = Wording(verb, "later", "sooner", "soonest", "as soon", amount, True)
+            title = f"updates to {name} accuracy {level:g}"
+            wording = Wording(verb, "later", "sooner", "soonest", "as soon", amount, title, True)
             yield Measure(key, "updates", by_size, wording, remedies, split, level, question)

@@ -139,9 +139,8 @@ def describe(results: Tables) -> Iterator[Statement]:
         return
     spots, speedups = results.measured["sweet_spot"], results.measured["train_speedup"]
     top, names = highest_level(results), labels(results.settings.loc[spots["configuration"]])
-    yield from shared_statements(results)
     if not top["crossed"].any():
-        yield from never_crossed(results, top)
+        yield from (*never_crossed(results, top), *shared_statements(results))
         return
     for spot, speedup in zip(spots.itertuples(), speedups.itertuples(), strict=True):
         own = results.configurations[spot.configuration]
@@ -156,6 +155,7 @@ def describe(results: Tables) -> Iterator[Statement]:
                 yield _critical(spot)
                 yield from _further_claims(spot, speedup, _all_claims(own))
         yield from _needs(results, own, spot, speedup)
+    yield from shared_statements(results)
 
 
 def _critical(spot: Any) -> str:

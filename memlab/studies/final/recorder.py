@@ -1,0 +1,23 @@
+"""What a final study measures while its trials train."""
+
+from typing import Any
+
+from torch import Tensor
+
+from memlab.training.data import Slot
+from memlab.training.evaluation import StudyCallback, accuracies
+from memlab.training.stack import Score
+
+
+class FinalRecorder(StudyCallback):
+    """Scores the training and the held-out set from before the first update on."""
+
+    scores_untrained = keeps_examples = True
+
+    def examples(self, slot: Slot) -> dict[str, Tensor]:
+        sample = self.job.manifest.settings["study.train_sample"]
+        sets = {"train": slot.tokens if slot.updates == slot.budget else slot.tokens[:sample]}
+        return sets if self.held_out is None else sets | {"val": self.held_out}
+
+    def measure(self, slot: Slot, scores: dict[str, Score]) -> dict[str, Any]:
+        return {"loss": scores["train"].loss, **accuracies(self.stack, slot, scores)}
