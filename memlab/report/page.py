@@ -64,12 +64,10 @@ def render(results: Results, summary: Summary, captions: dict[str, str]) -> str:
 
 def in_a_notebook(results: Results, summary: Summary) -> str:
     """The top of the page: the answer, the main figure and the main table."""
-    import matplotlib as mpl
-
-    from memlab.answers.figures.style import STYLE
+    from memlab.answers.figures.style import styled
 
     figures = []
-    with mpl.rc_context(STYLE):
+    with styled():
         for _, caption, figure in itertools.islice(results.pictures(), 1):
             figure.savefig(picture := io.BytesIO(), format="png", dpi=150)
             figures.append(_embedded(caption, picture.getvalue()))

@@ -98,11 +98,9 @@ class Results(Tables):
 
     def figures(self) -> dict[str, Figure]:
         """The report's figures by name, drawn anew as Matplotlib objects that you may change."""
-        import matplotlib as mpl
+        from memlab.answers.figures.style import styled
 
-        from memlab.answers.figures.style import STYLE
-
-        with mpl.rc_context(STYLE):
+        with styled():
             return {name: figure for name, _, figure in self.pictures()}
 
     def model(self, trial: Any, updates: int | None = None) -> nn.Module:

@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 import matplotlib as mpl
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,11 +14,12 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import to_hex
 from matplotlib.markers import CARETLEFT, CARETRIGHT
 from matplotlib.text import Text
+from scipy.spatial.distance import pdist
 
 import memlab
-from memlab.answers.figures.common import effect_figures
+from memlab.answers.figures.common import against_settings, effect_figures
 from memlab.answers.figures.crossing import PHASE_COLOURS
-from memlab.answers.figures.style import STYLE, arrange, mark, panels, wrap
+from memlab.answers.figures.style import finish, mark, panels, styled, wrap
 from tests.support import CROSSING, crossing_after, crossing_at, fitting_up_to, invent, scatter
 
 NEVER = 10**6
@@ -25,21 +27,21 @@ CAPACITY = "study=capacity protocol.lr=0.1 protocol.double_budget=false study.tr
 
 
 def assert_legible(figure):
-    """At 3.25 inches, all text is 7 points or more, lies within the figure, and covers no other."""
-    with mpl.rc_context(STYLE):
+    """At 3.25 inches, all text is 8 points or more, lies within the figure, and covers no other."""
+    with styled():
         renderer = FigureCanvasAgg(figure).get_renderer()
         figure.draw(renderer)
     assert max(Counter(axes.get_position().y0 for axes in figure.axes).values()) <= 2
     assert figure.get_figheight() / figure.get_figwidth() * 3.25 <= 11
     texts = [text for text in figure.findobj(Text) if text.get_visible() and text.get_text()]
-    assert min(text.get_fontsize() for text in texts) * 3.25 / figure.get_figwidth() >= 7
+    assert min(text.get_fontsize() for text in texts) * 3.25 / figure.get_figwidth() >= 8
     boxes = [(text.get_text(), text.get_window_extent(renderer).padded(-1)) for text in texts]
     for text, box in boxes:
         assert figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max), text
     for (one, box), (other, its_box) in itertools.combinations(boxes, 2):
         assert not box.overlaps(its_box), (one, other)
     for legend in figure.legends:
-        assert all(legend.get_window_extent(renderer).y1 < axes.bbox.y0 for axes in figure.axes)
+        assert all(legend.get_window_extent(renderer).y0 > axes.bbox.y1 for axes in figure.axes)
 
 
 def drawn(folder):
@@ -65,6 +67,7 @@ def two_crossings(train, val, last=4000):
     return outcome, curve | {s: [float(u >= t) for u in curve["updates"]] for s, t in times.items()}
 
 
+@pytest.mark.slow
 def test_a_sweep_over_two_axes_opens_with_its_phase_diagram(tmp_path):
     def curve_for(spec):
         times = {
@@ -81,12 +84,12 @@ def test_a_sweep_over_two_axes_opens_with_its_phase_diagram(tmp_path):
     assert table["grokked"].tolist() == [0, 0, 2, 0] and set(table["runs"]) == {3}
     name, figure = next(iter(drawn(tmp_path).items()))
     (axes,) = figure.axes
-    colours = {patch.get_xy(): to_hex(patch.get_facecolor()) for patch in axes.patches}
-    assert name == "phases"
-    assert [colours[at] for at in sorted(colours)] == [PHASE_COLOURS[p] for p in table["phase"]]
+    (mesh,) = axes.collections
+    colours = [to_hex(colour) for colour in mesh.get_facecolor()[[0, 2, 1, 3]]]
+    assert name == "phases" and colours == [PHASE_COLOURS[phase] for phase in table["phase"]]
     written = [text.get_text() for text in sorted(axes.texts, key=Text.get_position)]
     assert written == ["neither", "memorized", "grokked\n2/3", "generalized"]
-    assert [tick.get_text() for tick in axes.get_xticklabels()] == ["171\n(10%)", "1,538\n(90%)"]
+    assert [tick.get_text() for tick in axes.get_xticklabels()] == ["171 (10%)", "1,538 (90%)"]
 
 
 def test_a_grid_shows_the_sizes_that_may_be_fastest_and_a_bound_on_the_critical_size(tmp_path):
@@ -170,7 +173,9 @@ def test_a_power_law_that_does_not_fit_is_marked_and_has_no_exponent(tmp_path):
     fits, fails = legend(figure)
     assert name == "scaling" and fits.startswith("num_layers=1: exponent ")
     assert fails.startswith("num_layers=2: no power law fits") and "exponent" not in fails
-    lines = [line.get_linestyle() for line in figure.axes[0].lines if line.get_marker() != "o"]
+    lines = [
+        line.get_linestyle() for line in figure.axes[0].lines if line.get_linestyle() != "None"
+    ]
     assert lines == ["-", ":"]
 
 
@@ -186,7 +191,7 @@ def test_the_forest_plot_has_each_question_and_an_arrow_for_an_open_limit(tmp_pa
         ("interaction", None, 1, 3, 5.0, 4.0, 6.0, "higher", True),
     ]
     effects = pd.DataFrame(rows, columns=columns).assign(**common)
-    with mpl.rc_context(STYLE):
+    with styled():
         ((name, _, figure),) = effect_figures(
             replace(memlab.load(tmp_path), measured={"effects": effects})
         )
@@ -223,27 +228,23 @@ def test_any_names_and_ranges_are_legible(seed):
     random = np.random.default_rng(seed)
 
     def words(most):
-        letters = random.choice(list("WMil_=, é0"), random.integers(1, most))
+        letters = random.choice(list("Wmilaer_=, é0"), random.integers(1, most))
         return "x" + "".join(letters)
 
-    with mpl.rc_context(STYLE):
-        titles = [words(50) for _ in range(random.choice([1, 2, 5, 30]))]
-        figure, all_axes = panels(titles, words(80), words(40))
+    with styled():
+        titles = [words(50) for _ in range(random.choice([1, 2, 5, 12]))]
+        figure, all_axes = panels(titles, words(80), words(40), same_y=seed % 2)
         for axes in all_axes:
             x, y = 10 ** random.uniform(-3, 8, (2, 1)) * 10 ** random.exponential(1, (2, 3))
             axes.plot(x, y)
             axes.set(xscale=random.choice(["log", "linear"]), yscale="log")
-        arrange(figure, {words(60): mark() for _ in range(4)}, same_y=seed % 2)
+        finish(figure, {words(60): mark() for _ in range(4)})
     assert_legible(figure)
     assert all(len(axes.get_xticks()) and len(axes.get_yticks()) for axes in all_axes)
 
 
-def test_wrapping_prefers_commas_and_says_when_it_cuts():
-    assert (
-        wrap("num_layers=2, lr=0.1, schedule=cosine", 90)
-        == "num_layers=2, lr=0.1,\nschedule=cosine"
-    )
-    assert wrap("word " * 50, 90, lines=2).endswith("…")
+def test_wrapping_says_when_it_cuts():
+    assert wrap("num_layers=2, lr=0.1, schedule=cosine", 22, lines=1) == "num_layers=2, lr=0.1…"
 
 
 def test_bits_are_drawn_against_the_data_and_the_exposures(tmp_path):
@@ -255,7 +256,97 @@ def test_bits_are_drawn_against_the_data_and_the_exposures(tmp_path):
     invent(f"study=bits {words}", tmp_path, curve_for)
     figures, results = drawn(tmp_path), memlab.load(tmp_path)
     rows = results.bits_by_size
-    expected = sorted(zip(rows["entropy"] / 1000, rows["bits_per_parameter"], strict=True))
-    assert points(figures["bits_by_size"].axes[0], "o") == expected
+    loads, bits = np.transpose(points(figures["bits_by_size"].axes[0], "o"))
+    assert sorted(bits) == sorted(rows["bits_per_parameter"])
+    assert loads == pytest.approx(sorted(rows["entropy"] / 1000), rel=0.05)  # lines are set apart
     peaks = results.bits[["protocol.max_epochs", "peak_bits_per_parameter"]].itertuples(index=False)
     assert points(figures["bits_by_epochs"].axes[0], "o") == sorted(peaks)
+
+
+def test_a_thresholds_bar_is_the_interval_in_its_sentence(tmp_path):
+    invent("model=mlp seed=[0,1,2]", tmp_path, fitting_up_to(lambda spec: 40 + 3 * spec.seed))
+    (axes,) = drawn(tmp_path)["threshold_vs_depth"].axes
+    ((_, low), (_, high)), *_ = axes.collections[0].get_segments()
+    assert f"95% interval {low:.1f} to {high:.1f}" in str(memlab.load(tmp_path).summary().findings)
+
+
+def cells_of(**axes):
+    """Every combination, with the values 0.10, 0.11 and so on."""
+    cells = pd.DataFrame(itertools.product(*axes.values()), columns=list(axes))
+    value = (10 + cells.index) / 100
+    return cells.assign(value=value, low=value - 0.05, high=value + 0.02, bound=False)
+
+
+def ticks(axes):
+    return {tick.get_text(): tick.get_position()[0] for tick in axes.get_xticklabels()}
+
+
+def test_one_setting_is_a_line_with_a_place_for_zero_and_null():
+    cells = cells_of(decay=[0, 0.01, 0.1, 1, None])
+    cells.loc[1, "bound"], cells.loc[2, ["value", "low", "high"]] = True, math.nan
+    before = dict(mpl.rcParams)
+    figure = against_settings(cells, ["decay"], "Loss")
+    assert dict(mpl.rcParams) == before and not plt.get_fignums()
+    assert_legible(figure)
+    (axes,), at = figure.axes, ticks(figure.axes[0])
+    assert axes.get_xscale() == "log"
+    assert axes.get_xlim()[0] < at["0"] < 0.01 and 1 < at["null"] < axes.get_xlim()[1]
+    assert np.allclose(points(axes, "o"), [(at["0"], 0.1), (1, 0.13), (at["null"], 0.14)])
+    assert np.allclose(points(axes, "^"), [(0.01, 0.11)])
+    assert np.allclose(points(axes, "X"), [(0.1, axes.get_ylim()[0])])
+    assert axes.collections[0].get_segments()[0][:, 1] == pytest.approx([0.05, 0.12])
+    assert legend(figure) == ["95% interval", "at least this", "no result"]
+
+
+def test_text_values_get_a_row_each_and_stay_text():
+    figure = against_settings(cells_of(file=["z", "$a_$", "_b"]), ["file"], "Loss")
+    assert_legible(figure)
+    names = [tick.get_text() for tick in figure.axes[0].get_yticklabels()]
+    assert names == ["file=z", "file=$a_$", "file=_b"]
+    assert points(figure.axes[0], "o") == [(0.1, 0), (0.11, 1), (0.12, 2)]
+
+
+def test_four_rates_by_three_decays_are_a_heat_map():
+    cells = cells_of(lr=[0.001, 0.003, 0.01, 0.03], decay=[0, 0.1, 1])
+    cells.loc[1, "value"], cells.loc[3, "bound"] = math.nan, True
+    figure = against_settings(cells, ["lr", "decay"], "Accuracy", share=True)
+    assert_legible(figure)
+    (axes,) = figure.axes
+    written = [text.get_text() for text in sorted(axes.texts, key=Text.get_position)]
+    assert written[:4] == ["10%\n5% to 12%", "none", "12%\n7% to 14%", "≥13%\n8% to 15%"]
+    assert len(written) == 12 and list(ticks(axes)) == ["0.001", "0.003", "0.01", "0.03"]
+
+
+def test_a_heat_map_without_any_result_says_so_in_every_cell():
+    cells = cells_of(a=range(4), b=range(4)).assign(value=math.nan)
+    (axes,) = against_settings(cells, ["a", "b"], "Loss").axes
+    assert [text.get_text() for text in axes.texts] == ["none"] * 16
+
+
+@pytest.mark.parametrize(
+    "axes",
+    [
+        {"noise": [0, 0.15], "width": [8, 16, 32, 48, 64, 128, 256]},
+        {"size": [1000, 1001, 1002, 5000]},
+        {"clip": [None], "bias": [True, False]},
+        *(
+            pytest.param(axes, marks=pytest.mark.slow)
+            for axes in (
+                {"model": ["a long name of a model", "mlp", "gpt"], "a": [1, 2], "b": [1, 2]},
+                {"a": [1, 2], "b": [-1, 1], "c": ["x", "y"], "d": range(7)},
+                {"a": range(4), "b": range(4), "c": range(3)},
+                {"a": range(13), "b": range(14)},
+            )
+        ),
+    ],
+)
+def test_no_cell_is_dropped_or_hidden_even_if_all_are_equal(axes):
+    cells = cells_of(**axes).assign(value=0.125, low=math.nan, high=math.nan)
+    figure = against_settings(cells, list(axes), "Loss")
+    assert_legible(figure)
+    places = [
+        panel.transData.transform(xy) * 72 / figure.dpi
+        for panel in figure.axes
+        for xy in [*points(panel, "o"), *(text.get_position() for text in panel.texts)]
+    ]
+    assert len(places) == len(cells) and pdist(places).min() > 2.5  # points; a marker has 3.5

@@ -4,31 +4,22 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from memlab.analysis.capacity import Capacity
 from memlab.analysis.effects import ALPHA
 from memlab.answers.capacity import families, law_labels
-from memlab.answers.figures.common import draw_intervals, log_range
-from memlab.answers.figures.style import (
-    BLUE,
-    COLOURS,
-    ORANGE,
-    SIZE,
-    Key,
-    Picture,
-    arrange,
-    mark,
-    note_omitted,
-    panels,
-    rows,
-)
+from memlab.answers.figures import style
+from memlab.answers.figures.common import intervals, log_range, named_rows
+from memlab.answers.figures.style import BLUE, COLOURS, ORANGE, SIZE, Key, Picture, finish, mark
 from memlab.answers.labels import labels
 from memlab.answers.statements import interval
 from memlab.answers.tables import Tables
 
 N50 = "Examples fitted half of the time (N50)"
+DOUBLED = "at twice the budget"
 
 
 def capacity_figures(results: Tables) -> Iterator[Picture]:
@@ -44,6 +35,9 @@ def capacity_figures(results: Tables) -> Iterator[Picture]:
     trials = results.measured["trials"].query("used")
     capacity = capacity.assign(label=labels(results.settings.loc[capacity.index]))
     known = capacity.dropna(subset="n50")
+    known = known.assign(
+        value=known["n50"], low=known["n50_low"], high=known["n50_high"], bound=False
+    )
     if "scaling" in results.measured:
         laws = results.measured["scaling"].query("measure == 'n50'").dropna(subset="exponent")
         if len(laws):
@@ -61,52 +55,47 @@ def capacity_figures(results: Tables) -> Iterator[Picture]:
     yield "capacity_trials", caption, _trials(capacity, trials)
     if len(capacity) == 1:
         yield from n50s()
-    if "bits" in results.measured:
+    if "bits" in results.measured and len(
+        measured := trials[~trials["doubled"]].dropna(subset="bits_stored")
+    ):
         caption = "The information in the targets, less the model's code length for them."
-        measured = trials[~trials["doubled"]].dropna(subset="bits_stored")
         yield "bits_stored", caption, _bits(capacity, measured)
 
 
 def _intervals(capacity: pd.DataFrame) -> Figure:
-    figure, axes, height = rows(list(capacity["label"]), N50)
-    shown = capacity.head(len(axes.get_yticks()))
-    heights, doubled = range(len(shown)), shown["n50_doubled"].astype(float)
-    n50, low, high = (shown[column] for column in ("n50", "n50_low", "n50_high"))
-    log_range(axes, [*n50, *low[low > n50 / 100], *high[high < n50 * 100], *doubled])
-    draw_intervals(axes, heights, n50, low, high, color=BLUE)
-    key: Key = {"N50, 95% interval": mark(BLUE, "o", "-")}
-    if doubled.notna().any():
-        (key["at twice the budget"],) = axes.plot(doubled, heights, "x", color=ORANGE)
-    return arrange(figure, key, height)
+    doubled = capacity["n50_doubled"].astype(float)
+    figure, key = named_rows(capacity.assign(x=capacity["label"], reference=doubled), N50)
+    if doubled.count():
+        (key[DOUBLED],) = figure.axes[0].plot(doubled, range(len(doubled)), "x", color=ORANGE)
+    return finish(figure, key)
 
 
 def _scaling(capacity: pd.DataFrame, laws: pd.DataFrame, results: Tables) -> Figure:
     """A law that fails its test of fit is dotted, and its exponent is not given."""
     family, names = families(results)[capacity.index], law_labels(laws, results.settings)
-    figure, (axes,) = panels([""], "Parameters", N50)
-    note_omitted(figure, len(COLOURS), len(laws), "laws")
+    figure, (axes,) = style.panels([""], "Parameters", N50)
+    log_range(axes, capacity["parameters"])
+    log_range(axes, capacity[["value", "low", "high"]], "y")
     key: Key = {}
     for law, colour in zip(laws.itertuples(), COLOURS, strict=False):
         points = capacity[family == family[law.configuration]]
-        counts, n50 = points["parameters"].astype(float), points["n50"]
-        axes.plot(counts, n50, "o", color=colour, ms=2.5)
-        # An open end is drawn ten times away.
-        low, high = points["n50_low"].replace(0, np.nan), points["n50_high"].replace(np.inf, np.nan)
-        axes.vlines(counts, low.fillna(n50 / 10), high.fillna(n50 * 10), color=colour)
+        counts = points["parameters"].astype(float)
+        intervals(axes, "y", counts, points, colour)
         if law.p_value < ALPHA:
-            style, verdict = ":", f"no power law fits (χ² = {law.chi_square:.0f})"
+            dashes, verdict = ":", f"no power law fits (χ² = {law.chi_square:.0f})"
         else:
             limits = interval(law.exponent_low, law.exponent_high, 2)
-            style, verdict = "-", f"exponent {law.exponent:.2f} ({limits})"
+            dashes, verdict = "-", f"exponent {law.exponent:.2f} ({limits})"
         ends = np.array([counts.min(), counts.max()])
         text = ": ".join(filter(None, [names[law.configuration], verdict]))
-        (key[text],) = axes.plot(ends, law.coefficient * ends**law.exponent, style, color=colour)
-    axes.set(xscale="log", yscale="log")
-    return arrange(figure, key)
+        (key[text],) = axes.plot(ends, law.coefficient * ends**law.exponent, dashes, color=colour)
+    return finish(figure, key, style.omitted(len(COLOURS), len(laws), "laws"))
 
 
 def _trials(capacity: pd.DataFrame, trials: pd.DataFrame) -> Figure:
-    figure, all_axes = panels(list(capacity["label"]), SIZE, "Chance of fitting")
+    figure, all_axes = style.panels(
+        list(capacity["label"])[: style.MAX_PANELS], SIZE, "Chance of fitting"
+    )
     key: Key = {"one trial": mark(BLUE, "|", ms=5)}
     for axes, row in zip(all_axes, capacity.itertuples(), strict=False):
         own = trials[trials["configuration"] == row.Index]
@@ -114,7 +103,7 @@ def _trials(capacity: pd.DataFrame, trials: pd.DataFrame) -> Figure:
             height = np.where(group["outcome"] == "fitted", 1 + 0.08 * doubled, -0.08 * doubled)
             axes.plot(group["size"], height, "|", color=ORANGE if doubled else BLUE, ms=5)
             if doubled:
-                key["at twice the budget"] = mark(ORANGE, "|", ms=5)
+                key[DOUBLED] = mark(ORANGE, "|", ms=5)
         axes.set_ylim(-0.15, 1.15)
         axes.set_yticks([0, 0.5, 1], ["0", "0.5", "1"])
         if pd.isna(row.n50):
@@ -132,18 +121,25 @@ def _trials(capacity: pd.DataFrame, trials: pd.DataFrame) -> Figure:
         band = max(row.n50_low, sizes[0]), min(row.n50_high, sizes[-1])
         axes.axvspan(*band, color=BLUE, alpha=0.15, linewidth=0)
         key["95% interval of N50"] = Patch(color=BLUE, alpha=0.15, linewidth=0)
-    return arrange(figure, key)
+    return finish(figure, key, style.omitted(len(all_axes), len(capacity), "panels"))
 
 
 def _bits(capacity: pd.DataFrame, trials: pd.DataFrame) -> Figure:
     capacity = capacity[capacity.index.isin(trials["configuration"])]
-    figure, all_axes = panels(list(capacity["label"]), SIZE, "Bits stored per parameter")
-    looks = {"fitted": (BLUE, "o"), "not fitted": (ORANGE, "x")}
+    figure, all_axes = style.panels(
+        list(capacity["label"])[: style.MAX_PANELS], SIZE, "Bits stored per parameter"
+    )
+    colours = {"fitted": BLUE, "not fitted": ORANGE}
     for axes, configuration in zip(all_axes, capacity.index, strict=False):
         own = trials[trials["configuration"] == configuration]
-        for fitted, group in own.groupby(own["outcome"] == "fitted"):
-            colour, marker = looks["fitted" if fitted else "not fitted"]
-            stored = group["bits_stored"] / group["parameters"]
-            axes.plot(group["size"], stored, marker, color=colour, ms=2.5)
+        sns.scatterplot(
+            x=own["size"].to_numpy(float),
+            y=(own["bits_stored"] / own["parameters"]).to_numpy(float),
+            hue=np.where(own["outcome"] == "fitted", *colours),
+            palette=colours,
+            legend=False,
+            ax=axes,
+        )
         log_range(axes, own["size"])
-    return arrange(figure, {name: mark(*look) for name, look in looks.items()})
+    key: Key = {name: mark(colour, "o") for name, colour in colours.items()}
+    return finish(figure, key, style.omitted(len(all_axes), len(capacity), "panels"))

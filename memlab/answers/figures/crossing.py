@@ -1,36 +1,18 @@
 """A crossing study's figures: the phase diagram, crossing times against size, and the curves."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch
 
 from memlab.answers.crossing import LATE, phase_axes
-from memlab.answers.figures.common import Lines, accuracy_curves, log_range
-from memlab.answers.figures.style import (
-    BLUE,
-    COLUMN,
-    GAP,
-    GREEN,
-    GREY,
-    LINE,
-    ORANGE,
-    RED,
-    SIZE,
-    Key,
-    Picture,
-    arrange,
-    fits,
-    mark,
-    panels,
-    rows,
-    shades,
-    wrap,
-)
+from memlab.answers.figures import style
+from memlab.answers.figures.common import Lines, accuracy_curves, grid_of_cells, log_range
+from memlab.answers.figures.style import BLUE, GREY, ORANGE, SIZE, Key, Picture, finish, mark
 from memlab.answers.generalization import size_text, with_enough_runs
 from memlab.answers.labels import labels, setting_name, value_name
 from memlab.answers.statements import quantity
@@ -39,8 +21,8 @@ from memlab.answers.tables import Tables
 CURVES: Lines = {
     "train": ("training", ORANGE, "-"),
     "val": ("validation", BLUE, "-"),
-    "suffix": ("random suffix (training)", GREEN, "-"),
-    "gap": ("gap G", RED, "-"),
+    "suffix": ("random suffix (training)", style.GREEN, "-"),
+    "gap": ("gap G", style.RED, "-"),
 }
 # Training's marks are smaller, so that they show inside validation's where the two coincide.
 SPLIT_LOOKS: dict[str, dict[str, Any]] = {
@@ -80,11 +62,8 @@ def crossing_figures(results: Tables) -> Iterator[Picture]:
     yield "crossings", caption, _levels(names, runs, summary, "updates", "median")
     if runs["epochs"].notna().any():  # another trainer's log may have none
         caption = "When the median run reached each level, in passes over the training set."
-        yield (
-            "crossings_in_epochs",
-            caption,
-            _levels(names, runs, summary, "epochs", "median_epochs"),
-        )
+        figure = _levels(names, runs, summary, "epochs", "median_epochs")
+        yield "crossings_in_epochs", caption, figure
 
     def drawn(table: pd.DataFrame, *columns: str, log: bool = False) -> Figure:
         lines = {c: CURVES[c] for c in columns if c in table and table[c].count()}
@@ -110,42 +89,27 @@ def _phases(results: Tables) -> Figure:
     others = labels(
         settings.loc[cells["configuration"].unique()], settings.columns.intersection(columns)
     )
-    titles, ticks = [], []
-    for place, column in zip("xy", columns, strict=True):
-        cells = cells.sort_values(column, kind="stable")
+    cells = cells.assign(panel=cells["configuration"].map(others)).sort_values([*columns, "panel"])
+    titles, texts = [], []
+    for column in columns:
         if column == "size":
             titles.append(SIZE)
-            texts = [size_text(row).replace(" ", "\n") for row in cells.itertuples()]
+            texts.append([size_text(row) for row in cells.itertuples()])
         else:
             titles.append(setting_name(settings, column))
-            texts = [value_name(settings, column, value) for value in cells[column].astype(object)]
-        cells[place], unique = pd.Series(texts).factorize()
-        ticks.append([wrap(text, COLUMN / 4, lines=2) for text in unique])
-
-    groups = list(cells.groupby(cells["configuration"].map(others)))
-    figure, all_axes = panels([str(title) for title, _ in groups], titles[0], titles[1])
-    for axes in all_axes:
-        axes.set_xticks(range(len(ticks[0])), ticks[0])
-        axes.set_yticks(range(len(ticks[1])), ticks[1])
-        axes.set(xlim=(-0.5, len(ticks[0]) - 0.5), ylim=(-0.5, len(ticks[1]) - 0.5))
-        axes.grid(False)
-    height = max(2 * LINE + GAP, (110 if len(groups) == 1 else 60) / len(ticks[1]))
+            texts.append([value_name(settings, column, v) for v in cells[column].astype(object)])
+    named = len(set(texts[0])) * others.nunique() <= 4  # or else there is no room
+    written = [
+        f"{row.phase * named}\n{f'{agree}/{row.runs}' * (agree < row.runs)}".strip()
+        for row in cells.itertuples()
+        for agree in [getattr(row, row.phase)]
+    ]
+    phases = cells["phase"].map(list(PHASE_COLOURS).index)
+    cells = cells.assign(x=texts[0], y=texts[1], value=phases, text=written)
+    colours = list(PHASE_COLOURS.values())
+    figure = grid_of_cells(cells, *titles, cmap=colours, vmin=0, vmax=len(colours) - 1)
     longer = {"grokked": "grokked: generalized late", "memorized": "only memorized"}
-    key: Key = {longer.get(name, name): Patch(color=c) for name, c in PHASE_COLOURS.items()}
-    arrange(figure, key, height * len(ticks[1]))
-
-    width = all_axes[0].get_position().width * COLUMN / len(ticks[0])
-    named = all(fits(phase, width, height) for phase in set(cells["phase"]))
-    for axes, (_, own) in zip(all_axes, groups, strict=False):
-        for cell in own.itertuples():
-            corner, colour = (cell.x - 0.5, cell.y - 0.5), PHASE_COLOURS[cell.phase]
-            axes.add_artist(Rectangle(corner, 1, 1, facecolor=colour, edgecolor="white"))
-            share = f"{getattr(cell, cell.phase)}/{cell.runs}" * (
-                getattr(cell, cell.phase) < cell.runs
-            )
-            if (text := f"{cell.phase * named}\n{share}".strip()) and fits(text, width, height):
-                axes.text(cell.x, cell.y, text, ha="center", va="center")
-    return figure
+    return finish(figure, {longer.get(p, p): Patch(color=c) for p, c in PHASE_COLOURS.items()})
 
 
 def _by_seed(
@@ -160,50 +124,39 @@ def _by_seed(
     if len(names) > 1 and runs["size"].nunique() == 1:
         return _by_configuration(names, runs, summary, title)
 
-    figure, all_axes = panels(list(names), SIZE, title)
+    figure, all_axes = style.panels(list(names)[: style.MAX_PANELS], SIZE, title)
+    asked = {} if spots is None else {s.configuration: s for s in spots.itertuples() if s.question}
+    _span_times(all_axes[0], [*runs["updates"], *summary["published_mean"]], below=0.16)
     key: Key = {}
     for axes, configuration in zip(all_axes, names.index, strict=False):
+        own, medians = (t[t["configuration"] == configuration] for t in (runs, summary))
         log_range(axes, runs["size"])
-        for split, look in SPLIT_LOOKS.items():
-            seeds, line = (
-                t[(t["configuration"] == configuration) & (t["split"] == split)]
-                for t in (runs, summary)
-            )
-            if line.empty:
-                continue
-            name, colour, _ = CURVES[split]
-            crossed = seeds[~seeds["censored"]].drop_duplicates(["size", "updates"])
-            axes.plot(
-                crossed["size"],
-                crossed["updates"],
-                ".",
-                color=colour,
-                alpha=0.55,
-                mew=0,
-                ms=look["ms"] + 1,
-            )
-            (key[f"{name}, median"],) = axes.plot(
-                line["size"], line["median"], color=colour, marker="D", mfc="white", **look
-            )
-            key |= _mark_median_ranges(
-                axes, line, "median", seeds.groupby("size")["updates"].max(), colour
-            )
+        for split, line in medians.groupby("split", sort=False):
+            seeds, colour = own[own["split"] == split], CURVES[split][1]
+            key |= _draw_runs(axes, split, seeds, line, "size", "updates")
+            key |= _mark_median_ranges(axes, line, "median", seeds, "updates", colour)
             if line["published_mean"].notna().any():
                 axes.plot(line["size"], line["published_mean"], "x:", color=colour, linewidth=0.8)
                 key["published mean"] = mark(marker="x", line=":", linewidth=0.8)
-            key |= _mark_censored(axes, seeds, "updates", colour, split, set(line["size"]))
-    _span_times(all_axes, below=0.16)
-    if spots is not None:
-        asked = {spot.configuration: spot for spot in spots[spots["question"]].itertuples()}
-        for axes, configuration in zip(all_axes, names.index, strict=False):
-            if (
-                configuration in asked
-                and runs.query("configuration == @configuration")["size"].nunique() > 1
-            ):
-                key |= _mark_sizes(axes, asked[configuration], alone=len(names) == 1)
-    key["one run"] = mark(marker=".", mew=0, ms=5)
+        if configuration in asked and own["size"].nunique() > 1:
+            key |= _mark_sizes(axes, asked[configuration], alone=len(names) == 1)
     order = sorted(key, key=lambda text: 0 if text.endswith(", median") else len(text))
-    return arrange(figure, {text: key[text] for text in order})
+    note = style.omitted(len(all_axes), len(names), "panels")
+    return finish(figure, {text: key[text] for text in order}, note)
+
+
+def _draw_runs(
+    axes: Axes, split: str, runs: pd.DataFrame, medians: pd.DataFrame, x: str, y: str
+) -> Key:
+    """A dot for each run and a diamond for each median. One of `x` and `y` is "updates"."""
+    (name, colour, _), look = CURVES[split], SPLIT_LOOKS[split]
+    crossed = runs[~runs["censored"]].drop_duplicates([x, y])
+    axes.plot(crossed[x], crossed[y], ".", color=colour, alpha=0.55, mew=0, ms=look["ms"] + 1)
+    medians = medians.assign(updates=medians["median"])
+    look = look | {"linestyle": ""} if x == "updates" else look
+    (line,) = axes.plot(medians[x], medians[y], color=colour, marker="D", mfc="white", **look)
+    key: Key = {f"{name}, median": line, "one run": mark(marker=".", mew=0, ms=5)}
+    return key | _mark_censored(axes, runs, medians["size"], x, y, split)
 
 
 def _mark_sizes(axes: Axes, spot: Any, alone: bool) -> Key:
@@ -242,106 +195,76 @@ def _by_configuration(
     names: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame, title: str
 ) -> Figure:
     """With one size there is no curve to draw, so each configuration gets a row."""
-    figure, axes, height = rows(list(names), f"{title}, at N = {quantity(runs['size'].iloc[0])}")
-    row = pd.Series(range(len(names)), names.index).head(len(axes.get_yticks()))
+    title = f"{title}, at N = {quantity(runs['size'].iloc[0])}"
+    shown = names.head(style.MAX_ROWS)
+    figure, axes = style.rows(list(shown), title)
+    row = pd.Series(range(len(shown)), shown.index)
     key: Key = {}
-    for split, offset in ("val", 0.17), ("train", -0.17):
-        seeds, line = (t[t["split"] == split] for t in (runs, summary))
-        if line.empty:
-            continue
-        name, colour, _ = CURVES[split]
-        seeds, line = (
-            t.assign(y=t["configuration"].map(row) + offset).dropna(subset="y")
-            for t in (seeds, line)
-        )
-        crossed = seeds[~seeds["censored"]]
-        axes.plot(crossed["updates"], crossed["y"], ".", color=colour, alpha=0.55, mew=0, ms=5)
-        (key[f"{name}, median"],) = axes.plot(
-            line["median"], line["y"], "D", color=colour, mfc="white"
-        )
-        for (when, y), count in seeds[seeds["censored"]].groupby(["updates", "y"]).size().items():
-            axes.plot(when, y, ">", color=colour, mfc="none", ms=5)
-            if count > 1:
-                axes.annotate(
-                    str(count),
-                    (when, y),
-                    (4, 0),
-                    textcoords="offset points",
-                    color=colour,
-                    va="center",
-                )
-            key[UNREACHED] = mark(marker=">", mfc="none", ms=5)
+    for split, offset in ("val", 0.2), ("train", -0.2):
+        own = (t[t["split"] == split] for t in (runs, summary))
+        seeds, line = (t.assign(row=t["configuration"].map(row) + offset) for t in own)
+        if len(line):
+            key |= _draw_runs(axes, split, seeds, line, "updates", "row")
     if runs["updates"].min() > 0:
         log_range(axes, [*runs["updates"], runs["updates"].max() * 1.2])
-    return arrange(figure, key | {"one run": mark(marker=".", mew=0, ms=5)}, 1.3 * height)
+    return finish(figure, key, style.omitted(len(shown), len(names), "rows"))
 
 
 def _levels(
     names: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame, unit: str, median: str
 ) -> Figure:
-    figure, all_axes = panels(list(names), SIZE, f"Median {unit} to the level")
-    levels = sorted(set(summary["level"]))
-    colours = dict(zip(levels, shades(len(levels)), strict=True))
+    title = f"Median {unit} to the level"
+    figure, all_axes = style.panels(list(names)[: style.MAX_PANELS], SIZE, title)
+    _span_times(all_axes[0], [*summary[median], *runs.loc[runs["censored"], unit]])
+    colours = style.shades(summary["level"])
     key: Key = {f"level {level:g}": mark(colour, line="-") for level, colour in colours.items()}
     for axes, configuration in zip(all_axes, names.index, strict=False):
         own, medians = (t[t["configuration"] == configuration] for t in (runs, summary))
-        last_seen = own.groupby("size")[unit].max()
-        for (split, level), line in medians.groupby(["split", "level"]):
-            style, face = ("--", "white") if split == "train" else ("-", None)
-            axes.plot(line["size"], line[median], f"o{style}", c=colours[level], ms=3, mfc=face)
-            key[CURVES[split][0]] = mark(GREY, "o", style, ms=3, mfc=face)
-            key |= _mark_median_ranges(axes, line, median, last_seen, colours[level])
-        key |= _mark_censored(axes, own[own["size"].isin(medians["size"])], unit)
         log_range(axes, runs["size"])
-    _span_times(all_axes)
-    return arrange(figure, key)
+        for (split, level), line in medians.groupby(["split", "level"]):
+            dashes, face = ("--", "white") if split == "train" else ("-", None)
+            axes.plot(line["size"], line[median], f"o{dashes}", c=colours[level], ms=3, mfc=face)
+            key[CURVES[split][0]] = mark(GREY, "o", dashes, ms=3, mfc=face)
+            key |= _mark_median_ranges(axes, line, median, own, unit, colours[level])
+        key |= _mark_censored(axes, own[own["size"].isin(medians["size"])], [], "size", unit)
+    return finish(figure, key, style.omitted(len(all_axes), len(names), "panels"))
 
 
 def _mark_median_ranges(
-    axes: Axes, line: pd.DataFrame, median: str, last_seen: pd.Series, colour: Any
+    axes: Axes, line: pd.DataFrame, median: str, runs: pd.DataFrame, unit: str, colour: Any
 ) -> Key:
     """Draws a bar where a median is a range, because exactly half of the runs had crossed."""
     wide = line[(line["median_high"] > line["median"]) & (line["median"] > 0)]
     if wide.empty:
         return {}
+    last_seen = wide["size"].map(runs.groupby("size")[unit].max())
     high = wide[median] * wide["median_high"] / wide["median"]
-    axes.vlines(wide["size"], wide[median], high.clip(upper=wide["size"].map(last_seen)), colour)
+    axes.vlines(wide["size"], wide[median], high.clip(upper=last_seen), colour)
     return {"median's range": mark(marker="|", ms=8, mew=1.1)}
 
 
 def _mark_censored(
-    axes: Axes, runs: pd.DataFrame, unit: str, colour: Any = GREY, split: str | None = None,
-    counted: Collection[int] = (),
-) -> Key:  # fmt: skip
+    axes: Axes, runs: pd.DataFrame, counted: Any, x: str, y: str, split: str = ""
+) -> Key:
     """A triangle where runs ended short of the level, with their number at the `counted` sizes."""
-    runs = runs[runs["censored"] & (runs[unit] > 0)]  # a log axis has no place for 0
+    runs = runs[runs["censored"] & (runs["updates"] > 0)]  # a log axis has no place for 0
     if runs.empty:
         return {}
-    marks = runs.groupby(["size", unit], as_index=False).agg(runs=("seed", "nunique"))
-    axes.plot(
-        marks["size"], marks[unit], "^", color=colour, mfc="none", ms=3 if split == "train" else 6
-    )
-    several = marks[marks["runs"] > 1]
-    for size, when, count in several[several["size"].isin(counted)].itertuples(index=False):
-        offset, side = ((0, 3.5), "bottom") if split == "val" else ((0, -4), "top")
-        axes.annotate(
-            str(count),
-            (size, when),
-            offset,
-            textcoords="offset points",
-            color=colour,
-            ha="center",
-            va=side,
-        )
-    return {UNREACHED: mark(marker="^", mfc="none", ms=6)}
+    colour, triangle = CURVES[split][1] if split else GREY, ">" if x == "updates" else "^"
+    ends = runs.drop_duplicates([x, y])
+    axes.plot(ends[x], ends[y], triangle, color=colour, mfc="none", ms=3 if split == "train" else 6)
+    offset = (7, 0) if x == "updates" else (0, 8) if split == "val" else (0, -8)
+    look: dict[str, Any] = {"color": colour, "ha": "center", "va": "center", "in_layout": False}
+    for place, count in runs[runs["size"].isin(counted)].groupby([x, y])["seed"].nunique().items():
+        if count > 1:
+            axes.annotate(str(count), place, offset, textcoords="offset points", **look)
+    return {UNREACHED: mark(marker=triangle, mfc="none", ms=6)}
 
 
-def _span_times(all_axes: list[Axes], below: float = 0.08) -> None:
+def _span_times(axes: Axes, times: list[Any], below: float = 0.08) -> None:
     """One log scale for all panels, with room above for the counts and `below` for other marks."""
-    low = min(axes.dataLim.minposy for axes in all_axes)
-    high = max(axes.dataLim.ymax for axes in all_axes)
-    if high > 0:  # every level may have been met before training
-        span = max(high / low, 1.5)
-        above = 0.12 if len(all_axes) == 1 else 0.28
-        for axes in all_axes:
-            axes.set(yscale="log", ylim=(low / span**below, high * span**above))
+    # Every level may have been met before training.
+    if known := [time for time in times if pd.notna(time) and 0 < time < math.inf]:
+        span = max(max(known) / min(known), 1.5)
+        above = 0.12 if len(axes.figure.axes) == 1 else 0.28
+        axes.set(yscale="log", ylim=(min(known) / span**below, max(known) * span**above))
