@@ -56,7 +56,7 @@ def describe(
     for overview in overviews:
         yield from _best_cell(overview)
         if (capped := overview.at_ceiling()) and len(capped) == len(overview.cells) > 1:
-            yield f"That is the most possible, so {overview.measure.wording.title} cannot tell them apart."
+            yield "That is the most possible, so it cannot tell them apart."
             flat = overview.measures
             asked, told = ([e for e in own if not _is_about(e, flat)] for own in (asked, told))
     for each in sorted(told, key=lambda e: mean(bool(f.effect.reason) for f in e.stated)):
@@ -66,8 +66,8 @@ def describe(
             yield " ".join([*words.sentences(), *words.rates(), *words.dependences(mentioned)])
     for overview in overviews:
         if 0 < len(capped := overview.at_ceiling()) < len(overview.cells):
-            names, title = listed([cell.name for cell in capped]), overview.measure.wording.title
-            yield Aside(f"With {names}, {title} is at its ceiling, which hides any further gain.")
+            names = listed([cell.name for cell in capped])
+            yield Aside(f"With {names}, it is at its ceiling: no result could be higher.")
     for each in asked:
         yield from _needs(each)
     yield from _unlike_sides(results, pairs)
@@ -106,8 +106,13 @@ def _best_cell(overview: Overview) -> Iterator[str]:
         rest = "It takes more seeds to show that."
     elif close:
         rest = f"These cannot be told from it: {listed(close)}."
-    amount = f"{overview.measure.wording.title} {overview.with_interval(best)}"
-    yield f"The best is {best.name}: {amount}. {rest}"
+    (value, _, known), title = (
+        overview.with_interval(best).partition(" ("),
+        best.measure.wording.title,
+    )
+    # A final study's title names a measure, and any other names a unit.
+    amount = f"a {title} of {value}" if best.measure.compares_sizes else f"{value} {title}"
+    yield f"The best is {best.name}, with {amount}{known and f' ({known}'}. {rest}"
 
 
 class _Words:
@@ -144,7 +149,7 @@ class _Words:
             if not any(found.effect.has_limits for found in stated):
                 yield f"So far {best}, but it takes more seeds to show that."
                 return
-            if beaten:
+            if beaten and "same" not in by_verdict:
                 yield f"On average, {best}."
         for verdict in (*DECIDED, "same", "undecided"):
             if verdict in by_verdict:
@@ -153,7 +158,7 @@ class _Words:
             yield "Many runs ended without a value, so the true ratio is probably further from 1."
 
     def _turn(self, turn: Turn) -> str:
-        """Such as "The validation accuracy dips at width=48: 47%, against 51% at 16 and 57% at 256"."""
+        """Names a peak or a dip, with the result there and on each side."""
         sides = [
             [m for own in self.effects.families for v, m in own if v == value]
             for value in turn.values
@@ -187,12 +192,13 @@ class _Words:
                 sizes = {*measure.sizes, *measure.by_size} - {None}
                 trials = (t for t in own.trials if not sizes or t.spec.size in sizes)
                 rates[value] |= {trial.spec.protocol["lr"] for trial in trials}
-        texts = {v: span(pd.Series([*own]), "{:g}".format) for v, own in rates.items() if own}
-        if picked and len({*texts.values()}) == 1:
-            yield f"Each is at its best learning rate, {texts.popitem()[1]}."
-        elif picked:
-            each = [f"{text} for {self.subject([value])}" for value, text in texts.items()]
-            yield f"Each is at its best learning rate: {listed(each)}."
+        sides = defaultdict(list)
+        for value, own_rates in rates.items():
+            sides[span(pd.Series([*own_rates]), "{:g}".format)] += [value] * bool(own_rates)
+        each = [f"{rate} for {self.subject(values)}" for rate, values in sides.items() if values]
+        if picked and each:
+            which = f", {next(iter(sides))}" if len(sides) == 1 else f": {'; '.join(each)}"
+            yield f"Each is at its best learning rate{which}."
 
     def dependences(self, mentioned: set[frozenset[str]]) -> Iterator[str]:
         """Says where the effect depends on another setting, unless the two are `mentioned`."""

@@ -145,6 +145,7 @@ class SettingEffects:
         for found in self.stated + self.others:
             row = {"setting": self.setting, "kind": found.kind, "baseline": found.baseline}
             row |= {"value": found.value, **_measured(measure), **asdict(found.effect)}
+            row |= {"title": measure.wording.title}
             row |= {"per": found.per, **dict.fromkeys(("other", "other_baseline", "other_value"))}
             yield row | {"question": measure.is_asked and any(found is s for s in self.stated)}
             for each in found.dependences:
@@ -210,7 +211,7 @@ def find_effects(
     found, tuned = [], set()
     for key in sorted(grouped, key=lambda key: key[0] == RATE):
         setting, *measured, asked = key
-        # Where the rate only serves to tune the other settings, its own effect is not the question.
+        # Where the rate only tunes the other settings, its own effect is not the question.
         asked = asked and not (
             setting == RATE and tuple(measured) in tuned and RATE not in baselines
         )
@@ -350,7 +351,7 @@ class _Setting:
             left, own, right = max(
                 turns, key=lambda t: min(height(t[0]), height(t[2])) - height(t[1])
             )
-            # The data chose all three. Both sides have to pass, so one side's pairs are allowed for.
+            # The data chose all three. Both sides must pass, so one side's pairs are allowed for.
             tests = (count - 1) * (count - 2) / 2
             if all(
                 self._pair(own, side, tests).effect.verdict == verdict for side in (left, right)

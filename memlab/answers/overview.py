@@ -15,7 +15,15 @@ import pandas as pd
 from memlab.analysis.effects import Result, Sample, mean_interval
 from memlab.answers.labels import distinguishing, labels, setting_name
 from memlab.answers.pairs import RATE, shown, superseded, values_of
-from memlab.answers.statements import Display, Measure, display, percent, quantity, significant
+from memlab.answers.statements import (
+    Display,
+    Measure,
+    display,
+    limits,
+    percent,
+    quantity,
+    significant,
+)
 from memlab.answers.tables import Tables
 
 SIZE = "N"
@@ -79,6 +87,12 @@ class Overview:
         return RATE in self.swept and len(self.swept) > 1
 
     @property
+    def leads(self) -> bool:
+        """Whether its table and figure say more than those of the study itself."""
+        beyond = len(self.swept) > 1 and not all(cell.bound for cell in self.cells)
+        return bool(self.axes) and (beyond or self.measure.compares_sizes)
+
+    @property
     def is_share(self) -> bool:
         result = self.cells[0].result
         return isinstance(result, Sample) and result.shares
@@ -103,12 +117,10 @@ class Overview:
             place |= {"code": versions[key] or "the only version"} if versions.any() else {}
             for size, result in measure.by_size.items():
                 where = [names[key], f"{SIZE} = {quantity(size)}" if self.by_size else ""]
-                value, low, high, bound = _estimate(result, bool(own and own.is_sequential))
-                cells.append(Cell(
-                    measure, size, ", ".join(filter(None, where)),
-                    place | ({SIZE: size} if self.by_size else {}),
-                    *(measure.scale * number for number in (value, low, high)), bound,
-                ))  # fmt: skip
+                *numbers, bound = _estimate(result, bool(own and own.is_sequential))
+                value, low, high = (measure.scale * number for number in numbers)
+                name, at = ", ".join(filter(None, where)), {SIZE: size} if self.by_size else {}
+                cells.append(Cell(measure, size, name, place | at, value, low, high, bound))
         return cells
 
     def ranked(self) -> list[Cell]:
@@ -128,7 +140,7 @@ class Overview:
         text = "at least " * cell.bound + self.written(cell.value)
         if cell.bound or not math.isfinite(cell.low + cell.high):
             return text
-        return f"{text} ({opening}{self.written(cell.low)} to {self.written(cell.high)})"
+        return f"{text} ({opening}{limits(cell.low, cell.high, self.written)})"
 
     def frame(self) -> pd.DataFrame:
         """A row for each cell, with a column for each axis."""

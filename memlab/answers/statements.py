@@ -14,22 +14,9 @@ import pandas as pd
 from memlab.analysis.effects import Result
 
 MAX_NAMED = 4  # items in one list within a sentence
-OPENINGS = {
-    "A",
-    "After",
-    "At",
-    "For",
-    "More",
-    "No",
-    "Of",
-    "On",
-    "So",
-    "The",
-    "There",
-    "Under",
-    "Whether",
-    "With",
-}
+# The words with which memlab's own sentences begin.
+OPENINGS = {"A", "After", "At", "For", "More", "No", "Of", "On", "So", "The", "There", "Under"}
+OPENINGS |= {"Whether", "With"}
 Changes = dict[str, Any]  # new values of settings
 # Where seeds can be added: a configuration, and one of its sizes or None for a search among sizes.
 Place = tuple[str, Any]
@@ -211,8 +198,19 @@ def percent(share: float) -> str:
     return f"{min(max(share, 0.001), 0.999):.1%}" if rounds_away else f"{share:.0%}"
 
 
+def limits(low: float, high: float, written: Callable[[float], str]) -> str:
+    """An interval, with more digits where its ends would read alike; a dash if it is missing."""
+    if pd.isna(low):
+        return "-"
+    if written(low) != written(high) or low == high:
+        return f"{written(low)} to {written(high)}"
+    is_percent = written(low).endswith("%")
+    digits = max(-math.floor(math.log10((high - low) * (100 if is_percent else 1))), 1)
+    return " to ".join(f"{end:.{digits}{'%' if is_percent else 'f'}}" for end in (low, high))
+
+
 def interval(low: Any, high: Any, digits: int = 0) -> str:
-    return "-" if pd.isna(low) else f"{number(low, digits)} to {number(high, digits)}"
+    return limits(low, high, lambda value: number(value, digits))
 
 
 def span(values: pd.Series, written: Callable[[float], str]) -> str:
@@ -224,4 +222,4 @@ def ratio_limits(low: float, high: float) -> str:
     """The interval of a ratio, of which either end may be unknown."""
     if math.isinf(high):
         return f"{factor(low)} or more" if low else "unbounded"
-    return f"{factor(low)} to {factor(high)}" if low else f"up to {factor(high)}"
+    return limits(low, high, factor) if low else f"up to {factor(high)}"

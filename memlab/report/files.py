@@ -70,7 +70,7 @@ def write_files(
     if not redraw and drawn_from == fingerprint.hexdigest() and all(map(Path.exists, old)):
         return
     from memlab.answers.figures import style
-    from memlab.report import page
+    from memlab.report import drawing, page
 
     for path in [*old, stamp]:
         path.unlink(missing_ok=True)
@@ -83,7 +83,7 @@ def write_files(
             write_atomically(stamp, "\n".join(["", *drawn]).encode(), durable=False)
             yield picture
 
-    captions = style.write_figures(listed_first(results.pictures()), stamp.parent)
+    captions = style.write_figures(listed_first(drawing.pictures(results)), stamp.parent)
     texts = page.render(results, summary, captions), markdown(summary), latex(summary)
     for name, text in zip(PAGES, texts, strict=True):
         write_atomically(folder / name, text.encode(errors="replace"), durable=False)

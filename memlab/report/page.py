@@ -15,6 +15,7 @@ import numpy as np
 
 from memlab.answers.labels import labels
 from memlab.report.answer import Summary
+from memlab.report.drawing import pictures, styled
 from memlab.report.results import Results
 from memlab.store.trial import Trace, Trial
 from memlab.version import __version__
@@ -36,7 +37,7 @@ class SearchPanel:
 
 def render(results: Results, summary: Summary, captions: dict[str, str]) -> str:
     """The page, with the figures that `captions` names, which must have been saved."""
-    pictures = {name: results.folder / "figures" / f"{name}.png" for name in captions}
+    paths = {name: results.folder / "figures" / f"{name}.png" for name in captions}
     configurations = results.configurations.values()
     stages = [trace.every_trial for c in configurations for trace in c.traces]
     # A run that has no size of its own is a search among sizes.
@@ -50,7 +51,7 @@ def render(results: Results, summary: Summary, captions: dict[str, str]) -> str:
     return _template("page.html").render(
         name=results.folder.resolve().name,
         summary=summary,
-        figures=[_embedded(captions[name], path.read_bytes()) for name, path in pictures.items()],
+        figures=[_embedded(captions[name], path.read_bytes()) for name, path in paths.items()],
         searches=list(_searches(searched, labels(results.settings.loc[list(searched)]))),
         all_searches=sum(map(len, searched.values())),
         frame=PLOT,
@@ -64,11 +65,9 @@ def render(results: Results, summary: Summary, captions: dict[str, str]) -> str:
 
 def in_a_notebook(results: Results, summary: Summary) -> str:
     """The top of the page: the answer, the main figure and the main table."""
-    from memlab.answers.figures.style import styled
-
     figures = []
     with styled():
-        for _, caption, figure in itertools.islice(results.pictures(), 1):
+        for _, caption, figure in itertools.islice(pictures(results), 1):
             figure.savefig(picture := io.BytesIO(), format="png", dpi=150)
             figures.append(_embedded(caption, picture.getvalue()))
     return str(_template("parts.html").module.top(summary, figures))  # type: ignore[attr-defined]

@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch import nn
 
-    from memlab.answers.figures.style import Picture
-
 _OF_STUDIES = (name for study in built_in("study").values() for name in study.table_names)
 TABLES = tuple(dict.fromkeys([*COMMON_TABLES, *_OF_STUDIES, *COMPARED]))
 KEEPS_EXAMPLES = (
@@ -43,9 +41,7 @@ class Results(Tables):
     """
 
     studies: dict[str, Reporter] = field(default_factory=dict)  # by configuration
-    compared: dict[Reporter, list[Statement]] = field(
-        default_factory=dict
-    )  # the comparisons' sentences
+    compared: dict[Reporter, list[Statement]] = field(default_factory=dict)  # as sentences
 
     def __getattr__(self, name: str) -> pd.DataFrame:
         known = self._table_names() if "measured" in vars(self) else ()  # not yet, in unpickling
@@ -76,9 +72,8 @@ class Results(Tables):
             found = [*study["describe"](own), *self.compared.get(study, ())]
             found += [*describe_base(own), *describe_recall(own)]
             for overview in Overview.each(own, study["measures"](own)):
-                # Beside two settings, its table says more than the study's list of configurations.
                 if overview.axes:
-                    found.insert(0 if len(overview.swept) > 1 else len(found), overview.table())
+                    found.insert(0 if overview.leads else len(found), overview.table())
             said += introduced(found, subject(own.settings) if len(parts) > 1 else "")
         return said
 
@@ -114,10 +109,10 @@ class Results(Tables):
 
     def figures(self) -> dict[str, Figure]:
         """The report's figures by name, drawn anew as Matplotlib objects that you may change."""
-        from memlab.answers.figures.style import styled
+        from memlab.report.drawing import pictures, styled  # it imports Matplotlib
 
         with styled():
-            return {name: figure for name, _, figure in self.pictures()}
+            return {name: figure for name, _, figure in pictures(self)}
 
     def model(self, trial: Any, updates: int | None = None) -> nn.Module:
         """The model of a trial, given by its name or its row of `trials`.
@@ -153,22 +148,6 @@ class Results(Tables):
             keys.setdefault(self.studies[key], set()).add(key)
         for study in sorted(keys, key=lambda own: (not own.target, own.home), reverse=True):
             yield study, self.only(keys[study])
-
-    def pictures(self) -> Iterator[Picture]:
-        """Draws the figures one by one, each with its name and caption."""
-        from memlab.answers.figures import common
-
-        taken: set[str] = set()
-        for study, own in self.by_study():
-            drawn = set()
-            for name, caption, figure in study["figures"](own):
-                drawn.add(name := f"{study.home}_{name}" if name in taken else name)
-                yield name, caption, figure
-            taken |= drawn
-        yield from common.effect_figures(self)
-        yield from common.recall_figures(self)
-        yield from common.subset_figures(self)
-        yield from common.metric_figures(self)
 
     def panels(self) -> Iterator[Panel]:
         """The panels of its W&B workspace."""

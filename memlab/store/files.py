@@ -106,7 +106,7 @@ class Store:
         return self.read(self.weights_path(name, updates), checked)
 
     def save_examples(self, name: str, columns: dict[str, Any]) -> None:
-        """Stores arrays as they are, and lists of text as JSON, which pads no row to the longest."""
+        """Stores arrays as they are, and lists of text as JSON, which pads none of them."""
         texts = {key: column for key, column in columns.items() if isinstance(column, list)}
         arrays = {key: column for key, column in columns.items() if key not in texts}
         buffer, encoded = io.BytesIO(), np.frombuffer(json.dumps(texts).encode(), np.uint8)

@@ -50,7 +50,7 @@ def upgraded_job(record: dict[str, Any], version: int, name: str) -> dict[str, A
         if record.pop("pooled_search", version == 2) and record["in_rounds"]:
             record["study"] = "crossing"
     if version == 1:
-        _check_job(Manifest(**record | {"command": None}), name)
+        _check_job(Manifest(**record), name)
     return record
 
 

@@ -73,7 +73,7 @@ class Examples:
 
     def select(self, which: slice | NDArray[Any]) -> "Examples":
         subsets = {name: flags[which] for name, flags in self.subsets.items()}
-        arrays = {k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        arrays: Any = {k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
         return replace(self, subsets=subsets, **arrays)
 
     @property

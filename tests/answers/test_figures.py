@@ -18,8 +18,8 @@ from scipy.spatial.distance import pdist
 
 import memlab
 from memlab.answers.figures.common import against_settings, effect_figures
-from memlab.studies.crossing.figures import PHASE_COLOURS
 from memlab.answers.figures.style import finish, mark, panels, styled, wrap
+from memlab.studies.crossing.figures import PHASE_COLOURS
 from tests.support import CROSSING, crossing_after, crossing_at, fitting_up_to, invent, scatter
 
 NEVER = 10**6

@@ -15,14 +15,16 @@ from matplotlib.markers import CARETDOWN, CARETLEFT, CARETRIGHT, CARETUP
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from memlab.analysis.effects import NEGLIGIBLE
+from memlab.analysis.effects import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE
 from memlab.answers.asides import at_largest_size
 from memlab.answers.figures import style
 from memlab.answers.figures.style import BLUE, COLOURS, GREY, Key, Picture, compact, finish, mark
 from memlab.answers.labels import labels, setting_name
+from memlab.answers.overview import Overview
 from memlab.answers.pairs import shown
 from memlab.answers.statements import quantity
 from memlab.answers.tables import Tables
+from memlab.store.trial import is_accuracy
 
 WIDE = 8  # settings that span this factor get a log axis
 WIDE_MEASURE = 30  # and so do the values of a measure
@@ -38,6 +40,13 @@ NOISE: Lines = {
 VERDICTS = {"higher": style.ORANGE, "lower": BLUE, "same": style.GREEN, "undecided": GREY}
 
 # A measure against settings
+
+
+def overview_figure(overview: Overview) -> Picture:
+    name = overview.measure.wording.title
+    label = name[0].upper() + name[1:]
+    figure = against_settings(overview.frame(), overview.axes, label, overview.is_share)
+    return "by_settings", f"{label} against what was swept, with 95% intervals.", figure
 
 
 def against_settings(
@@ -311,48 +320,55 @@ def grid_of_cells(cells: pd.DataFrame, x: str, y: str, **colours: Any) -> Figure
 
 
 def effect_figures(results: Tables) -> Iterator[Picture]:
-    """The forest plot: each trend and pair that was asked about, as a ratio with its interval."""
+    """The forest plots: each trend and pair that was asked about, with its interval."""
     if "effects" not in results.measured:
         return
     effects = results.table("effects")
     asked = effects[effects["question"].astype(bool) & (effects["kind"] != "interaction")]
-    if asked.empty:
-        return
+    kinds = np.where(asked["difference"].isna(), "ratio", "difference")
+    for number, (kind, own) in enumerate(asked.groupby(kinds, sort=False)):
+        caption = (
+            f"The effect of each setting as a {kind}. Its 95% interval allows for the number of "
+            "comparisons. An arrow marks a limit that is unknown."
+        )
+        yield f"{kind}s" if number else "comparisons", caption, _forest(results, own, kind)
+
+
+def _forest(results: Tables, asked: pd.DataFrame, kind: str) -> Figure:
     effects = asked.head(style.MAX_ROWS).reset_index(drop=True)
-    subjects = list(dict.fromkeys(map(_subject, effects.itertuples())))
+    subjects = list(dict.fromkeys(effects["title"]))
     names = [
-        _effect_name(results.settings, row) + f" ({_subject(row)})" * (len(subjects) > 1)
+        _effect_name(results.settings, row) + f" ({row.title})" * (len(subjects) > 1)
         for row in effects.itertuples()
     ]
-    figure, axes = style.rows(names, "Ratio" + f" of {subjects[0]}" * (len(subjects) == 1))
-    cells = effects[["ratio", "ratio_low", "ratio_high"]].set_axis(["value", "low", "high"], axis=1)
-    log_range(axes, [*_finite(cells), 1 / NEGLIGIBLE, NEGLIGIBLE])
-    axes.axvspan(1 / NEGLIGIBLE, NEGLIGIBLE, color="0.93", linewidth=0, zorder=0)
-    axes.axvline(1, color=GREY, linewidth=0.6)
+    figure, axes = style.rows(names, kind.title() + f" of {subjects[0]}" * (len(subjects) == 1))
+    cells = effects[[kind, f"{kind}_low", f"{kind}_high"]].set_axis(
+        ["value", "low", "high"], axis=1
+    )
+    none, slight, words = 1, (1 / NEGLIGIBLE, NEGLIGIBLE), f"within a factor of {NEGLIGIBLE:g}"
+    if kind == "ratio":
+        log_range(axes, [*_finite(cells), *slight])
+    else:
+        width = NEGLIGIBLE_DIFFERENCE * all(map(is_accuracy, effects["measure"]))
+        none, slight, words = 0, (-width, width), f"within {width:.0%}" * bool(width)
+        low, high = min(*_finite(cells), -width), max(*_finite(cells), width)
+        axes.set_xlim(low - 0.08 * (high - low or 1), high + 0.08 * (high - low or 1))
+        if width:
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.axvspan(*slight, color="0.93", linewidth=0, zorder=0)
+    axes.axvline(none, color=GREY, linewidth=0.6)
     key: Key = {}
     for verdict, own in cells.assign(bound=False).groupby(effects["verdict"]):
         intervals(axes, "x", own.index, own, VERDICTS[verdict])
         key[verdict] = mark(VERDICTS[verdict], "o", "-")
     if (cells["value"].isna() & cells["low"].isna()).any():
         key["no result"] = mark(marker="X", ms=5)
-    key[f"within a factor of {NEGLIGIBLE:g}"] = Patch(color="0.93")
-    caption = (
-        "The effect of each setting as a ratio, where 1 is no effect. Its 95% interval allows for "
-        "the number of comparisons. An arrow marks a limit that is unknown."
-    )
-    yield "comparisons", caption, finish(figure, key, style.omitted(len(names), len(asked), "rows"))
-
-
-def _subject(row: Any) -> str:
-    if row.measure == "updates":
-        split = {"val": "validation", "train": "training"}.get(row.split, row.split)
-        return f"updates to {split} accuracy {row.level:g}"
-    names = {"threshold": "thresholds", "n50": "N50s", "peak_bits": "the most bits stored"}
-    return names.get(row.measure, row.measure)
+    key |= {words: Patch(color="0.93")} if words else {}
+    return finish(figure, key, style.omitted(len(names), len(asked), "rows"))
 
 
 def _effect_name(settings: pd.DataFrame, row: Any) -> str:
-    name = setting_name(settings, row.setting)
+    name = "N" if row.setting == "size" else setting_name(settings, row.setting)
     if row.kind == "trend":
         return f"{name}: {'each doubling' if row.per == 'doubling' else 'each one more'}"
     value, baseline = (shown(settings, row.setting, v) for v in (row.value, row.baseline))
@@ -426,6 +442,35 @@ def accuracy_curves(
     axes.set_ylim(_finite(curves[list(drawn)]).min(initial=0) - 0.04, 1.04)  # a gap may be negative
     key: Key = {name: mark(colour, line=dashes) for name, colour, dashes in drawn.values()}
     return finish(figure, key, style.omitted(len(kept), len(groups), "panels"))
+
+
+def mean_curves(results: Tables, columns: Mapping[str, str]) -> Figure:
+    """The seeds' mean of each of some columns against updates, in a panel with the name given."""
+    curves, names = results.measured["curves"], labels(results.settings)
+    by_size = curves["size"].nunique() > 1
+    means = curves.groupby(["configuration", "size", "updates"], sort=False)[[*columns]].mean()
+    runs = [*means.reset_index().groupby(["configuration", "size"], sort=False)]
+    titles = [name[0].upper() + name[1:] for name in columns.values()]
+    alone = len(titles) == 1
+    figure, all_axes = style.panels(
+        [""] if alone else titles, "Updates", titles[0] * alone, same_y=False
+    )
+    key: Key = {}
+    for n, ((configuration, size), own) in enumerate(runs[: 2 * len(COLOURS)]):
+        colour, dashes = COLOURS[n % len(COLOURS)], "-" if n < len(COLOURS) else "--"
+        for axes, column in zip(all_axes, columns, strict=True):
+            axes.plot(*own[["updates", column]].dropna().to_numpy(float).T, dashes, color=colour)
+        name = _with_size(size, names[configuration]) if by_size else names[configuration]
+        key |= {name: mark(colour, line=dashes)} if name else {}
+    for axes, column in zip(all_axes, columns, strict=True):
+        _span_updates(axes, curves, log=False)
+        _span_measure(
+            axes,
+            "y",
+            means.assign(value=means[column], low=np.nan, high=np.nan),
+            is_accuracy(column),
+        )
+    return finish(figure, key, style.omitted(min(len(runs), 2 * len(COLOURS)), len(runs), "lines"))
 
 
 def metric_figures(results: Tables) -> Iterator[Picture]:

@@ -31,6 +31,7 @@ from memlab.answers.statements import (
     about,
     display_columns,
     factor,
+    limits,
     listed,
     number,
     percent,
@@ -247,7 +248,7 @@ def describe(results: Tables) -> Iterator[Statement]:
         yield f"{opening} {_ending(own[best.Index], tops[best.Index])}"
     elif not Overview(results, [*measures(results)]).is_tuned:  # or the best is named already
         most = f"The most stored is {_amount(best)}, with {names[best.Index]}."
-        yield f"{most} {_endings(peaks['shape'], names)}"
+        yield most if rows["size"].nunique() == 1 else f"{most} {_endings(peaks['shape'], names)}"
     yield from _rounding(at_peak)
     yield from _membership(rows[rows["weight_bits"].isna()])
 
@@ -274,13 +275,9 @@ def _knew_it_all(configuration: Configuration) -> bool:
 
 def _amount(peak: Any) -> str:
     low, high = peak.peak_bits_per_parameter_low, peak.peak_bits_per_parameter_high
-    limits = "one seed" if math.isnan(low) else f"95% interval {_limits(low, high)}"
-    bits = f"{factor(peak.peak_bits_per_parameter)} bits a parameter ({limits})"
+    known = "one seed" if math.isnan(low) else f"95% interval {limits(low, high, factor)}"
+    bits = f"{factor(peak.peak_bits_per_parameter)} bits a parameter ({known})"
     return f"{bits}, at {counted(peak.peak_size, 'example')}"
-
-
-def _limits(low: float, high: float) -> str:
-    return "-" if pd.isna(low) else f"{factor(low)} to {factor(high)}"
 
 
 def _ending(configuration: Configuration, top: Top) -> str:
@@ -295,8 +292,8 @@ def _ending(configuration: Configuration, top: Top) -> str:
     if math.isnan(change.ratio):
         evidence += f" {'nothing' if top.before.mean else 'the first bits'}"
     else:
-        limits = f" ({ratio_limits(change.ratio_low, change.ratio_high)})" * change.has_limits
-        evidence += f" {factor(change.ratio)} times the bits of {top.before.size:,}{limits}"
+        known = f" ({ratio_limits(change.ratio_low, change.ratio_high)})" * change.has_limits
+        evidence += f" {factor(change.ratio)} times the bits of {top.before.size:,}{known}"
     opening = {
         "plateau": "That is a plateau, at this training budget",
         "rising": "The curve still rises, so that is not its limit",
@@ -344,7 +341,7 @@ def _membership(trained: pd.DataFrame) -> Iterator[Aside]:
     yield Aside(f"The loss tells training examples from fresh ones with {auc}.")
 
 
-def _open_questions(key: str, own: Configuration, top: Top, name: str) -> Iterator[Caution | Need]:
+def _open_questions(key: str, own: Configuration, top: Top, name: str) -> Iterator[Statement]:
     """Warns of what may have lowered the bits, and asks for more budget, sizes or seeds."""
     everywhere = tuple((key, size) for size in _by_size(own))
     searched = own.manifest.settings["protocol.lr_search"]  # then the rate is not to blame
@@ -385,7 +382,7 @@ def _by_size_table(rows: pd.DataFrame) -> Display:
         "examples": map(number, trained["size"]),
         "data bits/param": map(factor, trained["entropy"] / trained["parameters"]),
         "stored bits/param": map(factor, trained["bits_per_parameter"]),
-        "95% interval": [_limits(low, high) for low, high in zip(lows, highs, strict=True)],
+        "95% interval": [limits(low, high, factor) for low, high in zip(lows, highs, strict=True)],
         "recalled": map(percent, trained["exact_match"]),
         "AUC": [number(auc, 2) for auc in trained["membership_auc"]],
         **_kept_columns(rows, "size", trained["size"]),
@@ -401,7 +398,7 @@ def _by_model_table(peaks: pd.DataFrame, at_peak: pd.DataFrame, names: pd.Series
         "params": map(number, peaks["parameters"]),
         "at examples": map(number, peaks["peak_size"]),
         "bits/param": map(factor, peaks["peak_bits_per_parameter"]),
-        "95% interval": [_limits(low, high) for low, high in zip(lows, highs, strict=True)],
+        "95% interval": [limits(low, high, factor) for low, high in zip(lows, highs, strict=True)],
         "curve": peaks["shape"],
         **_kept_columns(at_peak, "configuration", peaks.index),
     }

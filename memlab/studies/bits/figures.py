@@ -19,6 +19,8 @@ def figures(results: Tables) -> Iterator[Picture]:
     """The figures that the trials so far allow."""
     if (rows := results.measured.get("bits_by_size")) is None:
         return
+    if (rows := rows.dropna(subset="bits_stored")).empty:
+        return
     settings = results.settings.loc[rows["configuration"].unique()]
     rows = rows.assign(x=rows["size"], line=rows["configuration"].map(labels(settings)))
     trained = rows[rows["weight_bits"].isna()]

@@ -10,13 +10,13 @@ from matplotlib.patches import Patch
 
 from memlab.analysis.capacity import Capacity
 from memlab.analysis.effects import ALPHA
-from memlab.studies.capacity.answer import families, law_labels
 from memlab.answers.figures import style
 from memlab.answers.figures.common import intervals, log_range, named_rows
 from memlab.answers.figures.style import BLUE, COLOURS, ORANGE, SIZE, Key, Picture, finish, mark
 from memlab.answers.labels import labels
 from memlab.answers.statements import interval
 from memlab.answers.tables import Tables
+from memlab.studies.capacity.answer import families, law_labels
 
 N50 = "Examples fitted half of the time (N50)"
 DOUBLED = "at twice the budget"

@@ -167,7 +167,8 @@ def never_crossed(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:
     }
     ended = f"{where[key, size]} ended highest," if len(endings) > 1 else "They ended"
     fitted = f" (training {percent(end.train)})" * bool(split == "val" and pd.notna(end.train))
-    yield f"No run reached {goal(next(top.itertuples()))}. {ended} at {percent(getattr(end, split))}{fitted}."
+    reached = f"{ended} at {percent(getattr(end, split))}{fitted}."
+    yield f"No run reached {goal(next(top.itertuples()))}. {reached}"
     if len(endings) > 1:
         columns = {
             "": where.values(),

@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from memlab.studies.crossing.tables import LATE, phase_axes
 from memlab.answers.figures import style
 from memlab.answers.figures.common import Lines, accuracy_curves, grid_of_cells, log_range
 from memlab.answers.figures.style import BLUE, GREY, ORANGE, SIZE, Key, Picture, finish, mark
-from memlab.studies.crossing.answer import size_text, with_enough_runs
 from memlab.answers.labels import labels, setting_name, value_name
 from memlab.answers.statements import quantity
 from memlab.answers.tables import Tables
+from memlab.studies.crossing.answer import size_text, with_enough_runs
+from memlab.studies.crossing.tables import LATE, phase_axes
 
 CURVES: Lines = {
     "train": ("training", ORANGE, "-"),

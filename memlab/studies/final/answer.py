@@ -59,10 +59,8 @@ def title(measure: str) -> str:
 def wording(measure: str) -> Wording:
     name, is_loss = title(measure), "loss" in measure
     best = f"the {'lowest' if is_loss else 'highest'} {name}"
-    return Wording(
-        "give", f"a higher {name}", f"a lower {name}", best, f"the same {name}", f"the {name}", name,
-        lower_is_better=is_loss,
-    )  # fmt: skip
+    higher, lower, same = f"a higher {name}", f"a lower {name}", f"the same {name}"
+    return Wording("give", higher, lower, best, same, f"the {name}", name, is_loss)
 
 
 def measures(results: Tables) -> Iterator[Measure]:
