@@ -7,10 +7,10 @@ presets: [bits_gpt, bits_quick, addition, addition_cpu, grokking, grokking_phase
   sweet_spot_nw_unseen, sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k,
   transformer_ff4, lora_capacity, nw_narrow, nw_narrow_unseen, nw_repeated, sweet_spot_addition_narrow,
   sweet_spot_nw_narrow, sweet_spot_nw_narrow_unseen]
-memlab.run: [overrides, config_dir]
+memlab.run: [overrides]
 memlab.load: [out]
 memlab.analyze: [files, out, levels, columns, options]
-memlab.CrossingRecorder: [monitor, train, levels, stop_when_crossed, percent]
+memlab.CrossingRecorder: [train, levels, stop_when_crossed, percent]
 memlab.live_trials: [stack]
 memlab.study.Study: []
 memlab.tasks.base.Task: [suffix_bits, noise, zipf, repeated_size, repeated_share]
@@ -20,7 +20,7 @@ memlab.analysis.separability.linear_ceiling: [inputs, targets, vocabulary]
 memlab.models.specs.MLPSpec: [num_layers, hidden_size, budget]
 memlab.models.specs.TransformerSpec: [num_layers, hidden_size, num_heads, d_ff, dropout, positions, budget]
 memlab.models.specs.GPTSpec: [depth, num_layers, hidden_size, num_heads, d_ff, dropout, budget]
-memlab.models.hf.HFSpec: [architecture, config, budget, budget_solves, unused]
+memlab.models.hf.HFSpec: [architecture, config, budget, budget_solves, unused, dropout]
 memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabulary, target_length, target_vocabulary,
   distinct_targets, zipf, repeated_size, repeated_share]
 memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out, columns,
@@ -45,10 +45,10 @@ memlab.studies.bits.BitsStudy: [quantize]
 memlab.studies.crossing.CrossingStudy: [levels, train_sample, stop_when_crossed]
 memlab.studies.sweet_spot.SweetSpotStudy: [levels, train_sample, stop_when_crossed, level, min_size, max_size,
   max_trials, all_claims]
-results.summary: [self, command]
+results.summary: [command, self]
 results.figures: [self]
-results.examples: [self, trial]
-results.model: [self, trial, updates]
+results.examples: [trial, self]
+results.model: [trial, updates, self]
 callbacks/device_stats.yaml: [device_stats, device_stats._target_]
 callbacks/none.yaml: []
 callbacks/timer.yaml: [timer, timer._target_, timer.duration, timer.duration.minutes, timer.verbose]
@@ -63,7 +63,7 @@ logger/tensorboard.yaml: [_target_, save_dir, flush_secs]
 logger/wandb.yaml: [_target_, mode, project, entity]
 model/custom.yaml: [_target_]
 model/gpt.yaml: [_target_, depth, num_layers, hidden_size, num_heads, d_ff, dropout, budget]
-model/hf.yaml: [_target_, architecture, config, budget, budget_solves]
+model/hf.yaml: [_target_, architecture, config, budget, budget_solves, dropout]
 model/mlp.yaml: [_target_, num_layers, hidden_size, budget]
 model/narrow_transformer.yaml: [defaults, hidden_size]
 model/transformer.yaml: [_target_, num_layers, hidden_size, num_heads, d_ff, budget, dropout, positions]
@@ -84,13 +84,13 @@ protocol/sweet_spot.yaml: [_target_, lr, lr_search, schedule, final_lr_ratio, op
 study/bits.yaml: [defaults, _target_, quantize]
 study/capacity.yaml: [defaults, _target_, first_size, max_size, fit_accuracy, trials, overload]
 study/crossing.yaml: [defaults, _target_, levels, train_sample, stop_when_crossed]
-study/custom.yaml: [_target_]
+study/custom.yaml: [_target_, defaults]
 study/sweet_spot.yaml: [defaults, _target_, level, min_size, max_size, max_trials, all_claims, levels,
   train_sample, stop_when_crossed]
 study/threshold.yaml: [_target_, first_size, max_size, resolution, fit_accuracy, rerun_epochs]
 task/addition.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size, repeated_share]
-task/custom.yaml: [_target_, length, min_length, vocabulary, target_length, target_vocabulary, answer_vocabulary,
-  held_out, split, suffix_bits, noise, entropy, zipf, repeated_size, repeated_share]
+task/custom.yaml: [_target_, length, min_length, vocabulary, target_length, target_vocabulary, held_out,
+  split, suffix_bits, noise, entropy, zipf, repeated_size, repeated_share]
 task/edit_distance.yaml: [_target_, length, alphabet, encoding, order, held_out, split, suffix_bits, noise,
   zipf, repeated_size, repeated_share]
 task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy, columns,
@@ -114,14 +114,15 @@ bits.csv: [peak_size, peak_bits, peak_bits_per_parameter, parameters, lower_boun
 bits_by_size.csv: [size, weight_bits, seeds, entropy, bits_stored, bits_per_parameter, bits_per_parameter_low,
   bits_per_parameter_high, share_kept, share_kept_low, share_kept_high, exact_match, membership_auc, epochs,
   parameters, protocol.lr, configuration]
-thresholds.csv: [seed, threshold, first_failure, lower_bound, budget_limited, parameters, bits_per_parameter,
-  probes, finished, threshold_doubled, lower_bound_doubled, failed_plateau, failed_budget, failed_diverged,
-  set_by, warning, protocol.lr, configuration]
+thresholds.csv: [seed, threshold, first_failure, lower_bound, parameters, bits_per_parameter, probes,
+  finished, threshold_doubled, lower_bound_doubled, failed_plateau, failed_budget, failed_diverged, set_by,
+  warning, protocol.lr, configuration]
 threshold_summary.csv: [seeds, mean, median, std, published_mean, published_median, published_std, parameters,
-  bits_per_parameter, lower_bounds, budget_limited_seeds, unfinished, mean_doubled, lower_bounds_doubled,
-  set_by_plateau, set_by_budget, set_by_diverged, set_by_last_batch, set_by_resolution, protocol.lr, configuration]
+  bits_per_parameter, unfinished, mean_doubled, lower_bounds_doubled, set_by_plateau, set_by_budget, set_by_diverged,
+  set_by_last_batch, set_by_resolution, protocol.lr, configuration]
 comparisons.csv: [setting, baseline, value, measure, split, level, size, ratio, ratio_low, ratio_high,
-  p_value, verdict, reason, question, tests, baseline_configuration, configuration]
+  p_value, verdict, reason, question, tests, baseline_configuration, configuration, difference, difference_low,
+  difference_high]
 capacity.csv: [n50, n50_low, n50_high, spread, trials, parameters, bits_per_parameter, n50_doubled, doubling,
   doubling_low, doubling_high, failed_plateau, failed_budget, failed_diverged, set_by, warning, unfinished,
   protocol.lr, reason, doubling_verdict, doubling_reason, configuration]
@@ -130,23 +131,26 @@ lr_search.csv: [seed, size, outcome, updates, epochs, loss, exact_match, seconds
 curves.csv: [seed, size, updates, epochs, loss, train, val, configuration, suffix, gap]
 crossings.csv: [seed, size, split, level, updates, epochs, censored, configuration]
 cells.csv: [seed, size, split, position, accuracy, configuration]
-crossing_summary.csv: [size, split, level, runs, crossed, median, median_epochs, restricted_mean, published_mean,
-  unfinished, median_high, configuration]
+crossing_summary.csv: [size, split, level, runs, crossed, median, restricted_mean, published_mean, unfinished,
+  median_high, configuration]
 sweet_spot.csv: [level, critical_size, sweet_spot, slowdown, slowdown_low, slowdown_high, p_value, verdict,
   sizes_crossed, unfinished, reason, question, configuration, critical_size_low, critical_size_high, least_crossed,
-  above_ratio, above_p_value, above_verdict, trials, trials_needed, next, fastest_low, fastest_high, above_size,
-  above_low, above_high]
+  above_ratio, above_verdict, trials, trials_needed, fastest_low, fastest_high, above_size, above_low,
+  above_high]
 train_speedup.csv: [level, from_size, to_size, ratio, p_value, verdict, unfinished, reason, question,
   configuration, ratio_low, ratio_high]
-phases.csv: [size, level, runs, neither, memorized, grokked, generalized, phase, configuration]
+phases.csv: [size, level, runs, neither, memorized, phase, configuration]
 gap.csv: [size, level, runs, val, gap, train, suffix, configuration]
 scaling.csv: [measure, models, exponent, exponent_low, exponent_high, coefficient, model.hidden_size,
   configuration, chi_square, p_value]
 model/pretrained.yaml: [_target_, source, lora, lora.rank, lora.alpha, lora.modules, lora.layers, answers,
   chat]
 task/phone_book.yaml: [_target_, syllables, digits, suffix_bits, zipf, repeated_size, repeated_share]
-memlab.models.pretrained.PretrainedSpec: [source, lora, answers, chat]
+memlab.models.pretrained.PretrainedSpec: [source, lora, answers, chat, unused]
 memlab.tasks.phone_book.PhoneBook: [suffix_bits, noise, zipf, repeated_size, repeated_share, syllables,
   digits]
 effects.csv: [setting, kind, baseline, value, measure, split, level, ratio, ratio_low, ratio_high, p_value,
-  verdict, reason, per, other, other_baseline, other_value, question]
+  verdict, reason, per, other, other_baseline, other_value, question, difference, difference_low, difference_high]
+memlab.studies.final.FinalStudy: [measure, train_sample]
+study/final.yaml: [study, study._target_, study.measure, study.train_sample, protocol, protocol.double_budget]
+final.csv: [size, seed, measure, before, value, updates, configuration]

@@ -132,7 +132,11 @@ def invent(
                 budget = job.protocol_for(spec).budget(spec.size)
                 outcome, curve = curve_for(spec)
                 nats = (curve["loss"][-1] or 0) * spec.size * job.shape.target_length
-                final = {"calibrated_length": nats / math.log(2) + 1e-9}
+                final = (
+                    {"calibrated_length": nats / math.log(2) + 1e-9}
+                    if curve["loss"][-1] is not None
+                    else {}
+                )
                 trial = Trial(
                     spec, outcome, curve, budget, parameters(spec), None, seconds, {}, {}, final
                 )

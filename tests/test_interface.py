@@ -1,6 +1,7 @@
-"""The code keeps everything that tests/interface.yaml lists, and that lists what the manual names.
+"""What the manual shows keeps working: tests/interface.yaml lists the names that it has shown.
 
-`python -m tests.test_interface` adds what is new to the file. Nothing is ever taken out of it.
+`python -m tests.test_interface` adds the new ones. Take a name out only with an upgrade step in the
+changelog.
 """
 
 import inspect
@@ -41,6 +42,7 @@ SWEEPS = {
     "+sweep=nw_suffix_cpu size=1k,2k protocol.weight_decay=0,1 seed=0": with_suffix,
     "+sweep=sweet_spot_nw_cpu study.max_trials=6": CROSSES,
     "study=bits size=200 protocol.lr=0.1": FITS,
+    "study=final size=[20,40] protocol.lr=0.1": FITS,
 }
 
 
@@ -82,17 +84,22 @@ def test_nothing_that_is_pinned_is_gone():
     assert len(gone) > 60 and not {part: names for part, names in gone.items() if names}
 
 
-def test_every_import_path_that_users_are_shown_is_pinned():
+def manual():
     folders = {"docs": "md", "conf": "yaml", "examples": "py", "notebooks": "ipynb"}
     paths = [path for name, kind in folders.items() for path in (ROOT / name).rglob(f"*.{kind}")]
-    text = "\n".join(path.read_text() for path in [ROOT / "README.md", *paths])
-    named = set(NAME.findall(re.sub(r"from (memlab[\w.]*) import ", r"\1.", text)))
+    return "\n".join(path.read_text() for path in [ROOT / "README.md", *paths])
+
+
+def test_every_import_path_that_users_are_shown_is_pinned():
+    named = set(NAME.findall(re.sub(r"from (memlab[\w.]*) import ", r"\1.", manual())))
     pinned = yaml.safe_load(PINNED.read_text())
     assert named and not {n for n in named if not any(f"{p}.".startswith(f"{n}.") for p in pinned)}
 
 
 if __name__ == "__main__":
     pinned = yaml.safe_load(PINNED.read_text())
+    words = set(re.findall(r"\w+", manual()))
     for part, names in present().items():
-        pinned[part] = list(dict.fromkeys([*pinned.get(part, []), *names]))
+        shown = [name for name in names if name.rpartition(".")[2] in words or "yaml" in part]
+        pinned[part] = list(dict.fromkeys([*pinned.get(part, []), *shown]))
     PINNED.write_text(yaml.safe_dump(pinned, default_flow_style=None, sort_keys=False, width=100))

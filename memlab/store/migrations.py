@@ -48,7 +48,7 @@ def upgraded_job(record: dict[str, Any], version: int, name: str) -> dict[str, A
         record["in_rounds"] = record["study"] == "sweet_spot"
         # Such a search picked and tested its sizes on the same seeds, so it is read as a grid.
         if record.pop("pooled_search", version == 2) and record["in_rounds"]:
-            record["study"] = "crossing"
+            record |= {"study": "crossing", "finished": True}
     if version == 1:
         _check_job(Manifest(**record), name)
     return record

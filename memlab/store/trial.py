@@ -182,7 +182,7 @@ class Manifest:
     in_rounds: bool = False  # whether its study adds runs by looking at the results
     asked: list[list[Any]] | None = None  # the seed and size of each run, once it is stored
     choices: dict[str, Any] = field(default_factory=dict)  # see `TrialRules.choices`
-    finished: bool = False  # whether its study has asked for all that it wants
+    finished: bool = False  # whether a study that goes in rounds has had its last one
 
     @property
     def name(self) -> str:

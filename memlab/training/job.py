@@ -142,19 +142,15 @@ class Job:
 
     def record(self, command: Command | None = None) -> None:
         """Stores the job, with the runs that its study has asked for so far."""
-        find, stored = remembering(self.find), self.store.manifest(self.manifest.name)
-        runs = self.runs(find)
-        finished = self.study.in_rounds and not any(self.trace(r, find).missing for r in runs)
-        settled = stored if stored and stored.finished else None
-        self.store.save_manifest(
-            dataclasses.replace(
-                self.manifest,
-                command=command,
-                asked=[[run.seed, run.size] for run in runs],
-                choices=settled.choices if settled else self.study.choices(self.manifest, find),
-                finished=finished or bool(settled),
-            )
-        )
+        if (stored := self.store.manifest(self.manifest.name)) and stored.finished:
+            return
+        runs = self.runs(find := remembering(self.find))
+        progress: dict[str, Any] = {
+            "asked": [[run.seed, run.size] for run in runs],
+            "choices": self.study.choices(self.manifest, find),
+            "finished": self.study.in_rounds and not any(self.trace(r, find).missing for r in runs),
+        }
+        self.store.save_manifest(dataclasses.replace(self.manifest, command=command, **progress))
 
     def find(self, spec: TrialSpec, store: Store | None = None) -> Trial | None:
         """The finished trial, unless it lacks a measurement or weights that are wanted.

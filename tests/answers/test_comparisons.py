@@ -69,9 +69,9 @@ def test_a_steady_rise_is_a_trend_and_a_peak_is_a_best_value(tmp_path):
     (trend,) = stated.query("setting == 'model.num_heads'").itertuples()
     assert (trend.kind, trend.per) == ("trend", "doubling")
     assert 1.25 < trend.ratio_low < 1.3 < trend.ratio_high < 1.35
-    assert "trend" not in set(results.effects.query("setting == 'model.num_layers'")["kind"])
+    assert "trend" not in set(stated.query("setting == 'model.num_layers'")["kind"])
     layers, heads = results.summary().findings[:2]
-    assert layers.startswith("2 layers store most. The closest is 3 layers, with 0.49")
+    assert "there is a peak in examples memorized at 2 layers: " in layers
     assert heads.startswith(f"More heads store more: {trend.ratio:.2f} times the examples for each")
     assert "dependence" not in layers + heads and not results.summary().next_steps
 
@@ -79,7 +79,7 @@ def test_a_steady_rise_is_a_trend_and_a_peak_is_a_best_value(tmp_path):
 def test_values_that_count_by_one_get_a_trend_for_each_unit(tmp_path):
     results = thresholds("model.num_heads=1", tmp_path, lambda layers, _: 400 / 2**layers)
     assert results.effects.query("question")["per"].tolist() == ["unit"]
-    assert "More layers store less: 0.49" in results.summary().findings[0]
+    assert "more layers store less: 0.49" in results.summary().findings[0]
     assert "for each further layer" in results.summary().findings[0]
 
 
@@ -114,10 +114,12 @@ def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
     words = f"{GRID} size=1k protocol.optimizer=null,{{_target_:torch.optim.SGD}}"
     invent(f"{words} protocol.lr=0.001,0.1", tmp_path, crossing_after(by_optimizer_and_rate))
     results = memlab.load(tmp_path)
-    assert "hides a dependence on" in " ".join(results.summary().findings)
-    command = next_command(results)
-    assert command.endswith("protocol.lr=null protocol.lr_search=[0.001,0.1]")
+    _, best, compared = results.summary().findings
+    assert best.startswith("The best is lr=0.001, AdamW, with 40") and "beats every other" in best
+    assert compared.endswith("at its best learning rate: 0.001 for AdamW; 0.1 for SGD.")
+    assert results.effects.query("question")["ratio"].item() == pytest.approx(1.5, rel=0.03)
 
+    command = f"{words} protocol.lr_search=[0.001,0.1]"
     made = invent(command, tmp_path / "best", crossing_after(by_optimizer_and_rate))
     results = memlab.load(tmp_path / "best")
     assert results.summary().findings[0].startswith("SGD generalizes later than AdamW: 1.")
@@ -125,6 +127,7 @@ def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
     assert len(results.lr_search) == 8 and len(made) == 8 + len(results.trials)
     assert results.lr_search["seed"].min() > 2**32 - 1
     assert sum("a better one may lie beyond" in text for text in results.summary().warnings) == 2
+    assert "protocol.lr_search=[0.0003,0.001,0.1,0.3]" in next_command(results)
 
 
 def test_compare_picks_the_baseline_and_the_folder_remembers_it(swept, capsys):
@@ -196,7 +199,7 @@ def test_the_ratio_of_thresholds_is_that_of_the_tables_means(tmp_path):
     (row,) = results.comparisons.itertuples()
     assert (row.measure, row.verdict) == ("threshold", "lower")
     assert row.ratio == pytest.approx(np.mean(limits[2]) / np.mean(limits[1]))
-    assert results.summary().findings[0].startswith("2 hidden layers store less than 1 hidden")
+    assert "2 hidden layers store less than 1 hidden" in results.summary().findings[0]
 
 
 def test_two_kinds_of_model_are_compared_by_n50(tmp_path):

@@ -7,7 +7,7 @@ import memlab
 from memlab.answers.labels import labels
 from memlab.report.answer import MOST_FINDINGS, summarize
 from memlab.sweep.compose import compose
-from tests.support import crossing_at, fitting_up_to, invent
+from tests.support import crossing_at, fitting_up_to, invent, words_of
 
 FAITHFUL = ("", "+sweep=transformer_32k seed=0 model.num_heads=1 model.num_layers=1")
 fits_twenty = fitting_up_to(lambda spec: 20)
@@ -28,7 +28,7 @@ fits_twenty = fitting_up_to(lambda spec: 20)
     ],
 )
 def test_a_label_has_what_was_set_and_not_what_follows_from_it(commands, expected):
-    jobs = [job for command in commands for job in compose(command.split()).jobs]
+    jobs = [job for command in commands for job in compose(words_of(command)).jobs]
     settings = pd.DataFrame([job.manifest.settings for job in jobs], index=["a", "b"])
     settings = settings.drop(columns="study.levels", errors="ignore")  # a folder has lists as text
     assert labels(settings).tolist() == expected
@@ -52,7 +52,7 @@ def test_the_headline_admits_to_configurations_without_an_estimate(tmp_path):
     swept = "model.num_layers=1,2"
     invent(swept, tmp_path, fits_twenty, skip=lambda spec: spec.recipe["model"]["num_layers"] == 2)
     summary = memlab.load(tmp_path).summary()
-    assert summary.findings[0].startswith("For num_layers=1, the model memorizes 20 examples")
+    assert "for num_layers=1, the model memorizes 20 examples" in summary.findings[0]
     assert "This is provisional, with 1 run unfinished." in summary.warnings
     assert summary.next_steps[0].text == "Next, to finish the runs:"
 
@@ -72,7 +72,7 @@ def test_the_headline_gives_the_accuracy_that_was_reached(tmp_path):
     curve |= {"train": [1.0], "val": [0.6]}
     invent("+sweep=nw_cpu size=[1k,2k]", tmp_path, lambda spec: ("budget", curve))
     finding = memlab.load(tmp_path).summary().findings[0]
-    assert finding.startswith("No run reached") and finding.endswith("validation accuracy 0.60.")
+    assert finding.startswith("No run reached") and finding.endswith("at 60% (training 100%).")
 
 
 @pytest.mark.parametrize(
@@ -140,7 +140,11 @@ def test_a_notebook_shows_the_answer_and_then_the_main_figure(tmp_path):
     invent("seed=[0,1] model.num_layers=1,2", tmp_path, fits_twenty)
     results = memlab.load(tmp_path)
     shown = results._repr_html_()
-    assert shown.index(results.summary().findings[0]) < shown.index("<img") < shown.index("<table")
+    assert (
+        shown.index(results.summary().findings[0][-40:])
+        < shown.index("<img")
+        < shown.index("<table")
+    )
 
 
 @pytest.mark.parametrize("typed", ["45%", "12.5%", "1%", "100%"])

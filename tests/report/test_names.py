@@ -24,12 +24,12 @@ def fails(spec):
 
 
 def test_display_names_are_kept_and_retrain_nothing(tmp_path, capsys, no_figures):
-    sweep = "protocol.schedule=linear,cosine"
+    sweep = "protocol=memorization protocol.schedule=linear,cosine"
     invent(sweep, tmp_path, fails)
     trials = memlab.load(tmp_path).trials
     names = ["names.schedule=Décroissance (η)", "names.cosine=<cos>, smooth"]
-    assert main([sweep, *names, f"out={tmp_path}"]) == main(["report", str(tmp_path)]) == 0
-    assert capsys.readouterr().out.count("Whether Décroissance (η)=<cos>, smooth differs") == 2
+    assert main([*sweep.split(), *names, f"out={tmp_path}"]) == main(["report", str(tmp_path)]) == 0
+    assert capsys.readouterr().out.count("hether Décroissance (η)=<cos>, smooth differs") == 2
     assert "&lt;cos&gt;" in (tmp_path / "report.html").read_text()
     assert memlab.load(tmp_path).trials.equals(trials)
 

@@ -128,7 +128,7 @@ def test_random_facts_get_no_advice_to_train_longer(tmp_path):
 
     invent(f"{GRID} size=1k,2k", tmp_path, memorized)
     summary = memlab.load(tmp_path).summary()
-    assert "training accuracy 1.00 and validation accuracy 0.10" in summary.findings[0]
+    assert "at 10% (training 100%)" in summary.findings[0]
     assert "have only memorized" in summary.findings[1] and not summary.next_steps
 
 

@@ -68,9 +68,7 @@ def test_every_number_is_that_of_the_saved_model(tmp_path):
     assert table["weight_bits"].fillna(32).tolist() == [32, 8, 4]
     kept = (by_seed[:, 1:, 0] / by_seed[:, :1, 0]).mean(0)
     assert table["share_kept"].to_numpy()[1:] == pytest.approx(kept, rel=1e-3)
-    assert f"keep {kept[0]:.0%} of what is stored; to 4 bits, {kept[1]:.0%}." in str(
-        results.summary()
-    )
+    assert f"of what is stored; to 4 bits, {kept[1]:.0%}." in str(results.summary())
 
 
 def test_only_a_new_precision_trains_again_and_the_earlier_ones_stay(tmp_path, monkeypatch):

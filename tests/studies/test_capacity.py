@@ -14,6 +14,7 @@ from memlab.cli import main
 from memlab.models.layers import Dropout
 from memlab.models.specs import MLPSpec
 from memlab.store.trial import TUNING_SEED, Trial
+from memlab.training import rules
 from tests.support import curves, invent, job_for, train
 
 RATES = [3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0]
@@ -37,7 +38,7 @@ def noisy(spec, n50):
 
 def search_rate(find):
     job = job_for(f"study=capacity protocol.lr_search={RATES}".replace(", ", ","))
-    return job.study.search_rate(job.manifest, job.manifest.runs[0], find)
+    return rules.search_rate(job.study, job.manifest, job.manifest.runs[0], find)
 
 
 @settings(max_examples=60)
@@ -175,7 +176,7 @@ def test_seeds_share_one_rate_search_and_a_trial_is_the_same_with_its_rate_given
     )
 
 
-def test_bits_stored_is_entropy_less_code_length(tmp_path):
+def test_raw_bits_are_entropy_less_code_length(tmp_path):
     trials = train(
         f"{TINY} study=capacity study.trials=4 protocol.lr=0.1 save_weights=true", tmp_path
     )
@@ -191,7 +192,8 @@ def test_bits_stored_is_entropy_less_code_length(tmp_path):
         inputs, targets = (torch.tensor(array).long() for array in (data.inputs, data.targets))
         chances = model(inputs, targets, Dropout()).softmax(2).gather(2, targets[..., None])
         expected = math.log2(math.perm(64, trial.spec.size)) + chances.log2().sum().item()
-        assert table.at[trial.spec.name, "bits_stored"] == pytest.approx(expected, abs=1e-2)
+        assert table.at[trial.spec.name, "bits_raw"] == pytest.approx(expected, abs=1e-2)
+        assert table.at[trial.spec.name, "bits_stored"] >= expected - 1.01  # a bit says "as it is"
     means = table.query("~doubled").groupby("size")["bits_stored"].mean()
     assert np.isclose(memlab.load(tmp_path).bits["peak_bits"].item(), means.max())
 

@@ -48,7 +48,9 @@ def test_a_coarse_search_gives_a_lower_bound(tmp_path):
     (row,) = memlab.load(tmp_path).thresholds.itertuples()
     assert "anywhere from 0 to 99" in row.warning
     text = said(tmp_path)
-    assert "at least 0 examples" in text and "study.resolution" in text and "paper" not in text
+    assert (
+        "at least 0 examples" in text and "study.resolution" in text and "paper's value" not in text
+    )
 
 
 @pytest.mark.parametrize(

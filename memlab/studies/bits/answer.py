@@ -147,7 +147,9 @@ def _size_row(configuration: Configuration, trials: list[Trial], weight_bits: in
     """The means over the seeds at one size, as trained or with rounded weights."""
     manifest, anytime, first = configuration.manifest, configuration.is_sequential, trials[0]
     point, trained = _point(manifest, trials, weight_bits), _point(manifest, trials).bits
-    low, high = point.limits(1, anytime) if len(trials) > 1 else (math.nan, math.nan)
+    low = high = math.nan
+    if len(trials) > 1 and not math.isnan(point.mean):
+        low, high = point.limits(1, anytime)
     kept = point.bits[trained > 0] / trained[trained > 0] if weight_bits else np.empty(0)
     kept_low = kept_high = math.nan
     if kept.size:

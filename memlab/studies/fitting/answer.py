@@ -121,6 +121,8 @@ def recipe_limits(
     if all(published.follows_threshold_recipe(job.settings) for job in jobs):
         yield Scope("Under the paper's recipe")
         yield Aside(f"That recipe stops when the loss stalls; {MEASURES_THE_MODEL}")
+        if causes.get("resolution"):
+            yield Aside("A lower study.resolution would find the threshold more closely.")
     elif parts:
         yield Scope("With this training")
         better = f"; {MEASURES_THE_MODEL}" if causes.get("plateau") else "."
