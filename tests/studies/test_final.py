@@ -202,6 +202,6 @@ def test_compare_takes_another_trainers_logs(tmp_path, capsys):
 
 def test_a_page_with_several_studies_says_what_each_part_is_about(tmp_path):
     invent("model=transformer", tmp_path, fitting_up_to(lambda spec: 9))
-    results, text = answer(ONE_RATE, tmp_path, ending_at(lambda spec: 0.5))
+    _, text = answer(ONE_RATE, tmp_path, ending_at(lambda spec: 0.5))
     assert "The threshold study of transformer on random_mapping: " in text
     assert "The final study of mlp on modular: after 100 updates" in text

@@ -141,7 +141,7 @@ BAD = {
     "+sweep=nw_cpu protocol.eval_every=null": "protocol.eval_every: a crossing study needs",
     "+sweep=nw_cpu protocol.max_updates=null protocol.max_epochs=9": "protocol.max_updates: a",
     "+sweep=nw_cpu study.levels=[98]": "study.levels=98: must be from",
-    "protocol.max_epochs=5 protocol.max_updates=10": "protocol.max_epochs=5 with protocol.max_updates=10",
+    "protocol.max_epochs=5 protocol.max_updates=10": "set one of them",
     "protocol.lr=nan": "protocol.lr=nan: must be a number",
     "study.rerun_epochs=100": "study.rerun_epochs=100",
     "save_weights=maybe": "save_weights=maybe: choose from false, true, crossings",
