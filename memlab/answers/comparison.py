@@ -192,7 +192,7 @@ class _Words:
                 sizes = {*measure.sizes, *measure.by_size} - {None}
                 trials = (t for t in own.trials if not sizes or t.spec.size in sizes)
                 rates[value] |= {trial.spec.protocol["lr"] for trial in trials}
-        sides = defaultdict(list)
+        sides: dict[str, list[Any]] = defaultdict(list)
         for value, own_rates in rates.items():
             sides[span(pd.Series([*own_rates]), "{:g}".format)] += [value] * bool(own_rates)
         each = [f"{rate} for {self.subject(values)}" for rate, values in sides.items() if values]
