@@ -272,6 +272,15 @@ SCENARIOS: dict[str, Any] = {
     "equal, half censored, one side 3 times as noisy": Times(
         1, seeds=_both(10), noise=(0.15, 0.45), budgets=(15_000, 15_000)
     ),
+    "equal, half censored, one side 3 times as noisy, 40 seeds": Times(
+        1, seeds=_both(40), noise=(0.15, 0.45), budgets=(15_000, 15_000)
+    ),
+    "equal, most censored, one side 3 times as noisy": Times(
+        1, seeds=_both(20), noise=(0.15, 0.45), budgets=(13_000, 13_000)
+    ),
+    "equal, a fifth censored, one side 3 times as noisy": Times(
+        1, seeds=_both(40), noise=(0.15, 0.45), budgets=(24_000, 24_000)
+    ),
     "equal, budgets 15k and 50k": Times(1, budgets=(15_000, 50_000)),
     "equal, a fifth never cross": Times(1, budgets=(50_000, 50_000), never=0.2),
     "equal, evaluated every 100 and 5k": Times(1, seeds=_both(20), steps=(100, 5_000)),
@@ -282,6 +291,12 @@ SCENARIOS: dict[str, Any] = {
     ),
     "1.5": Times(1.5),
     "1.5, second half censored": Times(1.5, budgets=(22_500, 22_500)),
+    "1.5, the slower noisier and half censored, 40 seeds": Times(
+        1.5, seeds=_both(40), noise=(0.15, 0.45), budgets=(21_000, 21_000)
+    ),
+    "2, the faster noisier, the slower mostly censored, 40 seeds": Times(
+        2, seeds=_both(40), noise=(0.45, 0.15), budgets=(25_000, 25_000)
+    ),
     "3, second all censored": Times(3, budgets=(25_000, 25_000)),
     "5 sizes, equal": Times(1, CURVE),
     "5 sizes, equal, lasting seed effect": Times(1, CURVE, lasting=0.5),

@@ -134,6 +134,9 @@ for _name, _truth in _HARD.items():
     }
 TRUTHS |= {
     "falling, budget 25k, seed effect 50%": replace(TRUTHS["falling, budget 25k"], shared=0.5),
+    "published, fitted twice as soon at twice the size": replace(
+        TRUTHS["published, 500 trials"], train=[*[40_000] * 2, 20_000, *[10_000] * 7]
+    ),
     "gradual onset, then flat": Truth(grid.FLAT, budget=50_000, onset=0.3),
     "gradual onset, seed effect 50%": Truth(grid.FLAT, budget=50_000, onset=0.3, shared=0.5),
     "gradual onset, then rising": Truth(grid.FLAT_THEN_RISING, budget=50_000, onset=0.3),

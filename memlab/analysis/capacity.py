@@ -16,7 +16,7 @@ from scipy import special
 from memlab.analysis.survival import Flags, Floats
 
 MIN_TRIALS = 6  # the fewest whose agreement has a chance below 2.5% at N50
-_TAIL = 0.025
+TAIL = 0.025  # of the posterior, beyond each limit
 _SPREADS = (0.003, 1.0)  # the prior's range
 _WIDE = 0.2  # where the prior has doubled
 _LAPSES = {0.0: 0.4, 0.02: 0.4, 0.08: 0.2}  # chances of failing at any size, and their prior
@@ -54,7 +54,7 @@ class _Posterior:
         return _quantile(self.locations, self.mass.sum(axis=1), share)
 
 
-def estimate(sizes: ArrayLike, fitted: ArrayLike) -> Capacity:
+def estimate(sizes: ArrayLike, fitted: ArrayLike, tail: float = TAIL) -> Capacity:
     """Estimates N50 from independent trials, each with a seed of its own."""
     counts, flags = _checked(sizes, fitted)
     if counts.size < MIN_TRIALS:
@@ -67,7 +67,7 @@ def estimate(sizes: ArrayLike, fitted: ArrayLike) -> Capacity:
 
     logs = np.log(counts)
     posterior = _resolved(tuple(logs), tuple(flags))
-    lower, middle, upper = map(posterior.location, (_TAIL, 0.5, 1 - _TAIL))
+    lower, middle, upper = map(posterior.location, (tail, 0.5, 1 - tail))
     low = min(math.exp(lower), float(counts[-1])) if lower > logs[0] - _OPEN else 0.0
     high = max(math.exp(upper), float(counts[0])) if upper < logs[-1] + _OPEN else math.inf
     if not logs[0] < middle < logs[-1]:

@@ -28,6 +28,7 @@ ALPHA = 0.05
 NEGLIGIBLE = 1.25  # `same` rules out any ratio beyond this, either way
 NEGLIGIBLE_DIFFERENCE = 0.05  # and any difference of accuracies beyond this
 MOST_CENSORED = 0.2  # a side with more censored runs has a mean that is only a bound
+_LEAST_ENDED = 0.5  # a side counts as ahead only if this share of some sample's runs ended
 FIRST_SEEDS = 5  # with fewer, an anytime interval hardly ever closes
 _PRIOR = 0.25  # in seeds; it makes the anytime interval narrowest at a few dozen
 _REACH = math.log(10_000)  # a limit beyond this ratio is left open
@@ -384,7 +385,8 @@ class _Design:
         # A trial only fits or fails, so three of them tell about as much as one measured seed.
         dofs = np.array([max(r.trials / 3, 1) for r in distinct])
         dof, seeds = max(dofs[~np.isnan(middle)].sum(), 1), dofs.min()
-        units = -special.stdtrit(dofs, ALPHA / 2)
+        # Limits from under two dozen trials are wide for a reason: they may not shrink with `dof`.
+        units = -special.stdtrit(np.where(dofs < 8, np.maximum(dof, dofs), dofs), ALPHA / 2)
         # One that is only known to be above a size fitted them all; only below one, it fitted none.
         open_above, open_below = (
             np.isfinite(a) & np.isinf(b) & np.isnan(middle) for a, b in ((low, high), (high, low))
@@ -413,7 +415,18 @@ class _Design:
             return estimate if known else math.nan, -math.inf, math.inf, math.nan, "seeds"
 
         def excess(slopes: Floats) -> tuple[Floats, Floats, Floats]:
-            return runs.contrast(self._recensored(runs, slopes))
+            """What is left once each slope is divided out, with its error and dof.
+
+            Each has two rows: for censored runs counted at the cut, and for those placed beyond it.
+            """
+            cut, caps = self._recensored(runs, slopes)
+            placed, ended = runs.beyond_caps(cut, caps)
+            found = runs.contrast(np.concatenate([cut, placed]))
+            left, error, dof = (part.reshape(2, -1) for part in found)
+            # A few lucky runs do not put a side ahead: a noisier one has more of them.
+            ahead = np.outer(left[0], self.weights) < 0
+            left[1] *= (ended * ahead).max(1) >= _LEAST_ENDED - 1e-9
+            return left, error, dof
 
         def margins(error: Floats, dof: Floats) -> Any:
             return test.critical(dof, runs.seeds) * np.maximum(error, runs.rounding) + runs.bias
@@ -422,18 +435,20 @@ class _Design:
             """Whether a slope is too low, shown to be so, too high, and shown to be so."""
             left, error, dof = excess(slopes)
             margin = margins(error, dof)
-            return np.array([left > 1e-12, left > margin, left < -1e-12, left < -margin])
+            too_low, too_high = (left > margin).all(0), (left < -margin).all(0)
+            return np.array([left[0] > 1e-12, too_low, left[0] < -1e-12, too_high])
 
         if self.is_censored:
-            (at_one,), (error,), (dof,) = excess(np.zeros(1))
+            lefts, errors, dofs = (part[:, 0] for part in excess(np.zeros(1)))
             least, low, most, high = _edges(beyond, _REACH / np.ptp(self.places))
             estimate = (least + most) / 2 if math.isfinite(least + most) else math.nan
         else:
-            (at_one,), (error,), (dof,) = runs.contrast(runs.values[None])
-            estimate, margin = at_one, margins(error, dof)
+            lefts, errors, dofs = runs.contrast(runs.values[None])
+            estimate, (margin,) = lefts[0], margins(errors, dofs)
             low, high = estimate - margin, estimate + margin
-        t = max(abs(at_one) - runs.bias, 0) / max(error, runs.rounding)
-        p_value = test.p_value(t, dof, runs.seeds)
+        at_one, error = lefts[0], errors[0]
+        ts = np.maximum(np.sign(at_one) * lefts - runs.bias, 0) / np.maximum(errors, runs.rounding)
+        p_value = max(test.p_value(t, dof, runs.seeds) for t, dof in zip(ts, dofs, strict=True))
         if p_value >= ALPHA:
             low, high = min(low, 0), max(high, 0)
 
@@ -451,15 +466,17 @@ class _Design:
             reason = "coarse"
         return estimate, low, high, p_value, reason
 
-    def _recensored(self, runs: "_Runs", slopes: Floats) -> Floats:
+    def _recensored(self, runs: "_Runs", slopes: Floats) -> tuple[Floats, Floats]:
         """Divides each slope out of the values, and cuts them off at their block's least budget.
 
         If the slope is the true one, the results of a block are then alike, censoring included.
+        Gives the values by [slope, sample, seed], and the caps at which they were cut.
         """
         scale = np.exp(-np.outer(slopes, self.places))
         budgets = scale * [sample.budget for sample in self.results]
         caps = np.minimum.reduceat(budgets, np.unique(self.blocks, return_index=True)[1], axis=1)
-        return np.minimum(runs.values * scale[..., None], caps[:, self.blocks, None])
+        caps = caps[:, self.blocks, None]
+        return np.minimum(runs.values * scale[..., None], caps), caps
 
 
 class _Runs:
@@ -508,6 +525,24 @@ class _Runs:
         dof = np.where(variance > 1e-20, dof, self.seeds - 1)
         error = np.sqrt(variance + self.tail)
         return self.power * self._scaled(means[..., 0]) @ self.weights, error, dof
+
+    def beyond_caps(self, cut: Floats, caps: Floats) -> tuple[Floats, Floats]:
+        """Moves the runs at a cap to where a log-normal through their sample's others has them.
+
+        Cutting flatters a noisy sample more than a quiet one, since it hides worse runs there. Also
+        gives each sample's share of runs that ended below the cap.
+        """
+        capped = cut >= caps * (1 - 1e-9)
+        # A block without a budget has no run at its cap.
+        leads = np.log(np.where(np.isfinite(caps), caps, cut) / cut)
+        ended = np.clip((self.shares * ~capped).sum(2), 1e-9, 1 - 1e-9)
+        z = special.ndtri(ended)
+        density = np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+        noise = (self.shares * leads).sum(2) / (density + z * ended)
+        lags = noise * (density / (1 - ended) - z)
+        # A sample with no run below its cap lies at least as far out as any other.
+        lags = np.where(ended > 1e-6, lags, lags.max(1, keepdims=True))
+        return cut * np.exp(np.minimum(lags, _REACH)[..., None] * capped), ended
 
     def _scaled(self, means: Floats) -> Floats:
         return np.log(np.maximum(means, 1e-300)) if self.logs else means

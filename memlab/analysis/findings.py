@@ -17,6 +17,9 @@ SEED_BLOCK = 10_000
 PILOT, TEST, LOCATING = range(3)
 FIRST_TEST_SEEDS = 4
 _FIRST_SHARE = 0.9  # of the 5% of errors goes to the pilot's pick; the other sizes share the rest
+# The chance of generalizing may rise far more slowly with size than N50's prior expects, so the
+# critical size's limits must leave out less of the posterior to hold 95% of the time.
+_CRITICAL_TAIL = 0.005
 
 Split = Literal["val", "train"]
 
@@ -104,8 +107,12 @@ class Findings:
         """The size that looks fastest: the reported rival, unless the largest was no slower."""
         if not (claim := self.slowdown):
             return None
-        slower = claim.shown or claim.effect.ratio > 1 or not self._tested(claim.fast)
-        return claim.fast if slower else self.largest
+        if claim.shown or not (self._tested(claim.fast) and self._tested(claim.slow)):
+            return claim.fast
+        ratio = claim.effect.ratio
+        if math.isnan(ratio):  # one of them has only a bound
+            ratio = self._time("val", claim.slow, TEST) / self._time("val", claim.fast, TEST)
+        return claim.fast if ratio > 1 else self.largest
 
     @property
     def critical(self) -> tuple[float, float, float]:
@@ -147,7 +154,10 @@ class Findings:
         return [seed for own, seed in self.runs if own == size and seed // SEED_BLOCK == block]
 
     def pilot_time(self, split: Split, size: int) -> float:
-        return _sample(self._crossings(split, size, PILOT), self.step).value
+        return self._time(split, size, PILOT)
+
+    def _time(self, split: Split, size: int, block: int) -> float:
+        return _sample(self._crossings(split, size, block), self.step).value
 
     def _tested(self, size: int) -> list[int]:
         return self.seeds(size, TEST)
@@ -170,13 +180,13 @@ def _sample(crossings: _Crossings, step: int) -> Sample:
 
 
 def critical_size(
-    runs: Mapping[tuple[int, int], TrialTimes], fastest: int
+    runs: Mapping[tuple[int, int], TrialTimes], fastest: int, tail: float = _CRITICAL_TAIL
 ) -> tuple[float, float, float]:
     """The size that generalizes within the budget half of the time, and its 95% limits."""
     # Beyond the fastest size a run may fail by being slow, which says nothing about too few data.
     used = [(size, not run.val.censored) for (size, _), run in runs.items() if size <= fastest]
     # N50's curve falls with size and this one rises, so it is estimated on the reciprocals.
-    mirror = capacity.estimate([1 / size for size, _ in used], [crossed for _, crossed in used])
+    mirror = capacity.estimate([1 / size for size, _ in used], [ok for _, ok in used], tail)
     low = two_digits(1 / mirror.n50_high, math.floor) if mirror.n50_high < math.inf else 0
     high = two_digits(1 / mirror.n50_low, math.ceil) if mirror.n50_low else math.inf
     return 1 / mirror.n50, low, high

@@ -34,7 +34,7 @@ def test_it_agrees_with_a_dense_grid(spread, trials):
         likelihood = np.where(fitted, chance, 1 - chance).prod(axis=2)
         density += prior * likelihood @ capacity._prior(spreads)
     mass = density * np.gradient(grid)
-    shares = capacity._TAIL, 0.5, 1 - capacity._TAIL
+    shares = capacity.TAIL, 0.5, 1 - capacity.TAIL
     expected = np.interp(shares, (mass.cumsum() - mass / 2) / mass.sum(), grid)
     found = estimate(sizes, fitted)
     assert np.log([found.n50_low, found.n50, found.n50_high]) == pytest.approx(
@@ -55,7 +55,7 @@ def test_many_trials_give_logistic_regression(spread, reach):
 
     found = estimate(sizes, fitted)
     assert math.log(found.n50 / 100_000) == pytest.approx(-spread * a / b, abs=0.2 * error)
-    width = -2 * special.ndtri(capacity._TAIL) * error
+    width = -2 * special.ndtri(capacity.TAIL) * error
     assert math.log(found.n50_high / found.n50_low) == pytest.approx(width, rel=0.05)
     assert found.spread == pytest.approx(-spread / b, rel=0.02)
 

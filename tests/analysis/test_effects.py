@@ -7,7 +7,15 @@ from scipy import stats
 
 from experiments.capacity_calibration import as_estimate
 from experiments.comparison_calibration import CURVE, Times, blocks, measure
-from memlab.analysis.effects import Sample, anytime_alpha, effect, interaction, mean_interval, pair
+from memlab.analysis.effects import (
+    Estimate,
+    Sample,
+    anytime_alpha,
+    effect,
+    interaction,
+    mean_interval,
+    pair,
+)
 
 FIRST = np.array([9_000, 10_000, 10_100, 12_000, 13_000])
 SECOND = np.array([11_000, 13_500, 12_000, 16_000, 15_000])
@@ -100,6 +108,16 @@ def test_a_side_that_never_crossed_gives_only_a_limit():
     assert math.isnan(found.ratio) and found.ratio_high == math.inf
     assert 2 < found.ratio_low < 30_000 / FIRST.min()
     assert (found.verdict, turned.verdict) == ("higher", "lower")
+
+
+def test_censoring_does_not_favour_the_noisier_side():
+    assert measure("1.5, the slower noisier and half censored, 40 seeds", 20)["covered"] >= 0.9
+
+
+def test_a_few_lucky_runs_do_not_put_a_side_ahead():
+    lucky = sample([*FIRST, *FIRST, *[math.inf] * 40], 15_000, times=True)
+    found = pair(lucky, sample([math.inf] * 50, 15_000, times=True))
+    assert (found.verdict, found.reason, found.has_limits) == ("undecided", "censored", False)
 
 
 def test_runs_stopped_early_are_no_evidence():
@@ -222,6 +240,11 @@ def test_n50s_are_compared_by_their_own_limits():
     assert among_ten.ratio_low < found.ratio_low < 1.3 < found.ratio_high < among_ten.ratio_high
     assert b.low / a.high < found.ratio_low and found.ratio_high < b.high / a.low
     assert pair(a, n50(500)).verdict == "same"
+
+
+def test_a_ratio_is_no_surer_than_an_n50_from_few_trials():
+    found = pair(Estimate(100, 99, 101, 48), Estimate(200, 100, 400, 12))
+    assert (found.ratio_low, found.ratio_high) == pytest.approx((1, 4), rel=1e-3)
 
 
 def test_an_n50_beyond_every_trial_gives_only_a_limit():

@@ -53,6 +53,14 @@ def test_a_shallow_valley_is_found_and_wrong_verdicts_are_rare(name, found):
     assert rates["slowdown"] >= found and rates["false"] <= 0.05 and rates["covered"] >= 0.9
 
 
+def test_a_size_that_never_crossed_is_not_called_the_fastest():
+    crossed, never = (TrialTimes(*[Crossing(900, failed)] * 2, True) for failed in (False, True))
+    runs = {(1000, SEED_BLOCK + seed): never for seed in range(4)}
+    runs |= {(100, SEED_BLOCK + seed): never for seed in range(3)}
+    runs[100, SEED_BLOCK + 3] = crossed._replace(val=Crossing(800, False))
+    assert Findings(runs, 1000, 100, [100], {}).fastest == 100
+
+
 def test_a_falling_curve_rules_a_slowdown_out():
     assert measure("three never cross, then falling", 6)["none"] >= 0.5
 

@@ -15,6 +15,7 @@ from itertools import combinations, count, islice
 
 import numpy as np
 
+from memlab.analysis.capacity import TAIL
 from memlab.analysis.effects import more_seeds
 from memlab.analysis.findings import (
     FIRST_TEST_SEEDS,
@@ -32,7 +33,7 @@ from memlab.analysis.findings import (
 )
 from memlab.store.trial import Trial, crossings
 
-NARROW = 1.5  # the critical size is narrowed until its limits are within this factor
+NARROW = 1.5  # the critical size is narrowed until 95% of its posterior lies within this factor
 _RUNGS = (10, 20, 50)  # in tenths of a power of ten: the sizes of the scan
 _BETWEEN = (15, 30, 70)
 _SCAN_WIDTH = 3  # sizes a round
@@ -149,7 +150,7 @@ class Search:
             runs = earlier | {
                 t: run for t, run in self.runs.items() if t[1] >= LOCATING * SEED_BLOCK
             }
-            _, low, high = critical_size(runs, top)
+            _, low, high = critical_size(runs, top, TAIL)
             low, high = max(low, self.min_size), min(high, top)
             if high <= NARROW * low or high - low <= 1:
                 return
@@ -162,7 +163,7 @@ class Search:
         if not (fastest := self.findings.fastest):
             return
         sizes = round_sizes(self.min_size, self.largest)[::-1]
-        _, low, high = self.findings.critical
+        _, low, high = critical_size(self.runs, fastest, TAIL)
         edge = next((s for s in sizes if s >= (high if low else 0)), self.largest)
         if edge < self.largest:
             beyond = next((size for size in sizes if size >= 2 * edge), self.largest)
