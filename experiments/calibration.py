@@ -31,13 +31,14 @@ PUBLISHED_TRAIN = [10_960, 14_240, 11_460, 12_800, 13_540, 12_180, 13_540, 15_52
 
 @dataclass(frozen=True)
 class Scenario:
-    medians: Sequence[float]
+    medians: Sequence[float]  # a noisier size gets a later one, to keep its mean speed
     budget: float | tuple[float, float] = math.inf  # a pair is a range, drawn from for each run
     noise: float | Sequence[float] = 0.15  # deviation of log time
     seeds: int | Sequence[int] = 5
     shared: float = 0.0  # the share of variance that a seed carries to every size
     interval: int = 100  # between evaluations
     tail_dof: float | None = None  # Student's t noise instead of normal
+    never: float = 0.0  # the chance that a run never crosses, at any size
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,15 @@ SCENARIOS = {
     "last slow, seed effect 90%": Scenario(LAST_SLOW, shared=0.9),
     "published, 2k and up, seed effect 50%": Scenario(PUBLISHED_VAL, shared=0.5),
     "last slow, heavy tails": Scenario(LAST_SLOW, tail_dof=3),
+    "last slow, 10 seeds, a fifth never cross": Scenario(LAST_SLOW, 50_000, seeds=10, never=0.2),
+    "published, 2k and up, 10 seeds": Scenario(PUBLISHED_VAL, seeds=10),
 }
+
+
+def seeds_of(scenario: Scenario) -> NDArray[np.int64]:
+    """The seed of each run that `simulate` gives."""
+    counts = np.broadcast_to(scenario.seeds, len(scenario.medians))
+    return np.concatenate([np.arange(count) for count in counts])
 
 
 def simulate(
@@ -106,13 +115,17 @@ def simulate(
     count = len(scenario.medians)
     seeds = np.broadcast_to(scenario.seeds, count)
     group = np.repeat(np.arange(count), seeds)
-    seed = np.concatenate([np.arange(n) for n in seeds])
+    seed = seeds_of(scenario)
     dof = scenario.tail_dof
     own = rng.standard_t(dof, group.size) if dof else rng.standard_normal(group.size)
     common = rng.standard_normal(seeds.max())[seed]
     error = math.sqrt(1 - scenario.shared) * own + math.sqrt(scenario.shared) * common
     noise = np.broadcast_to(scenario.noise, count)[group]
-    times = np.asarray(scenario.medians)[group] * np.exp(noise * error)
+    times = np.asarray(scenario.medians)[group] * np.exp(
+        noise * error + (noise**2 - noise.min() ** 2) / 2
+    )
+    if scenario.never:
+        times[rng.random(times.size) < scenario.never] = NEVER
     times = np.ceil(times / scenario.interval) * scenario.interval
     budget = np.asarray(scenario.budget)
     if budget.ndim:
@@ -125,10 +138,10 @@ def measure(name: str, repetitions: int) -> Rates:
     scenario = SCENARIOS[name]
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     truth = scenario.medians[-1] / min(scenario.medians)
-    outcomes = []
+    outcomes, known = [], {"step": scenario.interval, "seeds": seeds_of(scenario)}
     for _ in range(repetitions):
         runs = simulate(scenario, rng)
-        spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
+        spot, speedup = (find(*runs, **known) for find in (find_sweet_spot, find_speedup))
         outcomes.append(
             (
                 spot.verdict == "interior",

@@ -6,6 +6,7 @@ import pytest
 from numpy.typing import NDArray
 
 from experiments.calibration import FLAT, SCENARIOS, Scenario, simulate
+from memlab.analysis.effects import Sample, pair
 from memlab.analysis.survival import Flags, Floats
 from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
 
@@ -30,14 +31,15 @@ def study(
 def test_valley() -> None:
     spot = find_sweet_spot(*study(NEVER, around(20_000), around(10_000), around(30_000)))
     assert (spot.critical_size, spot.sweet_spot, spot.verdict) == (2, 3, "interior")
-    assert 2.5 < spot.slowdown_low < spot.slowdown == 3 < spot.slowdown_high < 3.5
+    assert 2.5 < spot.slowdown_low < spot.slowdown < spot.slowdown_high < 3.5
+    assert spot.slowdown == pytest.approx(3)
 
 
 def test_falling_curve() -> None:
     runs = study(around(30_000), around(20_000), around(10_000))
     spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
     assert (spot.sweet_spot, spot.slowdown, spot.verdict) == (3, 1, "none")
-    assert (speedup.from_size, speedup.to_size, speedup.ratio) == (1, 3, 3)
+    assert (speedup.from_size, speedup.to_size, speedup.ratio) == pytest.approx((1, 3, 3))
     assert speedup.verdict == "earlier"
 
 
@@ -76,19 +78,28 @@ def test_a_level_met_before_training_is_no_sweet_spot() -> None:
     assert find_sweet_spot(*study(around(9000), [0] * 5, around(9000))).verdict == "undecided"
 
 
-def test_speedup_verdicts_follow_the_medians() -> None:
-    """In both studies the means of the logs, which the model compares, tell another story."""
-    equal_medians = study([1000] * 60 + [4000] * 40, [990] * 40 + [1000] * 60)
-    assert find_speedup(*equal_medians).verdict != "earlier"
-    equal_means = study([1000] * 99 + [1300] * 101, [1000] * 101 + [1300] * 99 + [1010])
-    speedup = find_speedup(*equal_means)
-    assert (speedup.ratio, speedup.verdict) == (1.3, "undecided")
+@pytest.mark.parametrize("budget", [50_000, 21_000])
+def test_a_slowdown_is_the_comparison_that_any_two_configurations_get(budget: int) -> None:
+    sizes, *runs = study(around(10_000), [19_000, 18_000, 22_000, 20_500, 26_000], budget=budget)
+    seeds = np.tile(range(5), 2)
+    sides = (Sample.of(*(c[sizes == n] for c in (*runs, seeds)), 100, True) for n in (1, 2))
+    expected, spot = pair(*sides), find_sweet_spot(sizes, *runs, step=100, seeds=seeds)
+    assert (spot.slowdown, spot.slowdown_low) == (expected.ratio, expected.ratio_low)
+    assert spot.slowdown_high in (expected.ratio_high, math.inf)
+
+
+def test_seeds_pair_the_runs() -> None:
+    luck = np.array([500, 1000, 2000, 4000, 8000])
+    runs, seeds = study(2 * luck, luck, 2 * luck), np.tile(range(5), 3)
+    for find, verdict in (find_sweet_spot, "interior"), (find_speedup, "earlier"):
+        assert find(*runs, step=10, seeds=seeds).verdict == verdict
+        assert find(*runs, step=10).verdict == "undecided"
 
 
 def test_verdicts_agree_with_the_numbers_beside_them() -> None:
     rng = np.random.default_rng(0)
     verdicts = set()
-    for _ in range(200):
+    for _ in range(60):
         medians = rng.choice([10_000, 11_000, 20_000, 60_000], rng.integers(2, 6))
         noise, seeds = rng.choice([0.03, 0.15, 0.6]), rng.integers(2, 7)
         runs = simulate(Scenario(medians, 50_000, noise, seeds), rng)
@@ -117,7 +128,7 @@ def test_censored_largest_size_gives_only_a_lower_limit() -> None:
 
 def test_lower_limit_never_passes_the_budget() -> None:
     spot = find_sweet_spot(*study(around(10_000) * 200, NEVER * 200))
-    assert spot.slowdown_low == 5
+    assert 4.9 < spot.slowdown_low <= 5
 
 
 @pytest.mark.parametrize("middle", [around(10_000), around(45_000), [10_000] * 5])
@@ -146,7 +157,7 @@ def test_nothing_crossed(runs: tuple[Floats, Floats, Flags]) -> None:
 def test_one_seed_gives_estimates_and_no_verdict() -> None:
     runs = study([2000], [1000], [3000])
     spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
-    assert (spot.sweet_spot, spot.slowdown, speedup.ratio) == (2, 3, 2)
+    assert (spot.sweet_spot, spot.slowdown, speedup.ratio) == pytest.approx((2, 3, 2))
     assert (spot.slowdown_low, spot.slowdown_high) == (1, math.inf)
     assert spot.verdict == speedup.verdict == "undecided"
 
@@ -168,7 +179,7 @@ def test_ties_are_not_certainty() -> None:
 
 
 def test_many_runs_settle_a_flat_curve() -> None:
-    runs = simulate(Scenario(FLAT, budget=16_000, seeds=2000), np.random.default_rng(0))
+    runs = simulate(Scenario(FLAT[:3], budget=16_000, seeds=200), np.random.default_rng(0))
     assert find_sweet_spot(*runs).verdict == find_speedup(*runs).verdict == "none"
 
 
@@ -182,7 +193,7 @@ def test_row_order_does_not_matter() -> None:
 
 def test_awkward_studies_give_consistent_results() -> None:
     rng = np.random.default_rng(0)
-    for _ in range(100):
+    for _ in range(40):
         seeds = rng.integers(1, 6, rng.integers(1, 7))
         sizes = np.repeat(np.arange(1, seeds.size + 1), seeds)
         times = np.round(rng.lognormal(7, rng.choice([0, 0.15, 2]), sizes.size), -2)

@@ -92,7 +92,9 @@ def size_tests(
         tables[name] = with_sizes(
             {
                 "level": level,
-                **asdict(test(own["size"], own["updates"], own["censored"], alpha, step)),
+                **asdict(
+                    test(own["size"], own["updates"], own["censored"], alpha, step, own["seed"])
+                ),
                 "unfinished": unfinished,
                 "question": level == highest,
             }
