@@ -87,9 +87,6 @@ def find_sweet_spot(
     elif reached != [last]:
         # The upper limit fails only if the one truly fastest size looks slow.
         high = max(1, *(grid.compare(last, place).ratio_high for place in range(last)))
-        longest, shortest = grid.samples[last].values[-1], min(s.values[0] for s in grid.samples)
-        if shortest and high > NEGLIGIBLE * longest / shortest:  # far beyond any two runs
-            high = math.inf
         p_value = 1.0 if last > 1 else math.nan
         if best != last:
             right = grid.compare(last, best, rivals)
@@ -97,7 +94,9 @@ def find_sweet_spot(
             others = (grid.compare(last, p, rivals) for p in reached if p not in (best, last))
             low = float(np.fmin(max(1, *(e.ratio_low for e in (right, *others))), slowdown))
         if 0 < best < last:
-            left = grid.compare(0, best, len({*started} - {0, last}) / 2)
+            # A size with a single run has no spread to go by, so the next one stands in for it.
+            first = next((p for p in range(best) if grid.samples[p].values.size > 1), 0)
+            left = grid.compare(first, best, len({*started} - {first, last}) / 2)
             p_value = float(np.max([_p_slower(left), _p_slower(right)]))
         slower = (p for p in started if p != best and grid.compare(p, best, rivals).ratio_low > 1)
         possible = sorted({*started} - {*slower} - ({last} if low > 1 else set()))

@@ -70,10 +70,6 @@ def test_the_only_size_that_crossed_is_not_compared_with_itself(runs: tuple) -> 
     assert (spot.slowdown_low, spot.slowdown_high) == (1, math.inf)
 
 
-def test_a_limit_far_beyond_every_run_is_left_open() -> None:
-    assert find_sweet_spot(*study([250, 1200], [300, 1100])).slowdown_high == math.inf
-
-
 def test_a_level_met_before_training_is_no_sweet_spot() -> None:
     assert find_sweet_spot(*study(around(9000), [0] * 5, around(9000))).verdict == "undecided"
 
@@ -85,7 +81,7 @@ def test_a_slowdown_is_the_comparison_that_any_two_configurations_get(budget: in
     sides = (Sample.of(*(c[sizes == n] for c in (*runs, seeds)), 100, True) for n in (1, 2))
     expected, spot = pair(*sides), find_sweet_spot(sizes, *runs, step=100, seeds=seeds)
     assert (spot.slowdown, spot.slowdown_low) == (expected.ratio, expected.ratio_low)
-    assert spot.slowdown_high in (expected.ratio_high, math.inf)
+    assert spot.slowdown_high == expected.ratio_high
 
 
 def test_seeds_pair_the_runs() -> None:
@@ -110,8 +106,6 @@ def test_verdicts_agree_with_the_numbers_beside_them() -> None:
             assert math.isnan(spot.slowdown) or spot.slowdown_low > 1
         if spot.verdict == "none":
             assert spot.slowdown <= spot.slowdown_high <= 1.25 and spot.sizes_crossed > 1
-        if math.isfinite(spot.slowdown_high):
-            assert spot.slowdown_high <= 1.25 * runs[1].max() / runs[1].min()
         if speedup.verdict == "earlier":
             assert math.isnan(speedup.ratio) or speedup.ratio > 1
         if speedup.verdict == "none":

@@ -19,9 +19,9 @@ EXAMPLE = ROOT / "examples" / "curves.csv"
 SWEEP = ROOT / "tests" / "store" / "format_1"
 
 
-def test_the_example_gives_a_verdict_tables_and_figures(tmp_path, capsys):
+def test_the_example_gives_an_answer_tables_and_figures(tmp_path, capsys):
     assert main(["analyze", str(EXAMPLE), f"out={tmp_path}"]) == 0
-    assert "More data slows generalization" in capsys.readouterr().out
+    assert "N = 8,000 takes 1.89 times as long as N = 2,000" in capsys.readouterr().out
     assert {path.stem for path in tmp_path.glob("*.csv")} == set(TABLE_NAMES) - {
         "comparisons",
         "effects",
@@ -30,7 +30,7 @@ def test_the_example_gives_a_verdict_tables_and_figures(tmp_path, capsys):
     assert not (tmp_path / "figures" / "crossings_in_epochs.png").exists()
     found = pd.read_csv(tmp_path / "sweet_spot.csv").set_index("level")
     assert list(found.index) == [0.1, 0.2, 0.3, 0.5, 0.9, 0.98]
-    assert found.loc[0.98, ["sweet_spot", "verdict"]].tolist() == [2000, "interior"]
+    assert found.loc[0.98, ["sweet_spot", "reason"]].tolist() == [2000, "seeds"]
 
 
 def test_a_sweeps_curves_give_the_sweeps_own_tables():

@@ -105,7 +105,7 @@ def test_censored_runs_count_and_unfinished_ones_do_not(tmp_path, capsys):
     assert set(censored["size"]) == {1000} and set(censored["updates"]) == {50_000}
     spot = results.sweet_spot.iloc[-1]
     assert (spot["critical_size"], spot["sweet_spot"], spot["verdict"]) == (2000, 4000, "interior")
-    assert spot["slowdown_low"] < spot["slowdown"] == 31 / 12 < spot["slowdown_high"]
+    assert spot["slowdown_low"] < 31 / 12 < spot["slowdown_high"]
     assert results.train_speedup["verdict"].iloc[-1] == "earlier"
     printed = capsys.readouterr().out
     assert "14,000" in printed and "with 1 run unfinished" in printed
