@@ -11,6 +11,7 @@ drop_clashes: false     # whether to leave out inputs that have several targets
 tokens: words           # split on spaces; or chars
 validation_path: null   # a second file to validate on
 held_out: 0             # or this many of the first file's examples
+new_path: null          # for study=forgetting: the examples to learn afterwards
 suffix_bits: 0          # random bits appended to each target
 noise: 0.0              # the share of training examples that get a wrong target
 entropy: null           # the bits in one target, if targets are random

@@ -118,6 +118,10 @@ class Task(Component, ABC):
     def validation_set(self) -> Examples | None:
         return None
 
+    def new_set(self) -> Examples | None:
+        """The examples to be learned after the training set, if the task names its own."""
+        return None
+
     @property
     def validation_size(self) -> int:
         examples = self.validation_set()

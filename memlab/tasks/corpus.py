@@ -89,7 +89,8 @@ class Corpus:
     groups: NDArray[np.int8]  # places in `group_names`
     group_names: tuple[str, ...]  # "" is no group
     counts: NDArray[np.float64] | None  # None if all are drawn equally often
-    validation: NDArray[np.bool_]  # which examples come from the second file
+    validation: NDArray[np.bool_]  # which examples come from the validation file
+    new: NDArray[np.bool_]  # and which from `task.new_path`
     places: NDArray[np.int64]  # among the rows of their file
     notes: tuple[str, ...]
     _splits: dict[int, Partition] = field(default_factory=dict)  # shared by a sweep's jobs
@@ -102,14 +103,17 @@ class Corpus:
             hashed.update(array.data)
         if self.counts is not None:
             hashed.update(self.counts.data)
+        if self.new.any():
+            hashed.update(self.new.data)
         return hashed.hexdigest()[:20]
 
     def split(self, held_out: int) -> Partition:
         """Validation is the second file, or else `held_out` rows that no seed changes."""
         if held_out not in self._splits:
             flags = self.validation.copy()
-            flags[stream(0, "held out").permutation(len(flags))[:held_out]] = True
-            self._splits[held_out] = Partition(np.flatnonzero(~flags), np.flatnonzero(flags))
+            flags[stream(0, "held out").permutation(np.flatnonzero(~self.new))[:held_out]] = True
+            training = np.flatnonzero(~flags & ~self.new)
+            self._splits[held_out] = Partition(training, np.flatnonzero(flags))
         return self._splits[held_out]
 
     def examples(self, rows: NDArray[np.int64], among: NDArray[np.int64]) -> Examples:
@@ -127,7 +131,7 @@ class Corpus:
 def load(
     files: tuple[DataFile, ...], unit: str, choice: Choice, separator: str | None, drop: bool
 ) -> Corpus:
-    """Reads the training file, and then the validation file if there is one.
+    """Reads the training file, and then any validation file and any file of new examples.
 
     With `drop`, an input that has two targets is left out, and otherwise it is refused.
     """
@@ -146,6 +150,11 @@ def load(
         notes.append(f"{files[0].path}: {never} with a count of 0 left out.")
         counts, lines = counts[drawn], lines.select(drawn)
     tokenizer, inputs, targets = _tokenize(lines, unit)
+    if (known := _already_old(lines, inputs, targets)).any():
+        many = counted(known.sum(), "example")
+        notes.append(f"{files[-1].path}: {many} left out, which {files[0].path} has too.")
+        counts, lines = counts[~known], lines.select(~known)
+        inputs, targets = inputs[~known], targets[~known]
     if (clashing := _clashing(inputs, targets)).any():
         many = f"{counted(len(np.unique(inputs[clashing], axis=0)), 'input')} with several targets"
         if not drop or not (~clashing & (lines.source == 0)).any():
@@ -173,19 +182,20 @@ def load(
         fates[0] = "dropped; to keep repeats, add a column named count with a 1 on every line"
     for number, file in enumerate(files):
         if dropped := int((repeat & (source[1:] == number)).sum()):
-            notes.append(f"{file.path}: {counted(dropped, 'exact repeat')} {fates[number]}.")
+            notes.append(f"{file.path}: {counted(dropped, 'exact repeat')} {fates[number > 0]}.")
     kept = np.concatenate([[True], ~repeat])
     inputs, targets, groups = inputs[kept], targets[kept], groups[kept]
-    validation = source[kept] > 0
+    new = lines.is_new[order][kept]
+    validation = (source[kept] > 0) & ~new
     counts = np.add.reduceat(counts[order], np.flatnonzero(kept))
-    uneven = given is not None and np.ptp(counts[~validation]) > 0
-    if shared := int((same_input & ~same_file).sum()):
+    uneven = given is not None and np.ptp(counts[source[kept] == 0]) > 0
+    if shared := int((same_input & ~same_file & (source[:-1] == 0)).sum()):
         notes.append(
             f"{files[1].path} shares {shared:,} of its {counted(validation.sum(), 'input')} with "
             f"{files[0].path}, so validation accuracy can rise by memorizing them."
         )
     return Corpus(
-        tokenizer, inputs, targets, groups, names, counts if uneven else None, validation,
+        tokenizer, inputs, targets, groups, names, counts if uneven else None, validation, new,
         lines.table["place"].to_numpy()[order][kept], tuple(notes),
     )  # fmt: skip
 
@@ -197,6 +207,10 @@ class _Lines:
     files: tuple[DataFile, ...]
     table: pd.DataFrame
     source: NDArray[np.int8]  # places in `files`
+
+    @property
+    def is_new(self) -> NDArray[np.bool_]:
+        return np.array([file.key == "task.new_path" for file in self.files])[self.source]
 
     def select(self, rows: NDArray[np.bool_]) -> "_Lines":
         return _Lines(self.files, self.table[rows], self.source[rows])
@@ -213,6 +227,21 @@ class _Lines:
         elsewhere = "" if other_file is file else f" of {other_file.path}"
         text = self.table["input"].iloc[earlier][:40]
         return file.refusal(f"{line} and {other}{elsewhere} give {text!r} {what}")
+
+
+def _already_old(lines: _Lines, inputs: Tokens, targets: Tokens) -> NDArray[np.bool_]:
+    """Flags the new examples that the training file has too. Another target there is refused."""
+    if not (new := lines.is_new).any():
+        return new
+    keys, wholes = fingerprints(inputs), fingerprints(np.hstack([inputs, targets]))
+    shared, same = (new & np.isin(each, each[lines.source == 0]) for each in (keys, wholes))
+    if (edited := shared & ~same).any():
+        row, many = int(edited.argmax()), counted(len(np.unique(keys[edited])), "such input")
+        what = f"two targets, which is an edit and not forgetting; the files share {many}"
+        raise lines.clash(row, int((keys == keys[row]).argmax()), what)
+    if same[new].all():
+        raise lines.files[-1].refusal(f"{lines.files[0].path} has all of its examples already")
+    return same
 
 
 def _clashing(inputs: Tokens, targets: Tokens) -> NDArray[np.bool_]:

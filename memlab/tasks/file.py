@@ -22,7 +22,7 @@ ROLES = ("input", "target", "group", "count")  # the keys of `task.columns`, and
 
 @dataclass(frozen=True, kw_only=True)
 class FileTask(StatedEntropy):
-    """Examples from one or two files, which are read when the task is built.
+    """Examples from up to three files, which are read when the task is built.
 
     A trial's name depends on the examples, and not on the paths or on how they were read.
     """
@@ -31,6 +31,7 @@ class FileTask(StatedEntropy):
 
     path: str | None = field(metadata={"in_name": False})
     validation_path: str | None = field(default=None, metadata={"in_name": False})
+    new_path: str | None = field(default=None, metadata={"in_name": False})
     tokens: Literal["words", "chars"] = "words"
     held_out: Annotated[int, Between(0, 1_000_000)] = 0
     suffix_bits: Annotated[int, Between(0, 64)] = 0
@@ -43,7 +44,7 @@ class FileTask(StatedEntropy):
             raise SettingError(
                 f"task.held_out={self.held_out}: give it or task.validation_path, not both"
             )
-        if self.held_out >= (examples := len(self._corpus.inputs)):
+        if self.held_out >= (examples := int((~self._corpus.new).sum())):
             raise SettingError(
                 f"task.held_out={self.held_out}: must be fewer than the {examples:,} examples "
                 f"of {self.path}"
@@ -79,6 +80,12 @@ class FileTask(StatedEntropy):
         examples = replace(self._corpus.examples(rows, among=rows), counts=None)
         return self._with_suffix(examples, stream(0, "held-out suffix"))
 
+    def new_set(self) -> Examples | None:
+        if not len(rows := np.flatnonzero(self._corpus.new)):
+            return None
+        examples = replace(self._corpus.examples(rows, among=rows), counts=None)
+        return self._with_suffix(examples, stream(0, "new suffix"))
+
     def notes(self) -> list[str]:
         return list(self._corpus.notes)
 
@@ -98,6 +105,7 @@ class FileTask(StatedEntropy):
         if not self.path:
             raise SettingError("task.path: give a data file, as in task.path=facts.tsv")
         paths = {"task.path": self.path, "task.validation_path": self.validation_path}
+        paths["task.new_path"] = self.new_path
         choice = self._chosen_columns()
         from memlab.tasks.columns import DataFile  # these import pandas
         from memlab.tasks.corpus import load

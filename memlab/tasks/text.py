@@ -97,6 +97,10 @@ class TextTask(Task):
         examples = self.task.validation_set()
         return examples and self._encoded(examples)
 
+    def new_set(self) -> Examples | None:
+        examples = self.task.new_set()
+        return examples and self._encoded(examples)
+
     def as_columns(self, seed: int, size: int) -> dict[str, Any]:
         return self.task.as_columns(seed, size)
 
@@ -135,7 +139,11 @@ class TextTask(Task):
     @cached_property
     def _surveyed(self) -> Texts:
         """As text, every example of a file, or a sample of a generated task."""
-        sets = self.task.draw(0, self._surveyed_size), self.task.validation_set()
+        sets = (
+            self.task.draw(0, self._surveyed_size),
+            self.task.validation_set(),
+            self.task.new_set(),
+        )
         return [pair for examples in filter(None, sets) for pair in self._texts(examples)]
 
     @cached_property
