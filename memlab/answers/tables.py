@@ -124,7 +124,8 @@ def common_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFr
     yield "unfinished", pd.DataFrame({"seed": spec.seed, "size": spec.size} for spec in waiting)
     yield "lr_search", pd.DataFrame(_tuning_rows(configuration))
     yield "recall", _recall_table(configuration.trials)
-    if len(trials) and (peak := peak_bits(trials[trials["used"] & ~trials["doubled"]])):
+    counted = trials.query("stage == 1") if "stage" in trials else trials
+    if len(counted) and (peak := peak_bits(counted[counted["used"] & ~counted["doubled"]])):
         yield "bits", pd.DataFrame([peak])
 
 
@@ -172,8 +173,10 @@ def seed_and_size(trial: Trial) -> Row:
 
 def _trial_rows(configuration: Configuration) -> Iterator[Row]:
     repeated = configuration.doubled
-    for trials in configuration.trials, repeated, configuration.unused:
+    starts = [trial for trace in configuration.traces for trial in trace.first_stages]
+    for trials in starts, configuration.trials, repeated, configuration.unused:
         for trial in trials:
+            stage = {"stage": 2 if trial.spec.second_stage else 1}
             yield {
                 **ending(trial),
                 "val": trial.last("val"),
@@ -188,6 +191,7 @@ def _trial_rows(configuration: Configuration) -> Iterator[Row]:
                 "used": trials is not configuration.unused,
                 "bits_raw": bits_raw(configuration.manifest, trial),
                 **_base_columns(trial),
+                **(stage if configuration.manifest.has_two_stages else {}),
             }
 
 

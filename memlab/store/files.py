@@ -250,10 +250,11 @@ def _parse_manifest(content: bytes, path: Path) -> Manifest:
 def shorter_specs(store: Store, spec: TrialSpec) -> list[TrialSpec]:
     """The same trial under each smaller budget that the folder's jobs have had, longest first.
 
-    Under a constant rate, such a trial is the start of this one, and can be reused.
+    Under a constant rate, such a trial is the start of this one, and can be reused. That does not
+    hold for a second stage, since the budget is that of its first.
     """
     jobs = store.folder / "jobs"
-    if spec.protocol["schedule"] != "constant" or not jobs.is_dir():
+    if spec.protocol["schedule"] != "constant" or spec.second_stage or not jobs.is_dir():
         return []
     asked = _budgets(store.folder.resolve(), jobs.stat().st_mtime_ns)
     smaller = [(key, budget) for key, budget in asked if budget < (spec.protocol[key] or 0)]

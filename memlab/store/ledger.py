@@ -15,7 +15,7 @@ from memlab.store.files import Store
 from memlab.store.trial import PER_TRIAL, Finder, Manifest, Run, Trace, TrialSpec, remembering
 
 # Each role, with the list of a `Trace` that holds its trials. They are asked for in this order.
-ROLES = {"tuning": "tuning", "probe": "trials", "doubled": "doubled"}
+ROLES = {"tuning": "tuning", "first_stage": "first_stages", "probe": "trials", "doubled": "doubled"}
 Record = dict[str, Any]
 
 
@@ -93,7 +93,8 @@ def _path(store: Store, job: Manifest, run: Run) -> Path:
 
 def _record(trace: Trace) -> Record:
     def entry(spec: TrialSpec) -> Record:
-        return {"size": spec.size, "seed": spec.seed, **{k: spec.protocol[k] for k in PER_TRIAL}}
+        own = {"size": spec.size, "seed": spec.seed, **{k: spec.protocol[k] for k in PER_TRIAL}}
+        return own | ({"stage": 2} if spec.second_stage else {})
 
     asked = [
         {"role": role, **entry(trial.spec), "outcome": trial.outcome}
@@ -111,6 +112,7 @@ def _follow(record: Record, job: Manifest, run: Run, find: Finder) -> Trace | No
 
     def spec(entry: Record) -> TrialSpec:
         plain = TrialSpec(job.recipe, entry["size"], entry["seed"])
+        plain = plain if entry.get("stage") == 2 else plain.first_stage
         return plain.with_protocol(**{key: entry[key] for key in PER_TRIAL})
 
     trace = Trace(run, [], record["next"] and spec(record["next"]))

@@ -111,7 +111,9 @@ def trace_of(job: Manifest, run: Run, trials: Sequence[Trial]) -> Trace:
     first = TrialSpec(job.recipe, size, run.seed).with_protocol(lr=rate)
     if job.study not in ("threshold", "capacity"):
         trial = own.get(first.name)
-        return Trace(run, [trial] if trial else [], None if trial else first, tuning)
+        found = Trace(run, [trial] if trial else [], None if trial else first, tuning)
+        start = first.second_stage and own.get(first.first_stage.name)
+        return replace(found, first_stages=[start] if start else [])
 
     search = _bisection if job.study == "threshold" else _chains
     probes, missing = search(job.group("study"), first, own, [])

@@ -7,7 +7,7 @@ import hashlib
 import json
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,7 +25,8 @@ SPLITS = ("train", "val", "suffix")  # the accuracies whose crossings are timed
 
 def is_accuracy(column: str) -> bool:
     """Whether a column of the curves is a split's accuracy, or that of a part such as `val_odd`."""
-    return column.partition("_")[0] in SPLITS and not column.endswith("_loss")
+    of_split = column.partition("_")[0] in SPLITS and not column.endswith("_loss")
+    return of_split or column in ("old", "new")
 
 
 def crossings(curve: Curve, levels: Sequence[float]) -> Iterator[dict[str, Any]]:
@@ -59,7 +60,7 @@ def with_protocol(recipe: dict[str, Any], **changes: Any) -> dict[str, Any]:
 class TrialSpec:
     """Everything that decides how a trial goes."""
 
-    recipe: dict[str, Any]  # the identities of the model, task, protocol and stop rule
+    recipe: dict[str, Any]  # the identities of the model, task, protocol and stop rule; see below
     size: int
     seed: int
 
@@ -73,6 +74,20 @@ class TrialSpec:
     @property
     def protocol(self) -> dict[str, Any]:
         return self.recipe["protocol"]
+
+    @property
+    def second_stage(self) -> dict[str, Any] | None:
+        """Set if it starts from the last weights of its `first_stage`, and learns new examples.
+
+        It holds their `size`, the `updates`, the `lr`, and the share of old examples to `replay`.
+        """
+        return self.recipe.get("second_stage")
+
+    @property
+    def first_stage(self) -> "TrialSpec":
+        """The same trial without a second stage."""
+        recipe = {key: part for key, part in self.recipe.items() if key != "second_stage"}
+        return TrialSpec(recipe, self.size, self.seed)
 
     def with_protocol(self, **changes: Any) -> "TrialSpec":
         return TrialSpec(with_protocol(self.recipe, **changes), self.size, self.seed)
@@ -136,10 +151,11 @@ class Trace:
     missing: TrialSpec | None  # None once the run is finished
     tuning: list[Trial] = field(default_factory=list)  # the search for a learning rate
     doubled: list[Trial] = field(default_factory=list)  # the repeat with twice the budget
+    first_stages: list[Trial] = field(default_factory=list)  # whose weights its trials start from
 
     @property
     def every_trial(self) -> list[Trial]:
-        return self.tuning + self.trials + self.doubled
+        return self.tuning + self.first_stages + self.trials + self.doubled
 
 
 @dataclass(frozen=True)
@@ -200,9 +216,14 @@ class Manifest:
         return [Run(seed, size) for size in sizes for seed in self.seeds]
 
     def could_give(self, trial: Trial) -> bool:
-        """Whether a trial has this job's recipe, at any rate and budget."""
+        """Whether a trial has this job's recipe or its first stage's, at any rate and budget."""
         own = {key: self.recipe["protocol"][key] for key in PER_TRIAL}
-        return with_protocol(trial.spec.recipe, **own) == self.recipe
+        whole = replace(trial.spec, recipe=self.recipe)
+        return trial.spec.with_protocol(**own) in (whole, whole.first_stage)
+
+    @property
+    def has_two_stages(self) -> bool:
+        return "second_stage" in self.recipe
 
     def group(self, name: str) -> dict[str, Any]:
         """The settings of one group, such as `study`, without the group's name."""

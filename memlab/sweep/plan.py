@@ -13,7 +13,7 @@ from memlab.answers.statements import display
 from memlab.errors import counted
 from memlab.report.text import print_display
 from memlab.store.files import Store
-from memlab.store.trial import Trace
+from memlab.store.trial import Trace, Trial
 from memlab.study import Study
 from memlab.sweep.compose import Sweep
 from memlab.training.device import CORE_RATE, DeviceGroup, arithmetic, place
@@ -34,10 +34,10 @@ def print_plan(sweep: Sweep) -> None:
     store = Store(sweep.jobs[0].store.folder)
     models = [job.manifest.recipe["model"] for job in sweep.jobs]
     dimensions = [key for key in published.DIMENSIONS if any(key in model for model in models)]
-    rows, times = [], []
+    rows, times, starts = [], [], set[str]()
     for number, (row, job, model) in enumerate(zip(sweep.rows, sweep.jobs, models, strict=True)):
         traces = job.traces(store)
-        examples = sum(_examples_left(job, trace) for trace in traces if trace.missing)
+        examples = sum(_examples_left(job, trace, starts) for trace in traces if trace.missing)
         times.append(examples and examples * timers[devices[number]].seconds_per_example(job))
         rows.append(
             [
@@ -45,7 +45,7 @@ def print_plan(sweep: Sweep) -> None:
                 *(model.get(key, "-") for key in dimensions),
                 f"{job.parameters:,}" + (f" (and {job.frozen:,} frozen)" if job.frozen else ""),
                 f"{sum(not trace.missing for trace in traces)}/{len(traces)}",
-                len({t.spec.name for trace in traces for t in trace.trials + trace.doubled}),
+                len({t.spec.name for trace in traces for t in _own_trials(trace)}),
                 devices[number].type,
                 duration(times[-1]) if times[-1] else "done",
             ]
@@ -175,10 +175,21 @@ def _small_preset(sweep: Sweep) -> str | None:
     return sweep.rows[0].config.get("preset", {}).get("small")
 
 
-def _examples_left(job: Job, trace: Trace) -> float:
-    """The examples that a run has still to train on; an evaluated one counts as a third."""
+def _own_trials(trace: Trace) -> list[Trial]:
+    return trace.first_stages + trace.trials + trace.doubled
+
+
+def _examples_left(job: Job, trace: Trace, starts: set[str] | None = None) -> float:
+    """The examples that a run has still to train on; an evaluated one counts as a third.
+
+    `starts` gathers the first stages counted so far, since jobs share them.
+    """
     total = 0.0
     for trial in _study(job).forecast(job.manifest, trace, job.parameters):
+        if starts is not None and job.manifest.has_two_stages:
+            if trial.spec.name in starts:
+                continue
+            starts.add(trial.spec.name)
         protocol, size = job.protocol_for(trial.spec), trial.spec.size
         updates = protocol.budget(size)
         evaluated = trial.evaluated + (job.task.validation_size if trial.validated else 0)

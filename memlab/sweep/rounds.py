@@ -53,11 +53,12 @@ class Rounds:
             forget_failures(self.store.folder)
             self.trained = True
         while pending:  # a study that picks its own runs has more once these are done
-            if problem := launch(sweep, pending, groups or check_machine(sweep, pending)):
+            done = _ready(sweep, pending)
+            if problem := launch(sweep, done, groups or check_machine(sweep, done)):
                 return problem
-            if not any(job.study.in_rounds for job in sweep.jobs):
+            if done == pending and not any(job.study.in_rounds for job in sweep.jobs):
                 break
-            done, pending = pending, self._record(sweep)
+            pending = self._record(sweep)
             if set(done) & set(pending):
                 return SweepError("a trial was trained, and yet its study still lacks it")
         return None
@@ -113,6 +114,16 @@ class Rounds:
                 counted(len(needs), "question"), max(wanted.values()),
             )  # fmt: skip
         return wanted
+
+
+def _ready(sweep: Sweep, pending: list[WorkPiece]) -> list[WorkPiece]:
+    """The pieces to launch now. One whose first stage another is about to train waits for that."""
+    ready, taken = [], set[str]()
+    for piece in pending:
+        if taken.isdisjoint(piece.awaited):
+            ready.append(piece)
+            taken.update(piece.awaited if sweep.jobs[piece.job].manifest.has_two_stages else ())
+    return ready
 
 
 def _places(job: Job) -> list[tuple[str, int | None]]:

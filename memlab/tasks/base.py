@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memlab.config.settings import Between, Component, Size, added_later, memory_limit
-from memlab.errors import SettingError
+from memlab.errors import SettingError, counted
 from memlab.tasks.randomness import POOL, Tokens, evenly_spaced, fingerprints, stream, wrong_targets
 
 NOISE_SUBSETS = ("clean", "noisy")
@@ -225,6 +225,30 @@ class Task(Component, ABC):
             choices.append(held.select(unseen[:wanted]))
         return max((c for c in choices if len(c.inputs)), key=lambda c: len(c.inputs), default=None)
 
+    def set_after(self, old: Examples, seed: int, size: int | None) -> Examples:
+        """The examples to learn after a training set: of `new_set`, or those that would follow it.
+
+        Without a `size` that is the whole of the former, or as many as there are old ones.
+        """
+        first = len(old.inputs)
+        if own := self.new_set():
+            most, order = len(own.inputs), stream(seed, "new").permutation(len(own.inputs))
+        else:
+            size = size or first
+            most = self.supply(first + size) - first
+        if size and size > most:
+            source = "task.new_path has" if own else f"after size={first}, this task has"
+            raise SettingError(f"study.new_size={size}: {source} only {most:,} new examples")
+        if own:
+            return own.select(order[:size])
+        new = self.training_set(seed, first + most).select(slice(first, None))
+        if shared := np.isin(fingerprints(new.inputs), fingerprints(old.inputs)).sum():
+            raise SettingError(
+                f"task: it gives the new set {counted(shared, 'input')} of the old one, and "
+                "another target for an input is an edit, not forgetting"
+            )
+        return new
+
     def as_text(self, examples: Examples) -> list[tuple[str, str]]:
         plain = self.answer_shape
         rows = []
@@ -375,9 +399,9 @@ def shortage(needed: int) -> str:
 
 
 def listing(task: Task, seed: int, size: int) -> Iterator[tuple[str, ...]]:
-    """What `examples` prints: a header, then the training set and the held-out set as text."""
+    """What `examples` prints: a header, then the training, held-out and new sets as text."""
     training = task.training_set(seed, size)
-    sets = {"train": training, "val": task.validation_set()}
+    sets = {"train": training, "val": task.validation_set(), "new": task.new_set()}
     subsets = {name for data in sets.values() if data for name in data.subsets}
     groups = subsets - {*NOISE_SUBSETS}
     shown = {"group": groups, "noisy": "noisy" in subsets, "count": training.counts is not None}

@@ -16,7 +16,7 @@ from memlab.store.trial import Curve, TrialSpec
 from memlab.tasks.base import Examples
 from memlab.tasks.randomness import fingerprints, scramble, stream
 from memlab.training.job import Job
-from memlab.training.sampler import Sampler, choose_sampler
+from memlab.training.sampler import Sampler, choose_sampler, replaying_sampler
 
 # A signal is noticed between segments, so one should last about a second at most.
 SEGMENT_FLOPS = {"cpu": 5e10, "cuda": 1e14}
@@ -31,6 +31,7 @@ class Slot:
     tokens: Tensor  # [size, input and target]
     sampler: Sampler
     budget: int
+    lr: float
     next_evaluation: int
     dropout_seed: int
     seen_target_share: float | None  # of held-out answers that are also a training answer
@@ -39,6 +40,11 @@ class Slot:
     updates: int = 0
     seconds: float = 0.0
     curve: Curve = field(default_factory=dict)
+    both_sets: Tensor | None = None  # a second stage draws from `tokens`, then its new examples
+
+    @property
+    def drawn_from(self) -> Tensor:
+        return self.tokens if self.both_sets is None else self.both_sets
 
 
 @dataclass(frozen=True)
@@ -101,15 +107,22 @@ class StackData(LightningDataModule):
             answer = slice(self.job.task.answer_shape.target_length)
             held, trained = (fingerprints(e.targets[:, answer]) for e in (self.held_out, examples))
             seen = float(np.isin(held, trained).mean())
-        budget = self.job.protocol_for(spec).budget(spec.size)
-        first_evaluation = min(self.job.protocol.interval(spec.size), budget)
+        protocol = self.job.protocol_for(spec)
+        budget = protocol.budget(spec.size)
+        first_evaluation = min(self.job.next_evaluation(spec, 0), budget)
         dropout_seed = int(stream(spec.seed, "dropout").integers(2**62))
         tokens = self.on_device(examples)
         sampler = choose_sampler(self.job.protocol, spec.seed, examples)
-        return Slot(
-            spec, tokens, sampler, budget, first_evaluation, dropout_seed, seen, examples.subsets,
-            examples.counts,
+        slot = Slot(
+            spec, tokens, sampler, budget, protocol.lr or 0, first_evaluation, dropout_seed, seen,
+            examples.subsets, examples.counts,
         )  # fmt: skip
+        if stage := spec.second_stage:
+            new = self.on_device(self.job.task.set_after(examples, spec.seed, stage["size"]))
+            slot.both_sets, slot.counts = torch.cat([tokens, new]), None
+            sizes = len(tokens), len(new)
+            slot.sampler = replaying_sampler(protocol, spec.seed, *sizes, stage["replay"])
+        return slot
 
     def segment(self) -> Segment:
         """The updates until some trial is due for evaluation."""
@@ -122,7 +135,7 @@ class StackData(LightningDataModule):
 
     def _prepare(self) -> Segment:
         slots, protocol = self.slots, self.job.protocol
-        widest = max(protocol.batch(slot.spec.size) for slot in slots)
+        widest = max(slot.sampler.batch for slot in slots)
         length = min(self._longest_segment(widest), *(s.budget - s.updates for s in slots))
         order = np.full((len(slots), length, widest), -1)
         for rows, slot in zip(order, slots, strict=True):
@@ -130,12 +143,12 @@ class StackData(LightningDataModule):
             rows[:, : batches.shape[1]] = batches
         real = np.ascontiguousarray((order >= 0).swapaxes(0, 1))
         numbers = np.add.outer(np.arange(length), [slot.updates for slot in slots])
-        peaks = [slot.spec.protocol["lr"] for slot in slots]
+        peaks = [slot.lr for slot in slots]
         lr = protocol.learning_rates(numbers, [slot.budget for slot in slots], peaks)
         words = scramble((numbers + [slot.dropout_seed for slot in slots]).astype(np.uint64))
 
         picks = self._send(np.maximum(order, 0).reshape(len(slots), -1))
-        picked = [s.tokens.index_select(0, pick) for s, pick in zip(slots, picks, strict=True)]
+        picked = [s.drawn_from.index_select(0, pick) for s, pick in zip(slots, picks, strict=True)]
         tokens = torch.stack([part.view(length, widest, -1) for part in picked], 1).long()
         keys = self._send(words[..., None].view(np.int32))
         return Segment(tokens, self._shares(tokens, real), keys, real.sum(2), numbers, lr)

@@ -133,6 +133,9 @@ class StudyCallback(Callback):
                 slot = self.stack.admit(trace.missing)
                 if job.model.pretrained:  # before a checkpoint replaces the first weights
                     self.untrained[slot] = base_scores(self.stack, slot)
+                if slot.spec.second_stage:
+                    first = job.store.weights_path(slot.spec.first_stage.name)
+                    self.stack.start_from(slot, _load(first.read_bytes()))
                 self.running[slot], self.metrics[slot] = run, restore_checkpoint(self.stack, slot)
                 if self.scores_untrained and not slot.updates:
                     self._score([slot])
@@ -146,7 +149,7 @@ class StudyCallback(Callback):
         if job.metrics:
             point |= take_metrics(self.stack, slot, scores, point, self.metrics[slot])
         _append(slot.curve, point)
-        slot.next_evaluation = min(slot.updates + job.protocol.interval(size), slot.budget)
+        slot.next_evaluation = min(job.next_evaluation(slot.spec, slot.updates), slot.budget)
         self.log_curve(slot.spec, slot.curve)
         if slot.updates in job.kept_updates(slot.curve):
             save_weights(self.stack, slot, slot.updates)
@@ -154,7 +157,7 @@ class StudyCallback(Callback):
             self.ended[slot] = outcome
 
     def _finish(self, slot: Slot, outcome: str) -> None:
-        if self.job.options.save_weights:
+        if self.job.keeps_weights(slot.spec):
             save_weights(self.stack, slot)
         if self.job.options.keep_state and outcome == "budget":
             save_checkpoint(self.stack, slot, self.metrics[slot], last=True)
@@ -275,9 +278,9 @@ def restore_checkpoint(stack: Stack, slot: Slot) -> dict[str, Any]:
     stack.restore(slot, saved)
     for name in CHECKPOINTED:
         setattr(slot, name, saved[name])
-    interval = job.protocol.interval(slot.spec.size)
-    slot.next_evaluation = min((slot.updates // interval + 1) * interval, slot.budget)
-    if measured and slot.curve["updates"][-1] % interval:  # scored only because its budget ended
+    slot.next_evaluation = min(job.next_evaluation(slot.spec, slot.updates), slot.budget)
+    last = slot.curve["updates"][-1] if measured else 0
+    if last and last != job.next_evaluation(slot.spec, last - 1):  # scored as its budget ended
         slot.curve = {measure: values[:-1] for measure, values in slot.curve.items()}
     wanted = {metric.name for metric in job.metrics}
     for name in saved["metrics"].keys() - wanted:  # it would be left with half a curve

@@ -106,7 +106,7 @@ def final_scores(
         return summary | calibrated(stack, slot, model)
 
     trained, summary = measure(partial(stack.score, slot))
-    seen = slot.sampler.times_seen(slot.updates)
+    seen = slot.sampler.times_seen(slot.updates)[: spec.size]
     if slot.counts is not None:
         groups = {name: flags for name, flags in slot.subsets.items() if name not in NOISE_SUBSETS}
         summary["recall"] = [*recall_by_times_seen(seen, trained.recalled, slot.counts, groups)]

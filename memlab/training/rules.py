@@ -47,8 +47,15 @@ class TrialRules(Component):
         """Follows a run through the stored trials, up to the first one that is missing."""
         assert run.size
         spec = TrialSpec(manifest.recipe, run.size, run.seed)
+        starts = [*filter(None, [find(spec.first_stage)])] if spec.second_stage else []
+        if spec.second_stage and not starts:
+            return Trace(run, [], spec.first_stage)
         trial = find(spec)
-        return Trace(run, [trial], None) if trial else Trace(run, [], spec)
+        return Trace(run, [trial] if trial else [], None if trial else spec, first_stages=starts)
+
+    def second_stage(self) -> dict[str, Any] | None:
+        """What each trial's model goes on to learn, as in `TrialSpec.second_stage`."""
+        return None
 
     # At which learning rate; see `search_rate`
 
@@ -113,6 +120,7 @@ def search_rate(rules: TrialRules, manifest: Manifest, run: Run, find: Finder) -
         while wanted := [i for i in wanted if 0 <= i < len(rates) and i not in tried]:
             recipes = [with_protocol(manifest.recipe, lr=rates[i]) for i in wanted]
             specs = [TrialSpec(recipe, size, seed) for recipe in recipes for seed in seeds]
+            specs = [spec.first_stage for spec in specs]  # so that every second one shares the rate
             found = [*filter(None, map(find, specs))]
             trials += found
             if missing := [spec for spec in specs if not find(spec)]:

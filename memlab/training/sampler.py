@@ -84,7 +84,7 @@ class Weighted(Shuffled):
 
 
 class TwoSets(Order):
-    """A small set takes an evenly spaced `share` of the draws, and the other examples the rest."""
+    """One set takes an evenly spaced `share` of the draws, and the other examples the rest."""
 
     def __init__(self, seed: int, repeated: NDArray[np.bool_], share: float) -> None:
         self.share = share
@@ -136,6 +136,12 @@ class Sampler:
     def _drawn_by(self, updates: int) -> int:
         epochs, places = divmod(updates * self.batch, self.span)
         return epochs * self.size + places
+
+
+def replaying_sampler(protocol: Protocol, seed: int, old: int, new: int, replay: float) -> Sampler:
+    """The sampler over `old` examples and then `new` ones, of which the old fill that share."""
+    size = old + new
+    return Sampler(TwoSets(seed, np.arange(size) < old, replay), size, protocol.batch(new), size)
 
 
 def choose_sampler(protocol: Protocol, seed: int, examples: Examples) -> Sampler:

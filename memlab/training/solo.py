@@ -55,12 +55,18 @@ class SoloStack(Stack):
         self.frozen_checksum = frozen_checksum(model)
         self.models = [model.to(self.data.device)]
         self.own_weights = list(model.parameters())
-        with seeded(
-            slot.dropout_seed - 2, self.data.device
-        ):  # an optimizer may draw numbers as it is built
-            self.steppers = make_steppers(self.job, self.models[0], self.job.protocol_for(spec))
+        self._build_optimizer(slot)
         self.data.slots.append(slot)
         return slot
+
+    def start_from(self, slot: Slot, weights: dict[str, Tensor]) -> None:
+        load_weights(self.models[0], weights)
+        self._build_optimizer(slot)  # it may keep a copy of the weights that it was built on
+
+    def _build_optimizer(self, slot: Slot) -> None:
+        protocol = self.job.protocol_for(slot.spec)
+        with seeded(slot.dropout_seed - 2, self.data.device):  # it may draw numbers as it is built
+            self.steppers = make_steppers(self.job, self.models[0], protocol)
 
     def retire(self, slot: Slot) -> None:
         self.data.slots.remove(slot)

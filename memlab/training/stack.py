@@ -20,7 +20,7 @@ from memlab.store.trial import TrialSpec
 from memlab.training.data import Batch, Segment, Slot, StackData
 from memlab.training.job import Job
 from memlab.training.update import Gradients, Layout, OneByOne, StackedAdamW, Vectorized
-from memlab.training.weights import plain_model, seeded, untrained_model
+from memlab.training.weights import load_weights, plain_model, seeded, untrained_model
 
 EVALUATED_AT_ONCE = {"cpu": 512, "cuda": 65_536}  # passes through the weights
 # What `torch.compile` says on a card. TF32 stays off so that float32 means the same on every path,
@@ -144,6 +144,10 @@ class Stack(LightningModule):
             self.models[row].get_parameter(name).data.copy_(parameter.data)
         self.data.slots.append(slot)
         return slot
+
+    def start_from(self, slot: Slot, weights: dict[str, Tensor]) -> None:
+        """Gives a trial that was just admitted the `saved_weights` of another."""
+        load_weights(self.model_of(slot), weights)
 
     def retire(self, slot: Slot) -> None:
         """Drops a trial, and moves the last live one into its row."""
