@@ -8,5 +8,6 @@ protocol:
   schedule: constant
   warmup_updates: 0
   batch_size: 64
-  max_updates: 1000   # on the old set
+  max_epochs: 300   # of the old set
+  max_updates: null
   double_budget: false

@@ -5,6 +5,6 @@ defaults:
 study:
   _target_: memlab.studies.forgetting.ForgettingStudy
   new_size: null      # null: all of task.new_path, or else as many further examples as size
-  new_updates: 1000   # on the new set, with a fresh optimizer and schedule
+  new_updates: 500    # on the new set, with a fresh optimizer and schedule
   new_lr: null        # null: the rate at which the old set was learned
   replay: 0.0         # the share of each of those batches that comes from the old set

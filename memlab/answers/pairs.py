@@ -20,6 +20,7 @@ RATE = "protocol.lr"
 _SUFFIXES = {"k": "e3", "K": "e3", "M": "e6"}
 # These change which trials are made and how they are watched, and not how a model learns.
 _NOT_AUTOMATIC = ("study", "sweep", "protocol.eval_every", "protocol.double_budget")
+_OF_A_SECOND_STAGE = ("study.new_size", "study.new_updates", "study.new_lr", "study.replay")
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,8 @@ def _scopes(settings: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
 
 def _is_about_the_study(setting: str) -> bool:
-    return setting in _NOT_AUTOMATIC or setting.partition(".")[0] in _NOT_AUTOMATIC
+    is_listed = setting in _NOT_AUTOMATIC or setting.partition(".")[0] in _NOT_AUTOMATIC
+    return is_listed and setting not in _OF_A_SECOND_STAGE  # those do change how it learns
 
 
 def _along(

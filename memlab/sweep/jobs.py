@@ -49,6 +49,8 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
         protocol = dataclasses.replace(protocol, lr=lr, lr_search=None)
     study, shared = _make_study(config, task)
     study = study.resolve(task)
+    if not study.second_stage() and task.new_set():
+        raise SettingError(f"task.new_path: a {study.name} study ignores it; use study=forgetting")
     sizes = sizes or study.default_sizes(task, parameters)
     notes = [*task.notes(), *study.check(task, protocol, seeds, sizes)]
     notes += model.notes(task.shape, (config.get("preset") or {}).get("dropout") == 0)

@@ -33,7 +33,7 @@ from memlab.studies.final.answer import FALL, final_table
 from memlab.studies.forgetting import GONE, recall_at
 
 LEARNED = 0.9  # the recall from which the new set counts as learned
-MOST_TOLD = 3  # combinations that get a sentence each
+MOST_TOLD = 3  # combinations that get a sentence each; of more, the worst and the best do
 CENSORED = {"half_life": "censored", "new_learned_after": "new_censored"}
 WORDINGS = {
     "old": Wording(
@@ -50,7 +50,7 @@ WORDINGS = {
     ),
     "new_learned_after": Wording(
         "learn the new set", "later", "sooner", "soonest", "as soon", "the updates",
-        f"updates until new recall is {LEARNED:.0%}", lower_is_better=True,
+        f"updates to {LEARNED:.0%} new recall", lower_is_better=True,
     ),
 }  # fmt: skip
 
@@ -169,38 +169,33 @@ def describe(results: Tables) -> Iterator[Statement]:
     known = span(runs.groupby("name")["old_at_switch"].mean(), percent)
     guessing = runs["guessing"].mean()
     luck = f" (guessing gives {percent(guessing)})" if guessing > GONE else ""
-    opening = f"At the switch the model recalls {known} of the old set{luck}."
-    if len(cells) > MOST_TOLD:
-        kept = runs.groupby("name")["old"].mean()
-        least, most = (f"{percent(kept[name])} ({name})" for name in (kept.idxmin(), kept.idxmax()))
-        alike = percent(kept.min()) == percent(kept.max())
-        ending = f"{percent(kept.max())} everywhere" if alike else f"from {least} to {most}"
-        yield f"{opening} At the end it recalls {ending}."
-    else:
-        yield opening
-        yield from (about(name, _story(results, own)) for name, own in cells.items())
+    yield f"When the new set begins, the model recalls {known} of the old set{luck}."
+    order = runs.groupby("name")[["old", "half_life"]].mean().round(2)
+    worst, *_, best = [*order.sort_values(["old", "half_life"]).index] * 2
+    told = cells if len(cells) <= MOST_TOLD else [worst, best]
+    yield from (about(name, _story(results, cells[name])) for name in told)
     yield from _erased_or_hidden(cells)
     columns = {"combination": [name or "-" for name in cells]}
     for title, text in {
-        "old at the switch": lambda own: percent(own["old_at_switch"].mean()),
+        "old before": lambda own: percent(own["old_at_switch"].mean()),
         "half-life": lambda own: _time(own, "half_life"),
-        "old at the end": lambda own: percent(own["old"].mean()),
+        "old after": lambda own: percent(own["old"].mean()),
         "old bits kept": lambda own: percent(own["old_bits_kept"].mean()),
-        "new at the end": lambda own: percent(own["new"].mean()),
-        f"new at {LEARNED:.0%} after": lambda own: _time(own, "new_learned_after"),
+        "new after": lambda own: percent(own["new"].mean()),
+        f"new at {LEARNED:.0%}": lambda own: _time(own, "new_learned_after"),
     }.items():
         columns[title] = [*map(text, cells.values())]
-    yield display_columns("Recall, and times in updates since the switch", columns)
+    yield display_columns("Recall before and after the new set, and times in updates", columns)
 
 
 def _never_learned(results: Tables, failed: pd.DataFrame, others: int) -> Iterator[Statement]:
-    text = f"recalled {span(failed['old_at_switch'], percent)} of it at the switch"
+    text = f"recalled {span(failed['old_at_switch'], percent)} of it"
     if others:
         where = f" ({names})" if (names := listed([*failed["name"].unique()])) else ""
         many = counted(len(failed), "run")
-        yield Caution(f"The old set was never learned in {many}{where}, left out here: it {text}.")
+        yield Caution(f"The old set was never learned in {many}{where}, left out here: the model {text}.")
     else:
-        yield f"The old set was never learned, so nothing can be said of forgetting: it {text}."
+        yield f"The old set was never learned, so there was nothing to forget: the model {text}."
     for key, size in failed.groupby(["configuration", "size"]).groups:
         settings = results.configurations[key].manifest.settings
         longer = {name: 4 * settings[name] for name in BUDGET_SETTINGS if settings[name]}
@@ -238,5 +233,6 @@ def _erased_or_hidden(cells: dict[Any, pd.DataFrame]) -> Iterator[Aside]:
         if own["old_bits_when_gone"].notna().all():
             then, end = (percent(own[c].mean()) for c in ("old_bits_when_gone", "old_bits_kept"))
             when = f"when old recall is gone, after {number(own['gone_after'].mean())} updates"
-            yield Aside(about(name, f"{when}, {then} of the old bits remain; at the end, {end} do"))
+            held = f"the model still holds {then} of the old set's bits, and at the end {end}"
+            yield Aside(about(name, f"{when}, {held}"))
             return
