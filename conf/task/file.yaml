@@ -14,6 +14,7 @@ held_out: 0             # or this many of the first file's examples
 new_path: null          # for study=forgetting: the examples to learn afterwards
 suffix_bits: 0          # random bits appended to each target
 noise: 0.0              # the share of training examples that get a wrong target
+random_labels: false    # true: each training target is drawn anew, evenly among the task's
 entropy: null           # the bits in one target, if targets are random
 zipf: 0.0               # the example of rank r is drawn in proportion to 1 / r^zipf
 repeated_size: null     # this many of the examples

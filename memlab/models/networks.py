@@ -13,18 +13,20 @@ from memlab.tasks.base import Shape
 
 
 class MLP(nn.Module):
-    """The first paper's MLP. It reads the one-hot input whole, and predicts all targets at once."""
+    """The first paper's MLP. It reads the input whole, and predicts all targets at once."""
 
     def __init__(self, shape: Shape, hidden_size: int, num_layers: int) -> None:
         super().__init__()
         self.shape = shape
-        inputs = shape.input_length * shape.input_vocabulary
         outputs = shape.target_length * shape.target_vocabulary
-        sizes = [inputs, *[hidden_size] * num_layers, outputs]
+        sizes = [shape.features, *[hidden_size] * num_layers, outputs]
         self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
-        x = one_hot(inputs, self.shape.input_vocabulary).flatten(-2)
+        if self.shape.input_shape:
+            x = inputs.flatten(-len(self.shape.input_shape))
+        else:
+            x = one_hot(inputs, self.shape.input_vocabulary).flatten(-2)
         *hidden, last = self.layers
         for layer in hidden:
             x = layer(x).relu()

@@ -96,7 +96,10 @@ def shaken(spec: ModelSpec, shape: Shape, seed: int = 0) -> nn.Module:
 
 
 def random_examples(shape: Shape) -> tuple[Tensor, Tensor]:
-    inputs = torch.randint(shape.input_vocabulary, (EXAMPLES, shape.input_length))
+    if shape.input_shape:
+        inputs = torch.randn(EXAMPLES, *shape.input_shape)
+    else:
+        inputs = torch.randint(shape.input_vocabulary, (EXAMPLES, shape.input_length))
     return inputs, torch.randint(shape.target_vocabulary, (EXAMPLES, shape.target_length))
 
 

@@ -60,6 +60,7 @@ class ModelSpec(Component, ABC):
     usual_lr: ClassVar[float] = 5e-4  # what `protocol.lr=null` means
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions a trial records
     pretrained: ClassVar[bool] = False  # whether it reads text, and may know answers beforehand
+    takes_numbers: ClassVar[bool] = False  # whether its inputs may be real numbers, not only tokens
 
     def reading(self, task: Task) -> Task:
         """Returns the task, converted to the tokens that this model reads."""
@@ -110,6 +111,7 @@ class ModelSpec(Component, ABC):
 class MLPSpec(ModelSpec):
     name = "mlp"
     usual_lr = 1e-2
+    takes_numbers = True
 
     num_layers: Annotated[int, Between(0, 256)]
     hidden_size: Annotated[int, Between(0, MAX_WIDTH)] | None
@@ -130,7 +132,7 @@ class MLPSpec(ModelSpec):
 
     def _count(self, shape: Shape, width: float) -> float:
         sizes = [
-            shape.input_length * shape.input_vocabulary,
+            shape.features,
             *[width] * self.num_layers,
             shape.target_length * shape.target_vocabulary,
         ]

@@ -30,6 +30,7 @@ class UserModel(ModelSpec):
 
     name = "custom"
     usual_lr = 1e-3
+    takes_numbers = True
 
     code: UserCode
     # The budget, and the argument solved from it. A field called `budget` would take that setting
@@ -48,7 +49,8 @@ class UserModel(ModelSpec):
         frozen = spec.count_frozen(shape)
         if training_bytes(parameters, frozen) > memory_limit():
             raise self._refusal(f"its {frozen:,} frozen weights do not fit in memory")
-        with torch.random.fork_rng(devices=[]), self.code.blamed(CALLING):
+        given = f" on real inputs of the shape {shape.input_shape}" if shape.input_shape else ""
+        with torch.random.fork_rng(devices=[]), self.code.blamed(CALLING + given):
             fault = probes.fault_in_logits(shaken(spec, shape), shape)
         if fault:
             raise self._refusal(fault)

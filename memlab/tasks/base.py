@@ -1,6 +1,6 @@
 """What every task provides, how large its data may be, and the variations that any task allows.
 
-Those are label noise, a random suffix, and examples that are drawn more often than others.
+Those are noisy or random labels, a random suffix, and examples drawn more often than others.
 """
 
 import math
@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class Shape:
 
     Every token is below `vocabulary`. Inputs and targets may each use only the first part of it.
     Where targets vary in length, each ends with `end_token`, which is repeated to pad it.
+    Where inputs are real numbers, a model gets them as float32 [example, *input_shape].
     """
 
     input_length: int
@@ -47,15 +49,36 @@ class Shape:
     target_vocabulary: int = 0  # left out: the whole vocabulary
     input_vocabulary: int = 0
     end_token: int | None = None
+    input_shape: tuple[int, ...] = field(default=(), kw_only=True)  # () for tokens
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "input_shape", tuple(self.input_shape))  # JSON gives a list
         for name in ("target_vocabulary", "input_vocabulary"):
             object.__setattr__(self, name, getattr(self, name) or self.vocabulary)
+
+    @property
+    def features(self) -> int:
+        """The numbers in one input, with tokens written as one-hot vectors."""
+        return math.prod(self.input_shape or (self.input_length, self.input_vocabulary))
 
     def scored(self, targets: Any) -> Any:
         """Which target tokens count: all but the padding. It takes an array or a tensor."""
         ends = targets == (-1 if self.end_token is None else self.end_token)
         return ends.cumsum(-1) <= ends
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    """All of a task's real inputs. An example's one input token is the number of its row here.
+
+    So examples are drawn, batched and stored as tokens are, and all trials share one table.
+    """
+
+    values: NDArray[np.float32]  # [row, *input_shape]
+    tensors: dict[Any, Any] = field(default_factory=dict)  # the same, by device
+
+    def text(self, row: int) -> str:
+        return " ".join(f"{value:.5g}" for value in self.values[row].ravel().tolist())
 
 
 @dataclass(frozen=True)
@@ -91,6 +114,7 @@ class Task(Component, ABC):
 
     suffix_bits: Annotated[int, Between(0, 64)]
     noise: Annotated[float, Between(0, 1)] = added_later(0.0)
+    random_labels: bool = added_later(False)
     zipf: Annotated[float, Between(0, 10)] = added_later(0.0)
     repeated_size: Size | None = added_later(None)
     repeated_share: Annotated[float, Between(0, 0.999)] = added_later(0.0)
@@ -114,6 +138,11 @@ class Task(Component, ABC):
 
     def identity(self) -> dict[str, Any]:
         return super().identity() | ({"distinct": True} if self._may_repeat else {})
+
+    @property
+    def vectors(self) -> Vectors | None:
+        """The inputs, if they are real numbers."""
+        return None
 
     def validation_set(self) -> Examples | None:
         return None
@@ -143,7 +172,8 @@ class Task(Component, ABC):
 
     def bits_per_example(self) -> float | None:
         """The information in one target, where targets are random."""
-        return None
+        labels = self._labels_to_redraw
+        return None if labels is None else math.log2(len(labels)) + self.suffix_bits
 
     @property
     def shape(self) -> Shape:
@@ -158,7 +188,8 @@ class Task(Component, ABC):
         vocabulary = max(plain.vocabulary, written)
         read = plain.input_vocabulary if plain.input_vocabulary < plain.vocabulary else vocabulary
         length = plain.target_length + self.suffix_bits
-        return Shape(plain.input_length, length, vocabulary, written, read)
+        sizes = plain.input_length, length, vocabulary, written, read
+        return Shape(*sizes, input_shape=plain.input_shape)
 
     @property
     def size_limit(self) -> int:
@@ -208,6 +239,7 @@ class Task(Component, ABC):
     def training_set(self, seed: int, size: int) -> Examples:
         self.check_size(size, "size")
         examples = self._with_noise(self._draw_distinct(seed, size), seed)
+        examples = self._with_random_labels(examples, stream(seed, "random labels"))
         return self._with_counts(self._with_suffix(examples, stream(seed, "suffix")), seed)
 
     def fresh_set(self, seed: int, size: int, wanted: int) -> Examples | None:
@@ -222,7 +254,8 @@ class Task(Component, ABC):
         if not (choices and len(choices[0].inputs) == wanted) and (held := self.validation_set()):
             trained = fingerprints(self.training_set(seed, size).inputs)
             unseen = np.flatnonzero(~np.isin(fingerprints(held.inputs), trained))
-            choices.append(held.select(unseen[:wanted]))
+            rng = stream(seed, "fresh labels")
+            choices.append(self._with_random_labels(held.select(unseen[:wanted]), rng))
         return max((c for c in choices if len(c.inputs)), key=lambda c: len(c.inputs), default=None)
 
     def as_text(self, examples: Examples) -> list[tuple[str, str]]:
@@ -275,6 +308,25 @@ class Task(Component, ABC):
     def _wrong_targets(self, right: Tokens, seed: int) -> Tokens:
         lenders = self.supply(POOL)
         return wrong_targets(right, seed, lambda other: self.draw(other, lenders).targets)
+
+    def _with_random_labels(self, examples: Examples, rng: np.random.Generator) -> Examples:
+        if (labels := self._labels_to_redraw) is None:
+            return examples
+        targets = examples.targets.copy()
+        targets[:, : labels.shape[1]] = labels[rng.integers(len(labels), size=len(targets))]
+        return replace(examples, targets=targets)
+
+    @cached_property
+    def _labels_to_redraw(self) -> Tokens | None:
+        """The different targets that `random_labels` draws from; None if they stay as they are.
+
+        Targets that are random already do stay, and so keep their entropy.
+        """
+        if not self._uses("random_labels") or replace(self, random_labels=False).bits_per_example():
+            return None
+        if len(labels := np.unique(self.draw(0, self.supply(POOL)).targets, axis=0)) < 2:
+            raise SettingError("task.random_labels: the targets are all alike, so none can differ")
+        return labels
 
     def _with_suffix(self, examples: Examples, rng: np.random.Generator) -> Examples:
         if not self.suffix_bits:
@@ -335,14 +387,15 @@ class StatedEntropy(Task):
     )
 
     def bits_per_example(self) -> float | None:
-        return None if self.entropy is None else self.entropy + self.suffix_bits
+        return self.entropy + self.suffix_bits if self.entropy else super().bits_per_example()
 
     def check(self) -> None:
         super().check()
         if self.entropy is None:
             return
-        if self.noise:
-            raise SettingError("task.entropy: task.noise changes the targets' entropy; give one")
+        if self.noise or self.random_labels:
+            key = "noise" if self.noise else "random_labels"
+            raise SettingError(f"task.entropy: task.{key} changes the targets' entropy; give one")
         most = self.answer_shape.target_length * math.log2(self.answer_shape.target_vocabulary)
         if self.entropy > most + 0.05:  # it may have been rounded up
             raise SettingError(
@@ -393,5 +446,6 @@ def listing(task: Task, seed: int, size: int) -> Iterator[tuple[str, ...]]:
             counts = [""] * len(group) if part.counts is None else [f"{c:g}" for c in part.counts]
             wrong = ["true" if flag else "false" for flag in noisy]
             cells = {"group": group, "noisy": wrong, "count": counts}
-            for row, text in enumerate(task.as_text(part)):
-                yield split, *text, *(cells[column][row] for column in extra)
+            for row, (question, answer) in enumerate(task.as_text(part)):
+                question = task.vectors.text(part.inputs[row, 0]) if task.vectors else question
+                yield split, question, answer, *(cells[column][row] for column in extra)

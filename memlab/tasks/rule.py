@@ -40,7 +40,7 @@ SOLVED_TOKENS = 2**23  # of the answers that are worked out at once
 Length = Annotated[int, Between(1, MAX_LENGTH)]
 SAMPLE = 64  # inputs on which the rule is checked before any training
 OPTIONAL: tuple[str, ...] = ("min_length", "target_length", "target_vocabulary", "noise", "entropy")
-OPTIONAL += ("zipf", "repeated_size", "repeated_share")
+OPTIONAL += ("random_labels", "zipf", "repeated_size", "repeated_share")
 
 
 @dataclass(frozen=True, kw_only=True)

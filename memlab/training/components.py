@@ -73,6 +73,11 @@ def make_task(config: Mapping[str, Any], model: ModelSpec | None = None) -> Task
         # Read as words, a file would lose its spacing, and could have only so many of them.
         config = {"task": given | {"tokens": "chars"}}
     task = make_component(Task, "task", config)
+    if model and task.vectors and not model.takes_numbers:
+        raise SettingError(
+            f"model={model.name}: reads tokens, and this task's inputs are real numbers; "
+            "use model=mlp or a model of your own"
+        )
     task = model.reading(task) if model else task
     task.check()
     return task

@@ -76,6 +76,22 @@ class Segment:
             yield Batch(self.tokens[update], self.shares[update], self.keys[update], counts)
 
 
+def inputs_and_targets(job: Job, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """Examples as a model takes them, from int64 [..., input and target]."""
+    inputs, targets = tokens.split([job.shape.input_length, job.shape.target_length], -1)
+    vectors = vectors_on(job, tokens.device)
+    return inputs if vectors is None else vectors[inputs[..., 0]], targets
+
+
+def vectors_on(job: Job, device: torch.device) -> Tensor | None:
+    """The task's real inputs, if it has any. A card gets one copy, and the CPU needs none."""
+    if job.vectors is None:
+        return None
+    if device not in job.vectors.tensors:
+        job.vectors.tensors[device] = torch.from_numpy(job.vectors.values).to(device)
+    return job.vectors.tensors[device]
+
+
 class StackData(LightningDataModule):
     """Holds the live trials' examples, and gathers the batches that their samplers choose."""
 
@@ -83,6 +99,7 @@ class StackData(LightningDataModule):
         super().__init__()
         self.job, self.device = job, device
         self.shape = job.task.shape
+        self.vectors = vectors_on(job, device)  # sent now, since a recorded update could not do it
         self.slots: list[Slot] = []
         self._prepared: Segment | None = None
         self._prepared_for: list[Slot] = []

@@ -23,7 +23,7 @@ from memlab.store.trial import (
     digest,
     remembering,
 )
-from memlab.tasks.base import Shape, Task
+from memlab.tasks.base import Shape, Task, Vectors
 from memlab.training import rules
 from memlab.training.components import Metric
 from memlab.training.protocol import Protocol
@@ -118,6 +118,10 @@ class Job:
     @cached_property
     def shape(self) -> Shape:
         return self.task.shape
+
+    @cached_property
+    def vectors(self) -> Vectors | None:
+        return self.task.vectors
 
     @cached_property
     def store(self) -> Store:

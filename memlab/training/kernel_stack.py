@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from memlab.models.kernels import build
 from memlab.models.kernels.network import AdamW, Network
-from memlab.training.data import Batch, Segment, Slot
+from memlab.training.data import Batch, Segment, Slot, vectors_on
 from memlab.training.device import uses_kernels
 from memlab.training.job import Job
 from memlab.training.solo import SoloStack
@@ -82,7 +82,7 @@ def network_for(job: Job, model: nn.Module, layout: Layout) -> Network:
     assert sorted(names) == sorted(starts)
     return Network(
         library, path.kernel, [starts[name] for name in names], path.dropout,
-        dict(model.named_buffers()).get("positions"),
+        dict(model.named_buffers()).get("positions"), vectors_on(job, torch.device("cpu")),
         input_length=shape.input_length, target_length=shape.target_length,
         vocabulary=shape.vocabulary, input_vocabulary=shape.input_vocabulary,
         target_vocabulary=shape.target_vocabulary,

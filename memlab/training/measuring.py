@@ -12,7 +12,7 @@ from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
 from memlab.store.trial import Curve
 from memlab.training.components import Metric
-from memlab.training.data import Slot
+from memlab.training.data import Slot, inputs_and_targets
 from memlab.training.job import Job
 from memlab.training.stack import Score, Stack, initial_model
 from memlab.training.weights import plain_model, seeded
@@ -76,7 +76,7 @@ def check_metrics(job: Job) -> set[str]:
 def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[str, float]:
     """Calls the user's function on copies, under a generator of its own."""
     sample = tokens[:SAMPLE].long()
-    inputs, targets = (part.clone() for part in sample.tensor_split([job.shape.input_length], 1))
+    inputs, targets = (part.clone() for part in inputs_and_targets(job, sample))
     with seeded(0, tokens.device), code.blamed("calling it"):
         with torch.enable_grad():  # the block also undoes any change that the metric makes to it
             result = code.found(model, inputs, targets)

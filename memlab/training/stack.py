@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from memlab.models import kernels
 from memlab.models.layers import Dropout
 from memlab.store.trial import TrialSpec
-from memlab.training.data import Batch, Segment, Slot, StackData
+from memlab.training.data import Batch, Segment, Slot, StackData, inputs_and_targets
 from memlab.training.job import Job
 from memlab.training.update import Gradients, Layout, OneByOne, StackedAdamW, Vectorized
 from memlab.training.weights import plain_model, seeded, untrained_model
@@ -86,7 +86,7 @@ def _passes(job: Job, tokens: Tensor) -> Iterator[Sequence[Tensor]]:
     passes = EVALUATED_AT_ONCE["cuda" if tokens.is_cuda else "cpu"]
     chunk = max(1, passes // job.model.passes_per_example(job.shape))
     for part in tokens.split(min(chunk, job.scored_at_once or chunk)):
-        yield part.long().tensor_split([job.shape.input_length], dim=1)
+        yield inputs_and_targets(job, part.long())
 
 
 def choose_gradients(job: Job, weights: Tensor) -> type[Gradients]:

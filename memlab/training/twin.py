@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from memlab.models.layers import Attention, Dropout, attend, hashed, one_hot
-from memlab.training.data import Batch
+from memlab.training.data import Batch, inputs_and_targets
 from memlab.training.job import Job
 from memlab.training.update import Gradients, Layout, micro_batches, weighted_loss
 
@@ -36,10 +36,9 @@ class TwinGradients(Gradients):
     def __call__(self, batch: Batch) -> Tensor:
         if self.rounded is not self.weights:
             self.rounded.copy_(self.weights)
-        lengths = [self.shape.input_length, self.shape.target_length]
         for rows, twin in self.twins:
             for part in micro_batches(self.at_once, max(batch.counts)):
-                inputs, targets = batch.tokens[rows, part].split(lengths, -1)
+                inputs, targets = inputs_and_targets(self.job, batch.tokens[rows, part])
                 logits = twin.model(inputs, targets, self.masks.draw(batch.keys[rows], part))
                 pieces = twin.gradients(weighted_loss(logits, targets, batch.shares[rows, part]))
                 if part.start:
@@ -155,10 +154,10 @@ class Masks:
     """
 
     def __init__(self, job: Job, plain: nn.Module, device: torch.device) -> None:
-        calls, shape = Calls(), job.shape
-        lengths = shape.input_length, shape.target_length
+        calls, length = Calls(), job.shape.input_length + job.shape.target_length
+        example = torch.zeros(1, length, dtype=torch.int64, device=device)
         with torch.no_grad():
-            plain(*(torch.zeros(1, n, dtype=torch.int64, device=device) for n in lengths), calls)
+            plain(*inputs_and_targets(job, example), calls)
         self.sizes, self.scale = calls.sizes, 1 / (1 - calls.rate)
         if self.sizes:  # for each element of one example's masks, side by side
             self.salt, self.cutoff, self.size, self.place = torch.cat(calls.tables, 1).to(device)

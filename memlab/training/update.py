@@ -18,7 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from memlab.models import kernels
 from memlab.models.layers import Dropout
-from memlab.training.data import Batch
+from memlab.training.data import Batch, inputs_and_targets
 from memlab.training.device import FILLS_A_GPU
 from memlab.training.job import Job
 from memlab.training.protocol import Protocol
@@ -84,8 +84,7 @@ class StackedAdamW:
 
 def batch_loss(job: Job, model: Any, tokens: Tensor, shares: Tensor, dropout: Dropout) -> Tensor:
     """The loss on some examples, in the protocol's precision. `shares` weigh their tokens."""
-    split = job.shape.input_length
-    inputs, targets = tokens[:, :split], tokens[:, split:]
+    inputs, targets = inputs_and_targets(job, tokens)
     bf16 = job.protocol.precision == "bf16"
     device = "cuda" if tokens.is_cuda else "cpu"
     with torch.autocast(device, torch.bfloat16) if bf16 else nullcontext():
@@ -114,7 +113,7 @@ class Gradients:
     ) -> None:
         self.job, self.layout, self.weights, self.models = job, layout, weights, models
         # Read here, because `torch.compile` cannot trace the first use of a cached property.
-        self.shape, self.at_once = job.shape, job.trained_at_once
+        self.shape, self.vectors, self.at_once = job.shape, job.vectors, job.trained_at_once
         # By the model and not by the stack's width, which must not change a trial's arithmetic.
         self.alone = layout.parameters >= FILLS_A_GPU
 

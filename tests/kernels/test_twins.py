@@ -2,6 +2,7 @@
 
 import copy
 import os
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from memlab.models import kernels
 from memlab.models.layers import Dropout
 from memlab.models.specs import GPTSpec, MLPSpec, TransformerSpec
-from memlab.tasks.base import Shape
+from memlab.tasks.base import Shape, Vectors
 from memlab.training.kernel_stack import network_for
 from memlab.training.update import Layout, StackedAdamW
 
@@ -31,7 +32,7 @@ def shapes(draw):
 @st.composite
 def specs(draw, kind):
     wide = sometimes(st.integers(1, 40), st.integers(120, 420))  # past the products' blocks
-    if kind == "mlp":
+    if kind in ("mlp", "numbers"):
         return MLPSpec(num_layers=draw(st.integers(0, 3)), hidden_size=draw(wide), budget=None)
     heads, size = draw(st.integers(1, 5)), draw(st.sampled_from([1, 2, 3, 4, 6, 8, 12, 16, 35]))
     heads = max(heads, -(-3 // size))  # normalizing one or two features only magnifies rounding
@@ -48,7 +49,7 @@ def specs(draw, kind):
     return TransformerSpec(positions=positions, budget=None, **common)
 
 
-def twins(spec, shape, micro_batch=None):
+def twins(spec, shape, micro_batch=None, vectors=None):
     """The C++ network, its weights, their layout, and the same model in float64."""
     model = spec.build(shape)
     layout = Layout(model)
@@ -58,8 +59,9 @@ def twins(spec, shape, micro_batch=None):
         parameter = model.get_parameter(name)
         parameter.data += torch.randn_like(parameter) * 0.5 / parameter.shape[-1] ** 0.5
         view.copy_(parameter.data)
+    protocol = SimpleNamespace(micro_batch=micro_batch)
     job = SimpleNamespace(
-        fast_path=spec.fast_path(), shape=shape, protocol=SimpleNamespace(micro_batch=micro_batch)
+        fast_path=spec.fast_path(), shape=shape, protocol=protocol, vectors=vectors
     )
     exact = copy.deepcopy(model).double()
     if isinstance(spec, MLPSpec):
@@ -76,7 +78,7 @@ def assert_close(got, expected, scale, what):
     assert (got - expected).abs().max() <= 1e-4 * scale + 1e-6, what
 
 
-@pytest.mark.parametrize("kind", ["mlp", "transformer", "gpt"])
+@pytest.mark.parametrize("kind", ["mlp", "numbers", "transformer", "gpt"])
 @settings(max_examples=int(os.environ.get("MEMLAB_TWIN_EXAMPLES", 15)))
 @given(
     data=st.data(), shape=shapes(), count=sometimes(st.integers(1, 19), st.integers(20, 70)),
@@ -84,9 +86,16 @@ def assert_close(got, expected, scale, what):
 )  # fmt: skip
 def test_scores_and_gradients(kind, data, shape, count, micro_batch, seed):
     torch.manual_seed(seed)
-    network, weights, layout, model = twins(data.draw(specs(kind)), shape, micro_batch)
+    vectors = None
+    if kind == "numbers":
+        sides = data.draw(st.lists(st.integers(1, 18), min_size=1, max_size=2))
+        shape = replace(shape, input_length=1, input_shape=sides)
+        vectors = Vectors(torch.randn(shape.input_vocabulary, *sides).numpy())
+    network, weights, layout, model = twins(data.draw(specs(kind)), shape, micro_batch, vectors)
     inputs, targets = examples_of(shape, count)
     tokens, index = torch.cat([inputs, targets], 1), targets[..., None]
+    if vectors:
+        inputs = torch.from_numpy(vectors.values)[inputs[:, 0]]
 
     log_odds = model(inputs, targets, Dropout()).detach().log_softmax(2)
     true, rival = network.log_odds(weights, tokens)

@@ -33,8 +33,10 @@ from tests.support import (
 
 CUDA = torch.device("cuda:0")
 USER = "model._target_=tests.training.test_graph.Smooth"
+NUMBERS = f"{MLP} task=gaussian task.dimension=7 task.classes=3 task.pool=100"
 MODELS = {
     "mlp": MLP,
+    "numbers": NUMBERS,
     "transformer": TRANSFORMER,
     "learned": f"{TRANSFORMER} model.positions=learned task.suffix_bits=2 model.num_heads=1",
     "gpt": f"{GPT} model.num_layers=2 model.dropout=0.1",
@@ -114,7 +116,7 @@ def test_cublas_is_told_to_add_bf16_products_in_float32_while_a_job_runs():
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("model", [MLP, TRANSFORMER, GPT])
+@pytest.mark.parametrize("model", [MLP, NUMBERS, TRANSFORMER, GPT])
 def test_an_update_never_reads_the_device(model, precision):
     """The meta device has no values, so a host read or a stray CPU tensor raises."""
     meta = torch.device("meta")
@@ -124,7 +126,7 @@ def test_an_update_never_reads_the_device(model, precision):
 
 
 @each_device
-@pytest.mark.parametrize("model", [TRANSFORMER, f"{GPT} protocol.precision=bf16", USER])
+@pytest.mark.parametrize("model", [TRANSFORMER, f"{GPT} protocol.precision=bf16", USER, NUMBERS])
 def test_replays_equal_eager_updates(model, device, capture):
     replayed, eager = (filled(model, device=device, capture=c) for c in (capture, None))
     for stack in (replayed, eager):

@@ -23,6 +23,8 @@ class Model(ctypes.Structure):
         ("dropout_scale", c_double),
         ("fixed_positions", c_void_p),
         ("offsets", c_void_p),
+        ("vectors", c_void_p),
+        ("features", c_int64),
     )
 
 
@@ -57,12 +59,13 @@ class Network:
     """Evaluates and trains one architecture in C++. A trial's weights are one flat row.
 
     `offsets` says where each parameter starts in a row, in the order in which the model uses them.
-    `positions` are a transformer's fixed ones, and `sizes` gives each of `SIZES`.
+    `positions` are a transformer's fixed ones, and `sizes` gives each of `SIZES`. If inputs are
+    real numbers, an example's one input token is its row of `vectors`.
     """
 
     def __init__(
         self, library: ctypes.CDLL, kind: str, offsets: Sequence[int], dropout: float,
-        positions: Tensor | None, **sizes: int,
+        positions: Tensor | None, vectors: Tensor | None, **sizes: int,
     ) -> None:  # fmt: skip
         self.library, self.offsets, self.positions = library, torch.tensor(offsets), positions
         self.model = Model(
@@ -73,6 +76,10 @@ class Network:
             None if positions is None else address(positions, len(positions), sizes["width"]),
             self.offsets.data_ptr(),
         )
+        self.vectors = vectors
+        if vectors is not None:
+            self.model.vectors = address(vectors, *vectors.shape)
+            self.model.input_vocabulary, self.model.features = vectors.flatten(1).shape
         self.row, self.targets = sizes["row_length"], sizes["target_length"]
         self.length = sizes["input_length"] + self.targets
         weakref.finalize(self, library.release_memory).atexit = False

@@ -17,7 +17,7 @@ static Value linear(Pass& pass, Value x, Index outputs, bool biased = true) {
     const View dy = y->slope();
     if (biased) add_row_sums(bias.slope.data, dy);
     add_product(weight.slope, dy, x->flipped());
-    add_to_slope(*x, transposed(weight.value), dy);
+    if (!x->is_data) add_to_slope(*x, transposed(weight.value), dy);
   });
   return y;
 }

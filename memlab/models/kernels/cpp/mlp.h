@@ -18,10 +18,21 @@ static Value one_hot_linear(Pass& pass, Index outputs) {
   return y;
 }
 
+// The examples' rows of the task's real inputs.
+static Value real_inputs(const Pass& pass) {
+  const Index features = pass.model.features;
+  Matrix rows = zeros(pass.examples, features);
+  FOR(e, pass.examples) __builtin_memcpy(rows.row(e), pass.model.vectors + pass.token(e, 0) * features, 4 * features);
+  Value x = value_of(transposed(rows));
+  x->flipped_ = std::move(rows), x->is_data = true;
+  return x;
+}
+
 static Value mlp(Pass& pass) {
   const Model& model = pass.model;
   const Index logits = model.target_length * model.target_vocabulary;
-  Value x = one_hot_linear(pass, model.layers ? model.width : logits);
+  const Index first = model.layers ? model.width : logits;
+  Value x = model.vectors ? linear(pass, real_inputs(pass), first) : one_hot_linear(pass, first);
   FOR(layer, model.layers) x = linear(pass, relu(pass, x), layer + 1 < model.layers ? model.width : logits);
   return x;
 }

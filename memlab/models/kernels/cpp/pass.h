@@ -20,6 +20,8 @@ struct Model {  // as `Model` in network.py
   double dropout_scale;          // 1 / (1 - rate), or 0 for no dropout
   const float* fixed_positions;  // null if they are learned
   const Index* offsets;          // of each parameter in a trial's row, in the order of use
+  const float* vectors;          // the real inputs, a row for each input token; or null
+  Index features;                // in one of those rows
 };
 
 static Index positions_of(const Model& model) {
@@ -29,6 +31,7 @@ static Index positions_of(const Model& model) {
 
 struct Activation {
   Matrix value, slope_, flipped_;
+  bool is_data = false;  // so that nothing needs its slope
 
   explicit Activation(Matrix&& matrix) : value(std::move(matrix)) {}
 

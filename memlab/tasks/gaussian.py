@@ -1,0 +1,65 @@
+"""Gaussian vectors with random labels: points in general position, as in Cover's theorem."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated
+
+import numpy as np
+
+from memlab.config.settings import Between, Size
+from memlab.errors import SettingError
+from memlab.tasks.base import Examples, Shape, Task, Vectors, Vocabulary, shortage, spare_bytes
+from memlab.tasks.randomness import stream
+
+USUAL_NUMBERS = 2**23  # in the pool, unless its size is given
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaussian(Task):
+    """Each seed takes its own stretch of one pool of independent vectors, and draws its labels."""
+
+    name = "gaussian"
+
+    dimension: Annotated[int, Between(1, 100_000)]
+    classes: Vocabulary
+    pool: Size | None
+
+    def __post_init__(self) -> None:
+        if self.noise:
+            raise SettingError(f"task.noise={self.noise}: the labels are random already")
+        if (needed := 4 * self.dimension * self.total()) > spare_bytes():
+            raise SettingError(f"task.pool={self.pool}: so many vectors need {shortage(needed)}")
+
+    @property
+    def answer_shape(self) -> Shape:
+        return Shape(1, 1, self.classes, input_shape=(self.dimension,))
+
+    @property
+    def vectors(self) -> Vectors:
+        return _pool(self.total(), self.dimension)
+
+    def supply(self, wanted: int) -> int:
+        return min(wanted, self.total())
+
+    def total(self) -> int:
+        return self.pool or USUAL_NUMBERS // self.dimension
+
+    def draw(self, seed: int, size: int) -> Examples:
+        rows = (stream(seed, "inputs").integers(self.total()) + np.arange(size)) % self.total()
+        labels = stream(seed, "labels").integers(self.classes, size=(size, 1), dtype=np.int16)
+        return Examples(rows.astype(np.int32)[:, None], labels)
+
+    def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
+        return f"vector {tokens[0]}", str(answer[0])
+
+    def bits_per_example(self) -> float:
+        return math.log2(self.classes) + self.suffix_bits
+
+    def _how_to_get_more(self) -> str:
+        return "; task.pool gives it more"
+
+
+@lru_cache(maxsize=1)  # shared by a sweep's jobs
+def _pool(rows: int, dimension: int) -> Vectors:
+    return Vectors(stream(0, "vectors").standard_normal((rows, dimension), np.float32))
