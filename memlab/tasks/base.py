@@ -85,7 +85,7 @@ class Vectors:
 class Examples:
     """Inputs and targets as tokens, with a row for each example."""
 
-    inputs: Tokens
+    inputs: NDArray[Any]  # 16 bits, or 32 where there are many tokens
     targets: Tokens  # the answer, then the suffix if there is one
     # Named parts whose accuracy is reported apart, each as a flag for every example.
     subsets: dict[str, NDArray[np.bool_]] = field(default_factory=dict)

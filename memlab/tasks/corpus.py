@@ -6,7 +6,7 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, takewhile
 from typing import NamedTuple
@@ -137,6 +137,14 @@ def load(
     """
     uncounted = tuple((role, () if role == "count" else columns) for role, columns in choice)
     read = [read_examples(f, uncounted if n else choice, separator) for n, f in enumerate(files)]
+    return assemble(files, read, functools.partial(_tokenize, unit=unit), drop)
+
+
+def assemble(
+    files: tuple[DataFile, ...], read: Sequence[tuple[pd.DataFrame, list[str]]],
+    tokenize: Callable[["_Lines"], tuple[Tokenizer, Tokens, Tokens]], drop: bool,
+) -> Corpus:  # fmt: skip
+    """The corpus of what `read_examples` gave for each file, less repeats and clashes."""
     tables, remarks = zip(*read, strict=True)
     notes = [f"{f.path}: {note}" for f, some in zip(files, remarks, strict=True) for note in some]
     source = np.repeat(np.arange(len(files), dtype=np.int8), list(map(len, tables)))
@@ -149,7 +157,7 @@ def load(
         never = counted((~drawn).sum(), "example")
         notes.append(f"{files[0].path}: {never} with a count of 0 left out.")
         counts, lines = counts[drawn], lines.select(drawn)
-    tokenizer, inputs, targets = _tokenize(lines, unit)
+    tokenizer, inputs, targets = tokenize(lines)
     if (known := _already_old(lines, inputs, targets)).any():
         many = counted(known.sum(), "example")
         notes.append(f"{files[-1].path}: {many} left out, which {files[0].path} has too.")
@@ -165,7 +173,7 @@ def load(
             raise lines.clash(same[0], other, what)
         notes.append(f"{files[0].path}: {many} left out.")
         counts, lines = counts[~clashing], lines.select(~clashing)
-        tokenizer, inputs, targets = _tokenize(lines, unit)  # their words leave the vocabulary
+        tokenizer, inputs, targets = tokenize(lines)  # their words leave the vocabulary
     groups, names = _groups(lines)
 
     order = np.argsort(fingerprints(inputs), kind="stable")
