@@ -25,6 +25,7 @@ memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabula
   distinct_targets, zipf, repeated_size, repeated_share]
 memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out, columns,
   separator, zipf, repeated_size, repeated_share, drop_clashes]
+memlab.tasks.gaussian.Gaussian: [dimension, classes, pool]
 memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation, zipf, repeated_size,
   repeated_share]
 memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size, repeated_share]
