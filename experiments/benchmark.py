@@ -100,6 +100,27 @@ def updates(title, overrides, rounds, compiled=False):
         )
 
 
+def forgetting(quick):
+    """Four shares of replay after one first stage, in CPU time. The two take turns at each."""
+    seeds = "[0,1]" if quick else "[0,1,2,3,4]"
+    words = f"{FORGETTING} seed={seeds} out={tempfile.mkdtemp(dir=SCRATCH.name)}".split()
+    brief = fresh_job("study=forgetting size=8 protocol.max_updates=2 study.new_updates=2")
+    fit(brief, CPU, NoListener(), lambda _: True)  # imports are not counted against either
+    peers.plain_forgetting(brief, brief.traces()[0], {})
+    ours, theirs, learned = 0.0, 0.0, {}
+    print("Forgetting, MLP 64 x 1: median old recall at the end")
+    for job in compose(words).jobs:
+        start = time.process_time()
+        fit(job, CPU, NoListener(), lambda _: True)
+        ours += time.process_time() - start
+        traces, start = job.traces(), time.process_time()
+        kept = median(peers.plain_forgetting(job, trace, learned) for trace in traces)
+        theirs += time.process_time() - start
+        own = median(trace.trials[0].last("old") for trace in traces)
+        print(f"  replay={job.study.replay:<8g} memlab {own:.2f}, plain loop {kept:.2f}")
+    print(f"  memlab {ours:.1f} s, plain loop {theirs:.1f} s, {theirs / ours:.2f} x memlab")
+
+
 def _stack(job):
     stack = choose_stack(job, CPU)[0](job, StackData(job, CPU), 1)
     slot = stack.admit(job.any_spec(job.sizes[0], 0))
@@ -187,10 +208,15 @@ GPT = "nw_cpu's model", "+sweep=nw_cpu size=5k"
 SMALL = (
     "+sweep=grokking_phases size=45%,90% protocol.weight_decay=0,1 seed=0 protocol.max_updates=1000"
 )
+FORGETTING = (
+    "study=forgetting size=200 model.hidden_size=64 protocol.lr=3e-3 protocol.max_updates=1000 "
+    "study.new_updates=1500 study.replay=0,0.03125,0.125,0.5"
+)
 SECTIONS = {  # each is told whether to be quick
     "heads8": partial(searches, TRANSFORMER.format(8), WIDE.format(8)),
     "gpt": lambda quick: updates(*GPT, 5 if quick else 21),
     "mlp": partial(searches, "MLP 149 x 1", "model.hidden_size=149"),
+    "forgetting": forgetting,
     "small_study": small_study,
     "op_counts": lambda _: op_counts.print_counts(),
 }

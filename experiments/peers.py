@@ -4,12 +4,14 @@ Each function does a little of the work and returns (seconds to set up, seconds 
 """
 
 import contextlib
+import copy
 import io
 import itertools
 import math
 import statistics
 import tempfile
 import time
+from dataclasses import replace
 
 import torch
 from torch import nn
@@ -178,3 +180,36 @@ def plain_gpt(job, device, compiled):
             step(loss)
 
     return updates
+
+
+def plain_stage(job, model, sets, replay, updates, scored_at):
+    """Trains on the last of `sets`, with a share of each batch from the first; returns recall."""
+    protocol, (old, *_), new = job.protocol, sets, sets[-1]
+    inputs, labels = (torch.cat(part) for part in zip(old, new, strict=True))
+    step = _stepper(model, protocol, math.inf)
+    replayed, first_new = round(replay * protocol.batch_size), len(old[0])
+    rows = torch.randint(first_new, len(inputs), (updates, protocol.batch_size))
+    rows[:, :replayed] = torch.randint(first_new, (updates, replayed))
+    for update, batch in enumerate(rows, 1):
+        step(model(inputs[batch], labels[batch])["loss"])
+        if update in scored_at:
+            with torch.inference_mode():
+                right = [(model(x, y)["logits"].argmax(2) == y).all(1) for x, y in sets]
+                recall = [each.float().mean().item() for each in right]
+    return recall
+
+
+def plain_forgetting(job, trace, learned):
+    """Repeats a run of a forgetting study, and returns its old recall at the end.
+
+    Like memlab it learns the old set once: `learned` keeps the model of each seed.
+    """
+    (first,), (second,), seed = trace.first_stages, trace.trials, trace.run.seed
+    torch.manual_seed(seed)
+    model, inputs, labels = _probe(job, replace(first.spec, size=2 * first.spec.size))
+    sets = list(zip(inputs.chunk(2), labels.chunk(2), strict=True))
+    if seed not in learned:
+        plain_stage(job, model, sets[:1], 0, first.budget, set(first.curve["updates"]))
+        learned[seed] = model
+    model, scored_at = copy.deepcopy(learned[seed]), set(second.curve["updates"])
+    return plain_stage(job, model, sets, job.study.replay, second.budget, scored_at)[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.analysis.effects import Sample, mean_interval
+from memlab.analysis.effects import MOST_CENSORED, Sample, mean_interval
 from memlab.answers.information import new_bits
 from memlab.answers.labels import labels
 from memlab.answers.pairs import superseded
@@ -138,14 +138,14 @@ def sample(runs: pd.DataFrame, measure: str) -> Sample:
 def measures(results: Tables) -> Iterator[Measure]:
     """Each set's recall at the end, and its time. Of the two, one that can differ is asked about.
 
-    So it is the half-life if no run keeps anything, and the new set's time if every run has one.
+    So it is the half-life if no combination keeps anything, and the new set's time if all have one.
     """
     if "forgetting" not in results.measured:
         return
     runs = named_runs(results).query("old_learned")
-    all_lost = (runs["old"] <= runs["guessing"] + FALL).all() and not runs["censored"].any()
-    asked = ["half_life" if all_lost else "old"]
-    asked += ["new" if runs["new_censored"].any() else "new_learned_after"]
+    most = runs.groupby("name")[["old", "guessing", "new_censored"]].mean().max()
+    asked = ["old" if most["old"] > most["guessing"] + FALL else "half_life"]
+    asked += ["new" if most["new_censored"] > MOST_CENSORED else "new_learned_after"]
     for name, wording in WORDINGS.items():
         for key, own in runs.groupby("configuration", sort=False):
             samples = {size: sample(part, name) for size, part in own.groupby("size")}
@@ -193,7 +193,9 @@ def _never_learned(results: Tables, failed: pd.DataFrame, others: int) -> Iterat
     if others:
         where = f" ({names})" if (names := listed([*failed["name"].unique()])) else ""
         many = counted(len(failed), "run")
-        yield Caution(f"The old set was never learned in {many}{where}, left out here: the model {text}.")
+        yield Caution(
+            f"The old set was never learned in {many}{where}, left out here: the model {text}."
+        )
     else:
         yield f"The old set was never learned, so there was nothing to forget: the model {text}."
     for key, size in failed.groupby(["configuration", "size"]).groups:
