@@ -6,6 +6,8 @@ columns:                # each is a name, a position from 0, or a list of them t
   target: target
   group: group          # optional; null ignores it
   count: count          # optional: how often an example is drawn, relative to the others
+template: null          # the input, with columns in braces: 'Where does {name} live?'
+prefix: null            # for passages: the share (50%) or number of words that the model is given
 separator: null         # what stands between the columns, if not a tab, comma, semicolon or bar
 drop_clashes: false     # whether to leave out inputs that have several targets
 tokens: words           # split on spaces; or chars

@@ -60,7 +60,7 @@ def _contexts(answer: str) -> Iterator[tuple[Hashable, ...]]:
     for place in range(len(answer) + 1):
         before = answer[:place]
         words, word = before.count(" "), before.rpartition(" ")[2]
-        yield (), (words, len(word)), before[-1:], before[-3:], (words, word), before
+        yield (), (words, len(word)), before[-1:], before[-3:], (words, word), hash(before)
 
 
 def _among_others(items: Sequence[Hashable], owners: Sequence[int]) -> NDArray[np.int64]:

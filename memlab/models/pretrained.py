@@ -100,13 +100,15 @@ class PretrainedSpec(ModelSpec):
         return {key: value for key, value in super().settings().items() if key != "unused"}
 
     def reading(self, task: Task) -> Task:
-        return TextTask(task=task, encoder=self._encoder)
+        if task.answer_shape.scores_end:
+            return TextTask(task=task, encoder=self._encoder)
+        return TextTask(task=task, encoder=replace(self._encoder, chat=False, passages=True))
 
     def resolve(self, shape: Shape) -> Self:
         census = self._census(shape)
         if not census.trained:
             raise SettingError("model.lora.modules: the model would bypass an adapter on these")
-        return replace(self, chat=self._chat, unused=len(census.unused))
+        return replace(self, chat=self._chat and shape.scores_end, unused=len(census.unused))
 
     def count_parameters(self, shape: Shape) -> int:
         return self._census(shape).trained

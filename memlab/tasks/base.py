@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -47,6 +48,7 @@ class Shape:
     target_vocabulary: int = 0  # left out: the whole vocabulary
     input_vocabulary: int = 0
     end_token: int | None = None
+    scores_end: bool = field(default=True, kw_only=True)  # a passage counts without its end
 
     def __post_init__(self) -> None:
         for name in ("target_vocabulary", "input_vocabulary"):
@@ -55,7 +57,7 @@ class Shape:
     def scored(self, targets: Any) -> Any:
         """Which target tokens count: all but the padding. It takes an array or a tensor."""
         ends = targets == (-1 if self.end_token is None else self.end_token)
-        return ends.cumsum(-1) <= ends
+        return ends.cumsum(-1) <= (ends if self.scores_end else 0)
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,23 @@ class Task(Component, ABC):
         examples = self.validation_set()
         return len(examples.inputs) if examples else 0
 
+    def other_answers(self) -> dict[tuple[str, str], list[str]]:
+        """For each input and target that has them, the other answers that count as right."""
+        return {}
+
+    def encode_answers(self, text: str, answers: list[str]) -> Tokens:
+        """A row of input and answer tokens for each of the answers that a model could write."""
+        raise NotImplementedError
+
+    @cached_property
+    def other_answer_tokens(self) -> dict[int, Tokens]:
+        """`other_answers` as rows of tokens, by the fingerprint of their example's own row."""
+        found = {}
+        for (text, target), others in self.other_answers().items():
+            rows = self.encode_answers(text, [target, *others])
+            found[int(fingerprints(rows[:1])[0])] = rows[1:]
+        return found
+
     def total(self) -> int:
         """All the training examples that the task can supply, of which `size=30%` is a share."""
         if (found := self.supply(COUNTABLE)) == COUNTABLE:
@@ -165,8 +184,8 @@ class Task(Component, ABC):
         """The most examples of this length that a set may have, on any machine."""
         return MAX_TOKENS // self._example_length
 
-    def check(self) -> None:
-        """Refuses examples that are too long, a held-out set too large, or settings that clash."""
+    def check_length(self) -> None:
+        """Refuses examples that are too long."""
         if self._example_length > MAX_LENGTH:
             shape = self.answer_shape
             own = getattr(self, "target_length", None) and shape.target_length > shape.input_length
@@ -174,6 +193,9 @@ class Task(Component, ABC):
                 f"task.{'target_length' if own else 'length'}: an example has "
                 f"{self._example_length:,} tokens; the limit is {MAX_LENGTH:,}"
             )
+
+    def check(self) -> None:
+        """Refuses a held-out set that is too large, or settings that clash."""
         key = "validation_path" if getattr(self, "validation_path", None) else "held_out"
         self._check_room(self.validation_size, f"task.{key}", spare_bytes(), scored=True)
         if self._uses("noise"):

@@ -1,8 +1,10 @@
 """A data file's examples as text: which columns hold the input, target, group and count."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import pandas as pd
 
 from memlab.config.settings import MAX_SIZE
 from memlab.errors import SettingError
+from memlab.tasks import conversations
 from memlab.tasks.base import shortage, spare_bytes
 from memlab.tasks.rows import (
     CSV_SEPARATORS,
@@ -17,6 +20,7 @@ from memlab.tasks.rows import (
     SHOWN,
     Record,
     RowReader,
+    Rows,
     TextLayout,
     Unreadable,
     Where,
@@ -47,7 +51,10 @@ LAYOUTS = (
     ("source", "target"),
     ("src", "tgt"),
     ("text", "label"),
+    tuple(f"requested_rewrite.{name}" for name in ("prompt", "subject", "target_new.str")),
 )
+FIELD = re.compile(r"\{([\w.][\w. -]*)\}")  # of `task.template`
+PASSAGE_HINT = "; for passages, add task.prefix=50%"
 ALTERNATIVES = {"answer", "answers", "aliases"}  # where data sets list every accepted answer
 # The peak while a file is read, when each cell is a Python string.
 BYTES_PER_BYTE = 7
@@ -89,10 +96,24 @@ class DataFile:
 
 
 def read_examples(
-    file: DataFile, choice: Choice, separator: str | None
+    file: DataFile,
+    choice: Choice,
+    separator: str | None,
+    template: str | None = None,
+    prefix: str | None = None,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """A column of text for each role, indexed by `Where`, and notes on how the file was read."""
-    reader = _ExampleReader(file, dict(choice), separator)
+    """A column of text for each role, indexed by `Where`, and notes on how the file was read.
+
+    There is also each example's `place` among the rows, and maybe its `other_answers`.
+    """
+    roles = dict(choice)
+    if template:
+        roles["input"] = tuple(dict.fromkeys(FIELD.findall(template)))
+        if not roles["input"]:
+            raise SettingError(f"task.template={template}: name a column in braces, as in {{name}}")
+    if prefix:
+        roles |= {"target": ()} | ({"input": ("text",)} if roles["input"] == ("input",) else {})
+    reader = _ExampleReader(file, roles, separator, template, prefix)
     try:
         return reader.examples(), reader.notes
     except Unreadable as error:
@@ -101,10 +122,16 @@ def read_examples(
 
 class _ExampleReader(RowReader):
     def __init__(
-        self, file: DataFile, roles: dict[str, tuple[Column, ...]], separator: str | None
+        self,
+        file: DataFile,
+        roles: dict[str, tuple[Column, ...]],
+        separator: str | None,
+        template: str | None,
+        prefix: str | None,
     ) -> None:
         super().__init__((c for cs in roles.values() for c in cs if isinstance(c, str)), separator)
         self.file, self.roles, self.notes = file, roles, list[str]()
+        self.template, self.prefix = template, prefix
         self.defaults = {role for role in roles if roles[role] == (role,)}
         self.chosen = [c for role in roles.keys() - self.defaults for c in roles[role]]
         self.optional = self.defaults - {*REQUIRED}
@@ -116,7 +143,8 @@ class _ExampleReader(RowReader):
 
     def uses(self, name: str) -> bool:
         by_position = any(isinstance(column, int) for column in self.chosen)
-        return by_position or any(f"{w}.".startswith(f"{folded(name)}.") for w in self.wanted)
+        wanted = {*self.wanted, *conversations.COLUMNS, "system"}
+        return by_position or any(f"{w}.".startswith(f"{folded(name)}.") for w in wanted)
 
     def check_size(self, rows: int, size: int) -> None:
         self.file.check_size(rows, size)
@@ -128,6 +156,7 @@ class _ExampleReader(RowReader):
             raise Unreadable("has no examples")
         if self.defaults >= {*REQUIRED} and (header := self._header(names)):
             self.roles |= {"input": header[:-1], "target": header[-1:]}
+        is_chat = self._choose_conversations(cells)
         places = {role: self._places(role, cells) for role in self.roles}
         if "count" in self.optional and places["count"]:  # unless it is, say, the target
             others = [place for role in places.keys() - {"count"} for place in places[role]]
@@ -143,14 +172,27 @@ class _ExampleReader(RowReader):
                 )
 
         table = pd.DataFrame("", cells.index, list(self.roles), dtype=object)
+        table["place"] = range(len(table))
         for role, some in places.items():
-            parts = [self._items(role, cells.iloc[:, place], item) for place, item in some]
-            texts = [part.tolist() if rows.layout else _as_text(part) for part in parts]
-            if len(texts) > 1:
-                texts = [[" ".join(filter(None, row)) for row in zip(*texts, strict=True)]]
-            if texts:
-                table[role] = pd.Series(texts[0], cells.index, object)
-        return table
+            if some and is_chat and role in (*REQUIRED, "system"):
+                table[role] = cells.iloc[:, some[0][0]]
+            elif some:
+                picked = [self._items(role, cells.iloc[:, place], item) for place, item in some]
+                texts = [part.tolist() if rows.layout else _as_text(part) for part, _ in picked]
+                table[role] = pd.Series(self._joined(role, texts), cells.index, object)
+                if role == "target" and [has_others for _, has_others in picked] == [True]:
+                    table["other_answers"] = _later_items(cells.iloc[:, some[0][0]])
+        if is_chat:
+            return conversations.by_answer(table)
+        return _cut(table, self.prefix) if self.prefix else table
+
+    def read_text(self, text: str, name: str) -> Rows:
+        """Passages are a file's lines, unless it is said to be a table."""
+        if not self.prefix or self.separator or name.lower().endswith((".csv", ".tsv")):
+            return super().read_text(text, name)
+        lines = pd.Series(text.split("\n"), dtype=object).str.strip()
+        lines.index += 1
+        return Rows(lines[lines != ""].to_frame("text"))
 
     def layout(self, likeliest: TextLayout, top: list[str]) -> TextLayout:
         if not self._header(likeliest.names):
@@ -162,6 +204,8 @@ class _ExampleReader(RowReader):
 
     def records(self, value: Any, where: Where) -> Iterator[tuple[Where, Record]]:
         """A value is one example, unless it is a list of them or an object that holds one."""
+        if conversations.is_messages(value) and self.defaults >= {*REQUIRED}:
+            value = {"messages": value}
         if where and not isinstance(value, list):
             yield _record(value, where)
             return
@@ -171,12 +215,52 @@ class _ExampleReader(RowReader):
             for items in fields.values()
             if isinstance(items, list) and items and isinstance(items[0], dict | list)
         ]
-        if len(tables) == 1 and not self._header(fields):
+        is_chat = isinstance(value, dict) and any(map(conversations.is_messages, tables))
+        if len(tables) == 1 and not (self._header(fields) or is_chat):
             prefix = f"{in_words(where)}, " if where else ""
             for number, item in enumerate(tables[0], 1):
                 yield _record(item, f"{prefix}record {number}")
         else:
             yield _record(value, where or 1)
+
+    def _choose_conversations(self, cells: pd.DataFrame) -> bool:
+        """Whether the examples are lists of messages. If so, it settles their columns."""
+        names = list(cells)
+
+        def has_messages(column: Column) -> bool:
+            found = (cells.iloc[:, place] for place, _ in _find(column, names))
+            return any(any(map(conversations.is_messages, each.tolist())) for each in found)
+
+        given, wanted = self.roles["input"], self.roles["target"]
+        if given == ("input",) and not _find("input", names):
+            given = tuple(filter(has_messages, conversations.COLUMNS))[:1]
+        if wanted == ("target",) and not _find("target", names):
+            wanted = () if any(map(has_messages, given)) else wanted
+        if self.prefix or len(given) != 1 or len(wanted) > 1:
+            return False
+        if is_chat := any(map(has_messages, given + wanted)):
+            self.roles |= {"input": given, "target": wanted, "system": ("system",)}
+            self.optional.add("system")
+        return is_chat
+
+    def _joined(self, role: str, texts: list[list[str]]) -> list[str]:
+        """One text for each row, from those of a role's columns."""
+        columns, rows = self.roles[role], zip(*texts, strict=True)
+        if role == "input" and self.template:
+            pieces = FIELD.split(self.template)  # with a column's name in every other place
+            return [
+                "".join(row[columns.index(p)] if n % 2 else p for n, p in enumerate(pieces))
+                for row in rows
+            ]
+        if len(texts) == 1:
+            return texts[0]
+        has_slot = len(texts) == 2 and str(columns[1]).rpartition(".")[2] == "subject"
+        return [
+            row[0].replace("{}", row[1])  # as in CounterFact
+            if has_slot and "{}" in row[0]
+            else " ".join(filter(None, row))
+            for row in rows
+        ]
 
     def _header(self, names: Iterable[str]) -> tuple[str, ...]:
         """The names that make these a header, or none."""
@@ -194,7 +278,8 @@ class _ExampleReader(RowReader):
         if len(first) < 2 or (by_position and not certain and len(marks) > 1):
             raise Unreadable(
                 f"is {line[:40]!r}, and it is unclear where its input ends; remove it if it is a "
-                "title, or say what stands between the columns, as in task.separator=\"'='\"",
+                "title, or say what stands between the columns, as in task.separator=\"'='\""
+                + PASSAGE_HINT,
                 number,
             )
         if by_position:
@@ -232,32 +317,62 @@ class _ExampleReader(RowReader):
         }
         blanks = " ".join(f"task.columns.{role}=NAME" for role in missing)
         unless = " (or a position from 0, if that line is an example)" if line else ""
+        hint = PASSAGE_HINT if not self.prefix and (line or _find("text", list(cells))) else ""
         return Unreadable(
             f"has no column {' or '.join(map(repr, missing.values()))} among "
-            f"{with_samples(cells)}; add {blanks}, with one of them for each NAME{unless}",
+            f"{with_samples(cells)}; add {blanks}, with one of them for each NAME{unless}{hint}",
             line,
         )
 
-    def _items(self, role: str, column: pd.Series, item: str) -> pd.Series:
-        """One item of each list in a column, or "all" of them. Alternatives are not one target."""
+    def _items(self, role: str, column: pd.Series, item: str) -> tuple[pd.Series, bool]:
+        """One item of each list in a column, or "all"; and whether "any" other would do as well."""
         if not item and role == "target":
             lists = (cell for cell in column.tolist() if isinstance(cell, list) and len(cell) > 1)
             words = {str(word) for cell in lists for word in cell}
             phrases = any(len(word.split()) > 1 for word in words)
             named = ALTERNATIVES.intersection(str(column.name).split("."))
-            if named and phrases:
-                item = "0"
-                self.notes.append(f"of the answers in {column.name!r}, the first is the target.")
-            elif phrases or (named and not all(map(str.isdigit, words))):
+            if named and not all(map(str.isdigit, words)):
+                item = "any"
+                self.notes.append(f"of the answers in {column.name!r}, the first is trained on.")
+            elif phrases:
                 raise Unreadable(
-                    f"has lists in {with_samples(column.to_frame())}; add .0 to that name in "
+                    f"has lists in {with_samples(column.to_frame())}; add .any to that name in "
                     "task.columns.target if they are alternatives, or .all to join their items"
                 )
-        if not item.isdecimal():
-            return column
-        items = [cell if isinstance(cell, list) else [cell] for cell in column.tolist()]
-        picked = [cell[int(item) : int(item) + 1] for cell in items]
-        return pd.Series(picked, column.index, object, column.name)
+        if item in ("", "all"):
+            return column, False
+        place = 0 if item == "any" else int(item)
+        picked = [_listed(cell)[place : place + 1] for cell in column.tolist()]
+        return pd.Series(picked, column.index, object, column.name), item == "any"
+
+
+def _listed(cell: Any) -> list[Any]:
+    return cell if isinstance(cell, list) else [cell]
+
+
+def _later_items(column: pd.Series) -> list[list[str]]:
+    """All but the first item of each list in a column, as text."""
+    lists = [_listed(cell)[1:] for cell in column.tolist()]
+    index = column.index.repeat(list(map(len, lists)))
+    texts = iter(_as_text(pd.Series(list(chain(*lists)), index, object, column.name)))
+    return [[next(texts) for _ in items] for items in lists]
+
+
+def _cut(table: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    """Cuts each input after a share or a number of its words. The rest is its target."""
+    pairs = []
+    for where, text in table["input"].items():
+        words = list(re.finditer(r"\S+", text))
+        if len(words) < 2:  # a key, say, or a language that is written without spaces
+            words = list(re.finditer(r"\S", text))
+        if prefix.endswith("%"):
+            shown = max(1, int(len(words) * float(prefix[:-1]) / 100))
+        else:
+            shown = int(prefix)
+        if shown >= len(words):
+            raise Unreadable(f"has nothing left to continue after task.prefix={prefix}", where)
+        pairs.append((text[: (end := words[shown - 1].end())], text[end:]))
+    return conversations.with_pairs(table, pairs)
 
 
 def _find(column: Column, names: list[str]) -> list[tuple[int, str]]:
@@ -266,7 +381,7 @@ def _find(column: Column, names: list[str]) -> list[tuple[int, str]]:
         return [(column, "")] if column < len(names) else []
     parent, _, item = folded(column).rpartition(".")
     own = [(place, "") for place, name in enumerate(names) if folded(name) == folded(column)]
-    if own or not (parent and (item.isdecimal() or item == "all")):
+    if own or not (parent and (item.isdecimal() or item in ("all", "any"))):
         return own
     return [(place, item) for place, name in enumerate(names) if folded(name) == parent]
 

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, count, takewhile
 from typing import NamedTuple
 
@@ -16,8 +16,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from memlab.errors import SettingError, counted
-from memlab.tasks.base import MAX_LENGTH, MAX_VOCABULARY, NOISE_SUBSETS, Examples, Shape, peak_bytes
+from memlab.tasks.base import MAX_VOCABULARY, NOISE_SUBSETS, Examples, Shape, peak_bytes
 from memlab.tasks.columns import Choice, DataFile, read_examples
+from memlab.tasks.encoder import Conversation
 from memlab.tasks.randomness import Tokens, fingerprints, stream
 from memlab.tasks.rows import in_words
 
@@ -35,6 +36,11 @@ def pieces_of(text: str, unit: str) -> Sequence[str]:
     """A text's words or characters. An accented letter is the same however it was stored."""
     text = unicodedata.normalize("NFC", text)
     return text.split() if unit == "words" else text
+
+
+def as_read(text: str, unit: str) -> str:
+    """A text as it comes back from its tokens."""
+    return JOINERS[unit].join(pieces_of(text, unit))
 
 
 @dataclass(frozen=True)
@@ -93,12 +99,18 @@ class Corpus:
     new: NDArray[np.bool_]  # and which from `task.new_path`
     places: NDArray[np.int64]  # among the rows of their file
     notes: tuple[str, ...]
+    longest: str  # the setting, the file and the line of the longest example
+    # Both of these are keyed by an input's text, as `tokenizer` decodes it.
+    conversations: dict[str, Conversation]
+    other_answers: dict[tuple[str, str], list[str]]  # and by its target's
     _splits: dict[int, Partition] = field(default_factory=dict)  # shared by a sweep's jobs
 
     @functools.cached_property
     def digest(self) -> str:
         words = [self.tokenizer.pieces, self.group_names, self.inputs.shape, self.targets.shape]
-        hashed = hashlib.sha256(json.dumps(words).encode())
+        turns = sorted(conversation.turns for conversation in self.conversations.values())
+        more = [turns, sorted(self.other_answers.items()), not self.tokenizer.shape.scores_end]
+        hashed = hashlib.sha256(json.dumps(words + more * any(more)).encode())
         for array in (self.inputs, self.targets, self.groups, self.validation):
             hashed.update(array.data)
         if self.counts is not None:
@@ -129,19 +141,27 @@ class Corpus:
 
 @functools.lru_cache(maxsize=4)  # the files' bytes are in the key, so an edit is never missed
 def load(
-    files: tuple[DataFile, ...], unit: str, choice: Choice, separator: str | None, drop: bool
+    files: tuple[DataFile, ...],
+    unit: str,
+    choice: Choice,
+    separator: str | None,
+    drop: bool,
+    template: str | None,
+    prefix: str | None,
 ) -> Corpus:
     """Reads the training file, and then any validation file and any file of new examples.
 
     With `drop`, an input that has two targets is left out, and otherwise it is refused.
     """
     uncounted = tuple((role, () if role == "count" else columns) for role, columns in choice)
-    read = [read_examples(f, uncounted if n else choice, separator) for n, f in enumerate(files)]
+    read = [
+        read_examples(file, uncounted if number else choice, separator, template, prefix)
+        for number, file in enumerate(files)
+    ]
     tables, remarks = zip(*read, strict=True)
     notes = [f"{f.path}: {note}" for f, some in zip(files, remarks, strict=True) for note in some]
     source = np.repeat(np.arange(len(files), dtype=np.int8), list(map(len, tables)))
-    numbered = (table.assign(place=range(len(table))) for table in tables)
-    lines = _Lines(files, pd.concat(numbered), source)
+    lines = _Lines(files, pd.concat(tables), source)
     given = _counts(lines)
     counts = np.ones(len(source)) if given is None else given
     if not counts.all():
@@ -167,6 +187,11 @@ def load(
         counts, lines = counts[~clashing], lines.select(~clashing)
         tokenizer, inputs, targets = _tokenize(lines, unit)  # their words leave the vocabulary
     groups, names = _groups(lines)
+    if prefix:
+        tokenizer = replace(tokenizer, shape=replace(tokenizer.shape, scores_end=False))
+    file, line = lines.place(lines.table[["input", "target"]].map(len).sum(axis=1).argmax())
+    longest = f"{file.key}={file.path}: the longest example is on {line}"
+    chats = {as_read(t, unit): t for t in lines.table["input"] if isinstance(t, Conversation)}
 
     order = np.argsort(fingerprints(inputs), kind="stable")
     inputs, targets, groups = inputs[order], targets[order], groups[order]
@@ -196,7 +221,8 @@ def load(
         )
     return Corpus(
         tokenizer, inputs, targets, groups, names, counts if uneven else None, validation, new,
-        lines.table["place"].to_numpy()[order][kept], tuple(notes),
+        lines.table["place"].to_numpy()[order][kept], tuple(notes), longest, chats,
+        _other_answers(lines.table, unit),
     )  # fmt: skip
 
 
@@ -242,6 +268,16 @@ def _already_old(lines: _Lines, inputs: Tokens, targets: Tokens) -> NDArray[np.b
     if same[new].all():
         raise lines.files[-1].refusal(f"{lines.files[0].path} has all of its examples already")
     return same
+
+
+def _other_answers(table: pd.DataFrame, unit: str) -> dict[tuple[str, str], list[str]]:
+    """The other right answers to each input and target that has any, on any of its lines."""
+    found: dict[tuple[str, str], set[str]] = defaultdict(set)
+    if "other_answers" in table:
+        for text, target, others in table[["input", "target", "other_answers"]].dropna().to_numpy():
+            key = as_read(text, unit), as_read(target, unit)
+            found[key] |= {as_read(other, unit) for other in others if other.strip()} - {key[1]}
+    return {key: sorted(others) for key, others in found.items() if others}
 
 
 def _clashing(inputs: Tokens, targets: Tokens) -> NDArray[np.bool_]:
@@ -318,8 +354,6 @@ def _refuse_floats(file: DataFile, column: str, cells: list[str]) -> None:
 def _check_width(lines: _Lines, lengths: NDArray[np.int64], width: int) -> None:
     file, line = lines.place(lengths.argmax())
     padded = f"examples are padded to {width:,} tokens (the longest is on {line})"
-    if width > MAX_LENGTH:
-        raise file.refusal(f"{padded}; the limit is {MAX_LENGTH:,}")
     file.check_memory(peak_bytes(len(lengths), width), f"{padded}, which needs")
 
 

@@ -1,10 +1,12 @@
 """Turns a prompt and its answer into the tokens that a served model would read and write."""
 
+import operator
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from memlab.errors import SettingError
@@ -13,6 +15,12 @@ Pair = tuple[list[int], list[int]]  # a prompt's tokens, and its answer's with t
 TODAY = datetime(2024, 7, 26)  # for any template that asks; Llama 3's own choice without a clock
 DATE_CODES = (*"aAbBcdDeFHIjmMpSTxXyYzZ", "-d", "-m")  # of strftime
 MARK = "@"  # stands for an answer, to see what a template puts after one
+
+
+class Conversation(str):
+    """An input of several turns. As text, it is what a model without a chat template reads."""
+
+    turns: list[tuple[str, str]]  # each role, and what it says
 
 
 class Ending(NamedTuple):
@@ -32,6 +40,7 @@ class Encoder:
     chat: bool
     only_answer_tokens: bool
     stop_tokens: tuple[int, ...]  # at which the model's `generate` stops
+    passages: bool = False  # whether a target is the rest of its input's text
 
     @cached_property
     def template(self) -> str:
@@ -54,7 +63,8 @@ class Encoder:
     def answer(self, text: str, prompt: str, target: str) -> str:
         """All that the model writes between the prompt for `text` and its end token."""
         if not self.chat:
-            return target if prompt[-1:].isspace() or target[:1].isspace() else f" {target}"
+            joined = self.passages or prompt[-1:].isspace() or target[:1].isspace()
+            return target if joined else f" {target}"
         whole = self._conversation(text, target).removesuffix(self._closing)
         written = whole[len(prompt) :]
         # A prompt may open something, such as a thought, that a finished conversation leaves out.
@@ -93,6 +103,8 @@ class Encoder:
         for (text, _), read, whole, answer in zip(
             texts, self._tokens(prompts), wholes, answers, strict=True
         ):
+            if self.passages:  # a token that spans the cut is left for the model to write
+                read = whole[: sum(takewhile(bool, map(operator.eq, read, whole))) or 1]
             written = whole[len(read) :]
             if whole[: len(read)] != read:  # a token spans both, which no model could go on from
                 written = self._plain_tokens(answer)
@@ -132,12 +144,20 @@ class Encoder:
     @cached_property
     def _closing(self) -> str:
         """What the template writes after the last answer of a conversation."""
-        return self._conversation("?", MARK).rpartition(MARK)[2]
+        _, answer, closing = self._conversation("?", MARK).rpartition(MARK)
+        if not answer:
+            raise SettingError(
+                "model.source: its chat template leaves out the assistant's answer; "
+                "model.chat=false gives it plain text"
+            )
+        return closing
 
     def _conversation(self, *texts: str, **options: bool) -> str:
-        """These turns in the chat template. The first is the user's."""
+        """These turns in the chat template. The first is the user's, or a `Conversation`."""
         roles = "user", "assistant"
         turns = [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]
+        if isinstance(texts[0], Conversation):
+            turns[:1] = [{"role": role, "content": said} for role, said in texts[0].turns]
         try:
             return self.tokenizer.apply_chat_template(
                 turns, chat_template=self.template, tokenize=False, **options

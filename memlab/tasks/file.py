@@ -1,6 +1,8 @@
 """A task from the user's own file of inputs and targets."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -10,14 +12,15 @@ from numpy.typing import NDArray
 
 from memlab.config.settings import Between, suggestion
 from memlab.errors import SettingError
-from memlab.tasks.base import Examples, Shape, StatedEntropy
-from memlab.tasks.randomness import stream
+from memlab.tasks.base import MAX_LENGTH, Examples, Shape, StatedEntropy
+from memlab.tasks.randomness import Tokens, stream
 
 if TYPE_CHECKING:
     from memlab.tasks.columns import Choice
     from memlab.tasks.corpus import Corpus, Partition
 
 ROLES = ("input", "target", "group", "count")  # the keys of `task.columns`, and their defaults
+PREFIX = re.compile(r"[1-9]\d*|\d\d?(\.\d+)?%")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +41,12 @@ class FileTask(StatedEntropy):
     columns: dict[str, Any] = field(default_factory=dict, hash=False, metadata={"in_name": False})
     separator: str | None = field(default=None, metadata={"in_name": False})
     drop_clashes: bool = field(default=False, metadata={"in_name": False})
+    template: str | None = field(default=None, metadata={"in_name": False})
+    prefix: str | None = field(default=None, metadata={"in_name": False})
 
     def __post_init__(self) -> None:
+        if self.prefix and not PREFIX.fullmatch(self.prefix):
+            raise SettingError(f"task.prefix={self.prefix}: give a share, as in 50%, or a count")
         if self.validation_path and self.held_out:
             raise SettingError(
                 f"task.held_out={self.held_out}: give it or task.validation_path, not both"
@@ -63,6 +70,24 @@ class FileTask(StatedEntropy):
     @property
     def validation_size(self) -> int:
         return len(self._split.validation)
+
+    def check_length(self) -> None:
+        if (length := self._example_length) > MAX_LENGTH:
+            raise SettingError(
+                f"{self._corpus.longest}, and all are padded to {length:,} tokens; "
+                f"the limit is {MAX_LENGTH:,}"
+            )
+
+    def other_answers(self) -> dict[tuple[str, str], list[str]]:
+        return self._corpus.other_answers
+
+    def encode_answers(self, text: str, answers: list[str]) -> Tokens:
+        tokenizer, rows = self._corpus.tokenizer, []
+        read = tokenizer.encode([text], "input")
+        for answer in answers:
+            with suppress(SettingError):  # it is longer than any target, or has other words
+                rows.append(np.hstack([read, tokenizer.encode([answer], "target")]))
+        return np.concatenate(rows)
 
     def supply(self, wanted: int) -> int:
         return min(wanted, self.total())
@@ -90,7 +115,8 @@ class FileTask(StatedEntropy):
         return list(self._corpus.notes)
 
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
-        return self._corpus.tokenizer.decode(tokens), self._corpus.tokenizer.decode(answer)
+        text, target = map(self._corpus.tokenizer.decode, (tokens, answer))
+        return self._corpus.conversations.get(text, text), target
 
     def encode(self, texts: Sequence[str], side: str = "input") -> NDArray[np.int64]:
         """A row of tokens for each text, padded as in training. `side` is "input" or "target"."""
@@ -112,7 +138,9 @@ class FileTask(StatedEntropy):
 
         files = tuple(DataFile.read(key, path) for key, path in paths.items() if path)
         separator = self.separator.replace(r"\t", "\t") if self.separator else None
-        return load(files, self.tokens, choice, separator, self.drop_clashes)
+        return load(
+            files, self.tokens, choice, separator, self.drop_clashes, self.template, self.prefix
+        )
 
     def _chosen_columns(self) -> "Choice":
         for role in self.columns.keys() - ROLES:

@@ -102,6 +102,10 @@ class RowReader(ABC):
                     "is JSON, whose fields task.separator does not split; give the input and the "
                     "target a field each"
                 )
+        return self.read_text(text, name)
+
+    def read_text(self, text: str, name: str) -> Rows:
+        """The rows of a file that is neither JSON nor Parquet."""
         top = text.split("\n", TOP_LINES)[:TOP_LINES]
         likeliest = self._likeliest_header(top)
         line = top[likeliest.line - 1]

@@ -9,10 +9,13 @@ import numpy as np
 
 from memlab.analysis.entropy import answer_entropy
 from memlab.errors import SettingError
+from memlab.store.trial import digest
 from memlab.tasks.base import BLOCK, Examples, Shape, Task
-from memlab.tasks.encoder import MARK, Encoder
+from memlab.tasks.encoder import MARK, Conversation, Encoder
+from memlab.tasks.randomness import Tokens
 
 SAMPLE = 2048  # examples of a generated task from which the lengths of all are judged
+SAMPLED_CHARACTERS = 200_000  # of the answers from which their entropy is judged
 Texts = list[tuple[str, str]]  # inputs and their targets
 
 
@@ -64,13 +67,25 @@ class TextTask(Task):
         """Without it, learning what answers look like would count as storing them."""
         examples = self.task.training_set(0, self.task.supply(SAMPLE))
         answers = [answer.strip() for _, answer in self.task.as_text(examples)]
-        return round(answer_entropy(answers), 3)
+        lengths = np.array([len(answer) + 1 for answer in answers])
+        some = max(2, int((lengths.cumsum() <= SAMPLED_CHARACTERS).sum()))
+        scale = float(lengths.mean() / lengths[:some].mean())
+        return round(answer_entropy(answers[:some]) * scale, 3)
 
     def supply(self, wanted: int) -> int:
         return self.task.supply(wanted)
 
     def total(self) -> int:
         return self.task.total()
+
+    def other_answers(self) -> dict[tuple[str, str], list[str]]:
+        return self.task.other_answers()
+
+    def encode_answers(self, text: str, answers: list[str]) -> Tokens:
+        return np.hstack(self._padded([(text, answer) for answer in answers]))
+
+    def check_length(self) -> None:
+        """The only limit is the model's context, against which each example is checked."""
 
     def check(self) -> None:
         if bits := self.task.suffix_bits:
@@ -106,15 +121,16 @@ class TextTask(Task):
 
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
         read = [token for token in tokens if token != self.encoder.vocabulary]
-        written = answer[: answer.index(self.encoder.end_token) + 1]
+        written = answer[: answer.index(self.encoder.end_token) + (not self.encoder.passages)]
         return self.encoder.spell(read), self.encoder.spell(written)
 
     @cached_property
     def answer_shape(self) -> TextShape:
         task, encoder, size = self.task, self.encoder, self._surveyed_size
+        others = [(text, a) for (text, _), some in self.other_answers().items() for a in some]
         prompt = answer = positions = 0
         tokens, seen = set[int](), dict[tuple[int, ...], str]()
-        for text, read, written in self._tokenized(self._surveyed):
+        for text, read, written in self._tokenized(self._surveyed + others):
             if (other := seen.setdefault(tuple(read), text)) != text:
                 raise SettingError(
                     f"task: the model's tokenizer reads the inputs {other[:40]!r} and "
@@ -130,6 +146,7 @@ class TextTask(Task):
         return TextShape(
             prompt, answer, width + 1, width, width + 1, encoder.end_token, positions,
             sorted(tokens) if encoder.only_answer_tokens else (), encoder.other_end_tokens,
+            scores_end=not encoder.passages,
         )  # fmt: skip
 
     @property
@@ -148,18 +165,27 @@ class TextTask(Task):
 
     @cached_property
     def _answer_form(self) -> dict[str, Any]:
-        """For a trial's name: what a chat adds to the targets, and the tokens that end them."""
+        """For a trial's name: what a chat adds to the turns, and the tokens that end a target."""
         encoder = self.encoder
-        if not encoder.chat or encoder.is_bare(self._surveyed):
+        if not encoder.chat:
+            return {}
+        if any(isinstance(text, Conversation) for text, _ in self._surveyed):
+            ends = [encoder.end_token, *encoder.other_end_tokens]
+            return {"answer_form": [digest(encoder.template), *ends]}
+        if encoder.is_bare(self._surveyed):
             return {}
         answer = encoder.answer("?", encoder.prompt("?"), MARK)
         return {"answer_form": [answer, encoder.end_token, *encoder.other_end_tokens]}
 
     def _encoded(self, examples: Examples) -> Examples:
-        shape, count = self.answer_shape, len(examples.inputs)
+        inputs, targets = self._padded(self._texts(examples))
+        return replace(examples, inputs=inputs, targets=targets)
+
+    def _padded(self, texts: Texts) -> tuple[Tokens, Tokens]:
+        shape, count = self.answer_shape, len(texts)
         inputs: Any = np.full((count, shape.input_length), shape.padding, np.int32)
         targets: Any = np.full((count, shape.target_length), shape.end_token, np.int32)
-        for row, (text, read, written) in enumerate(self._tokenized(self._texts(examples))):
+        for row, (text, read, written) in enumerate(self._tokenized(texts)):
             if len(read) > shape.input_length or len(written) > shape.target_length:
                 raise SettingError(
                     f"task: the example {text[:40]!r} is far longer than the task's first ones; "
@@ -171,7 +197,7 @@ class TextTask(Task):
                 "model.answers=task: this task's later targets use tokens that its first ones do "
                 "not; use model.answers=all"
             )
-        return replace(examples, inputs=inputs, targets=targets)
+        return inputs, targets
 
     def _texts(self, examples: Examples) -> Texts:
         starts = range(0, len(examples.inputs), BLOCK)

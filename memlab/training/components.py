@@ -74,6 +74,7 @@ def make_task(config: Mapping[str, Any], model: ModelSpec | None = None) -> Task
         config = {"task": given | {"tokens": "chars"}}
     task = make_component(Task, "task", config)
     task = model.reading(task) if model else task
+    task.check_length()
     task.check()
     return task
 

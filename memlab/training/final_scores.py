@@ -58,11 +58,11 @@ def base_scores(stack: Stack, slot: Slot) -> Measured:
     A model that knows an answer usually writes on after it. So `known` and `answer_bits` leave out
     the end token. The latter has a count and a mean for each whole number of bits.
     """
-    parts = []
+    parts, shape = [], stack.data.shape
 
     def score(tokens: Tensor) -> Score:
         found = stack.score(slot, tokens)
-        answer = np.pad(found.scored[:, 1:], [(0, 0), (0, 1)])
+        answer = (tokens[:, shape.input_length :] != shape.end_token).cpu().numpy()
         losses = replace(found, scored=answer).example_losses
         parts.append((losses, (found.right | ~answer).all(1)))
         return found

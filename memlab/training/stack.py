@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from memlab.models import kernels
 from memlab.models.layers import Dropout
 from memlab.store.trial import TrialSpec
+from memlab.tasks.randomness import fingerprints
 from memlab.training.data import Batch, Segment, Slot, StackData
 from memlab.training.job import Job
 from memlab.training.update import Gradients, Layout, OneByOne, StackedAdamW, Vectorized
@@ -213,12 +214,42 @@ class Stack(LightningModule):
         greedy decoding writes them all too.
         """
         log_odds = [self.log_odds(slot, tokens) for slot, tokens in requests]
-        return self._read_scores(log_odds, [tokens for _, tokens in requests]) if requests else []
+        scores = self._read_scores(log_odds, [tokens for _, tokens in requests]) if requests else []
+        return [
+            self._with_other_answers(score, tokens, partial(self.log_odds, slot))
+            for score, (slot, tokens) in zip(scores, requests, strict=True)
+        ]
 
     def score_copy(self, slot: Slot, model: nn.Module, tokens: Tensor) -> Score:
         """Scores a `model_copy`. The trial trains on as if nothing had happened."""
+        log_odds = partial(model_log_odds, self.job, model)
         with seeded(slot.dropout_seed - 1, self.data.device), torch.no_grad():
-            return self._read_scores([model_log_odds(self.job, model, tokens)], [tokens])[0]
+            (score,) = self._read_scores([log_odds(tokens)], [tokens])
+            return self._with_other_answers(score, tokens, log_odds)
+
+    def _with_other_answers(
+        self, score: Score, tokens: Tensor, log_odds: Callable[[Tensor], Tensor]
+    ) -> Score:
+        """Counts an answer as right where the model writes another that the task accepts."""
+        if not (others := self.job.task.other_answer_tokens):
+            return score
+        shape, rows = self.job.task.answer_shape, tokens.cpu().numpy()
+        answer, width = slice(shape.target_length), shape.input_length + shape.target_length
+        missed = np.flatnonzero(~score.right[:, answer].all(1))
+        found = [
+            others.get(int(key), rows[:0, :width]) for key in fingerprints(rows[missed, :width])
+        ]
+        if not len(owners := np.repeat(missed, list(map(len, found)))):
+            return score
+        tried = rows[owners]  # with each owner's suffix, if there is one
+        tried[:, :width] = np.concatenate(found)
+        sent = torch.from_numpy(tried).to(tokens.device)
+        written = self._read_scores([log_odds(sent)], [sent])[0].right[:, answer]
+        own_end, end = (r[:, shape.input_length : width] == shape.end_token for r in (rows, tried))
+        right, ran_on = score.right.copy(), owners[(written | end).all(1)]
+        right[ran_on, answer] = ~(own_end & score.scored[:, answer])[ran_on]  # all but the end
+        right[owners[written.all(1)], answer] = True
+        return replace(score, right=right)
 
     def _read_scores(self, log_odds: list[Tensor], sets: Sequence[Tensor]) -> list[Score]:
         shape, columns = self.data.shape, [torch.cat(log_odds, dim=1)]

@@ -40,18 +40,6 @@ def delimited(rows=(HEADER, *ROWS), **dialect):
     return text.getvalue()
 
 
-@pytest.fixture
-def task_of(tmp_path):
-    def make(content, validation=None, name="data", **more):
-        for key, file, text in (("path", name, content), ("validation_path", "valid", validation)):
-            if text is not None:
-                (tmp_path / file).write_bytes(text if isinstance(text, bytes) else text.encode())
-                more[key] = str(tmp_path / file)
-        return FileTask(**more)
-
-    return make
-
-
 def everything(task):
     return sorted(row[1:] for row in base.listing(task, 0, task.total()) if row[0] != "split")
 
@@ -160,14 +148,14 @@ def test_json_numbers_stay_as_written_and_lists_are_words(task_of):
         ('{"input": "a", "target": "1"}\n{"input": "b", ', "line 2 is not JSON"),
         ('{"input": "a", "target": null}', "line 1 has no target"),
         ('{"input": [{"a": 1}], "target": 1}', "line 1 has something other than text"),
-        ("a\t1\n" + "b " * 5000 + "\t2", r"longest is on line 2\); the limit is 4,096"),
+        ("a\t1\n" + "b " * 5000 + "\t2", "longest example is on line 2.* the limit is 4,096"),
         ("input,target,group\n" + "".join(f"{n},1,{n}\n" for n in range(101)), "101 groups"),
     ],
     ids=lambda value: ascii(value[:30]),
 )
 def test_a_bad_file_is_refused_with_its_line(task_of, content, message):
     with pytest.raises(SettingError, match=rf"^task\.path=.*{message}") as refusal:
-        task_of(content)
+        task_of(content).check_length()
     assert "\n" not in str(refusal.value)
 
 
@@ -241,9 +229,9 @@ def test_alternative_answers_are_not_one_answer(task_of):
     assert targets("answer", aliases, ".1") == ["A. Quill", "3"]
     assert targets("answer", [["1", "2"], ["3"]]) == ["1 2", "3"]
     assert targets("answer", unclear, ".all") == targets("tokens", unclear) == ["x y", "three 3"]
-    for name, lists in ("answer", unclear), ("other", aliases):
-        with pytest.raises(SettingError, match=r"add \.0 to that name"):
-            targets(name, lists)
+    assert targets("answer", unclear) == targets("other", unclear, ".any") == ["x", "three"]
+    with pytest.raises(SettingError, match=r"add \.any to that name"):
+        targets("other", aliases)
 
 
 def test_floats_are_not_words_but_may_be_text(task_of):
