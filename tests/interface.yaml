@@ -24,7 +24,7 @@ memlab.models.hf.HFSpec: [architecture, config, budget, budget_solves, unused, d
 memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabulary, target_length, target_vocabulary,
   distinct_targets, zipf, repeated_size, repeated_share]
 memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out, columns,
-  separator, zipf, repeated_size, repeated_share, drop_clashes]
+  separator, zipf, repeated_size, repeated_share, drop_clashes, new_path, template, prefix]
 memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation, zipf, repeated_size,
   repeated_share]
 memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size, repeated_share]
@@ -95,7 +95,7 @@ task/edit_distance.yaml: [_target_, length, alphabet, encoding, order, held_out,
   zipf, repeated_size, repeated_share]
 task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy, columns,
   columns.input, columns.target, columns.group, separator, columns.count, zipf, repeated_size, repeated_share,
-  drop_clashes]
+  drop_clashes, template, prefix, new_path]
 task/modular.yaml: [_target_, modulus, operation, held_out, split, suffix_bits, noise, zipf, repeated_size,
   repeated_share]
 task/multiplication.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size,

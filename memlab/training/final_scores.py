@@ -62,7 +62,7 @@ def base_scores(stack: Stack, slot: Slot) -> Measured:
 
     def score(tokens: Tensor) -> Score:
         found = stack.score(slot, tokens)
-        answer = (tokens[:, shape.input_length :] != shape.end_token).cpu().numpy()
+        answer = tokens[:, shape.input_length :].cpu().numpy() != shape.end_token
         losses = replace(found, scored=answer).example_losses
         parts.append((losses, (found.right | ~answer).all(1)))
         return found
