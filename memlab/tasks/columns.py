@@ -104,7 +104,7 @@ def read_examples(
 ) -> tuple[pd.DataFrame, list[str]]:
     """A column of text for each role, indexed by `Where`, and notes on how the file was read.
 
-    There is also each example's `place` among the rows, and maybe its `other_answers`.
+    There may also be each example's `other_answers`, or its `place` among the file's rows.
     """
     roles = dict(choice)
     if template:
@@ -126,8 +126,8 @@ class _ExampleReader(RowReader):
         file: DataFile,
         roles: dict[str, tuple[Column, ...]],
         separator: str | None,
-        template: str | None,
-        prefix: str | None,
+        template: str | None = None,
+        prefix: str | None = None,
     ) -> None:
         super().__init__((c for cs in roles.values() for c in cs if isinstance(c, str)), separator)
         self.file, self.roles, self.notes = file, roles, list[str]()
@@ -172,7 +172,6 @@ class _ExampleReader(RowReader):
                 )
 
         table = pd.DataFrame("", cells.index, list(self.roles), dtype=object)
-        table["place"] = range(len(table))
         for role, some in places.items():
             if some and is_chat and role in (*REQUIRED, "system"):
                 table[role] = cells.iloc[:, some[0][0]]

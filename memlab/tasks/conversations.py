@@ -51,7 +51,7 @@ def by_answer(table: pd.DataFrame) -> pd.DataFrame:
             raise Unreadable("has no answer: no turn of the assistant follows the user's", where)
         rows += [row] * len(found)
         pairs += found
-    return with_pairs(table.iloc[rows], pairs)
+    return with_pairs(table.iloc[rows].assign(place=rows), pairs)
 
 
 def with_pairs(table: pd.DataFrame, pairs: list[tuple[str, str]]) -> pd.DataFrame:

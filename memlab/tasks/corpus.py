@@ -6,8 +6,8 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, count, takewhile
 from typing import NamedTuple
 
@@ -158,10 +158,19 @@ def load(
         read_examples(file, uncounted if number else choice, separator, template, prefix)
         for number, file in enumerate(files)
     ]
+    return assemble(files, read, functools.partial(_tokenize, unit=unit, ends=not prefix), drop)
+
+
+def assemble(
+    files: tuple[DataFile, ...], read: Sequence[tuple[pd.DataFrame, list[str]]],
+    tokenize: Callable[["_Lines"], tuple[Tokenizer, Tokens, Tokens]], drop: bool,
+) -> Corpus:  # fmt: skip
+    """The corpus of what `read_examples` gave for each file, less repeats and clashes."""
     tables, remarks = zip(*read, strict=True)
     notes = [f"{f.path}: {note}" for f, some in zip(files, remarks, strict=True) for note in some]
     source = np.repeat(np.arange(len(files), dtype=np.int8), list(map(len, tables)))
-    lines = _Lines(files, pd.concat(tables), source)
+    numbered = (table.assign(place=table.get("place", range(len(table)))) for table in tables)
+    lines = _Lines(files, pd.concat(numbered), source)
     given = _counts(lines)
     counts = np.ones(len(source)) if given is None else given
     if not counts.all():
@@ -169,7 +178,7 @@ def load(
         never = counted((~drawn).sum(), "example")
         notes.append(f"{files[0].path}: {never} with a count of 0 left out.")
         counts, lines = counts[drawn], lines.select(drawn)
-    tokenizer, inputs, targets = _tokenize(lines, unit)
+    tokenizer, inputs, targets = tokenize(lines)
     if (known := _already_old(lines, inputs, targets)).any():
         many = counted(known.sum(), "example")
         notes.append(f"{files[-1].path}: {many} left out, which {files[0].path} has too.")
@@ -185,11 +194,10 @@ def load(
             raise lines.clash(same[0], other, what)
         notes.append(f"{files[0].path}: {many} left out.")
         counts, lines = counts[~clashing], lines.select(~clashing)
-        tokenizer, inputs, targets = _tokenize(lines, unit)  # their words leave the vocabulary
+        tokenizer, inputs, targets = tokenize(lines)  # their words leave the vocabulary
     groups, names = _groups(lines)
-    if prefix:
-        tokenizer = replace(tokenizer, shape=replace(tokenizer.shape, scores_end=False))
-    file, line = lines.place(lines.table[["input", "target"]].map(len).sum(axis=1).argmax())
+    unit, padding, end = tokenizer.unit, tokenizer.padding or -1, tokenizer.shape.end_token or -1
+    file, line = lines.place(((inputs != padding).sum(1) + (targets != end).sum(1)).argmax())
     longest = f"{file.key}={file.path}: the longest example is on {line}"
     chats = {as_read(t, unit): t for t in lines.table["input"] if isinstance(t, Conversation)}
 
@@ -289,7 +297,7 @@ def _clashing(inputs: Tokens, targets: Tokens) -> NDArray[np.bool_]:
     return np.isin(keys, keys_in_order[1:][differ])
 
 
-def _tokenize(lines: _Lines, unit: str) -> tuple[Tokenizer, Tokens, Tokens]:
+def _tokenize(lines: _Lines, unit: str, ends: bool) -> tuple[Tokenizer, Tokens, Tokens]:
     numbers: dict[str, int] = defaultdict(count().__next__)
     written, target_lengths = _numbered(lines, "target", unit, numbers)
     in_targets = set(numbers)
@@ -311,7 +319,7 @@ def _tokenize(lines: _Lines, unit: str) -> tuple[Tokenizer, Tokens, Tokens]:
     inputs[np.arange(widths[0], 0, -1) <= input_lengths[:, None]] = renumbered[read]
     targets = np.full((len(lines.table), widths[1]), end or 0, np.int16)
     targets[np.arange(widths[1]) < target_lengths[:, None]] = renumbered[written]
-    shape = Shape(*widths, len(pieces), target_vocabulary, len(pieces), end)
+    shape = Shape(*widths, len(pieces), target_vocabulary, len(pieces), end, scores_end=ends)
     return Tokenizer(unit, tuple(pieces), shape, padding), inputs, targets
 
 

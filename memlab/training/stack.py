@@ -18,7 +18,7 @@ from memlab.models import kernels
 from memlab.models.layers import Dropout
 from memlab.store.trial import TrialSpec
 from memlab.tasks.randomness import fingerprints
-from memlab.training.data import Batch, Segment, Slot, StackData
+from memlab.training.data import Batch, Segment, Slot, StackData, inputs_and_targets
 from memlab.training.job import Job
 from memlab.training.update import Gradients, Layout, OneByOne, StackedAdamW, Vectorized
 from memlab.training.weights import plain_model, seeded, untrained_model
@@ -87,7 +87,7 @@ def _passes(job: Job, tokens: Tensor) -> Iterator[Sequence[Tensor]]:
     passes = EVALUATED_AT_ONCE["cuda" if tokens.is_cuda else "cpu"]
     chunk = max(1, passes // job.model.passes_per_example(job.shape))
     for part in tokens.split(min(chunk, job.scored_at_once or chunk)):
-        yield part.long().tensor_split([job.shape.input_length], dim=1)
+        yield inputs_and_targets(job, part.long())
 
 
 def choose_gradients(job: Job, weights: Tensor) -> type[Gradients]:
