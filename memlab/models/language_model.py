@@ -8,6 +8,7 @@ on one piece of the vocabulary at a time, so that the logits stay in the process
 import copy
 import json
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
@@ -18,14 +19,16 @@ from torch.nn import functional as F
 from transformers import GenerationConfig
 
 from memlab.models.adapter import adapter_files
-from memlab.models.hub import GENERATION, Source
+from memlab.models.hub import GENERATION, Source, quiet
 from memlab.models.layers import Dropout
 from memlab.models.probes import checksum
+from memlab.models.shortcuts import ENDED, LowerLayers, Reading, longest_in_a_tree
 from memlab.tasks.text import TextShape
 
 LOGITS_IN_A_PIECE = {"cpu": 2**18, "cuda": 2**25}
 LOGITS_IN_A_PART = 2**22  # of `logits_in_parts`
 NARROWEST_PIECE = 256  # tokens; a narrower matrix product is slow
+TOKENS_AT_ONCE = 1024  # in `keep_lower_layers`
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Base:
 
     model: Any
     plain_head: bool  # whether the logits are the head's outputs, neither scaled nor capped
+    longest_in_a_tree: float  # the tokens of a text that may share its opening with others
 
     @cached_property
     def checksum(self) -> int:
@@ -61,9 +65,11 @@ def loaded_once(source: Source) -> Base:
         ):
             tokens = torch.tensor([[5, 6, 7], [5, 6, 8]], device="cpu")
             logits = model(input_ids=tokens, use_cache=False).logits
+        with quiet():
+            longest = longest_in_a_tree(model)
     if len(outputs) != 1 or not torch.allclose(logits[0, :2], logits[1, :2], 1e-4, 1e-4):
         raise source.refusal("it is not a causal language model: it would see the answer")
-    return Base(model, type(head) is nn.Linear and torch.equal(outputs[0], logits))
+    return Base(model, type(head) is nn.Linear and torch.equal(outputs[0], logits), longest)
 
 
 def greedy_decoding(shape: TextShape) -> Any:
@@ -84,7 +90,8 @@ class LanguageModel(nn.Module):
     def __init__(self, model: Any, shape: TextShape, base: Base, template: str | None) -> None:
         super().__init__()
         self.model, self.shape, self.template = model, shape, template
-        self.plain_head = base.plain_head
+        self.plain_head, self.longest_in_a_tree = base.plain_head, base.longest_in_a_tree
+        self.lower_layers: LowerLayers | None = None
         self.base_checksum = base.checksum if hasattr(model, "peft_config") else None
         allowed = torch.tensor(shape.answer_tokens) if shape.answer_tokens else None
         self.register_buffer("allowed", allowed, persistent=False)
@@ -140,6 +147,12 @@ class LanguageModel(nn.Module):
         for part, true_part in zip(states.split(rows), true.split(rows), strict=True):
             yield self._logits(part), true_part
 
+    def keep_lower_layers(self, inputs: Tensor, targets: Tensor) -> None:
+        """Runs the layers below the first adapter on these examples now, and never again."""
+        texts = self._texts(inputs, targets, self.shape.scored(targets))
+        readings = map(self._reading, texts.split(max(1, TOKENS_AT_ONCE // texts.shape[1])))
+        self.lower_layers = LowerLayers.of(self.model, readings, int((texts != ENDED).sum()))
+
     def adapter_files(self) -> dict[str, bytes]:
         """The adapter, if there is one, and the settings to decode it with, by file name."""
         if not hasattr(self.model, "peft_config"):
@@ -185,26 +198,28 @@ class LanguageModel(nn.Module):
             logits = self.model(input_ids=token, use_cache=False).logits[0]
         return logits if self.allowed is None else logits[:, self.allowed]
 
-    def _run(self, inputs: Tensor, targets: Tensor, scored: Tensor, through_head: bool) -> Tensor:
-        """A row for each `scored` target token: the logits that predict it, or the head's input.
-
-        Padding is moved to the end of each text and cut off as far as the longest allows. A causal
-        model never looks ahead, so it needs no mask, and each text starts at its first position.
-        """
+    def _texts(self, inputs: Tensor, targets: Tensor, scored: Tensor) -> Tensor:
+        """What the model reads of each example: its prompt and all but the end of its answer."""
         real = torch.cat([inputs != self.shape.padding, scored[:, 1:]], dim=1)
         order = (~real).argsort(dim=1, stable=True)[:, : int(real.sum(1).max())]
-        texts = torch.cat([inputs, targets[:, :-1]], dim=1).where(real, 0)
+        return torch.cat([inputs, targets[:, :-1]], dim=1).where(real, ENDED).gather(1, order)
+
+    def _reading(self, texts: Tensor) -> Reading:
+        fits = texts.shape[1] <= self.longest_in_a_tree
+        return Reading.tree(texts) if fits else Reading.padded(texts)
+
+    def _run(self, inputs: Tensor, targets: Tensor, scored: Tensor, through_head: bool) -> Tensor:
+        """A row for each `scored` target token: the logits that predict it, or the head's input."""
+        reading = self._reading(self._texts(inputs, targets, scored))
         example, place = scored.nonzero(as_tuple=True)
-        position = real[:, : inputs.shape[1]].sum(1)[example] - 1 + place
-        picked = []
-
-        def pick(head: nn.Module, given: tuple[Tensor]) -> Tensor:
-            picked.append(given[0][example, position])
-            return picked[0][None] if through_head else picked[0].detach()[None, :0]
-
-        with self.model.get_output_embeddings().register_forward_pre_hook(pick):
-            logits = self.model(input_ids=texts.gather(1, order), use_cache=False).logits
-        return logits[0] if through_head else picked[0]
+        prompt_lengths = (inputs != self.shape.padding).sum(1)
+        position = reading.position[example, prompt_lengths[example] - 1 + place]
+        with self.lower_layers.skipped(reading) if self.lower_layers else nullcontext():
+            if not through_head:
+                return reading.head_input(self.model).flatten(0, 1)[position]
+            head = self.model.get_output_embeddings()
+            with head.register_forward_pre_hook(lambda _, x: x[0].flatten(0, 1)[position][None]):
+                return reading.run(self.model)[0]
 
 
 class Piece(NamedTuple):

@@ -55,6 +55,9 @@ class SoloStack(Stack):
         self.frozen_checksum = frozen_checksum(model)
         self.models = [model.to(self.data.device)]
         self.own_weights = list(model.parameters())
+        if self.job.model.pretrained:
+            examples = slot.tokens.long().tensor_split([self.job.shape.input_length], dim=1)
+            model.keep_lower_layers(*examples)  # type: ignore[operator]
         with seeded(
             slot.dropout_seed - 2, self.data.device
         ):  # an optimizer may draw numbers as it is built

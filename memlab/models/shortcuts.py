@@ -1,0 +1,205 @@
+"""Runs a pretrained model on a batch of texts without computing anything twice.
+
+Texts that open alike, as a chat template makes them, have the same states up to where they part.
+So the model reads one row that holds each distinct opening's last token once, and no padding. Only
+attention sees whole texts. And layers below the first trained one give a text the same states at
+every update, so those are kept.
+
+Neither is exact for every architecture. Each is tried on the model before it is used.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+ENDED = -1  # fills out a text on its right
+TREE_ATTENTION = "memlab_tree"
+KEPT_BYTES = 2**28  # at most, of the lower layers' states
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the tokens of some texts are laid out in a model's input."""
+
+    texts: Tensor  # [text, place]
+    text: Tensor  # in the shape of the input: which text each token is from
+    place: Tensor  # and its place there
+    position: Tensor  # [text, place]: where that token is in the flattened input
+    is_tree: bool
+
+    @classmethod
+    def padded(cls, texts: Tensor) -> Self:
+        """A row for each text. A causal model never looks ahead, so the padding needs no mask."""
+        position = torch.arange(texts.numel(), device=texts.device).view_as(texts)
+        return cls(texts, position // texts.shape[1], position % texts.shape[1], position, False)
+
+    @classmethod
+    def tree(cls, texts: Tensor) -> Self:
+        """One row, in which texts share the tokens of their common opening."""
+        ordered, rank = texts.unique(dim=0, return_inverse=True)  # like openings become neighbours
+        is_new = ordered != ENDED
+        is_new[1:] &= (ordered[1:] != ordered[:-1]).cumsum(1) > 0
+        numbers = is_new.flatten().cumsum(0).view_as(is_new) - 1
+        position = (numbers * is_new).cummax(0).values  # a shared token has the number above it
+        text, place = is_new.nonzero().T[:, None]
+        owner = rank.argsort()[rank.bincount().cumsum(0) - 1]  # a text of each rank
+        return cls(texts, owner[text], place, position[rank], True)
+
+    def run(self, model: Any) -> Tensor:
+        """The logits at each token of the input."""
+        tokens = self.texts[self.text, self.place].clamp(min=0)
+        if not self.is_tree:
+            return model(input_ids=tokens, use_cache=False).logits
+        usual, model.config._attn_implementation = model.config._attn_implementation, TREE_ATTENTION
+        try:
+            return model(
+                input_ids=tokens, position_ids=self.place, use_cache=False, reading=self
+            ).logits
+        finally:
+            model.config._attn_implementation = usual
+
+    def head_input(self, model: Any) -> Tensor:
+        """What the head is given at each token of the input. It computes no logits."""
+        with _inputs_of(model.get_output_embeddings(), cut=True) as given:
+            self.run(model)
+        return given[0]
+
+
+def _attend_within_texts(
+    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None,
+    *, reading: Reading, **options: Any,
+) -> tuple[Tensor, None]:  # fmt: skip
+    """The library's causal attention, on the texts that a tree's one row stands for."""
+    if attention_mask is not None:
+        raise NotImplementedError("the model makes a mask of its own")
+    shape, position = reading.position.shape, reading.position.flatten()
+    query, key, value = (
+        _rows(part[0].transpose(0, 1), position).unflatten(0, shape).transpose(1, 2)
+        for part in (query, key, value)
+    )
+    mixed, _ = sdpa_attention_forward(layer, query, key, value, None, **options)
+    return _rows(mixed.flatten(0, 1), (reading.text * shape[1] + reading.place)[0])[None], None
+
+
+AttentionInterface.register(TREE_ATTENTION, _attend_within_texts)
+
+
+def _rows(table: Tensor, index: Tensor) -> Tensor:
+    # The gradient of `index_select` is quicker, but a card would sum it in no fixed order.
+    return table[index] if table.is_cuda else table.index_select(0, index)
+
+
+def longest_in_a_tree(model: Any) -> float:
+    """The most tokens that a text may have if the model is to read it in a tree; 0 if none may.
+
+    A model fails the trial if its tokens meet outside attention, as in a recurrence or a
+    convolution, or if it counts their places itself. A sliding window shows only in longer texts.
+    """
+    config = model.config.get_text_config()
+    if config._attn_implementation != "sdpa" or getattr(config, "attention_chunk_size", None):
+        return 0
+    texts = torch.tensor(
+        [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12, ENDED, ENDED], [13, 6, 7, 14, 15, 5]], device="cpu"
+    )
+    plain, tree = Reading.padded(texts), Reading.tree(texts)
+    with suppress(Exception):
+        expected = plain.head_input(model)[tree.text, tree.place]
+        if (tree.head_input(model) - expected).norm() < 1e-4 * expected.norm():
+            return getattr(config, "sliding_window", None) or torch.inf
+    return 0
+
+
+@dataclass(frozen=True)
+class LowerLayers:
+    """The layers below the first that is trained, and their output for some texts."""
+
+    layers: list[nn.Module]
+    above: nn.Module
+    starts: dict[tuple[int, ...], int]  # each text's first row of `states`
+    states: Tensor  # [token, feature]
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, model: Any, readings: Iterator[Reading], tokens: int) -> Self | None:
+        """Computes them for `tokens` tokens, unless they take too much room or are not enough.
+
+        They are not enough if a layer hands anything else to those above it, such as its keys.
+        """
+        layers, above = _split_at_first_trained(model)
+        if not layers or 4 * tokens * model.get_input_embeddings().weight.shape[1] > KEPT_BYTES:
+            return None
+        texts, states = [], []
+        with suppress(Exception):
+            for reading in readings:
+                with _inputs_of(above) as given:
+                    expected = reading.head_input(model)
+                if not texts:
+                    with _standing_in(layers, above, given[0]):
+                        if len(given) > 1 or not reading.head_input(model).equal(expected):
+                            return None
+                texts += _unpadded(reading.texts)
+                states.append(given[0].flatten(0, 1)[reading.position[reading.texts != ENDED]])
+            starts = dict(zip(texts, accumulate(map(len, texts), initial=0), strict=False))
+            return cls(layers, above, starts, torch.cat(states))
+        return None
+
+    @contextmanager
+    def skipped(self, reading: Reading) -> Iterator[None]:
+        """Within the block they are not run, if all of the texts are known."""
+        starts = [self.starts.get(text) for text in _unpadded(reading.texts)]
+        if None in starts:
+            yield
+            return
+        rows = reading.text.new_tensor(starts)[reading.text] + reading.place
+        states = self.states[rows.clamp(max=len(self.states) - 1)]  # any state serves for padding
+        with _standing_in(self.layers, self.above, states):
+            yield
+
+
+def _split_at_first_trained(model: Any) -> tuple[list[nn.Module], nn.Module]:
+    """The layers that come before every trained weight, and the next one."""
+    trained = {weight for weight in model.parameters() if weight.requires_grad}
+    for stack in model.modules():
+        if isinstance(stack, nn.ModuleList) and trained <= set(stack.parameters()):
+            for depth, layer in enumerate(stack):
+                if not trained.isdisjoint(layer.parameters()):
+                    return list(stack)[:depth], layer
+    return [], model
+
+
+def _unpadded(texts: Tensor) -> list[tuple[int, ...]]:
+    lengths = (texts != ENDED).sum(1).tolist()
+    return [tuple(text[:length]) for text, length in zip(texts.tolist(), lengths, strict=True)]
+
+
+@contextmanager
+def _inputs_of(layer: nn.Module, cut: bool = False) -> Iterator[list[Tensor]]:
+    """Collects a layer's inputs. If `cut`, the layer is given no tokens instead."""
+    inputs = []
+
+    def collect(_: nn.Module, given: tuple[Tensor, ...]) -> Tensor | None:
+        inputs.append(given[0] if cut else given[0].clone())
+        return given[0].detach()[:, :0] if cut else None
+
+    with layer.register_forward_pre_hook(collect):
+        yield inputs
+
+
+@contextmanager
+def _standing_in(layers: list[nn.Module], above: nn.Module, states: Tensor) -> Iterator[None]:
+    """Within the block `layers` compute nothing, and the layer `above` them is given `states`."""
+    with above.register_forward_pre_hook(lambda _, given: (states.clone(), *given[1:])):
+        for layer in layers:
+            layer.forward = lambda *_, **__: states
+        try:
+            yield
+        finally:
+            for layer in layers:
+                del layer.forward
