@@ -1,6 +1,7 @@
 """Training and scoring a pretrained model, against transformers and peft on their own."""
 
 import gc
+import json
 import math
 import weakref
 
@@ -12,9 +13,10 @@ from hypothesis import strategies as st
 from peft import PeftModel
 
 import memlab
-from memlab.models import hub, language_model, probes
+from memlab.models import hub, language_model, probes, shortcuts
 from memlab.models.language_model import HeadInPieces
 from memlab.store.files import Store
+from memlab.store.ledger import merge
 from memlab.training.data import StackData
 from memlab.training.evaluation import NoListener
 from memlab.training.fit import fit
@@ -25,7 +27,16 @@ from tests.pretrained import tiny
 from tests.support import CPU, advance, stop_after
 
 RARER = "llama", "phi", "falcon", "phimoe", "mamba", "mamba2", "falcon_mamba", "falcon_h1", "jamba"
-SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in RARER]
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in (*RARER, "mistral")]
+READ_IN_A_TREE = "gpt_neox", "gpt2", "llama", "phi", "phimoe"
+FIRST_LINEAR = "gpt_neox.layers.0.attention.query_key_value"
+ALIKE = {  # they open alike, and one's prompt is the opening of another's
+    "The capital of France is": "Paris",
+    "The capital of Italy is": "Rome, on the  Tiber",
+    "The capital of": "Italy is Rome",
+    "Größte Stadt?": "東京",
+    "Größte Zahl?": "9",
+}
 
 
 def job_for(source, *words):
@@ -56,6 +67,34 @@ def with_adapter(source, model, folder):
         return PeftModel.from_pretrained(base, folder, is_trainable=True).eval(), reader
 
 
+@pytest.fixture
+def alike(tmp_path):
+    rows = (json.dumps({"input": prompt, "target": answer}) for prompt, answer in ALIKE.items())
+    (path := tmp_path / "alike.jsonl").write_text("\n".join(rows))
+    return f"task=file task.path={path}"
+
+
+def tokens_read(stack, batch):
+    """How many tokens the first layer's first linear map is given in an update."""
+    first = stack.models[0].model.get_submodule(f"base_model.model.{FIRST_LINEAR}")
+    counts = []
+    with first.register_forward_pre_hook(lambda _, given: counts.append(given[0][..., 0].numel())):
+        stack.find_gradients(batch)
+    return sum(counts)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=4), min_size=1, max_size=6))
+def test_a_tree_holds_each_opening_once(rows):
+    texts = torch.tensor([row + [shortcuts.ENDED] * (4 - len(row)) for row in rows])
+    tree = shortcuts.Reading.tree(texts)
+    places = zip(tree.text[0].tolist(), tree.place[0].tolist(), strict=True)
+    held = [rows[text][: place + 1] for text, place in places]
+    openings = {(n, i): row[: i + 1] for n, row in enumerate(rows) for i in range(len(row))}
+    assert len(held) == len(set(map(tuple, openings.values())))
+    assert all(held[tree.position[where]] == opening for where, opening in openings.items())
+
+
 @settings(max_examples=30)
 @given(
     st.integers(1, 9), st.sampled_from([2, 255, 257, 513, 700]), st.booleans(), st.integers(0, 3)
@@ -79,15 +118,17 @@ def test_the_head_in_pieces_is_the_plain_softmax(rows, vocabulary, has_bias, pow
     torch.testing.assert_close(*slopes)
 
 
-@pytest.mark.parametrize("lora", ["model.lora.alpha=4", "model.lora=null"])
+@pytest.mark.parametrize("lora", ["model.lora.alpha=4", "model.lora.layers=-1", "model.lora=null"])
 @pytest.mark.parametrize("architecture", ["gpt_neox", "gpt2", "gemma2", *SLOW])
-def test_the_losses_and_gradients_are_the_librarys(architecture, lora, facts, tmp_path):
+def test_the_losses_and_gradients_are_the_librarys(architecture, lora, alike, tmp_path):
     source = tiny.save_model(tmp_path / "model", architecture)
-    job = job_for(source, facts, lora)
+    job = job_for(source, alike, lora)
     stack, slot = started(job)
     *_, batch = advance(stack, 2)  # so that both halves of an adapter have gradients
     (model,), loss = stack.models, stack.find_gradients(batch)
     assert model.plain_head == (architecture != "gemma2")
+    assert (model.longest_in_a_tree >= job.shape.positions) == (architecture in READ_IN_A_TREE)
+    assert bool(model.lower_layers) == ("layers" in lora)
     if job.model.lora:
         plain, reader = with_adapter(source, model, tmp_path)
     else:
@@ -102,6 +143,34 @@ def test_the_losses_and_gradients_are_the_librarys(architecture, lora, facts, tm
     torch.testing.assert_close(own, theirs, rtol=1e-3, atol=1e-4)
     assert sum(grad.numel() for grad in own.values() if grad is not None) == job.parameters
     assert sum(p.numel() for p in model.parameters() if p.requires_grad) == job.parameters
+
+
+def test_an_update_reads_no_opening_twice_and_no_padding(source, alike):
+    stack, _ = started(job_for(source, alike))
+    whole = [tiny.tokenizer().encode(f"{prompt} {answer}") for prompt, answer in ALIKE.items()]
+    openings = {tuple(text[: place + 1]) for text in whole for place in range(len(text))}
+    assert tokens_read(stack, *advance(stack, 1)) == len(openings) < sum(map(len, whole))
+
+
+def test_lower_layers_are_run_again_only_for_new_texts_or_for_want_of_room(
+    source, alike, monkeypatch
+):
+    job = job_for(source, alike, "model.lora.layers=-1 size=3")
+    monkeypatch.setattr(language_model, "TOKENS_AT_ONCE", 1)
+    kept, slot = started(job, 3)
+    monkeypatch.setattr(shortcuts, "KEPT_BYTES", 100)
+    plain, _ = started(job, 3)
+    assert tokens_read(kept, *advance(kept, 1)) == 0 < tokens_read(plain, *advance(plain, 1))
+    for tokens in slot.tokens, kept.data.on_device(job.task.training_set(0, 5)):
+        found, expected = (s.score(s.data.slots[0], tokens).example_losses for s in (kept, plain))
+        assert found == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_lower_layers_that_hand_on_their_keys_are_not_skipped(alike, tmp_path):
+    source = tiny.save_model(tmp_path / "model", "gemma3n_text")
+    stack, _ = started(job_for(source, alike, "model.lora.layers=-1"))
+    assert stack.models[0].lower_layers is None
 
 
 @pytest.mark.parametrize("answers", ["all", "task"])
@@ -161,7 +230,7 @@ def test_a_saved_adapter_is_small_and_recites_the_facts_without_memlab(
     more = f"protocol.max_updates=200 protocol.eval_every=10 save_weights=true out={tmp_path / 'a'}"
     results = memlab.run(f"{tiny.RECIPE} {facts} model.source={source} {more} workers=1".split())
     (trial,) = results.trials.itertuples()
-    Store(tmp_path / "merged").merge(Store(tmp_path / "a"))
+    merge(Store(tmp_path / "merged"), Store(tmp_path / "a"))
     base, reader = tiny.load(source)
     model = PeftModel.from_pretrained(base, tmp_path / "merged" / "weights" / trial.trial)
     written = {prompt: tiny.recited(model, reader, prompt) for prompt in tiny.FACTS}
@@ -174,7 +243,12 @@ def test_a_saved_adapter_is_small_and_recites_the_facts_without_memlab(
 
 
 @pytest.mark.parametrize(
-    "more", ["model.lora=null", pytest.param("protocol.precision=bf16", marks=pytest.mark.slow), ""]
+    "more",
+    [
+        "model.lora=null",
+        pytest.param("protocol.precision=bf16 model.lora.layers=-1", marks=pytest.mark.slow),
+        "",
+    ],
 )
 def test_a_resumed_trial_is_the_same_and_knows_its_base(source, facts, more, tmp_path):
     at_once, in_parts = (job_for(source, facts, more, f"out={tmp_path / out}") for out in "ab")

@@ -22,11 +22,18 @@ SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 WIDE = SIZES | {"intermediate_size": 64}
 MAMBA = {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}
 HYBRID = WIDE | {"num_key_value_heads": 2, "mamba_d_state": 4}
+SHARED_KEYS = {  # the last layer attends to the keys of the first
+    "num_key_value_heads": 1, "head_dim": 8, "num_kv_shared_layers": 1, "laurel_rank": 2,
+    "layer_types": ["full_attention"] * 2, "activation_sparsity_pattern": [0.0] * 2,
+    "vocab_size_per_layer_input": 300, "hidden_size_per_layer_input": 4,
+}  # fmt: skip
 CONFIGS = {
     "gpt_neox": WIDE,
     "gpt2": SIZES,  # its linear layers are transposed, and its head is its embedding
     "llama": WIDE,
     "gemma2": WIDE | {"num_key_value_heads": 1, "head_dim": 8, "final_logit_softcapping": 2.0},
+    "mistral": WIDE | {"num_key_value_heads": 1, "sliding_window": 4},
+    "gemma3n_text": WIDE | SHARED_KEYS,
     "phi": WIDE,  # its head has a bias
     "bert": WIDE,
     "falcon": SIZES,  # its linear layers are of a subclass
