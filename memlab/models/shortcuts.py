@@ -8,7 +8,7 @@ every update, so those are kept.
 Neither is exact for every architecture. Each is tried on the model before it is used.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -127,28 +127,22 @@ class LowerLayers:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: Any, readings: Iterator[Reading], tokens: int) -> Self | None:
-        """Computes them for `tokens` tokens, unless they take too much room or are not enough.
-
-        They are not enough if a layer hands anything else to those above it, such as its keys.
-        """
+    def of(cls, model: Any, readings: Iterable[Reading], tokens: int) -> Self | None:
+        """Computes them for all `tokens` of the readings, if there is room and that is exact."""
         layers, above = _split_at_first_trained(model)
         if not layers or 4 * tokens * model.get_input_embeddings().weight.shape[1] > KEPT_BYTES:
             return None
-        texts, states = [], []
-        with suppress(Exception):
-            for reading in readings:
-                with _inputs_of(above) as given:
-                    expected = reading.head_input(model)
-                if not texts:
-                    with _standing_in(layers, above, given[0]):
-                        if len(given) > 1 or not reading.head_input(model).equal(expected):
-                            return None
-                texts += _unpadded(reading.texts)
-                states.append(given[0].flatten(0, 1)[reading.position[reading.texts != ENDED]])
-            starts = dict(zip(texts, accumulate(map(len, texts), initial=0), strict=False))
-            return cls(layers, above, starts, torch.cat(states))
-        return None
+        texts: list[tuple[int, ...]] = []
+        states = []
+        for reading in readings:
+            if not texts and not _can_be_skipped(model, layers, above, reading):
+                return None
+            with _inputs_of(above) as given:
+                reading.head_input(model)
+            texts += _unpadded(reading.texts)
+            states.append(given[0].flatten(0, 1)[reading.position[reading.texts != ENDED]])
+        starts = dict(zip(texts, accumulate(map(len, texts), initial=0), strict=False))
+        return cls(layers, above, starts, torch.cat(states))
 
     @contextmanager
     def skipped(self, reading: Reading) -> Iterator[None]:
@@ -172,6 +166,20 @@ def _split_at_first_trained(model: Any) -> tuple[list[nn.Module], nn.Module]:
                 if not trained.isdisjoint(layer.parameters()):
                     return list(stack)[:depth], layer
     return [], model
+
+
+def _can_be_skipped(
+    model: Any, layers: list[nn.Module], above: nn.Module, reading: Reading
+) -> bool:
+    """Whether `layers` hand on one state for each token, and nothing else, such as their keys."""
+    with suppress(Exception):
+        with _inputs_of(above) as given:
+            expected = reading.head_input(model)
+        (states,) = given
+        with _standing_in(layers, above, states):
+            same = reading.head_input(model).equal(expected)
+        return same and states.shape[:-1] == reading.text.shape
+    return False
 
 
 def _unpadded(texts: Tensor) -> list[tuple[int, ...]]:

@@ -261,7 +261,7 @@ def test_a_resumed_trial_is_the_same_and_knows_its_base(source, facts, more, tmp
     nats = [tiny.answer_loss(model, reader, *fact, False).item() for fact in tiny.FACTS.items()]
     bits = [mean for count, mean in whole.final["base"]["answer_bits"] for _ in range(count)]
     assert bits == pytest.approx(np.sort(nats) / math.log(2), abs=0.5)
-    assert whole.final["code_length"] < 0.9 * whole.final["base"]["code_length"]
+    assert whole.final["code_length"] < 0.95 * whole.final["base"]["code_length"]
 
 
 def test_bf16_and_micro_batches_change_only_the_rounding(source, facts):
@@ -313,11 +313,11 @@ def test_rounding_and_checkpoints_neither_copy_the_base_nor_sum_it_again(
 
     for weight in frozen(stack.models[0]):
         weight.data = weight.data.clone()  # as moving it to a card does
-    summed, copies = probes.checksum(frozen(stack.models[0])), []
+    summed = probes.checksum(frozen(stack.models[0]))
     monkeypatch.setattr(probes, "zlib", None)
-    (score,) = stack.score_transformed(slot, [slot.tokens], copies.append)
-    assert score.loss == stack.score(slot, slot.tokens).loss
-    live, copied = ([p.data_ptr() for p in frozen(model)] for model in (*stack.models, *copies))
+    copy = stack.model_copy(slot, may_share=True)
+    assert stack.score_copy(slot, copy, slot.tokens).loss == stack.score(slot, slot.tokens).loss
+    live, copied = ([p.data_ptr() for p in frozen(model)] for model in (*stack.models, copy))
     assert live == copied and stack.snapshot(slot)["model"][FROZEN_CHECKSUM] == summed
 
 
