@@ -55,6 +55,9 @@ class SoloStack(Stack):
         self.frozen_checksum = frozen_checksum(model)
         self.models = [model.to(self.data.device)]
         self.own_weights = list(model.parameters())
+        if self.job.model.pretrained:
+            examples = slot.drawn_from.long().tensor_split([self.job.shape.input_length], dim=1)
+            model.keep_lower_layers(*examples)  # type: ignore[operator]
         self._build_optimizer(slot)
         self.data.slots.append(slot)
         return slot
