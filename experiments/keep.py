@@ -7,7 +7,7 @@ from pathlib import Path
 import memlab
 
 FIGURES = (
-    "thresholds", "threshold_vs_depth", "threshold_vs_heads", "capacity", "scaling",
+    "thresholds", "threshold_vs_depth", "threshold_vs_heads", "capacity", "cover", "scaling",
     "crossings_by_seed", "crossings", "gap", "phases", "comparisons",
     "bits_by_size", "bits_by_updates", "bits_by_precision",
 )  # fmt: skip

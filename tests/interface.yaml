@@ -26,6 +26,8 @@ memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabula
 memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out, columns,
   separator, zipf, repeated_size, repeated_share, drop_clashes]
 memlab.tasks.gaussian.Gaussian: [dimension, classes, pool]
+memlab.tasks.packaged.Digits: [held_out]
+memlab.tasks.packaged.MNIST1D: [noise]
 memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation, zipf, repeated_size,
   repeated_share]
 memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size, repeated_share]

@@ -1,4 +1,4 @@
-# Your own examples: TSV, CSV, JSON, JSON Lines or Parquet.
+# Your own examples: TSV, CSV, JSON, JSON Lines, Parquet or .npz.
 _target_: memlab.tasks.file.FileTask
 path: null
 columns:                # each is a name, a position from 0, or a list of them to join with a space
@@ -8,7 +8,7 @@ columns:                # each is a name, a position from 0, or a list of them t
   count: count          # optional: how often an example is drawn, relative to the others
 separator: null         # what stands between the columns, if not a tab, comma, semicolon or bar
 drop_clashes: false     # whether to leave out inputs that have several targets
-tokens: words           # split on spaces; or chars
+tokens: words           # split on spaces; chars; or numbers, which floats and an .npz are without it
 validation_path: null   # a second file to validate on
 held_out: 0             # or this many of the first file's examples
 new_path: null          # for study=forgetting: the examples to learn afterwards

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import linalg, optimize, sparse
+from scipy import linalg, optimize, sparse, stats
 
 from memlab.analysis.survival import Floats
 
@@ -48,6 +48,20 @@ def linear_ceiling(inputs: ArrayLike, targets: ArrayLike, vocabulary: int) -> in
     for position in sorted(range(len(shown)), key=shown.__getitem__):
         ceiling = _longest(functools.partial(fits, position, True), shown[position], ceiling)
     return ceiling
+
+
+def is_separable(points: ArrayLike, sides: ArrayLike) -> bool:
+    """Whether some hyperplane has the points with a true `side` on one side, and the rest apart."""
+    with_bias = np.pad(np.asarray(points, float), [(0, 0), (0, 1)], constant_values=1)
+    return _solves(sparse.csr_array(np.where(np.reshape(sides, (-1, 1)), with_bias, -with_bias)))
+
+
+def cover_share(size: ArrayLike, weights: int) -> Floats:
+    """The share of the labellings of `size` points that a linear unit can fit (Cover, 1965).
+
+    The points are in general position, and a bias counts among the `weights`.
+    """
+    return stats.binom.cdf(weights - 1, np.subtract(size, 1), 0.5)
 
 
 def _checked(array: ArrayLike, vocabulary: int) -> Integers:

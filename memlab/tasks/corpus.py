@@ -317,9 +317,9 @@ def _refuse_floats(file: DataFile, column: str, cells: list[str]) -> None:
     floats = list(dict.fromkeys(filter(FRACTION.search, numbers)))
     if len(floats) > MOST_FLOATS and len(numbers) > 0.75 * len(words):
         raise file.refusal(
-            f"its {column}s are floats, such as {floats[0][:40]}, which memlab cannot read as "
-            "numbers; each would be a word with weights of its own. Round them to a few levels, "
-            "or read them as text with task.tokens=chars"
+            f"its {column}s are floats, such as {floats[0][:40]}, and each would be a word with "
+            "weights of its own. Round them to a few levels, or read them as text with "
+            "task.tokens=chars"
         )
 
 

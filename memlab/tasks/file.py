@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from memlab.config.settings import Between, suggestion
 from memlab.errors import SettingError
-from memlab.tasks.base import Examples, Shape, StatedEntropy
+from memlab.tasks.base import Examples, Shape, StatedEntropy, Vectors
 from memlab.tasks.randomness import stream
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class FileTask(StatedEntropy):
     path: str | None = field(metadata={"in_name": False})
     validation_path: str | None = field(default=None, metadata={"in_name": False})
     new_path: str | None = field(default=None, metadata={"in_name": False})
-    tokens: Literal["words", "chars"] = "words"
+    tokens: Literal["words", "chars", "numbers"] = "words"
     held_out: Annotated[int, Between(0, 1_000_000)] = 0
     suffix_bits: Annotated[int, Between(0, 64)] = 0
     columns: dict[str, Any] = field(default_factory=dict, hash=False, metadata={"in_name": False})
@@ -59,6 +59,10 @@ class FileTask(StatedEntropy):
     @property
     def answer_shape(self) -> Shape:
         return self._corpus.tokenizer.shape
+
+    @property
+    def vectors(self) -> Vectors | None:
+        return getattr(self._corpus, "vectors", None)
 
     @property
     def validation_size(self) -> int:
@@ -90,10 +94,17 @@ class FileTask(StatedEntropy):
         return list(self._corpus.notes)
 
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
+        if self.vectors:
+            return f"vector {tokens[0]}", self._corpus.tokenizer.decode(answer)
         return self._corpus.tokenizer.decode(tokens), self._corpus.tokenizer.decode(answer)
 
-    def encode(self, texts: Sequence[str], side: str = "input") -> NDArray[np.int64]:
-        """A row of tokens for each text, padded as in training. `side` is "input" or "target"."""
+    def encode(self, texts: Sequence[str], side: str = "input") -> NDArray[Any]:
+        """A row of tokens for each text, padded as in training. `side` is "input" or "target".
+
+        Real inputs are given as an array instead, and are standardized as in training.
+        """
+        if side == "input" and (standardize := getattr(self._corpus, "standardize", None)):
+            return standardize(texts)
         return self._corpus.tokenizer.encode(texts, side).astype(np.int64)
 
     def decode(self, rows: Any) -> list[str]:
@@ -109,10 +120,19 @@ class FileTask(StatedEntropy):
         choice = self._chosen_columns()
         from memlab.tasks.columns import DataFile  # these import pandas
         from memlab.tasks.corpus import load
+        from memlab.tasks.number_files import holds_numbers
+        from memlab.tasks.standardized import load_numbers
 
         files = tuple(DataFile.read(key, path) for key, path in paths.items() if path)
         separator = self.separator.replace(r"\t", "\t") if self.separator else None
-        return load(files, self.tokens, choice, separator, self.drop_clashes)
+        try:
+            if self.tokens != "numbers":
+                return load(files, self.tokens, choice, separator, self.drop_clashes)
+        except SettingError:
+            if not holds_numbers(files[0], self.tokens):
+                raise
+            object.__setattr__(self, "tokens", "numbers")
+        return load_numbers(files, choice, separator, self.drop_clashes, self.held_out)
 
     def _chosen_columns(self) -> "Choice":
         for role in self.columns.keys() - ROLES:

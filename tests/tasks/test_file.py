@@ -246,12 +246,11 @@ def test_alternative_answers_are_not_one_answer(task_of):
             targets(name, lists)
 
 
-def test_floats_are_not_words_but_may_be_text(task_of):
+def test_floats_are_numbers_but_may_be_text(task_of):
     values = np.random.default_rng(0).normal(size=(60, 4))
     for form in "{:.3f} {:.3f} {:.3f} {:.3f}", "[{:.2e}, {:.2e}]", "{:.3f},{:.3f}", "0 0 0 {:.4f}":
         floats = "".join(f"{form.format(*row)}\t{int(row[0] > 0)}\n" for row in values)
-        with pytest.raises(SettingError, match=r"inputs are floats.*task\.tokens=chars"):
-            task_of(floats)
+        assert task_of(floats).shape.input_shape in ((2,), (4,))
         assert task_of(floats, tokens="chars").total() == 60
     versions = "".join(f"release 1.{n} costs\t{n % 3}.5\n" for n in range(200))
     assert task_of(versions).total() == 200

@@ -16,7 +16,7 @@ RANDOM_MAPPING = {"name": "random_mapping", "length": 10, "vocabulary": 10, "suf
 ALIGNMENT = {"name": "needleman_wunsch", "match": 5, "mismatch": -4, "gap": -5, "suffix_bits": 0}
 # A task's recipe has one of these only if it departs from the papers' task.
 VARIANTS = {"noise", "target_length", "target_vocabulary", "distinct_targets"}
-VARIANTS |= {"zipf", "repeated_share"}
+VARIANTS |= {"zipf", "repeated_share", "random_labels"}
 THRESHOLD_RECIPE = {
     "protocol.schedule": "linear", "protocol.final_lr_ratio": 0, "protocol.warmup_updates": 0,
     "protocol.beta1": 0.9, "protocol.beta2": 0.999, "protocol.eps": 1e-8,

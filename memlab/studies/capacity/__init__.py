@@ -31,7 +31,7 @@ class CapacityStudy(FittingStudy):
     """Places trials where they tell most about N50, then a few beyond it for the peak of bits."""
 
     name = home = "capacity"
-    table_names = ("capacity", "scaling", "lr_search")
+    table_names = ("capacity", "scaling", "cover", "lr_search")
 
     trials: Annotated[int, Between(2, 1000)]
     overload: tuple[Annotated[float, Between(1, 1000)], ...] | None

@@ -34,6 +34,7 @@ from memlab.answers.statements import (
 from memlab.answers.tables import Configuration, Row, Tables, table_of
 from memlab.errors import counted
 from memlab.store.trial import Trial, digest
+from memlab.studies.capacity.cover import against_theorem, cover_table
 from memlab.studies.fitting.answer import (
     bounded,
     by_model,
@@ -66,6 +67,7 @@ def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
     """`capacity`, with one row that pools the trials of every seed."""
     yield "capacity", pd.DataFrame([capacity_row(configuration)])
     yield from probe_curves(configuration)
+    yield from cover_table(configuration)
 
 
 def joint_tables(results: Tables) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -148,6 +150,7 @@ def describe(results: Tables) -> Iterator[Statement]:
     """N50 with its interval, what may have set it, and each scaling law."""
     capacity = results.measured["capacity"]
     yield from extremes(results, capacity, "n50", _fitted)
+    yield from against_theorem(results)
     yield _table(capacity, results)
 
     started, names = capacity.query("trials > 0"), labels(results.settings)

@@ -10,6 +10,7 @@ from matplotlib.patches import Patch
 
 from memlab.analysis.capacity import Capacity
 from memlab.analysis.effects import ALPHA
+from memlab.analysis.separability import cover_share
 from memlab.answers.figures import style
 from memlab.answers.figures.common import intervals, log_range, named_rows
 from memlab.answers.figures.style import BLUE, COLOURS, ORANGE, SIZE, Key, Picture, finish, mark
@@ -38,6 +39,11 @@ def figures(results: Tables) -> Iterator[Picture]:
     known = known.assign(
         value=known["n50"], low=known["n50_low"], high=known["n50_high"], bound=False
     )
+    if "cover" in results.measured:
+        caption = (
+            "The share of sets that can be fitted. A point pools trials of neighbouring sizes."
+        )
+        yield "cover", caption, _cover(results.measured["cover"], capacity["label"])
     if "scaling" in results.measured:
         laws = results.measured["scaling"].query("measure == 'n50'").dropna(subset="exponent")
         if len(laws):
@@ -67,6 +73,29 @@ def _intervals(capacity: pd.DataFrame) -> Figure:
     figure, key = named_rows(capacity.assign(x=capacity["label"], reference=doubled), N50)
     if doubled.count():
         (key[DOUBLED],) = figure.axes[0].plot(doubled, range(len(doubled)), "x", color=ORANGE)
+    return finish(figure, key)
+
+
+def _cover(cover: pd.DataFrame, names: pd.Series) -> Figure:
+    parts = dict([*cover.groupby("configuration", sort=False)][: style.MAX_PANELS])
+    figure, all_axes = style.panels(list(names[[*parts]]), SIZE, "Share fitted", columns=3)
+    key: Key = {}
+    for axes, own in zip(all_axes, parts.values(), strict=True):
+        weights = own["weights"].iloc[0]
+        reach = 5 * np.sqrt(weights)  # the curve falls within this of 2d
+        sizes = np.arange(max(1, int(2 * weights - reach)), 2 * weights + reach)
+        (key["Cover's theorem"],) = axes.plot(sizes, cover_share(sizes, weights), color=style.GREY)
+        own = own[own["size"].between(sizes[0], sizes[-1])].eval("total = size * trials")
+        pooled = own.groupby(own["size"] // max(1, round(reach / 6)))[
+            ["total", "trials", "fitted", "separable"]
+        ].sum()
+        shares = pooled.div(pooled["trials"], axis=0)[
+            pooled["trials"] >= pooled["trials"].max() / 8
+        ]
+        (key["linear programme"],) = axes.plot(
+            shares["total"], shares["separable"], "o", color=ORANGE, mfc="none", ms=6
+        )
+        (key["training"],) = axes.plot(shares["total"], shares["fitted"], ".", color=BLUE)
     return finish(figure, key)
 
 
