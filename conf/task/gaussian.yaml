@@ -2,7 +2,7 @@
 _target_: memlab.tasks.gaussian.Gaussian
 dimension: 20
 classes: 2
-pool: null                # the vectors that all seeds draw from; null: 8,388,608 / dimension
+pool: 100k                # the vectors that all seeds draw from, and so the largest size
 suffix_bits: 0
 zipf: 0.0                 # the example of rank r is drawn in proportion to 1 / r^zipf
 repeated_size: null       # this many of the examples

@@ -12,8 +12,6 @@ from memlab.errors import SettingError
 from memlab.tasks.base import Examples, Shape, Task, Vectors, Vocabulary, shortage, spare_bytes
 from memlab.tasks.randomness import stream
 
-USUAL_NUMBERS = 2**23  # in the pool, unless its size is given
-
 
 @dataclass(frozen=True, kw_only=True)
 class Gaussian(Task):
@@ -23,12 +21,12 @@ class Gaussian(Task):
 
     dimension: Annotated[int, Between(1, 100_000)]
     classes: Vocabulary
-    pool: Size | None
+    pool: Size
 
     def __post_init__(self) -> None:
         if self.noise:
             raise SettingError(f"task.noise={self.noise}: the labels are random already")
-        if (needed := 4 * self.dimension * self.total()) > spare_bytes():
+        if (needed := 4 * self.dimension * self.pool) > spare_bytes():
             raise SettingError(f"task.pool={self.pool}: so many vectors need {shortage(needed)}")
 
     @property
@@ -37,16 +35,16 @@ class Gaussian(Task):
 
     @property
     def vectors(self) -> Vectors:
-        return _pool(self.total(), self.dimension)
+        return _pool(self.pool, self.dimension)
 
     def supply(self, wanted: int) -> int:
-        return min(wanted, self.total())
+        return min(wanted, self.pool)
 
     def total(self) -> int:
-        return self.pool or USUAL_NUMBERS // self.dimension
+        return self.pool
 
     def draw(self, seed: int, size: int) -> Examples:
-        rows = (stream(seed, "inputs").integers(self.total()) + np.arange(size)) % self.total()
+        rows = (stream(seed, "inputs").integers(self.pool) + np.arange(size)) % self.pool
         labels = stream(seed, "labels").integers(self.classes, size=(size, 1), dtype=np.int16)
         return Examples(rows.astype(np.int32)[:, None], labels)
 

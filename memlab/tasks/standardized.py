@@ -67,7 +67,7 @@ def standardized(
     for numbers, own in zip(read, np.split(ranks, np.cumsum([*map(len, values)])), strict=False):
         texts = [" ".join(map(str, row.flat[:3])) + " ..." for row in numbers.values]
         table = numbers.roles.reindex(columns=["target", "group", "count"], fill_value="")
-        tables.append((table.assign(input=texts, rank=own, place=range(len(own))), numbers.notes))
+        tables.append((table.assign(input=texts, rank=own), numbers.notes))
 
     def tokenize(table: pd.DataFrame) -> tuple[Tokenizer, Any, Tokens]:
         classes = sorted(set(table["target"]), key=lambda name: (len(name), name))  # 9 before 10

@@ -79,6 +79,7 @@ def make_task(config: Mapping[str, Any], model: ModelSpec | None = None) -> Task
             "use model=mlp or a model of your own"
         )
     task = model.reading(task) if model else task
+    task.check_length()
     task.check()
     return task
 

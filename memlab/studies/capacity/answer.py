@@ -168,7 +168,8 @@ def describe(results: Tables) -> Iterator[Statement]:
             yield Need("seeds", ((row.configuration, None),), paired=False)
 
     causes = Counter(cause for text in started["set_by"] for cause in text.split())
-    yield from recipe_limits(results, causes, len(started))
+    if "cover" not in results.measured:  # which shows what any other training could fit
+        yield from recipe_limits(results, causes, len(started))
     yield from _laws(results)
 
 
@@ -208,7 +209,8 @@ def _table(capacity: pd.DataFrame, results: Tables) -> Display:
 def _laws(results: Tables) -> Iterator[Statement]:
     if (scaling := results.measured.get("scaling")) is None:
         counts = results.measured["capacity"].query("unfinished == 0")["parameters"].dropna()
-        if counts.nunique() >= LEAST_MODELS and counts.max() >= WIDE_RANGE * counts.min():
+        wide = counts.nunique() >= LEAST_MODELS and counts.max() >= WIDE_RANGE * counts.min()
+        if wide and any(key.startswith("model") for key in distinguishing(results.settings)):
             yield Caution(
                 "There is no scaling law, which takes three models that differ only in width "
                 "or only in model.depth. These differ in "
