@@ -4,11 +4,11 @@ defaults:
   - override /task: gaussian
   - override /study: capacity
 
-seed: [0, 1]
+seed: [10, 11, 12, 13]
 model:
   num_layers: 0
 study:
-  trials: 100
+  trials: 50
   overload: null
 protocol:
   lr: 1.0

@@ -124,7 +124,7 @@ def with_cell(cell, row=3, column="b", **options):
         (FRAME.assign(label=X[:, 0]).to_csv(), "targets must be classes"),
         (FRAME.assign(a=Y).to_csv(header=False, index=False), "add task.columns.target"),
         (CSV + CSV.split("\n")[1][:-1] + "1", "line 2 and line 14 give .* two targets"),
-        (npz(x=np.where(X == X[4, 2], np.nan, X), y=Y), r"row 4 has nan at x\[4, 2\]"),
+        (npz(x=np.where(X[4, 2] == X, np.nan, X), y=Y), r"row 4 has nan at x\[4, 2\]"),
         (npz(x=X, y=Y.astype(object)), "not an .npz of plain arrays.*allow_pickle"),
         (npz(x=X, y=np.eye(3)[Y]), "one label for each example"),
         (npz(data=X, y=Y), r"no array 'x' among \['data', 'y'\]"),
