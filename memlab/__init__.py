@@ -34,9 +34,9 @@ def run(overrides: Sequence[str], config_dir: str | Path | None = None) -> "Resu
 
 def load(out: str | Path) -> "Results":
     """The tables of a results folder, derived from its trials. Nothing is written."""
-    from memlab.report.reading import open_folder, read_results
+    from memlab.report import reading
 
-    return read_results(open_folder(out))
+    return reading.read_results(reading.open_folder(out))
 
 
 def analyze(

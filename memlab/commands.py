@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import yaml
@@ -17,13 +18,13 @@ from memlab.logs.analyze import analyze_logs
 from memlab.logs.options import from_words
 from memlab.models.specs import ModelSpec
 from memlab.report.answer import summarize
-from memlab.report.dashboard import publish
 from memlab.report.files import refuse_to_overwrite, report_lock, write_files
+from memlab.report.logger_base import logger_settings
 from memlab.report.reading import damaged_job, open_folder, read_results, read_studies
 from memlab.report.remeasuring import at_a_common_time
 from memlab.report.results import TABLES, Results
 from memlab.report.text import print_summary
-from memlab.report.tracking import Tracker, logger_settings
+from memlab.report.tracking import Tracker
 from memlab.store import ledger
 from memlab.store.files import Store
 from memlab.sweep.compose import GridPoint, Sweep
@@ -117,6 +118,10 @@ def analyze(words: Sequence[str]) -> None:
 
 def dashboard(words: Sequence[str]) -> None:
     """Builds the W&B workspace of a results folder."""
+    if not find_spec("wandb_workspaces"):
+        raise SettingError("dashboard: needs wandb-workspaces, the `dashboard` extra")
+    from memlab.report.dashboard import publish
+
     folders = [word for word in words if not word.startswith(("logger.entity=", "logger.project="))]
     if len(folders) != 1:
         raise SettingError(

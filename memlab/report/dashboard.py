@@ -3,10 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from wandb_workspaces import expr, workspaces
+from wandb_workspaces.reports import v2 as panels
+
 from memlab.answers.statements import Panel
 from memlab.answers.tables import Tables
-from memlab.errors import MemlabError, SettingError
-from memlab.report.loggers import one_line
+from memlab.errors import MemlabError
+from memlab.report.logger_base import one_line
 from memlab.report.weights_and_biases import check_login
 from memlab.store.files import write_atomically
 
@@ -16,12 +19,6 @@ RUNS_PER_PANEL = 100  # in a panel; W&B's own default is ten
 
 def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -> Any:
     """The workspace: the folder's figures, then the panels that its studies ask for."""
-    try:
-        from wandb_workspaces import expr, workspaces
-        from wandb_workspaces.reports import v2 as panels
-    except ImportError as error:
-        raise SettingError("dashboard: needs wandb-workspaces, the `dashboard` extra") from error
-
     figures = sorted(path.stem for path in results.folder.glob("figures/*.png"))
     sections: dict[str, list[Any]] = {
         "Summary": [

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from memlab.answers.figures import common
-from memlab.answers.figures.style import Picture, styled
+from memlab.answers.figures.style import Picture
 from memlab.answers.labels import subject
 from memlab.answers.overview import Overview
-
-__all__ = ["pictures", "styled"]
 
 
 def pictures(results: Any) -> Iterator[Picture]:

@@ -69,8 +69,7 @@ def write_files(
     old = [*(stamp.parent / file for file in files), *(folder / page for page in PAGES)]
     if not redraw and drawn_from == fingerprint.hexdigest() and all(map(Path.exists, old)):
         return
-    from memlab.answers.figures import style
-    from memlab.report import drawing, page
+    from memlab.report import drawing, page  # they import Matplotlib
 
     for path in [*old, stamp]:
         path.unlink(missing_ok=True)
@@ -79,11 +78,11 @@ def write_files(
     def listed_first(pictures: Iterable["Picture"]) -> Iterator["Picture"]:
         """A command that is killed while it draws leaves no figure that the next cannot find."""
         for picture in pictures:
-            drawn.extend(f"{picture[0]}.{extension}" for extension in style.FORMATS)
+            drawn.extend(f"{picture[0]}.{extension}" for extension in drawing.style.FORMATS)
             write_atomically(stamp, "\n".join(["", *drawn]).encode(), durable=False)
             yield picture
 
-    captions = style.write_figures(listed_first(drawing.pictures(results)), stamp.parent)
+    captions = drawing.style.write_figures(listed_first(drawing.pictures(results)), stamp.parent)
     texts = page.render(results, summary, captions), markdown(summary), latex(summary)
     for name, text in zip(PAGES, texts, strict=True):
         write_atomically(folder / name, text.encode(errors="replace"), durable=False)

@@ -4,135 +4,55 @@ The rest of memlab talks to `report.tracking`, which chooses among these.
 """
 
 import inspect
-import logging
 import re
-import shutil
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import numpy as np
+from hydra.utils import instantiate
+from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
+from pandas import DataFrame
+from PIL import Image
 
 from memlab.config import user_code
 from memlab.errors import SettingError
-from memlab.store.trial import Manifest
-
-if TYPE_CHECKING:
-    from lightning.pytorch.loggers import Logger
-    from pandas import DataFrame
-
-log = logging.getLogger("memlab")
-Values = Mapping[str, Any]  # each is a Python number, text or None
-FAILURES_FOLDER = ".logger-failures"
+from memlab.report.logger_base import Heading, TargetSettings, Values, Writer
 
 
-class Writer(Protocol):
-    """One open run of a logger: a job's, or the folder's summary."""
-
-    @property
-    def logger(self) -> "Logger":
-        """The Lightning logger that writes to this run."""
-
-    def log_points(self, series: str, axis: str, points: list[Values]) -> None:
-        """Adds points to a series. Each point has a value named `axis`."""
-
-    def log_result(self, values: Values) -> None:
-        """Keeps single values as the job's result."""
-
-    def log_folder(self, tables: Mapping[str, "DataFrame"], figures: list[Path]) -> None:
-        """Shows the whole folder's tables and figures."""
-
-    def finish(self, succeeded: bool) -> None:
-        """Writes what is left, and closes the run."""
-
-
-@dataclass(frozen=True)
-class Heading:
-    """What a run is called, and where it goes."""
-
-    folder: Path
-    manifest: Manifest
-    label: str | None  # the job's; None for the folder's summary
-
-    @property
-    def config(self) -> dict[str, Any]:
-        """The settings that the run is filed under."""
-        manifest = self.manifest
-        if self.label is None:
-            return {"sweep": manifest.sweep}
-        config = {"seed": manifest.seeds, "size": manifest.sizes, "sweep": manifest.sweep}
-        # Loggers read dots as nesting, so `model` could not stand beside `model.num_layers`.
-        config |= {k if "." in k else f"{k}.name": v for k, v in manifest.settings.items()}
-        return config | {"configuration": manifest.configuration}
+def check(settings: TargetSettings) -> None:
+    """Refuses, before any training, a logger that cannot be built."""
+    if str(settings._target_).endswith(".TensorBoardLogger") and not find_spec("tensorboard"):
+        raise SettingError("logger=tensorboard: needs tensorboard, the `tensorboard` extra")
+    code = user_code.load(vars(settings), "logger")
+    if not (isinstance(code.found, type) and issubclass(code.found, Logger)):
+        raise SettingError(
+            f"{code.key}={code.target}: must be a subclass of lightning.pytorch.loggers.Logger"
+        )
+    if issubclass(code.found, WandbLogger):
+        raise SettingError(
+            f"{code.key}={code.target}: it would put every job in one run; use logger=wandb"
+        )
+    place = Path(str(code.arguments.get("save_dir")))
+    if place.is_absolute() or ".." in place.parts:
+        raise SettingError(f"logger.save_dir={place}: give a folder within `out`, such as logs")
+    with tempfile.TemporaryDirectory() as scratch, code.blamed("building it"):
+        logger = build_logger(code, Path(scratch), "check")
+        if isinstance(logger, TensorBoardLogger):  # only its writer reads unknown arguments
+            logger.experiment.close()
 
 
-def warn_once(folder: Path, kind: str, message: str) -> None:
-    """Warns unless another job of the sweep already has, which a file in `out` records."""
-    with suppress(OSError):
-        (folder / FAILURES_FOLDER).mkdir(exist_ok=True)
-        try:
-            (folder / FAILURES_FOLDER / kind).touch(exist_ok=False)
-        except FileExistsError:
-            return
-    log.warning("%s", message)
-
-
-def has_failed(folder: Path, kind: str) -> bool:
-    """Whether any job of the sweep has given that warning."""
-    return (folder / FAILURES_FOLDER / kind).exists()
-
-
-def forget_failures(folder: Path) -> None:
-    """Lets a new command try its logger afresh, and warn again."""
-    shutil.rmtree(folder / FAILURES_FOLDER, ignore_errors=True)
-
-
-def one_line(error: Exception) -> str:
-    """The start of an error's message, or else its kind."""
-    return " ".join(str(error).split())[:200] or type(error).__name__
-
-
-class TargetSettings(SimpleNamespace):
-    """A logger's `_target_` and its arguments, each as an attribute."""
-
-    enabled = True
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(str(self._target_))
-
-    def check(self) -> None:
-        """Refuses, before any training, a logger that cannot be built."""
-        if str(self._target_).endswith(".TensorBoardLogger") and not find_spec("tensorboard"):
-            raise SettingError("logger=tensorboard: needs tensorboard, the `tensorboard` extra")
-        code = user_code.load(vars(self), "logger")
-        from lightning.pytorch.loggers import Logger, TensorBoardLogger, WandbLogger
-
-        if not (isinstance(code.found, type) and issubclass(code.found, Logger)):
-            raise SettingError(
-                f"{code.key}={code.target}: must be a subclass of lightning.pytorch.loggers.Logger"
-            )
-        if issubclass(code.found, WandbLogger):
-            raise SettingError(
-                f"{code.key}={code.target}: it would put every job in one run; use logger=wandb"
-            )
-        place = Path(str(code.arguments.get("save_dir")))
-        if place.is_absolute() or ".." in place.parts:
-            raise SettingError(f"logger.save_dir={place}: give a folder within `out`, such as logs")
-        with tempfile.TemporaryDirectory() as scratch, code.blamed("building it"):
-            logger = build_logger(code, Path(scratch), "check")
-            if isinstance(logger, TensorBoardLogger):  # only its writer reads unknown arguments
-                logger.experiment.close()
+def open_writer(settings: TargetSettings, heading: Heading) -> Writer | None:
+    code = user_code.load(vars(settings), "logger")
+    if issubclass(code.found, TensorBoardLogger):
+        return TensorBoardWriter(code, heading)
+    return AnyWriter(code, heading) if heading.label else None
 
 
 def build_logger(code: user_code.UserCode, folder: Path, run: str, **overrides: Any) -> Any:
     """Builds the logger. If it takes them, it gets a `save_dir` in `folder`, and the run's name."""
-    from hydra.utils import instantiate
-
     arguments = instantiate(code.arguments, _convert_="all")
     takes = _parameters(code.found)
     if "save_dir" in takes:
@@ -184,7 +104,7 @@ class AnyWriter:
         if found := numbers(values):
             self.logger.log_metrics(found, 0)
 
-    def log_folder(self, tables: Mapping[str, "DataFrame"], figures: list[Path]) -> None:
+    def log_folder(self, tables: Mapping[str, DataFrame], figures: list[Path]) -> None:
         """Lightning's loggers have no common way to take a table or a figure."""
 
     def finish(self, succeeded: bool) -> None:
@@ -223,9 +143,7 @@ class TensorBoardWriter:
         if overall:
             self.logger.log_hyperparams(self.heading.config, overall)
 
-    def log_folder(self, tables: Mapping[str, "DataFrame"], figures: list[Path]) -> None:
-        from PIL import Image
-
+    def log_folder(self, tables: Mapping[str, DataFrame], figures: list[Path]) -> None:
         writer = self.logger.experiment
         writer.add_text("findings", (self.heading.folder / "summary.md").read_text("utf-8"), 0)
         for name, table in tables.items():
@@ -244,13 +162,11 @@ class TensorBoardWriter:
         name = run_name(self.heading)
         return build_logger(self.code, self.heading.folder, name, version=version, purge_step=0)
 
-    def _show(self, tag: str, table: "DataFrame") -> None:
+    def _show(self, tag: str, table: DataFrame) -> None:
         # As HTML, because Markdown would read the signs in a user's text.
         cells = table.astype(object).where(table.notna(), "")
         self.logger.experiment.add_text(tag, cells.to_html(index=False), 0)
 
 
-def _two_columns(values: Values) -> "DataFrame":
-    from pandas import DataFrame
-
+def _two_columns(values: Values) -> DataFrame:
     return DataFrame(values.items(), columns=["name", "value"], dtype=object)

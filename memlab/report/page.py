@@ -13,9 +13,10 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from memlab.answers.figures.style import styled
 from memlab.answers.labels import labels
 from memlab.report.answer import Summary
-from memlab.report.drawing import pictures, styled
+from memlab.report.drawing import pictures
 from memlab.report.results import Results
 from memlab.store.trial import Trace, Trial
 from memlab.version import __version__

@@ -1,47 +1,42 @@
 """Sends a sweep's measurements to its logger. No result depends on that, so failures only warn."""
 
+import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from pandas import NA, DataFrame
 
-from memlab.config import user_code
-from memlab.config.settings import build
-from memlab.errors import SettingError
-from memlab.report.loggers import (
-    AnyWriter,
+from memlab.report.logger_base import (
     Heading,
-    TargetSettings,
-    TensorBoardWriter,
+    LoggerSettings,
     Values,
+    WandbSettings,
     Writer,
-    forget_failures,
+    logger_settings,
     one_line,
     warn_once,
 )
-from memlab.report.weights_and_biases import WandbSettings, WandbWriter
 from memlab.store.trial import Manifest
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
-    from pandas import DataFrame
 
-__all__ = ["LoggerSettings", "Tracker", "forget_failures", "logger_settings"]
-
-LoggerSettings = WandbSettings | TargetSettings
-WANDB = ("lightning.pytorch.loggers.WandbLogger", "lightning.pytorch.loggers.wandb.WandbLogger")
 TRAINER_CALLS = ("log_metrics", "log_hyperparams", "log_graph", "save")
 
 
-def logger_settings(config: Mapping[str, Any]) -> LoggerSettings:
-    """The settings of the `logger` group. Their `check` does what is too slow to do here."""
-    if not isinstance(config, Mapping):
-        raise SettingError("logger: choose one, as in logger=csv, or give logger._target_=CLASS")
-    if config.get("_target_", WANDB[0]) not in WANDB:
-        return TargetSettings(**config)
-    return build(WandbSettings, {k: v for k, v in config.items() if k != "_target_"}, "logger.")
+def check_logger(settings: LoggerSettings) -> None:
+    """Refuses, before any training, a logger that could not start."""
+    if not isinstance(settings, WandbSettings) or settings.mode == "online":
+        _backend(settings).check(settings)
+
+
+def _backend(settings: LoggerSettings) -> Any:
+    """The module that writes to this kind of logger. Each takes seconds to import."""
+    name = "weights_and_biases" if isinstance(settings, WandbSettings) else "loggers"
+    return importlib.import_module(f"memlab.report.{name}")
 
 
 class Tracker:
@@ -80,7 +75,7 @@ class Tracker:
             if self.writer:
                 self.writer.log_result({name: _plain(value) for name, value in values.items()})
 
-    def log_summary(self, tables: Mapping[str, "DataFrame"]) -> None:
+    def log_summary(self, tables: Mapping[str, DataFrame]) -> None:
         """Logs a run of its own for the whole folder: these tables, and the folder's figures."""
         self._open(None)
         with self._guarded():
@@ -125,7 +120,8 @@ class Tracker:
     def _open(self, label: str | None) -> None:
         if self.settings.enabled:
             with self._guarded():
-                self.writer = _writer(self.settings, Heading(self.folder, self.manifest, label))
+                heading = Heading(self.folder, self.manifest, label)
+                self.writer = _backend(self.settings).open_writer(self.settings, heading)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -141,21 +137,8 @@ class Tracker:
                     writer.finish(succeeded=False)
 
 
-def _writer(settings: LoggerSettings, heading: Heading) -> Writer | None:
-    if isinstance(settings, WandbSettings):
-        return WandbWriter(settings, heading)
-    from lightning.pytorch.loggers import TensorBoardLogger
-
-    code = user_code.load(vars(settings), "logger")
-    if issubclass(code.found, TensorBoardLogger):
-        return TensorBoardWriter(code, heading)
-    return AnyWriter(code, heading) if heading.label else None
-
-
 def _plain(value: Any) -> Any:
     """A NumPy scalar as Python's own, and pandas' missing value as None."""
-    from pandas import NA
-
     if isinstance(value, np.generic):
         return value.item()
     return None if value is NA else value

@@ -5,15 +5,24 @@ import shlex
 import shutil
 import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import wandb
+from wandb.sdk import wandb_setup
+from wandb.sdk.lib import wbauth
 
 from memlab.errors import SettingError
-from memlab.report.loggers import Heading, Values, has_failed, one_line, warn_once
+from memlab.report.logger_base import (
+    Heading,
+    Values,
+    WandbSettings,
+    has_failed,
+    one_line,
+    warn_once,
+)
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
@@ -24,28 +33,12 @@ SUMMARY_PATIENCE_SECONDS = 30  # figures take longer to upload
 UNREACHABLE = "wandb-server"
 
 
-@dataclass(frozen=True, kw_only=True)
-class WandbSettings:
-    mode: Literal["offline", "online", "disabled"] = "offline"
-    project: str = "memlab"
-    entity: str | None = None
+def check(settings: WandbSettings) -> None:
+    check_login("logger.mode=online")
 
-    def __post_init__(self) -> None:
-        # W&B's own rule. Asking W&B would take a second to import it.
-        if len(self.project) > 128 or set(self.project) & set("/\\#?%:"):
-            raise SettingError(
-                f"logger.project={self.project}: W&B takes up to 128 characters, and none of "
-                "/ \\ # ? % :; give a team as logger.entity"
-            )
 
-    @property
-    def enabled(self) -> bool:
-        return self.mode != "disabled"
-
-    def check(self) -> None:
-        """Refuses, before any training, a logger that could not start."""
-        if self.mode == "online":
-            check_login("logger.mode=online")
+def open_writer(settings: WandbSettings, heading: Heading) -> "WandbWriter":
+    return WandbWriter(settings, heading)
 
 
 def check_login(setting: str) -> str:
@@ -54,10 +47,6 @@ def check_login(setting: str) -> str:
     With no key, W&B would prompt in a worker that nobody can answer.
     """
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    import wandb
-    from wandb.sdk import wandb_setup
-    from wandb.sdk.lib import wbauth
-
     try:  # `wandb.login` would also rewrite the user's settings file
         host = wandb_setup.singleton().settings.base_url
         key = wbauth.authenticate_session(
@@ -100,8 +89,6 @@ class WandbWriter:
         self.run.summary.update(values)
 
     def log_folder(self, tables: Mapping[str, "DataFrame"], figures: list[Path]) -> None:
-        import wandb
-
         logged: dict[str, Any] = {f"figures/{p.stem}": wandb.Image(str(p)) for p in figures}
         for name, table in tables.items():
             table = table.replace([np.inf, -np.inf], np.nan).astype(object)
@@ -126,8 +113,6 @@ class WandbWriter:
             self._go_offline("it stopped taking uploads")
 
     def _open_online(self) -> Any:
-        import wandb
-
         os.environ.setdefault("WANDB_SILENT", "true")  # or each worker would announce its login
         run_id = _new_id()
         try:
@@ -140,8 +125,6 @@ class WandbWriter:
             return None
 
     def _open(self, mode: Literal["offline", "online"], run_id: str) -> Any:
-        import wandb
-
         label, manifest = self.heading.label, self.heading.manifest
         settings = wandb.Settings(
             silent=True,

@@ -15,9 +15,11 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any, Self
 
+from joblib.externals.loky.backend import resource_tracker as lokys_tracker
 from rich import progress
 from rich.console import Console
 
@@ -184,10 +186,6 @@ def handling_signals(numbers: Sequence[int], handler: Callable[[int], None]) -> 
 
 def shield_resource_trackers() -> None:
     """Starts joblib's helper processes with SIGHUP blocked, so they outlive a closed terminal."""
-    from multiprocessing import resource_tracker
-
-    from joblib.externals.loky.backend import resource_tracker as lokys_tracker
-
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # a child inherits this
     try:
         resource_tracker.ensure_running()

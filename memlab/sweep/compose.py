@@ -32,7 +32,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from memlab.config.settings import CONF, memory_limit, suggestion
 from memlab.errors import SettingError
-from memlab.report.tracking import logger_settings
+from memlab.report.logger_base import logger_settings
 from memlab.store.trial import BUDGETS, Command
 from memlab.study import Study
 from memlab.sweep.jobs import make_job, size_setting

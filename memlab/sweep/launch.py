@@ -13,7 +13,8 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 
 from memlab.errors import SettingError, SweepError, counted
-from memlab.report.tracking import logger_settings
+from memlab.report.logger_base import logger_settings
+from memlab.report.tracking import check_logger
 from memlab.store.files import Store
 from memlab.store.trial import Run
 from memlab.sweep.board import (
@@ -62,19 +63,11 @@ def pending_pieces(sweep: Sweep, store: Store | None = None) -> list[WorkPiece]:
 def check_machine(sweep: Sweep, pending: Sized) -> list["DeviceGroup"]:
     """Checks the loggers, decides where each job runs, and warns if a GPU preset has no GPU."""
     for logger in dict.fromkeys(logger_settings(job.logger) for job in sweep.jobs):
-        logger.check()
+        check_logger(logger)
     import_torch()
-    from memlab.sweep.plan import local_groups, requests_gpu, warn_if_paper_scale
-    from memlab.training.device import DeviceGroup
+    from memlab.sweep import plan
 
-    if sweep.on_cluster:
-        if sweep.jobs[0].options.device == "cpu" or not requests_gpu(sweep):
-            warn_if_paper_scale(sweep, len(pending))
-        return [DeviceGroup(list(range(len(sweep.jobs))), len(pending))]
-    groups = local_groups(sweep)
-    if not groups[0].cards:
-        warn_if_paper_scale(sweep, min(groups[0].workers, len(pending)))
-    return groups
+    return plan.place_sweep(sweep, len(pending))
 
 
 def launch(

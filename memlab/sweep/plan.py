@@ -141,8 +141,7 @@ class Timer:
         return job.flops_per_example * known.get(key, sum(known.values()) / len(known))
 
     def _measure(self, job: Job) -> float:
-        from memlab.training.data import StackData
-        from memlab.training.fit import choose_stack
+        from memlab.training import data, fit  # they import Lightning
 
         batch = job.protocol.batch(max(job.sizes or [256]))
         if self.device.type == "cpu":
@@ -150,10 +149,10 @@ class Timer:
         protocol = dataclasses.replace(job.protocol, batch_size=batch, last_batch="full")
         options = dataclasses.replace(job.options, compile=False)
         job = dataclasses.replace(job, protocol=protocol, options=options)
-        kind, width = choose_stack(job, self.device)
+        kind, width = fit.choose_stack(job, self.device)
         width = width if self.device.type == "cuda" or batch * job.flops_per_example < 1e9 else 1
         with arithmetic(job, self.device):
-            stack = kind(job, StackData(job, self.device), width)
+            stack = kind(job, data.StackData(job, self.device), width)
             for seed in range(width):
                 slot = stack.admit(job.any_spec(job.task.supply(batch), seed))
             update = stack.data.segment()[:1]
@@ -193,6 +192,18 @@ def count_workers(sweep: Sweep, default: int = 0) -> int:
     return sweep.jobs[0].options.workers or (
         n_jobs if n_jobs > 0 else default or joblib.cpu_count()
     )
+
+
+def place_sweep(sweep: Sweep, pieces: int) -> list[DeviceGroup]:
+    """Decides where each job runs, and warns if a preset for a GPU has none."""
+    if sweep.on_cluster:
+        if sweep.jobs[0].options.device == "cpu" or not requests_gpu(sweep):
+            warn_if_paper_scale(sweep, pieces)
+        return [DeviceGroup(list(range(len(sweep.jobs))), pieces)]
+    groups = local_groups(sweep)
+    if not groups[0].cards:
+        warn_if_paper_scale(sweep, min(groups[0].workers, pieces))
+    return groups
 
 
 def local_groups(sweep: Sweep) -> list[DeviceGroup]:

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from memlab.analysis.effects import FIRST_SEEDS, more_seeds
 from memlab.errors import SweepError, counted
+from memlab.report.logger_base import forget_failures
 from memlab.report.reading import read_studies
-from memlab.report.tracking import forget_failures
 from memlab.store import ledger
 from memlab.store.files import Store
 from memlab.sweep.compose import Sweep

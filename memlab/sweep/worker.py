@@ -99,22 +99,19 @@ class Attempt(logging.Handler):
 
     def _train(self, job: Job, tracker: Tracker, cards: list[int], on_cluster: bool) -> bool:
         import_lightning()
-        import torch
-
-        from memlab.training.device import place
-        from memlab.training.fit import fit
+        from memlab.training import device, fit
 
         if not on_cluster:
             gpu, _ = keep_gpu(self.board, len(cards))
-            device = torch.device("cpu" if gpu is None else f"cuda:{cards[gpu]}")
-            return fit(job, device, tracker, self._heartbeat)
+            group = device.DeviceGroup([0], 1, () if gpu is None else (cards[gpu],))
+            return fit.fit(job, group.device, tracker, self._heartbeat)
 
-        (group,) = place([job], cores=1)  # only this node knows its cards
+        (group,) = device.place([job], cores=1)  # only this node knows its cards
         # Checkpoint first, then let submitit have the signal: it requeues the job on SIGUSR2, and
         # ignores SIGTERM so that SLURM still finds a job to pre-empt.
         while not self.board.stopped:
             with handling_signals((signal.SIGTERM, signal.SIGUSR2), self.signals.append):
-                if fit(job, group.device, tracker, self._heartbeat):
+                if fit.fit(job, group.device, tracker, self._heartbeat):
                     return True
             if not self.signals:  # the command or a callback stopped it
                 break

@@ -13,7 +13,8 @@ import memlab
 from memlab.answers.figures import style as figures
 from memlab.cli import main
 from memlab.errors import SettingError, SweepError
-from memlab.report.tracking import Tracker, logger_settings
+from memlab.report.logger_base import logger_settings
+from memlab.report.tracking import Tracker
 from memlab.training.stack import Stack
 from tests.support import CROSSING, SEARCH, TRANSFORMER
 

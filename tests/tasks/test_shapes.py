@@ -16,7 +16,7 @@ from memlab.errors import SettingError
 from memlab.tasks import base, randomness
 from memlab.tasks.base import Task
 from memlab.tasks.modular import Modular
-from memlab.training.job import make_component
+from memlab.training.components import make_component
 from tests.support import job_for
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
