@@ -182,7 +182,7 @@ def memory():
 
 
 TRANSFORMER = "Transformer 64 / 768 / 1 layer, {} heads"
-WIDE = "model=transformer model.d_ff=768 model.num_heads={}"
+WIDE = "model=transformer protocol=memorization model.d_ff=768 model.num_heads={}"
 GPT = "nw_cpu's model", "+sweep=nw_cpu size=5k"
 SMALL = (
     "+sweep=grokking_phases size=45%,90% protocol.weight_decay=0,1 seed=0 protocol.max_updates=1000"
@@ -190,7 +190,7 @@ SMALL = (
 SECTIONS = {  # each is told whether to be quick
     "heads8": partial(searches, TRANSFORMER.format(8), WIDE.format(8)),
     "gpt": lambda quick: updates(*GPT, 5 if quick else 21),
-    "mlp": partial(searches, "MLP 149 x 1", "model.hidden_size=149"),
+    "mlp": partial(searches, "MLP 149 x 1", "protocol=memorization model.hidden_size=149"),
     "small_study": small_study,
     "op_counts": lambda _: op_counts.print_counts(),
 }
