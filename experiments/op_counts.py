@@ -16,7 +16,10 @@ from memlab.training.graph import GraphStack
 WORK = {
     "MLP 149 x 1, 5 trials": ("protocol=memorization model.hidden_size=149", 5),
     **{
-        f"Transformer, {n} layer(s), 5 trials": (f"model=transformer protocol=memorization model.num_layers={n}", 5)
+        f"Transformer, {n} layer(s), 5 trials": (
+            f"model=transformer protocol=memorization model.num_layers={n}",
+            5,
+        )
         for n in (1, 2, 3)
     },
     # The batch's size does not change the count.

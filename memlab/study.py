@@ -15,9 +15,10 @@ and the types are in `memlab.answers`. A built-in study has them as functions in
     panels(cls, results)           yields each `Panel` of a W&B workspace
 """
 
-from collections.abc import Iterator, Sequence
+import importlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from memlab.errors import SettingError
 from memlab.store.trial import Manifest, Trace, TrialSpec
@@ -36,12 +37,28 @@ class Forecast:
     validated: bool = False  # whether the held-out set is scored too
 
 
+class _InItsHome:
+    """A method that reports: the function of that name in the study's folder, if there is one."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name, self.file = name, "figures" if name == "figures" else "answer"
+
+    def __get__(self, _: object, study: type[TrialRules]) -> Callable[[Any], Any]:
+        if study.home == TrialRules.home:
+            return lambda _: ()
+        module = importlib.import_module(f"memlab.studies.{study.home}.{self.file}")
+        return getattr(module, self.name, lambda _: ())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Study(TrialRules):
     """A subclass is a frozen dataclass whose fields are its `study.*` settings."""
 
     table_names: ClassVar[tuple[str, ...]] = ()  # of the tables that it may write
     forecast_basis: ClassVar[str] = "if no trial ends before its budget does"
+
+    tables, tracked, joint_tables, measures = (_InItsHome() for _ in range(4))
+    describe, figures, panels = (_InItsHome() for _ in range(3))
 
     def resolve(self, task: Task) -> Self:
         """The same study, with the defaults that depend on the task filled in."""

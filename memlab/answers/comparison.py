@@ -101,7 +101,7 @@ def _best_cell(overview: Overview) -> Iterator[str]:
     anytime = bool(own and own.is_sequential)
     effects = [pair(best.result, cell.result, len(others), anytime) for cell in others]
     close = [c.name for c, each in zip(others, effects, strict=True) if each.verdict not in DECIDED]
-    rest = "It beats every other combination."
+    rest = f"It beats every other combination{' at that size' * overview.by_size}."
     if not any(each.has_limits for each in effects):
         rest = "It takes more seeds to show that."
     elif close:

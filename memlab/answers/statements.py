@@ -76,11 +76,13 @@ class Wording:
     best: str
     same: str
     amount: str
-    title: str  # of an axis or a column
     lower_is_better: bool = False
+    title: str = "result"  # of an axis or a column
 
 
-STORING = Wording("store", "more", "less", "most", "as much", "the examples", "examples memorized")
+STORING = Wording(
+    "store", "more", "less", "most", "as much", "the examples", title="examples memorized"
+)
 
 
 @dataclass(frozen=True)

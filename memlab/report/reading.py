@@ -104,7 +104,7 @@ def _configuration(read: Sequence[tuple[Manifest, list[Trace]]]) -> Configuratio
     jobs = [job for job, _ in read]
     stated = sorted({job.bits_per_example for job in jobs if job.bits_per_example})
     first = replace(
-        max(jobs, key=lambda job: bool(job.choices)),
+        max(jobs, key=lambda job: (bool(job.choices), job.study != "custom")),
         bits_per_example=min(stated, default=None),
         supply=max(job.supply or 0 for job in jobs) or None,
         largest_size=max(job.largest_size or 0 for job in jobs) or None,

@@ -1,11 +1,11 @@
-"""Finds the functions with which a study reports: its own methods, or those in its home folder."""
+"""Finds the functions with which a study reports: the running study's, or its class's."""
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from memlab.store.trial import Manifest
+from memlab.study import Study
 from memlab.training.components import built_in
 from memlab.training.rules import TrialRules
 
@@ -28,10 +28,4 @@ class Reporter:
         return bool(self.study) or self.home in built_in("study")
 
     def __getitem__(self, name: str) -> Callable[[Any], Any]:
-        if hasattr(self.study, name):
-            return getattr(self.study, name)
-        if self.home not in built_in("study"):
-            return lambda _: ()
-        file = "figures" if name == "figures" else "answer"  # Matplotlib is slow to import
-        module = importlib.import_module(f"memlab.studies.{self.home}.{file}")
-        return getattr(module, name, lambda _: ())
+        return getattr(self.study or built_in("study").get(self.home, Study), name)

@@ -50,17 +50,24 @@ def read(store: Store, jobs: Sequence[Manifest]) -> Iterator[tuple[Manifest, lis
     def own_trials(number: int) -> list[Any]:
         return [trial for trial in stored() if jobs[number].could_give(trial)]
 
-    first: dict[str, int] = {}  # jobs of one configuration share their runs
-    for number, job in enumerate(jobs):
-        owner = first.setdefault(job.configuration, number)
-        if job.asked is None:
+    # Jobs of one configuration share their runs. One that has a ledger knows most about them.
+    owners = {job.configuration: number for number, job in enumerate(jobs)}
+    owners |= {job.configuration: n for n, job in enumerate(jobs) if job.asked is not None}
+    for job in jobs:
+        owner = owners[job.configuration]
+        if job.asked is None and job.study != "custom":
             job = migrations.with_runs(job, own_trials(owner))
-        yield job, [trace(owner, run) for run in job.runs]
+        if job.asked is None and jobs[owner].asked is None:  # only the user's code knows its runs
+            alone = sorted(own_trials(owner), key=lambda trial: (trial.spec.size, trial.spec.seed))
+            yield job, [Trace(Run(t.spec.seed, t.spec.size), [t], None) for t in alone]
+        else:
+            yield job, [trace(owner, run) for run in job.runs]
 
 
 def upgrade(store: Store) -> None:
     """Writes a ledger for the jobs of earlier formats, before anything is added to their folder."""
     older = {path: job for path, job in store.jobs()[0].items() if job.asked is None}
+    older = {path: job for path, job in older.items() if job.study != "custom"}
     for path, (job, traces) in zip(older, read(store, [*older.values()]), strict=True):
         _adopt(store, job, traces)
         if path.stem != job.name:
@@ -79,9 +86,11 @@ def merge(store: Store, other: Store) -> None:
 
 def _adopt(store: Store, job: Manifest, traces: Sequence[Trace]) -> None:
     """Stores a job, and records each of its runs unless the ledger already takes it as far."""
-    for trace in traces:
+    for trace in traces if job.asked is not None else ():
         known, new = store.record(path := _path(store, job, trace.run)), _record(trace)
-        if not known or (known["next"] and len(new["asked"]) > len(known["asked"])):
+        if trace.every_trial and (
+            not known or (known["next"] and len(new["asked"]) > len(known["asked"]))
+        ):
             store.write_record(path, new, durable=False)
     store.save_manifest(job)
 

@@ -7,11 +7,12 @@ frozen: they describe the searches as they were then, and do not follow changes 
 
 import math
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations, count, pairwise
 from typing import Any
+
+import numpy as np
 
 from memlab.analysis.placement import next_size
 from memlab.store.checks import require
@@ -123,25 +124,57 @@ def trace_of(job: Manifest, run: Run, trials: Sequence[Trial]) -> Trace:
 
 
 def _tuning(job: Manifest, run: Run, trials: Sequence[Trial]) -> tuple[list[Trial], float | None]:
-    """The trials of the search for a rate, and the rate that the run was then trained at."""
+    """The trials of the search for a rate, and the rate that it chose."""
     protocol = job.recipe["protocol"]
     if not (rates := job.settings.get("protocol.lr_search")):
         return [], protocol["lr"]
     alike = [t for t in trials if all(t.spec.protocol[key] == protocol[key] for key in BUDGETS)]
-    alike = [trial for trial in alike if trial.spec.protocol["lr"] in rates]
+    tuning = [t for t in alike if t.spec.seed >= TUNING_SEED and t.spec.protocol["lr"] in rates]
+    if job.study in ("threshold", "capacity"):
+        return _climb(rates, job.settings["study.max_size"], tuning)
     size = job.settings["study.max_size"] if job.in_rounds else run.size
-    tuning = [t for t in alike if t.spec.seed >= TUNING_SEED and size in (None, t.spec.size)]
-    tuning.sort(key=lambda trial: (trial.spec.seed, trial.spec.protocol["lr"]))
-    used = {t.spec.protocol["lr"] for t in alike if t.spec.seed < TUNING_SEED}
+    tuning = sorted((t for t in tuning if t.spec.size == size), key=lambda t: t.spec.protocol["lr"])
+    used = {t.spec.protocol["lr"] for t in alike if Run(t.spec.seed, t.spec.size) == run}
 
-    def merit(trial: Trial) -> tuple[Any, ...]:  # decides only if jobs have used several rates
-        loss = trial.last("loss")
-        return -trial.spec.size, trial.last("updates"), math.inf if loss is None else loss
+    def rank(rate: float) -> tuple[float, ...]:
+        own = [trial for trial in tuning if trial.spec.protocol["lr"] == rate]
+        loss = sum(math.inf if t.last("loss") is None else t.last("loss") for t in own)
+        if not (levels := job.settings.get("study.levels")):
+            return (loss,)
+        split = "val" if "val" in own[0].curve else "train"
+        rows = (row for t in own for row in crossings(t.curve, [max(levels)]))
+        speed = sum(1 / r["updates"] for r in rows if r["split"] == split and not r["censored"])
+        return -speed, -sum(max(trial.curve[split]) for trial in own), loss
 
-    best = [trial.spec.protocol["lr"] for trial in sorted(tuning, key=merit)]
-    if run.size:
-        used = {t.spec.protocol["lr"] for t in alike if Run(t.spec.seed, t.spec.size) == run}
-    return tuning, next((rate for rate in best if rate in used), None)
+    tried = sorted({trial.spec.protocol["lr"] for trial in tuning} & used)
+    return tuning, min(tried, key=rank, default=None)
+
+
+def _climb(
+    rates: list[float], largest: int, stored: Sequence[Trial]
+) -> tuple[list[Trial], float | None]:
+    """The rate search of a threshold or capacity study, whose sizes grew while a rate fitted."""
+    by_place = {(t.spec.size, t.spec.seed, rates.index(t.spec.protocol["lr"])): t for t in stored}
+
+    def rank(trial: Trial) -> tuple[int, float]:
+        if trial.outcome == "diverged":
+            return 2, trial.spec.protocol["lr"]
+        return (0, trial.last("updates")) if trial.fitted else (1, trial.last("loss"))
+
+    trials, best, size = list[Trial](), len(rates) // 2, min(16, largest)
+    for seed in count(TUNING_SEED):
+        tried, wanted = dict[int, Trial](), [best]
+        while wanted := [i for i in wanted if 0 <= i < len(rates) and i not in tried]:
+            if any((size, seed, i) not in by_place for i in wanted):
+                return [*trials, *tried.values()], None
+            tried |= {i: by_place[size, seed, i] for i in wanted}
+            best = min(tried, key=lambda i: rank(tried[i]))
+            wanted = [] if tried[best].fitted else [best - 1, best + 1]
+        trials += tried.values()
+        if not tried[best].fitted or size == largest:
+            break
+        size = min(-(-size * 7 // 5), largest)
+    return trials, rates[best]
 
 
 Found = tuple[list[Trial], TrialSpec | None]  # a search's trials, and the one that it lacks
@@ -204,60 +237,109 @@ def _chains(
 
 def with_runs(job: Manifest, trials: Sequence[Trial]) -> Manifest:
     """The job with the runs that it asked for, and with the choices of a sweet-spot search."""
-    if not job.in_rounds and (job.sizes or job.study != "custom"):
+    if not job.in_rounds:
         return replace(job, asked=[[run.seed, run.size] for run in job.runs])
-    study = job.group("study")
-    places = {Run(t.spec.seed, t.spec.size) for t in trials if t.spec.seed < TUNING_SEED}
-    if job.in_rounds:
-        places = {run for run in places if study["min_size"] <= run.size <= study["max_size"]}
-    if job.study == "sweet_spot":  # its pilot had two seeds
-        places = {run for run in places if not 2 <= run.seed < BLOCK}
-    found = (trace_of(job, run, trials).trials for run in sorted(places))
-    own = [trial for some in found for trial in some]
-    job = replace(job, asked=[[trial.spec.seed, trial.spec.size] for trial in own])
-    if job.study == "sweet_spot":
-        return replace(job, choices=_choices(job, own))
-    return job
+    least, largest = job.settings["study.min_size"], job.settings["study.max_size"]
+    places = {Run(t.spec.seed, t.spec.size) for t in trials if least <= t.spec.size <= largest}
+    found = (trace_of(job, run, trials).trials for run in sorted(places) if run.seed < TUNING_SEED)
+    own = {(t.spec.size, t.spec.seed): t for some in found for t in some}
+    if job.study != "sweet_spot":
+        return replace(job, asked=[[seed, size] for size, seed in own])
+    return _search(job, own)
 
 
-def _choices(job: Manifest, trials: Sequence[Trial]) -> dict[str, Any]:
-    """Which sizes a search set against each other, from the seeds that each of them was given."""
-    from memlab.analysis.findings import Findings, times_of
+def _search(job: Manifest, trials: dict[tuple[int, int], Trial]) -> Manifest:
+    """A sweet-spot search, as far as its whole rounds go, and the trials of an unfinished one."""
+    from memlab.analysis.findings import Findings, times_of  # it imports SciPy
 
     study, largest = job.group("study"), job.settings["study.max_size"]
-    runs = {
-        (t.spec.size, t.spec.seed): times_of(crossings(t.curve, study["levels"]), t.budget)
-        for t in trials
+    times = {
+        at: times_of(crossings(t.curve, study["levels"]), t.budget) for at, t in trials.items()
     }
-    found = Findings(runs, largest, job.settings["protocol.eval_every"], [], {})
-    tested = Counter(size for size, seed in runs if seed // BLOCK == 1)
-    scanned = sorted(size for size, seed in runs if seed == 0 and size < largest)
-    rungs = [size for size in scanned if str(size)[0] in "125" and not str(size)[1:].strip("0")]
-    rungs += [size for size in scanned[:1] if size == study["min_size"] and size not in rungs]
-    apart = [size for size in rungs if 1.5 * size <= largest] or rungs
-    crossed = [s for s in apart if any(not runs[s, n].val.censored for n in found.seeds(s, 0))]
-    crossed.sort(
-        key=lambda size: (-min(tested[size], tested[largest]), found.pilot_time("val", size))
+    found = Findings(times, largest, job.settings["protocol.eval_every"], [], {})
+    whole, partial, rivals = _pilot(found, study["min_size"])
+    tests = [at for at in trials if at[1] // BLOCK == 1 and not partial]
+    located = sorted(
+        (at for at in trials if at[1] // BLOCK == 2 and not partial), key=lambda at: at[1]
     )
-    rivals = (crossed or sorted(apart)[-1:]) if tested else []
+    if tests and not located:  # each of the largest size's seeds has its pair
+        pair = largest, *rivals[:1]
+        paired = next(n for n in count(BLOCK) if any((size, n) not in trials for size in pair))
+        if paired < (asked := max(BLOCK + 4, *(seed + 1 for size, seed in tests if size in pair))):
+            first = paired if paired >= BLOCK + 4 else BLOCK
+            partial = [(size, seed) for size in pair for seed in range(first, asked)]
+    if study["all_claims"] and tests:  # it gave further sizes a pilot
+        whole += [at for at in trials if at[1] < 2 and at not in whole and at[0] < rivals[0]]
+    rounds = len(located) // 4 * 4
+    whole += [at for at in tests if at not in partial] + located[:rounds]
+    partial += located[rounds:]
 
-    further = {}
-    found = replace(found, rivals=rivals)
-    if study["all_claims"] and (fastest := found.fastest):
-        _, low, high = found.critical
-        sizes = sorted(tested)
-        edge = min((size for size in sizes if size >= (high if low else 0)), default=largest)
-        if edge < largest:
-            beyond = min((size for size in sizes if size >= 2 * edge), default=largest)
-            further["val"] = [edge, fastest if fastest > edge else beyond]
-        start = min(
-            (size for (size, seed), run in runs.items() if seed < 2 and run.rose), default=edge
-        )
-        band = [size for size in sizes if size <= max(edge, 2 * start) and found.seeds(size, 0)]
-        if pairs := [*combinations(band, 2)]:
-            time = {size: found.pilot_time("train", size) for size in band}
-            further["train"] = [*max(pairs, key=lambda pair: time[pair[0]] / time[pair[1]])]
+    found = replace(found, runs={at: times[at] for at in whole}, rivals=rivals)
     # A search stops short of its limit by up to a round.
-    cut_short = len(runs) >= 0.75 * study["max_trials"] or not tested
-    needed = max(len(runs), study["max_trials"]) + 1 if cut_short else None
-    return {"rivals": rivals, "further": further, "needed": needed, "complete": len(runs)}
+    near_limit = len(whole) >= 0.75 * study["max_trials"]
+    at_limit = len(whole) + 4 > study["max_trials"] and not job.max_seeds
+    choices = {
+        "rivals": rivals,
+        "further": _further(found) if study["all_claims"] else {},
+        "needed": max(len(whole), study["max_trials"]) + 1 if near_limit and not partial else None,
+        "complete": len(whole),
+    }
+    finished = not partial and (at_limit or bool(located and not study["all_claims"]))
+    runs = [[seed, size] for size, seed in whole + partial]
+    return replace(job, asked=runs, choices=choices, finished=finished)
+
+
+Places = list[tuple[int, int]]  # the size and the seed of some trials
+
+
+def _pilot(stored: Any, least: int) -> tuple[Places, Places, list[int]]:
+    """The pilot's whole rounds, any unfinished one, and the sizes in the order that it liked them.
+
+    `stored` is the `Findings` of all the trials, some of which a grid may have asked for.
+    """
+    largest, asked = stored.largest, list[tuple[int, int]]()
+    sizes = {digit * 10**power for power in range(len(str(largest))) for digit in (1, 2, 5)}
+    inner = {size for size in sizes if 6 * least <= 5 * size and 6 * size <= 5 * largest}
+    rungs = sorted({least, largest, *inner}, reverse=True)
+    while True:
+        known = replace(stored, runs={at: stored.runs[at] for at in asked})
+        tried = [size for size in rungs if (size, 0) in asked]
+        crossed = [
+            s for s in tried if any(not stored.runs[s, n].val.censored for n in known.seeds(s, 0))
+        ]
+        wanted = [(size, 0) for size in rungs[len(tried) :][:3]]
+        if not wanted or (crossed and crossed[-1] != tried[-1]):
+            weights = np.array([len(known.seeds(size, 0)) * (size in crossed) for size in tried])
+            speeds = np.array([1 / known.pilot_time("val", size) for size in tried])
+            near = sum(np.eye(len(tried), k=k) / (1 + abs(k)) for k in (-1, 0, 1))
+            speed = dict(
+                zip(tried, near @ (weights * speeds) / np.maximum(near @ weights, 1), strict=True)
+            )
+            apart = [size for size in tried if 1.5 * size <= largest] or tried[1:]
+            ranked = sorted({*apart} & {*crossed}, key=lambda size: (-round(speed[size], 12), size))
+            below = rungs[rungs.index(crossed[-1]) + 1 :][:1] if crossed else []
+            wanted = [(size, seed) for size in {*below, *ranked[:3]} for seed in (0, 1)]
+            if not (wanted := sorted({*wanted} - {*asked})):
+                return asked, [], (ranked or apart[:1]) if crossed else []
+        if any(at not in stored.runs for at in wanted):
+            return asked, wanted, []
+        asked += wanted
+
+
+def _further(found: Any) -> dict[str, list[int]]:
+    """The sizes of the two further claims, from among those that have test seeds."""
+    if not (fastest := found.fastest):
+        return {}
+    (_, low, high), further, largest = found.critical, {}, found.largest
+    sizes = sorted({size for size, seed in found.runs if seed // BLOCK == 1})
+    edge = min((size for size in sizes if size >= (high if low else 0)), default=largest)
+    if edge < largest:
+        beyond = min((size for size in sizes if size >= 2 * edge), default=largest)
+        further["val"] = [edge, fastest if fastest > edge else beyond]
+    rose = (size for (size, seed), run in found.runs.items() if seed < 2 and run.rose)
+    top = max(edge, 2 * min(rose, default=edge))
+    band = [size for size in sizes if size <= top and found.seeds(size, 0)]
+    if pairs := [*combinations(band, 2)]:
+        time = {size: found.pilot_time("train", size) for size in band}
+        further["train"] = [*max(pairs, key=lambda pair: time[pair[0]] / time[pair[1]])]
+    return further

@@ -1,6 +1,7 @@
 """Reading a folder only reads: those of earlier formats, and those with a ledger."""
 
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import memlab
 from memlab.analysis import placement
 from memlab.store import ledger
+from memlab.store.checks import checksum
 from memlab.store.files import Store
 from memlab.studies.capacity import CapacityStudy
 from memlab.studies.sweet_spot import search
@@ -96,12 +98,62 @@ def test_a_finished_search_stays_finished_when_its_rule_changes(
     assert as_text(memlab.load(tmp_path)) == before
 
 
-@pytest.mark.parametrize("words", SEARCHES)
-def test_a_lost_ledger_loses_no_run(words, tmp_path):
-    invent(words, tmp_path, SEARCHES[words])
-    before = memlab.load(tmp_path).trials
-    shutil.rmtree(tmp_path / "ledger")
-    assert memlab.load(tmp_path).trials.equals(before)
+def as_format_3(folder):
+    """Takes out of a folder all that format 3 did not record."""
+    shutil.rmtree(folder / "ledger")
+    for path in folder.glob("jobs/*"):
+        job = json.loads(path.read_text())
+        for key in "format", "checksum", "asked", "choices", "finished", "in_rounds":
+            del job[key]
+        job["room"] = job.pop("largest_size")
+        path.write_text(json.dumps({"format": 3, "checksum": checksum(job), **job}))
+
+
+def best_at_a_hundredth(spec):
+    """The other rates fail sooner, and with a higher loss."""
+    good = spec.protocol["lr"] == 0.01
+    outcome, curve = fitting_up_to(lambda _: 100 if good else 30)(spec)
+    return outcome, curve | {"updates": [9 if good else 3], "loss": [0.1 if good else 0.5]}
+
+
+SPOT = [*SEARCHES][-1]
+GRID = "+sweep=sweet_spot_quick study=crossing study.levels=[0.9] size=[20,300,700] seed=[0,1]"
+SHARED_FOLDERS = {
+    **{words: ([words], curve_for, None) for words, curve_for in SEARCHES.items()},
+    "two lists of rates": (
+        [f"protocol=converged protocol.lr_search=[{r}0.1,0.3]" for r in ("", "0.01,")],
+        best_at_a_hundredth,
+        None,
+    ),
+    "two numbers of trials": (
+        [f"study=capacity protocol.lr=0.1 study.trials={n}" for n in (6, 12)],
+        SEARCHES["study=capacity study.trials=6"],
+        None,
+    ),
+    "a search beside a grid": ([GRID, SPOT], SEARCHES[SPOT], None),
+    "stopped in its pilot": ([SPOT], SEARCHES[SPOT], lambda spec: spec.seed == 1),
+    "stopped in a test": ([SPOT], SEARCHES[SPOT], lambda s: (s.size, s.seed) == (1500, 10_002)),
+}
+
+
+@pytest.mark.parametrize("case", SHARED_FOLDERS)
+def test_the_runs_of_format_3_are_worked_out_as_the_ledger_has_them(
+    case, tmp_path, change_the_rules
+):
+    commands, curve_for, skip = SHARED_FOLDERS[case]
+    for words in commands:
+        invent(words, tmp_path, curve_for, skip or (lambda spec: False))
+    before = memlab.load(tmp_path)
+    as_format_3(tmp_path)
+    if case in SEARCHES:
+        change_the_rules()
+    after = memlab.load(tmp_path)
+    for name in "trials", "unfinished", "thresholds", "capacity", "sweet_spot":
+        now, then = (
+            r.table(name).drop(columns="trials_needed", errors="ignore") for r in (after, before)
+        )
+        pd.testing.assert_frame_equal(now, then)
+    assert bool(invent(commands[-1], tmp_path, curve_for)) == bool(skip)
 
 
 def test_a_merge_never_joins_a_search_to_trials_that_ended_otherwise(tmp_path):

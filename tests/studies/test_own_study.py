@@ -70,3 +70,15 @@ def test_an_empty_subclass_of_a_search_gets_its_parents_intervals():
     for name in "sweet_spot", "effects":
         limits = [each.table(name).filter(regex="_low|_high") for each in (parent, child)]
         assert limits[0].size and limits[0].equals(limits[1])
+
+
+def test_a_subclass_may_add_to_its_parents_answer(no_figures):
+    Path("more.py").write_text(
+        "from memlab.studies.threshold import ThresholdStudy\n"
+        "class More(ThresholdStudy):\n"
+        "    @classmethod\n"
+        "    def describe(cls, results): return [*super().describe(results), 'And more.']"
+    )
+    words = [*SMALL, "study=threshold", "study._target_=more.More", "study.max_size=1"]
+    findings = memlab.run(words).summary().findings
+    assert "the model memorizes" in findings[0].lower() and "And more." in findings

@@ -69,7 +69,7 @@ class BitsStudy(Study):
 
     def is_measured(self, trial: Trial) -> bool:
         if trial.outcome == "diverged" or trial.spec.seed == TUNING_SEED:
-            return True
+            return trial.is_calibrated
         rounded = trial.final.get("quantized", ())
         return trial.is_calibrated and all(str(bits) in rounded for bits in self.quantize or ())
 

@@ -50,7 +50,9 @@ from memlab.answers.tables import (
 from memlab.errors import counted
 from memlab.store.trial import Manifest, Trial
 
-STORING_BITS = Wording("store", "more", "less", "most", "as much", "the bits", "bits a parameter")
+STORING_BITS = Wording(
+    "store", "more", "less", "most", "as much", "the bits", title="bits a parameter"
+)
 SHORT_BUDGET = 200  # updates, within which no learning rate stores much
 MOST_NAMED = 3  # configurations in one sentence
 ENDINGS = {

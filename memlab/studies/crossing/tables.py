@@ -280,5 +280,5 @@ def crossing_measures(results: Tables) -> Iterator[Measure]:
             verb, name = ("generalize", "validation") if split == "val" else ("fit", split)
             amount = f"the updates to reach {name} accuracy {level:g}"
             title = f"updates to {name} accuracy {level:g}"
-            wording = Wording(verb, "later", "sooner", "soonest", "as soon", amount, title, True)
+            wording = Wording(verb, "later", "sooner", "soonest", "as soon", amount, True, title)
             yield Measure(key, "updates", by_size, wording, remedies, split, level, question)

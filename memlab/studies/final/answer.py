@@ -27,10 +27,11 @@ panels = curve_panels
 
 
 def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
-    if configuration.trials:
-        curves = curve_table(configuration.trials)
-        yield "curves", curves
-        yield "final", final_table(curves, configuration.manifest.settings["study.measure"])
+    measure = configuration.manifest.settings["study.measure"]
+    # A stored trial lacks a new metric until it has been trained again.
+    if trials := [trial for trial in configuration.trials if measure in trial.curve]:
+        yield "curves", (curves := curve_table(trials))
+        yield "final", final_table(curves, measure)
 
 
 def final_table(curves: pd.DataFrame, measure: str) -> pd.DataFrame:
@@ -60,7 +61,7 @@ def wording(measure: str) -> Wording:
     name, is_loss = title(measure), "loss" in measure
     best = f"the {'lowest' if is_loss else 'highest'} {name}"
     higher, lower, same = f"a higher {name}", f"a lower {name}", f"the same {name}"
-    return Wording("give", higher, lower, best, same, f"the {name}", name, is_loss)
+    return Wording("give", higher, lower, best, same, f"the {name}", is_loss, name)
 
 
 def measures(results: Tables) -> Iterator[Measure]:
