@@ -6,13 +6,17 @@ columns:                # each is a name, a position from 0, or a list of them t
   target: target
   group: group          # optional; null ignores it
   count: count          # optional: how often an example is drawn, relative to the others
+template: null          # the input, with columns in braces: 'Where does {name} live?'
+prefix: null            # for passages: the share (50%) or number of words that the model is given
 separator: null         # what stands between the columns, if not a tab, comma, semicolon or bar
 drop_clashes: false     # whether to leave out inputs that have several targets
 tokens: words           # split on spaces; or chars
 validation_path: null   # a second file to validate on
 held_out: 0             # or this many of the first file's examples
+new_path: null          # for study=forgetting: the examples to learn afterwards
 suffix_bits: 0          # random bits appended to each target
 noise: 0.0              # the share of training examples that get a wrong target
+random_labels: false    # true: each training target is drawn anew, evenly among the task's
 entropy: null           # the bits in one target, if targets are random
 zipf: 0.0               # the example of rank r is drawn in proportion to 1 / r^zipf
 repeated_size: null     # this many of the examples

@@ -6,7 +6,7 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, takewhile
 from typing import NamedTuple
@@ -16,8 +16,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from memlab.errors import SettingError, counted
-from memlab.tasks.base import MAX_LENGTH, MAX_VOCABULARY, NOISE_SUBSETS, Examples, Shape, peak_bytes
+from memlab.tasks.base import MAX_VOCABULARY, NOISE_SUBSETS, Examples, Shape, peak_bytes
 from memlab.tasks.columns import Choice, DataFile, read_examples
+from memlab.tasks.encoder import Conversation
 from memlab.tasks.randomness import Tokens, fingerprints, stream
 from memlab.tasks.rows import in_words
 
@@ -35,6 +36,11 @@ def pieces_of(text: str, unit: str) -> Sequence[str]:
     """A text's words or characters. An accented letter is the same however it was stored."""
     text = unicodedata.normalize("NFC", text)
     return text.split() if unit == "words" else text
+
+
+def as_read(text: str, unit: str) -> str:
+    """A text as it comes back from its tokens."""
+    return JOINERS[unit].join(pieces_of(text, unit))
 
 
 @dataclass(frozen=True)
@@ -89,27 +95,37 @@ class Corpus:
     groups: NDArray[np.int8]  # places in `group_names`
     group_names: tuple[str, ...]  # "" is no group
     counts: NDArray[np.float64] | None  # None if all are drawn equally often
-    validation: NDArray[np.bool_]  # which examples come from the second file
+    validation: NDArray[np.bool_]  # which examples come from the validation file
+    new: NDArray[np.bool_]  # and which from `task.new_path`
     places: NDArray[np.int64]  # among the rows of their file
     notes: tuple[str, ...]
+    longest: str  # the setting, the file and the line of the longest example
+    # Both of these are keyed by an input's text, as `tokenizer` decodes it.
+    conversations: dict[str, Conversation]
+    other_answers: dict[tuple[str, str], list[str]]  # and by its target's
     _splits: dict[int, Partition] = field(default_factory=dict)  # shared by a sweep's jobs
 
     @functools.cached_property
     def digest(self) -> str:
         words = [self.tokenizer.pieces, self.group_names, self.inputs.shape, self.targets.shape]
-        hashed = hashlib.sha256(json.dumps(words).encode())
+        turns = sorted(conversation.turns for conversation in self.conversations.values())
+        more = [turns, sorted(self.other_answers.items()), not self.tokenizer.shape.scores_end]
+        hashed = hashlib.sha256(json.dumps(words + more * any(more)).encode())
         for array in (self.inputs, self.targets, self.groups, self.validation):
             hashed.update(array.data)
         if self.counts is not None:
             hashed.update(self.counts.data)
+        if self.new.any():
+            hashed.update(self.new.data)
         return hashed.hexdigest()[:20]
 
     def split(self, held_out: int) -> Partition:
         """Validation is the second file, or else `held_out` rows that no seed changes."""
         if held_out not in self._splits:
             flags = self.validation.copy()
-            flags[stream(0, "held out").permutation(len(flags))[:held_out]] = True
-            self._splits[held_out] = Partition(np.flatnonzero(~flags), np.flatnonzero(flags))
+            flags[stream(0, "held out").permutation(np.flatnonzero(~self.new))[:held_out]] = True
+            training = np.flatnonzero(~flags & ~self.new)
+            self._splits[held_out] = Partition(training, np.flatnonzero(flags))
         return self._splits[held_out]
 
     def examples(self, rows: NDArray[np.int64], among: NDArray[np.int64]) -> Examples:
@@ -125,18 +141,35 @@ class Corpus:
 
 @functools.lru_cache(maxsize=4)  # the files' bytes are in the key, so an edit is never missed
 def load(
-    files: tuple[DataFile, ...], unit: str, choice: Choice, separator: str | None, drop: bool
+    files: tuple[DataFile, ...],
+    unit: str,
+    choice: Choice,
+    separator: str | None,
+    drop: bool,
+    template: str | None,
+    prefix: str | None,
 ) -> Corpus:
-    """Reads the training file, and then the validation file if there is one.
+    """Reads the training file, and then any validation file and any file of new examples.
 
     With `drop`, an input that has two targets is left out, and otherwise it is refused.
     """
     uncounted = tuple((role, () if role == "count" else columns) for role, columns in choice)
-    read = [read_examples(f, uncounted if n else choice, separator) for n, f in enumerate(files)]
+    read = [
+        read_examples(file, uncounted if number else choice, separator, template, prefix)
+        for number, file in enumerate(files)
+    ]
+    return assemble(files, read, functools.partial(_tokenize, unit=unit, ends=not prefix), drop)
+
+
+def assemble(
+    files: tuple[DataFile, ...], read: Sequence[tuple[pd.DataFrame, list[str]]],
+    tokenize: Callable[["_Lines"], tuple[Tokenizer, Tokens, Tokens]], drop: bool,
+) -> Corpus:  # fmt: skip
+    """The corpus of what `read_examples` gave for each file, less repeats and clashes."""
     tables, remarks = zip(*read, strict=True)
     notes = [f"{f.path}: {note}" for f, some in zip(files, remarks, strict=True) for note in some]
     source = np.repeat(np.arange(len(files), dtype=np.int8), list(map(len, tables)))
-    numbered = (table.assign(place=range(len(table))) for table in tables)
+    numbered = (table.assign(place=table.get("place", range(len(table)))) for table in tables)
     lines = _Lines(files, pd.concat(numbered), source)
     given = _counts(lines)
     counts = np.ones(len(source)) if given is None else given
@@ -145,7 +178,12 @@ def load(
         never = counted((~drawn).sum(), "example")
         notes.append(f"{files[0].path}: {never} with a count of 0 left out.")
         counts, lines = counts[drawn], lines.select(drawn)
-    tokenizer, inputs, targets = _tokenize(lines, unit)
+    tokenizer, inputs, targets = tokenize(lines)
+    if (known := _already_old(lines, inputs, targets)).any():
+        many = counted(known.sum(), "example")
+        notes.append(f"{files[-1].path}: {many} left out, which {files[0].path} has too.")
+        counts, lines = counts[~known], lines.select(~known)
+        inputs, targets = inputs[~known], targets[~known]
     if (clashing := _clashing(inputs, targets)).any():
         many = f"{counted(len(np.unique(inputs[clashing], axis=0)), 'input')} with several targets"
         if not drop or not (~clashing & (lines.source == 0)).any():
@@ -156,8 +194,12 @@ def load(
             raise lines.clash(same[0], other, what)
         notes.append(f"{files[0].path}: {many} left out.")
         counts, lines = counts[~clashing], lines.select(~clashing)
-        tokenizer, inputs, targets = _tokenize(lines, unit)  # their words leave the vocabulary
+        tokenizer, inputs, targets = tokenize(lines)  # their words leave the vocabulary
     groups, names = _groups(lines)
+    unit, padding, end = tokenizer.unit, tokenizer.padding or -1, tokenizer.shape.end_token or -1
+    file, line = lines.place(((inputs != padding).sum(1) + (targets != end).sum(1)).argmax())
+    longest = f"{file.key}={file.path}: the longest example is on {line}"
+    chats = {as_read(t, unit): t for t in lines.table["input"] if isinstance(t, Conversation)}
 
     order = np.argsort(fingerprints(inputs), kind="stable")
     inputs, targets, groups = inputs[order], targets[order], groups[order]
@@ -173,20 +215,22 @@ def load(
         fates[0] = "dropped; to keep repeats, add a column named count with a 1 on every line"
     for number, file in enumerate(files):
         if dropped := int((repeat & (source[1:] == number)).sum()):
-            notes.append(f"{file.path}: {counted(dropped, 'exact repeat')} {fates[number]}.")
+            notes.append(f"{file.path}: {counted(dropped, 'exact repeat')} {fates[number > 0]}.")
     kept = np.concatenate([[True], ~repeat])
     inputs, targets, groups = inputs[kept], targets[kept], groups[kept]
-    validation = source[kept] > 0
+    new = lines.is_new[order][kept]
+    validation = (source[kept] > 0) & ~new
     counts = np.add.reduceat(counts[order], np.flatnonzero(kept))
-    uneven = given is not None and np.ptp(counts[~validation]) > 0
-    if shared := int((same_input & ~same_file).sum()):
+    uneven = given is not None and np.ptp(counts[source[kept] == 0]) > 0
+    if shared := int((same_input & ~same_file & (source[:-1] == 0)).sum()):
         notes.append(
             f"{files[1].path} shares {shared:,} of its {counted(validation.sum(), 'input')} with "
             f"{files[0].path}, so validation accuracy can rise by memorizing them."
         )
     return Corpus(
-        tokenizer, inputs, targets, groups, names, counts if uneven else None, validation,
-        lines.table["place"].to_numpy()[order][kept], tuple(notes),
+        tokenizer, inputs, targets, groups, names, counts if uneven else None, validation, new,
+        lines.table["place"].to_numpy()[order][kept], tuple(notes), longest, chats,
+        _other_answers(lines.table, unit),
     )  # fmt: skip
 
 
@@ -197,6 +241,10 @@ class _Lines:
     files: tuple[DataFile, ...]
     table: pd.DataFrame
     source: NDArray[np.int8]  # places in `files`
+
+    @property
+    def is_new(self) -> NDArray[np.bool_]:
+        return np.array([file.key == "task.new_path" for file in self.files])[self.source]
 
     def select(self, rows: NDArray[np.bool_]) -> "_Lines":
         return _Lines(self.files, self.table[rows], self.source[rows])
@@ -215,6 +263,31 @@ class _Lines:
         return file.refusal(f"{line} and {other}{elsewhere} give {text!r} {what}")
 
 
+def _already_old(lines: _Lines, inputs: Tokens, targets: Tokens) -> NDArray[np.bool_]:
+    """Flags the new examples that the training file has too. Another target there is refused."""
+    if not (new := lines.is_new).any():
+        return new
+    keys, wholes = fingerprints(inputs), fingerprints(np.hstack([inputs, targets]))
+    shared, same = (new & np.isin(each, each[lines.source == 0]) for each in (keys, wholes))
+    if (edited := shared & ~same).any():
+        row, many = int(edited.argmax()), counted(len(np.unique(keys[edited])), "such input")
+        what = f"two targets, which is an edit and not forgetting; the files share {many}"
+        raise lines.clash(row, int((keys == keys[row]).argmax()), what)
+    if same[new].all():
+        raise lines.files[-1].refusal(f"{lines.files[0].path} has all of its examples already")
+    return same
+
+
+def _other_answers(table: pd.DataFrame, unit: str) -> dict[tuple[str, str], list[str]]:
+    """The other right answers to each input and target that has any, on any of its lines."""
+    found: dict[tuple[str, str], set[str]] = defaultdict(set)
+    if "other_answers" in table:
+        for text, target, others in table[["input", "target", "other_answers"]].dropna().to_numpy():
+            key = as_read(text, unit), as_read(target, unit)
+            found[key] |= {as_read(other, unit) for other in others if other.strip()} - {key[1]}
+    return {key: sorted(others) for key, others in found.items() if others}
+
+
 def _clashing(inputs: Tokens, targets: Tokens) -> NDArray[np.bool_]:
     """Flags the examples whose input also occurs with another target."""
     keys = fingerprints(inputs)
@@ -224,7 +297,7 @@ def _clashing(inputs: Tokens, targets: Tokens) -> NDArray[np.bool_]:
     return np.isin(keys, keys_in_order[1:][differ])
 
 
-def _tokenize(lines: _Lines, unit: str) -> tuple[Tokenizer, Tokens, Tokens]:
+def _tokenize(lines: _Lines, unit: str, ends: bool) -> tuple[Tokenizer, Tokens, Tokens]:
     numbers: dict[str, int] = defaultdict(count().__next__)
     written, target_lengths = _numbered(lines, "target", unit, numbers)
     in_targets = set(numbers)
@@ -246,7 +319,7 @@ def _tokenize(lines: _Lines, unit: str) -> tuple[Tokenizer, Tokens, Tokens]:
     inputs[np.arange(widths[0], 0, -1) <= input_lengths[:, None]] = renumbered[read]
     targets = np.full((len(lines.table), widths[1]), end or 0, np.int16)
     targets[np.arange(widths[1]) < target_lengths[:, None]] = renumbered[written]
-    shape = Shape(*widths, len(pieces), target_vocabulary, len(pieces), end)
+    shape = Shape(*widths, len(pieces), target_vocabulary, len(pieces), end, scores_end=ends)
     return Tokenizer(unit, tuple(pieces), shape, padding), inputs, targets
 
 
@@ -289,8 +362,6 @@ def _refuse_floats(file: DataFile, column: str, cells: list[str]) -> None:
 def _check_width(lines: _Lines, lengths: NDArray[np.int64], width: int) -> None:
     file, line = lines.place(lengths.argmax())
     padded = f"examples are padded to {width:,} tokens (the longest is on {line})"
-    if width > MAX_LENGTH:
-        raise file.refusal(f"{padded}; the limit is {MAX_LENGTH:,}")
     file.check_memory(peak_bytes(len(lengths), width), f"{padded}, which needs")
 
 
