@@ -33,7 +33,7 @@ def shared_configs():
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("memlab.answers.figures.style.write_figures", lambda *_: {})
+    monkeypatch.setattr("memlab.report.drawing.write_figures", lambda *_: {})
 
 
 def pytest_collection_finish():

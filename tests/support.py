@@ -146,6 +146,7 @@ def invent(
 
             for run in job.study.runs(job.manifest, make):
                 job.trace(run, make)
+            job.record(sweep.command)
         return SweepError("left out") if rounds.pending_pieces(sweep) else None
 
     with mock.patch.multiple(rounds, launch=launch, check_machine=lambda *_: []):

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from memlab.answers.figures import common
-from memlab.answers.figures.style import Picture
+from memlab.answers.figures.style import FORMATS, Picture, styled, write_figures
 from memlab.answers.labels import subject
 from memlab.answers.overview import Overview
+
+__all__ = ["FORMATS", "pictures", "styled", "write_figures"]
 
 
 def pictures(results: Any) -> Iterator[Picture]:

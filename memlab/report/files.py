@@ -78,11 +78,11 @@ def write_files(
     def listed_first(pictures: Iterable["Picture"]) -> Iterator["Picture"]:
         """A command that is killed while it draws leaves no figure that the next cannot find."""
         for picture in pictures:
-            drawn.extend(f"{picture[0]}.{extension}" for extension in drawing.style.FORMATS)
+            drawn.extend(f"{picture[0]}.{extension}" for extension in drawing.FORMATS)
             write_atomically(stamp, "\n".join(["", *drawn]).encode(), durable=False)
             yield picture
 
-    captions = drawing.style.write_figures(listed_first(drawing.pictures(results)), stamp.parent)
+    captions = drawing.write_figures(listed_first(drawing.pictures(results)), stamp.parent)
     texts = page.render(results, summary, captions), markdown(summary), latex(summary)
     for name, text in zip(PAGES, texts, strict=True):
         write_atomically(folder / name, text.encode(errors="replace"), durable=False)

@@ -109,9 +109,9 @@ class Results(Tables):
 
     def figures(self) -> dict[str, Figure]:
         """The report's figures by name, drawn anew as Matplotlib objects that you may change."""
-        from memlab.report.drawing import pictures, style  # it imports Matplotlib
+        from memlab.report.drawing import pictures, styled  # it imports Matplotlib
 
-        with style.styled():
+        with styled():
             return {name: figure for name, _, figure in pictures(self)}
 
     def model(self, trial: Any, updates: int | None = None) -> nn.Module:

@@ -269,7 +269,8 @@ def _search(job: Manifest, trials: dict[tuple[int, int], Trial]) -> Manifest:
             first = paired if paired >= BLOCK + 4 else BLOCK
             partial = [(size, seed) for size in pair for seed in range(first, asked)]
     if study["all_claims"] and tests:  # it gave further sizes a pilot
-        whole += [at for at in trials if at[1] < 2 and at not in whole and at[0] < rivals[0]]
+        top = 2 * max((size for size, _ in tests if size < largest), default=0)
+        whole += [at for at in trials if at[1] < 2 and at not in whole and at[0] <= top]
     rounds = len(located) // 4 * 4
     whole += [at for at in tests if at not in partial] + located[:rounds]
     partial += located[rounds:]

@@ -118,7 +118,7 @@ def search_rate(rules: TrialRules, manifest: Manifest, run: Run, find: Finder) -
             if missing := [spec for spec in specs if not find(spec)]:
                 return RateSearch(trials, missing[run.seed % len(missing)], None)  # runs share them
             tried |= {i: found[n * each : (n + 1) * each] for n, i in enumerate(wanted)}
-            best = min(sorted(tried), key=lambda i: rules.rank(tried[i]))
+            best = min(tried, key=lambda i: rules.rank(tried[i]))
             lost = len(tried) > 1 and rules.shows_no_direction(manifest, tried[best])
             fitted = all(trial.fitted for trial in tried[best])
             wanted = [] if fitted else [*range(len(rates))] if lost else [best - 1, best + 1]
