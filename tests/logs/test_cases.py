@@ -18,7 +18,7 @@ CASES = Path(__file__).parent / "cases"
 @pytest.fixture(autouse=True)
 def among_the_cases(monkeypatch):
     monkeypatch.chdir(CASES)
-    monkeypatch.setattr("memlab.answers.figures.style.write_figures", lambda *_: {})
+    monkeypatch.setattr("memlab.report.drawing.write_figures", lambda *_: {})
 
 
 def analyze(line):

@@ -176,7 +176,7 @@ def test_under_accumulation_lightnings_step_needs_no_offset_between_updates(tmp_
 
 
 def test_the_example_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr("memlab.answers.figures.style.write_figures", lambda *_: {})
+    monkeypatch.setattr("memlab.report.drawing.write_figures", lambda *_: {})
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "lightning_project.py"))
     summary = example["main"](tmp_path, sizes=(32, 512), seeds=(0, 1)).crossing_summary
     assert summary.query("split == 'val' and level == 0.9")["crossed"].tolist() == [0, 2]
