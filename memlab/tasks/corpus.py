@@ -58,14 +58,13 @@ class Tokenizer:
             raise SettingError(f"{side}s: give a list of texts, as in [{texts!r}]")
         shape, is_input = self.shape, side == "input"
         width = shape.input_length if is_input else shape.target_length
-        known = self.pieces if is_input else self.pieces[: shape.target_vocabulary]
-        numbers = {piece: number for number, piece in enumerate(known)}
+        numbers, known = self._numbers, len(self.pieces) if is_input else shape.target_vocabulary
         filler = self.padding if is_input else shape.end_token
         longest = width - (not is_input and filler is not None)
         rows = np.full((len(texts), width), filler or 0, np.int16)
         for row, text in zip(rows, texts, strict=True):
             pieces = pieces_of(text, self.unit)
-            if unknown := [piece for piece in pieces if piece not in numbers]:
+            if unknown := [piece for piece in pieces if numbers.get(piece, known) >= known]:
                 raise SettingError(f"{side} {text!r}: {unknown[0]!r} is in no {side} of the data")
             if len(pieces) > longest or (filler is None and len(pieces) < longest):
                 bound = "exactly" if filler is None else "at most"
@@ -73,6 +72,10 @@ class Tokenizer:
             start = width - len(pieces) if is_input else 0
             row[start : start + len(pieces)] = [numbers[piece] for piece in pieces]
         return rows
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {piece: number for number, piece in enumerate(self.pieces)}
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The text of an input, or of a target up to its end."""
