@@ -135,6 +135,7 @@ def test_a_longer_first_stage_does_not_carry_on_from_a_second(tmp_path):
     assert job.beginnings(second.first_stage) and not job.beginnings(second)
 
 
+@pytest.mark.slow
 def test_a_folder_is_read_merged_and_planned_with_or_without_its_ledger(tmp_path, capsys):
     out, merged = tmp_path / "out", tmp_path / "merged"
     train(SMALL, out)
@@ -233,11 +234,12 @@ def test_an_old_set_that_was_never_learned_is_all_that_is_said(tmp_path, cause):
 
 @pytest.mark.slow
 def test_until_decided_adds_seeds_for_the_half_life(tmp_path):
-    arms = "study.new_lr=0.01,0.04 study.new_size=200 until=decided max_seeds=5 workers=1"
+    arms = "study.new_lr=0.01,0.04 study.new_size=64 study.new_updates=400"
+    arms += " until=decided max_seeds=5 workers=1"
     assert rounds.Rounds(sweep(arms, tmp_path)).run() is None
     results = memlab.load(tmp_path)
     asked = results.effects.query("question").set_index("measure")
-    assert results.forgetting["seed"].nunique() > 1 and asked.loc["half_life", "verdict"] == "lower"
+    assert results.forgetting["seed"].nunique() == 5 and asked.loc["half_life", "ratio"] < 0.5
 
 
 @pytest.mark.slow
