@@ -38,19 +38,19 @@ CENSORED = {"half_life": "censored", "new_learned_after": "new_censored"}
 WORDINGS = {
     "old": Wording(
         "keep", "more of the old set", "less of the old set", "the most of the old set",
-        "as much of the old set", "the old recall", "old recall at the end",
+        "as much of the old set", "the old recall", title="old recall at the end",
     ),
     "half_life": Wording(
         "forget", "more slowly", "faster", "most slowly", "as fast", "the half-life",
-        "half-life in updates",
+        title="half-life in updates",
     ),
     "new": Wording(
         "learn", "more of the new set", "less of the new set", "the most of the new set",
-        "as much of the new set", "the new recall", "new recall at the end",
+        "as much of the new set", "the new recall", title="new recall at the end",
     ),
     "new_learned_after": Wording(
         "learn the new set", "later", "sooner", "soonest", "as soon", "the updates",
-        f"updates to {LEARNED:.0%} new recall", lower_is_better=True,
+        title=f"updates to {LEARNED:.0%} new recall", lower_is_better=True,
     ),
 }  # fmt: skip
 
