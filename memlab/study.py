@@ -11,6 +11,7 @@ and the types are in `memlab.answers`. A built-in study has them as functions in
     joint_tables(cls, results)     yields (name, DataFrame), over several configurations
     measures(cls, results)         yields each `Measure`, which is then compared, drawn and tabled
     describe(cls, results)         yields the answer: sentences, or any other `Statement`
+    asides(cls, results)           yields what follows it, in place of those of `answers/asides.py`
     figures(cls, results)          yields (name, caption, Matplotlib figure)
     panels(cls, results)           yields each `Panel` of a W&B workspace
 """
@@ -41,6 +42,7 @@ class Study(TrialRules):
     """A subclass is a frozen dataclass whose fields are its `study.*` settings."""
 
     table_names: ClassVar[tuple[str, ...]] = ()  # of the tables that it may write
+    may_only_measure: ClassVar[bool] = False  # whether it takes a budget of 0
     forecast_basis: ClassVar[str] = "if no trial ends before its budget does"
 
     def resolve(self, task: Task) -> Self:

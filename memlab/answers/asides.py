@@ -18,6 +18,10 @@ MOST_NAMED = 2  # configurations that get a sentence each
 MOST_LISTED = 5  # frequencies in one sentence
 
 
+def asides(results: Tables) -> list[Aside]:
+    return [*describe_base(results), *describe_recall(results)]
+
+
 def describe_base(results: Tables) -> Iterator[Aside]:
     """Says what a folder's pretrained models knew already, and what an answer is taken to hold."""
     trials = results.measured.get("trials", pd.DataFrame())

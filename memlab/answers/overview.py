@@ -90,7 +90,11 @@ class Overview:
     def leads(self) -> bool:
         """Whether its table and figure say more than those of the study itself."""
         beyond = len(self.swept) > 1 and not all(cell.bound for cell in self.cells)
-        return bool(self.axes) and (beyond or self.measure.compares_sizes)
+        return (
+            self.measure.stands_alone
+            and bool(self.axes)
+            and (beyond or self.measure.compares_sizes)
+        )
 
     @property
     def is_share(self) -> bool:

@@ -99,6 +99,7 @@ class Measure:
     scale: float = 1  # turns a result into the unit of the wording's title
     ceilings: Mapping[Any, float] = field(default_factory=dict)  # the most it can be, by size
     compares_sizes: bool = False  # whether the size gets an effect, as a setting does
+    stands_alone: bool = True  # False if its table would mislead without the study's others
     fitted: Sequence[Any] = ()  # the sizes at which the training set was fitted
 
 

@@ -25,6 +25,7 @@ log = logging.getLogger("memlab")
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")  # of a config
 SHARDS, GENERATION = "model*.safetensors", "generation_config.json"
+ADAPTER = "adapter_config.json"
 FLOATS = ("F64", "F32", "F16", "BF16")  # as safetensors names them
 QUANTIZED = "its weights are quantized{}; give the model they were made from"
 # With the weights, these files decide what a model computes.
@@ -34,20 +35,24 @@ SMALL_FILES = (
 )  # fmt: skip
 
 
-def open_source(name: str) -> "Source":
-    """The model in the folder of this name if there is one, and otherwise the hub's."""
+def open_source(name: str, shown: str | None = None) -> "Source":
+    """The model in the folder of this name if there is one, and otherwise the hub's.
+
+    Errors call it `shown`, if that is given.
+    """
+    shown = shown or name
     if (folder := Path(name).expanduser()).is_dir():
         files = [(p.name, p.stat()) for p in sorted(folder.iterdir()) if p.is_file()]
         state = tuple((file, status.st_size, status.st_mtime_ns) for file, status in files)
-        return _opened(name, folder.resolve(), state)
+        return _opened(name, shown, folder.resolve(), state)
     if name.startswith((".", "/", "~")) or name.count("/") > 1 or folder.exists():
-        raise SettingError(f"model.source={name}: no such folder")
-    return _opened(name, None, ())
+        raise SettingError(f"model.source={shown}: no such folder")
+    return _opened(name, shown, None, ())
 
 
 @lru_cache(maxsize=4)  # the files' sizes and times are in the key, so an edit is not missed
-def _opened(name: str, local: Path | None, state: tuple) -> "Source":
-    return Source(name, local)
+def _opened(name: str, shown: str, local: Path | None, state: tuple) -> "Source":
+    return Source(name, shown, local)
 
 
 @dataclass(eq=False)
@@ -55,19 +60,23 @@ class Source:
     """A model's files. Each part is read when it is first needed, so the weights come last."""
 
     name: str
+    shown: str
     local: Path | None  # None for a model of the hub
 
     @cached_property
     def folder(self) -> Path:
-        folder = self.local or self._download((*SMALL_FILES, GENERATION))
-        if (folder / "adapter_config.json").exists():
-            raise self.refusal("this is an adapter; give the model that it adapts")
-        if not (folder / "config.json").is_file():
-            raise self.refusal("it has no config.json, so it is not a model for transformers")
-        return folder
+        return self.fetched(*SMALL_FILES, GENERATION, ADAPTER)
+
+    @property
+    def is_adapter(self) -> bool:
+        """On the hub, a merged model may still have its adapter's settings beside it."""
+        merged = not self.local and (self.folder / "config.json").is_file()
+        return (self.folder / ADAPTER).is_file() and not merged
 
     @cached_property
     def config(self) -> Any:
+        if not (self.folder / "config.json").is_file():
+            raise self.refusal("it has no config.json, so it is not a model for transformers")
         with self.blamed("reading its config.json"):
             from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 
@@ -87,12 +96,15 @@ class Source:
 
     @cached_property
     def tokenizer(self) -> Any:
+        return self.read_tokenizer(self.config)
+
+    def read_tokenizer(self, config: Any) -> Any:
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # a worker has one core
         with self.blamed("reading its tokenizer"):
             from transformers import AutoTokenizer
 
             tokenizer = AutoTokenizer.from_pretrained(
-                self.folder, config=self.config, trust_remote_code=False
+                self.folder, config=config, trust_remote_code=False
             )
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # the library's empty stand-in
             raise self.refusal("it has no tokenizer; save one beside it with save_pretrained")
@@ -115,8 +127,7 @@ class Source:
     def weight_files(self) -> list[Path]:
         if not (self.local or any(self.folder.glob(SHARDS))):
             log.warning("downloading the weights of %s", self.name)
-        folder = self.local or self._download((SHARDS, INDEX))
-        if folder != self.folder:
+        if (folder := self.fetched(SHARDS, INDEX)) != self.folder:
             raise self.refusal("it changed on the hub while it was read; run this again")
         names = {WEIGHTS}
         if not (folder / WEIGHTS).is_file() and (folder / INDEX).is_file():
@@ -138,12 +149,16 @@ class Source:
     @cached_property
     def content(self) -> str:
         """A hash of the weights, the settings and the tokenizer, wherever they are kept."""
+        return digest(self.hashes(self.weight_files))
+
+    def hashes(self, weights: list[Path]) -> dict[str, str]:
+        """A hash of each of its `SMALL_FILES`, and of each file of `weights`."""
         small = {path for pattern in SMALL_FILES for path in self.folder.glob(pattern)}
         hashes = {}
-        for path in [*small, *self.weight_files]:
+        for path in [*small, *weights]:
             with self.blamed(f"reading {path.name}"), path.open("rb") as file:
                 hashes[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-        return digest(hashes)
+        return hashes
 
     def outline(self) -> Any:
         """The model on the meta device: its layers, without weights or the memory for them."""
@@ -181,7 +196,7 @@ class Source:
         return model
 
     def refusal(self, reason: str) -> SettingError:
-        return SettingError(f"model.source={self.name}: {reason}")
+        return SettingError(f"model.source={self.shown}: {reason}")
 
     @contextmanager
     def blamed(self, doing: str) -> Iterator[None]:
@@ -203,8 +218,10 @@ class Source:
             opened = [safe_open(path, "pt") for path in files]
             return [(name, file.get_slice(name)) for file in opened for name in file.keys()]  # noqa: SIM118
 
-    def _download(self, patterns: tuple[str, ...]) -> Path:
-        """The folder in the hub's cache that has these files. Without a network, the last one."""
+    def fetched(self, *patterns: str) -> Path:
+        """Its folder, once that has these files. Without a network, the last one of the cache."""
+        if self.local:
+            return self.local
         from huggingface_hub import errors, snapshot_download
 
         with self.blamed("downloading it"):

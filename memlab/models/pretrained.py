@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from memlab.config.settings import Between, added_later, build, label, memory_limit, suggestion
 from memlab.errors import SettingError
-from memlab.models.hub import CONTEXT_KEYS, Source, open_source
+from memlab.models.hub import CONTEXT_KEYS, Source, open_source, quiet
+from memlab.models.saved_adapter import SavedAdapter, saved_adapter
 from memlab.models.specs import ModelSpec, training_bytes
 from memlab.store.trial import digest
 from memlab.tasks.base import Shape, Task
@@ -19,6 +20,8 @@ from memlab.tasks.text import TextShape, TextTask
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from memlab.models.ordinary_text import OrdinaryText
 
 LAYER = re.compile(r"\.(\d+)\.")  # in a module's name
 TRACED_POSITIONS = 256  # at most, to find unused weights; a recurrent model loops over them
@@ -73,6 +76,8 @@ class PretrainedSpec(ModelSpec):
     unused: int = added_later(0)  # found by `resolve`: how many tensors no text reaches
 
     def __post_init__(self) -> None:
+        if self.lora and self.lora.get("rank", 0) is None:  # so that one sweep can have both
+            object.__setattr__(self, "lora", None)
         if self.lora is not None:  # checked, and with every key
             values = asdict(build(Lora, self.lora, "model.lora."))
             plain = {key: list(v) if isinstance(v, tuple) else v for key, v in values.items()}
@@ -91,7 +96,7 @@ class PretrainedSpec(ModelSpec):
         return 1e-3 if self.lora else 1e-4
 
     def identity(self) -> dict[str, Any]:
-        content = self._files.content
+        content = (self._saved or self._files).content
         if self._chat:
             content = digest([content, self._encoder.prompt("")])
         return super().identity() | {"content": content}
@@ -103,6 +108,13 @@ class PretrainedSpec(ModelSpec):
         return TextTask(task=task, encoder=self._encoder)
 
     def resolve(self, shape: Shape) -> Self:
+        if self.lora and (saved := self._saved):
+            if build(Lora, self.lora) not in (Lora(), Lora(rank=saved.lora["rank"])):
+                raise SettingError(
+                    f"model.lora: {self.source} is an adapter, whose shape cannot change; "
+                    "leave these settings out, or train all weights with model.lora=null"
+                )
+            self = replace(self, lora={"rank": saved.lora["rank"]})
         census = self._census(shape)
         if not census.trained:
             raise SettingError("model.lora.modules: the model would bypass an adapter on these")
@@ -125,12 +137,46 @@ class PretrainedSpec(ModelSpec):
         base = loaded_once(self._files)
         model = base.copy(frozen=bool(self._adapter))
         model.generation_config = greedy_decoding(shape)
-        if self._adapter:
+        saved = self._saved
+        if adapter := (build(Lora, saved.lora) if saved else self._adapter):
             with self._files.blamed("adding an adapter"):
-                model = self._adapter.add_to(model)
+                model = adapter.add_to(model)
+        if saved:
+            saved.load_into(model)
+            model = model if self.lora else model.merge_and_unload().requires_grad_(True)
         for name in self._census(shape).unused:
             model.get_parameter(name).requires_grad_(False)
         return LanguageModel(model, shape, base, self._encoder.template if self._chat else None)
+
+    def ordinary_text(self, model: Any) -> "OrdinaryText":
+        """The text to rehearse and to measure damage on, on the device of a built `model`."""
+        from memlab.models.language_model import loaded_once
+        from memlab.models.ordinary_text import OrdinaryText
+
+        return OrdinaryText(loaded_once(self._files), self._encoder, model.model)
+
+    def ask(self, model: Any, question: str, max_tokens: int) -> str:
+        """What a built `model` answers, when it is asked as it was in training."""
+        encoder = self._encoder
+        ((prompt, _),) = encoder.encode([(question, "?")])
+        return self.continuation(model, prompt, max_tokens).strip()
+
+    def continuation(self, model: Any, prompt: list[int], max_tokens: int) -> str:
+        """The text that a built `model` writes greedily after these tokens, up to its end token."""
+        import torch
+
+        encoder, allowed = self._encoder, list(model.shape.answer_tokens)
+        given = torch.tensor([prompt], device=model.model.device)
+        room = (encoder.context or 2**30) - len(prompt)
+        with quiet():
+            (tokens,) = model.model.generate(
+                input_ids=given, attention_mask=torch.ones_like(given),
+                max_new_tokens=min(max_tokens, room),
+                prefix_allowed_tokens_fn=(lambda *_: allowed) if allowed else None,
+            )  # fmt: skip
+        ends = {encoder.end_token, *encoder.other_end_tokens}
+        written = [token for token in tokens[len(prompt) :].tolist() if token not in ends]
+        return encoder.tokenizer.decode(written, clean_up_tokenization_spaces=False)
 
     def passes_per_example(self, shape: Shape) -> int:
         assert isinstance(shape, TextShape)
@@ -155,19 +201,31 @@ class PretrainedSpec(ModelSpec):
 
     @property
     def _chat(self) -> bool:
-        return bool(self._files.tokenizer.chat_template) if self.chat is None else self.chat
+        usual = self._tokenizer.chat_template and not (
+            self._saved and self._saved.is_for_plain_text
+        )
+        return bool(usual) if self.chat is None else self.chat
 
     @property
     def _files(self) -> Source:
-        return open_source(str(self.source))
+        """The published model's, which for a saved adapter is the one that it adapts."""
+        return self._saved.base if self._saved else open_source(str(self.source))
+
+    @property
+    def _saved(self) -> SavedAdapter | None:
+        return saved_adapter(open_source(str(self.source)))
+
+    @property
+    def _tokenizer(self) -> Any:
+        return (self._saved or self._files).tokenizer
 
     @property
     def _adapter(self) -> Lora | None:
-        return None if self.lora is None else build(Lora, self.lora)
+        return build(Lora, self._saved.lora if self._saved else self.lora) if self.lora else None
 
     @property
     def _encoder(self) -> Encoder:
-        config, tokenizer = self._files.config.get_text_config(), self._files.tokenizer
+        config, tokenizer = self._files.config.get_text_config(), self._tokenizer
         if self.chat and not tokenizer.chat_template:
             raise SettingError(f"model.chat=true: {self.source} has no chat template")
         lengths = (getattr(config, key, None) for key in CONTEXT_KEYS)

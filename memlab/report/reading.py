@@ -18,6 +18,7 @@ from memlab.store.files import Store
 from memlab.store.trial import Manifest, Trace
 from memlab.tasks.base import Task
 from memlab.training.components import built_in
+from memlab.training.protocol import Protocol
 from memlab.training.rules import TrialRules
 
 # Counts that may be missing, which pandas would otherwise turn into floats.
@@ -177,9 +178,14 @@ def _cell(value: Any) -> Any:
 
 
 def _later_settings(manifest: Manifest) -> dict[str, Any]:
-    """The task's settings that were added after a job was stored, each at its old value."""
-    kind = built_in("task").get(manifest.recipe["task"]["name"], Task)
-    later = {f"task.{f.name}": f.default for f in fields(kind) if "omitted_at" in f.metadata}
+    """The settings that were added after a job was stored, each at its old value."""
+    task = built_in("task").get(manifest.recipe["task"]["name"], Task)
+    later = {
+        f"{group}.{field.name}": field.default
+        for group, kind in (("task", task), ("protocol", Protocol))
+        for field in fields(kind)
+        if "omitted_at" in field.metadata and field.name != "optimizer"
+    }
     return {key: value for key, value in later.items() if key not in manifest.settings}
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from memlab.answers.asides import asides
 from memlab.store.trial import Manifest
 from memlab.training.components import built_in
 from memlab.training.rules import TrialRules
@@ -30,8 +31,9 @@ class Reporter:
     def __getitem__(self, name: str) -> Callable[[Any], Any]:
         if hasattr(self.study, name):
             return getattr(self.study, name)
+        default = asides if name == "asides" else lambda _: ()
         if self.home not in built_in("study"):
-            return lambda _: ()
+            return default
         file = "figures" if name == "figures" else "answer"  # Matplotlib is slow to import
         module = importlib.import_module(f"memlab.studies.{self.home}.{file}")
-        return getattr(module, name, lambda _: ())
+        return getattr(module, name, default)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from memlab.answers import comparison, effects
-from memlab.answers.asides import describe_base, describe_recall
 from memlab.answers.labels import subject
 from memlab.answers.overview import Overview
 from memlab.answers.pairs import find_pairs
 from memlab.answers.statements import Measure, Need, Panel, Statement, introduced
 from memlab.answers.tables import COMMON_TABLES, COMPARED, DETAILED, Tables
-from memlab.errors import StoreError
+from memlab.errors import SettingError, StoreError
+from memlab.models.pretrained import PretrainedSpec
 from memlab.report.answer import Summary, summarize
 from memlab.report.reporting import Reporter
 from memlab.store.files import Store
@@ -70,7 +70,7 @@ class Results(Tables):
         parts, said = [*self.by_study()], list[Statement]()
         for study, own in parts:
             found = [*study["describe"](own), *self.compared.get(study, ())]
-            found += [*describe_base(own), *describe_recall(own)]
+            found += study["asides"](own)
             for overview in Overview.each(own, study["measures"](own)):
                 if overview.axes:
                     found.insert(0 if overview.leads else len(found), overview.table())
@@ -123,6 +123,16 @@ class Results(Tables):
         from memlab.training.weights import stored_model
 
         return stored_model(Store(self.folder), *self.find_trial(trial), updates)
+
+    def ask(self, question: str, trial: Any = None, max_tokens: int = 50) -> str:
+        """What a trial's pretrained model answers, greedily. An only trial needs no name."""
+        from memlab.training.weights import stored_spec
+
+        if trial is None and len(self.trials) == 1:
+            trial = self.trials["trial"].item()
+        if not isinstance(spec := stored_spec(self.find_trial(trial)[0]), PretrainedSpec):
+            raise SettingError("ask: needs model=pretrained; results.model(trial) gives any other")
+        return spec.ask(self.model(trial), question, max_tokens)
 
     def examples(self, trial: Any) -> pd.DataFrame:
         """A row for each training example of a trial, given by its name or its row of `trials`.

@@ -5,6 +5,7 @@ jobs too, and lets `++key` or `+sweep=a,b` silently change the grid.
 """
 
 import copy
+import functools
 import itertools
 import math
 import os
@@ -167,10 +168,13 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
         for text in values[key]
     }
     composed: dict[tuple[str, ...], tuple[DictConfig, dict[str, str]]] = {}
+    implied = functools.cache(functools.partial(_implied_study, loader, tuple(base)))
     rows = []
     for combination in itertools.product(*values.values()):
         point = dict(zip(values, combination, strict=True))
         chosen = tuple(f"{key}={_option(loader, key, point[key])}" for key in groups)
+        if "study._target_" not in axes:
+            chosen += implied(chosen)
         if chosen not in composed:
             whole = _with_choices(loader, base, chosen, master) if chosen else master
             choices = {k: v for k, v in whole.hydra.runtime.choices.items() if "hydra" not in k}
@@ -190,6 +194,17 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
         rows.append(GridPoint(config, composed[chosen][1], overrides, label))
     master.out = rows[0].config["out"]
     return Grid(rows, master, loader)
+
+
+def _implied_study(
+    loader: ConfigLoaderImpl, base: Sequence[str], chosen: Sequence[str]
+) -> tuple[str, ...]:
+    """The word for a pretrained model's own study, unless the command or its preset names one."""
+    with _one_line(" ".join(words := [*base, *chosen])):
+        named = loader.compute_defaults_list(
+            "config", words, RunMode.RUN
+        ).overrides.override_choices
+    return ("study=finetune",) * (named.get("model") == "pretrained" and "study" not in named)
 
 
 def _with_choices(

@@ -49,6 +49,11 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
         protocol = dataclasses.replace(protocol, lr=lr, lr_search=None)
     study, shared = _make_study(config, task)
     study = study.resolve(task)
+    if not protocol.budget(1) and not study.may_only_measure:
+        key = "max_updates" if protocol.max_epochs is None else "max_epochs"
+        raise SettingError(f"protocol.{key}=0: only study=finetune measures without training")
+    if protocol.rehearse and not model.pretrained:
+        raise SettingError(f"protocol.rehearse={protocol.rehearse}: needs model=pretrained")
     sizes = sizes or study.default_sizes(task, parameters)
     notes = [*task.notes(), *study.check(task, protocol, seeds, sizes)]
     notes += model.notes(task.shape, (config.get("preset") or {}).get("dropout") == 0)

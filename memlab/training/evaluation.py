@@ -6,7 +6,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -81,6 +81,10 @@ class StudyCallback(Callback):
         point = {"loss": score.loss, "train": exact_match(score.right)}
         return point | subset_matches("train", score.right, slot.subsets)
 
+    def final_score(self, slot: Slot, tokens: Tensor) -> Score:
+        """The score from which each example's result is stored when a trial ends."""
+        return self.stack.score(slot, tokens)
+
     def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
         """Sends a trial's curve so far to the listener."""
         plain = {m: v for m, v in curve.items() if m != "epochs" and not isinstance(v[0], list)}
@@ -117,11 +121,12 @@ class StudyCallback(Callback):
 
     def advance(self) -> None:
         """Stores the trials that have ended, and gives each free row the next missing one."""
-        for slot, outcome in self.ended.items():
-            self._finish(slot, outcome)
-        self.ended.clear()
         job = self.job
-        while self.waiting and len(self.slots) < self.stack.width:
+        while self.ended or (self.waiting and len(self.slots) < self.stack.width):
+            if self.ended:  # a trial may end before its first update
+                slot = next(iter(self.ended))
+                self._finish(slot, self.ended.pop(slot))
+                continue
             run = self.waiting.popleft()
             trace = job.trace(run, remembering(job.find))
             self.log_trace(trace)
@@ -180,7 +185,8 @@ class StudyCallback(Callback):
         bits = calibrated(self.stack, slot) if counts_bits else {}
         if not (base or slot.counts is not None or self.keeps_examples):
             return bits
-        summary, columns = final_scores(self.stack, slot, self.membership, self.weight_bits)
+        score = partial(self.final_score, slot)
+        summary, columns = final_scores(self.stack, slot, score, self.membership, self.weight_bits)
         if base:
             summary, columns = summary | base[0], columns | base[1]
         self.job.store.save_examples(

@@ -81,7 +81,11 @@ def base_scores(stack: Stack, slot: Slot) -> Measured:
 
 
 def final_scores(
-    stack: Stack, slot: Slot, membership: bool, weight_bits: Iterable[int]
+    stack: Stack,
+    slot: Slot,
+    score: Callable[[Tensor], Score],
+    membership: bool,
+    weight_bits: Iterable[int],
 ) -> Measured:
     """A trial's summary, for `Trial.final`, and its columns with a value for each example."""
     task, spec = stack.job.task, slot.spec
@@ -105,7 +109,7 @@ def final_scores(
         summary = measure(partial(stack.score_copy, slot, model))[1]
         return summary | calibrated(stack, slot, model)
 
-    trained, summary = measure(partial(stack.score, slot))
+    trained, summary = measure(score)
     seen = slot.sampler.times_seen(slot.updates)
     if slot.counts is not None:
         groups = {name: flags for name, flags in slot.subsets.items() if name not in NOISE_SUBSETS}

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from memlab.training.optimizers import Traits
 
 Updates = Annotated[int, Between(1, 1_000_000_000)]
+Budget = Annotated[int, Between(0, 1_000_000_000)]
 BatchSize = Annotated[int, Between(1, 1_000_000)]
 LearningRate = Annotated[float, Between(0, 1e30)]
 Beta = Annotated[float, Between(0, 0.999999)]
@@ -40,8 +41,8 @@ class Protocol(Component):
     clip: Annotated[float, Between(1e-9, 1e9)] | None
     batch_size: BatchSize | None  # None: the whole training set
     last_batch: Literal["short", "full"]
-    max_epochs: Updates | None
-    max_updates: Updates | None
+    max_epochs: Budget | None
+    max_updates: Budget | None
     eval_every: Updates | None
     plateau_patience: Updates | None
     plateau_delta: Annotated[float, Between(0, 1000)]
@@ -50,12 +51,16 @@ class Protocol(Component):
     lr_search: tuple[LearningRate, ...] | None = label()
     double_budget: bool = label()
     optimizer: UserCode | None = added_later(None)
+    min_eval_every: Updates = added_later(1)  # the least interval, where `eval_every` is None
+    rehearse: Annotated[int, Between(0, 1024)] = added_later(0)
 
     def __post_init__(self) -> None:
         if (self.max_epochs is None) == (self.max_updates is None):
             raise SettingError(
-                f"protocol.max_epochs={self.max_epochs or 'null'} with protocol.max_updates="
-                f"{self.max_updates or 'null'}: set one of them and make the other null"
+                f"protocol.max_epochs={self.max_epochs} with protocol.max_updates="
+                f"{self.max_updates}: set one of them and make the other null".replace(
+                    "None", "null"
+                )
             )
         if self.optimizer and "lr" in self.optimizer.arguments:
             raise SettingError("protocol.optimizer.lr: set protocol.lr, which the schedule scales")
@@ -130,7 +135,7 @@ class Protocol(Component):
 
     def interval(self, size: int) -> int:
         """Updates between evaluations."""
-        return self.eval_every or self.batches_per_epoch(size)
+        return self.eval_every or max(self.batches_per_epoch(size), self.min_eval_every)
 
     def learning_rates(self, updates: NDArray, budget: ArrayLike, peak: ArrayLike) -> NDArray:
         """The rate of each update, counted from 0. The final rate comes just after the last one."""

@@ -3,14 +3,15 @@
 import logging
 import re
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
 from memlab.errors import SettingError
 from memlab.models.layers import Dropout
+from memlab.models.pretrained import PretrainedSpec
 from memlab.models.probes import random_examples
 from memlab.store.trial import TrialSpec
 from memlab.training.data import Batch, Segment, Slot
@@ -26,6 +27,9 @@ from memlab.training.weights import (
     seeded,
     weights_to_save,
 )
+
+if TYPE_CHECKING:  # it needs the hf extra
+    from memlab.models.ordinary_text import OrdinaryText
 
 log = logging.getLogger("memlab")
 # Names of autograd's nodes.
@@ -97,6 +101,8 @@ class SoloStack(Stack):
 
         def backward() -> Tensor:
             loss = self.find_gradients(batch)
+            if self.job.protocol.rehearse:
+                loss = loss + self.rehearse(update)
             if clip:
                 nn.utils.clip_grad_norm_(self.own_weights, clip)
             return loss
@@ -116,6 +122,20 @@ class SoloStack(Stack):
             loss.backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
+
+    @cached_property
+    def ordinary_text(self) -> "OrdinaryText":
+        """What a pretrained model rehearses, and is measured on for damage."""
+        assert isinstance(self.job.model, PretrainedSpec)
+        return self.job.model.ordinary_text(self.models[0])
+
+    def rehearse(self, update: int) -> Tensor:
+        """Adds the gradients of an update's rehearsal to those of its batch; returns its loss."""
+        protocol, model = self.job.protocol, self.models[0].model
+        with torch.autocast(self.data.device.type, torch.bfloat16, protocol.precision == "bf16"):
+            loss = self.ordinary_text.rehearsal_loss(model, update, protocol.rehearse)
+        loss.backward()
+        return loss.detach()
 
     def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
         self.models[0].eval()

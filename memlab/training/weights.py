@@ -103,6 +103,10 @@ def plain_model(
     return model.eval()
 
 
+def stored_spec(manifest: Manifest) -> ModelSpec:
+    return make_component(ModelSpec, "model", stored_config(manifest, "model"))
+
+
 def stored_model(store: Store, manifest: Manifest, trial: Trial, updates: int | None) -> nn.Module:
     """Builds a stored trial's model again, with its final weights or those kept after `updates`.
 
@@ -117,7 +121,7 @@ def stored_model(store: Store, manifest: Manifest, trial: Trial, updates: int | 
             + (f", only at {kept}" if kept else "")
             + f"; its sweep keeps them with save_weights={'true' if final else 'crossings'}"
         )
-    spec = make_component(ModelSpec, "model", stored_config(manifest, "model"))
+    spec = stored_spec(manifest)
     if manifest.shape:
         shape = (TextShape if spec.pretrained else Shape)(**manifest.shape)
     else:  # a job's file of format 1 does not hold it

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -57,7 +58,8 @@ def test_final_scores_are_those_of_the_plain_model(monkeypatch):
     stack = stack_for(job, [(20, 0)])
     advance(stack, 60)
     (slot,), weights = stack.data.slots, stack.weights.clone()
-    summary, each = final_scores(stack, slot, membership=True, weight_bits=[3])
+    score = partial(stack.score, slot)
+    summary, each = final_scores(stack, slot, score, membership=True, weight_bits=[3])
     assert torch.equal(stack.weights, weights) and (each["times_seen"] == 60).all()
 
     @torch.no_grad()
