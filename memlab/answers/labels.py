@@ -12,6 +12,7 @@ import pandas as pd
 GROUPS = ("study", "protocol", "model", "task")
 # Settings whose default depends on the choice made in another group.
 BORROWED = ("protocol.lr", "model.dropout", "study.max_size")
+RANK = "model.lora.rank"
 # The tables give these as an optimizer really uses them, which may be not at all.
 OPTIMIZER = "protocol.optimizer._target_"
 USED_BY_OPTIMIZER = ("protocol.beta1", "protocol.beta2", "protocol.eps", "protocol.weight_decay")
@@ -57,6 +58,9 @@ def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[st
         and (column in BORROWED or column.partition(".")[0] in (*columns, *known))
         and distinct([*groups, column]) == distinct(groups)
     ]
+    if RANK in (*columns, *known):  # an adapter has one usual rate, and all the weights another
+        rates = settings.groupby(settings[RANK].isna())["protocol.lr"].nunique(dropna=False)
+        derived += ["protocol.lr"] * bool(rates.max() == 1)
     if OPTIMIZER in (*columns, *known):
         derived += [c for c in USED_BY_OPTIMIZER if c in columns and settings[c].nunique() < 2]
     wanted = distinct([*known, *columns])

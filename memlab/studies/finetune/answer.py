@@ -217,6 +217,9 @@ def _runs_table(results: Tables, found: list[Cell]) -> Display:
         "seed" if alone else "settings": [name for name, *_ in rows],
         "updates": [span(_values(own, "updates"), number) for *_, own in rows],
     }
+    rates = [own[0].spec.protocol["lr"] for *_, own in rows]
+    if job.settings["protocol.lr_search"] or len({*rates}) > 1:
+        columns["rate"] = [f"{rate:g}" for rate in rates]
     for name in MEASURES:
         heading = f"{words[name]}s" if name in words else name.replace("text_", "own text's ")
         columns[heading] = [
@@ -292,9 +295,7 @@ def _unlearned(found: list[Cell]) -> Iterator[Caution | Need]:
             continue
         if failed := [trial for trial in trials if trial.outcome == "budget"]:
             exact = span(_values(failed, "exact"), percent)
-            yield Caution(
-                f"the budget ended when {exact} of the answers were written in full and ended", name
-            )
+            yield Caution(f"the budget ran out with {exact} of the answers learned", name)
             key = next(f"protocol.{key}" for key in BUDGETS if job.recipe["protocol"][key])
             place = ((job.configuration, failed[0].spec.size),)
             yield Need("level", place, {key: 2 * job.settings[key]})

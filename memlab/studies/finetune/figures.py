@@ -14,7 +14,7 @@ from memlab.store.trial import Trial
 from memlab.studies.finetune.answer import Cell, cells, nouns
 
 MARKS = (("o", "-"), ("s", "--"), ("^", ":"))  # once the colours are used up
-DAMAGE = "Damage (perplexity, after over before)"
+DAMAGE = "Damage (ratio of perplexities)"
 
 
 def figures(results: Tables) -> Iterator[Picture]:
@@ -38,6 +38,8 @@ def _draw(found: list[Cell], against_damage: bool) -> Figure:
     label = DAMAGE if against_damage else "Updates"
     figure, panels = style.panels([*titles.values()], label, "", 1, height=0.85, same_y=False)
     damages = [1, 2, *(value for trial in every for value in trial.curve["damage"][shown] if value)]
+    for axes in panels[1:]:
+        axes.sharex(panels[0])
     key: Key = {}
     for axes, column in zip(panels, titles, strict=True):
         for n, (name, _, trials) in enumerate(drawn):
