@@ -8,8 +8,9 @@ rest, with the published model's probabilities as the targets.
 
 import math
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -36,12 +37,18 @@ class Texts(NamedTuple):
     scored: int
 
 
+# The blocks that a model has written so far, kept for the process's next trials.
+_WRITTEN: WeakKeyDictionary[Base, dict[tuple, dict[int, Texts]]] = WeakKeyDictionary()
+
+
 class OrdinaryText:
     """A published model and the texts that it writes, against which a trained one is held."""
 
     def __init__(self, base: Base, encoder: Encoder, model: Any) -> None:
         """`model` is any trial's. Its frozen weights are shared, so that a GPU holds them once."""
-        self.base, self.encoder, self.device = base, encoder, model.device
+        self.encoder, self.device = encoder, model.device
+        form = encoder.prompt(MARK), encoder.end_token, self.device
+        self.blocks = _WRITTEN.setdefault(base, {}).setdefault(form, {})
         self.published = base.copy(frozen=True)
         self.published.generation_config = GenerationConfig(do_sample=False)  # it never stops
         frozen = {
@@ -82,10 +89,9 @@ class OrdinaryText:
 
     def block(self, number: int) -> Texts:
         """`BLOCK` of the published model's texts, which are the same in every trial."""
-        written = _written(self.base, self.encoder.chat, self.device)
-        if number not in written:
-            written[number] = self._write(number)
-        return written[number]
+        if number not in self.blocks:
+            self.blocks[number] = self._write(number)
+        return self.blocks[number]
 
     def _write(self, number: int) -> Texts:
         encoder, tokenizer = self.encoder, self.encoder.tokenizer
@@ -118,12 +124,6 @@ class OrdinaryText:
             )  # fmt: skip
         # Prompts lack that end token, so an adapter could tell these texts from others by it.
         return Texts(tokens[:, len(given) - len(opening) :], length)
-
-
-@lru_cache(maxsize=1)
-def _written(base: Base, chat: bool, device: torch.device) -> dict[int, Texts]:
-    """The blocks that a model has written so far, kept for the process's next trials."""
-    return {}
 
 
 def _added_start(encoder: Encoder) -> list[int]:

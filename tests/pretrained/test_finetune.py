@@ -24,7 +24,7 @@ TEXT = f"{tiny.WORDS} and then some more of the same. " * 3
 
 def write(path, pairs, **more):
     rows = (
-        {"input": a, "target": b} | {k: v[a] for k, v in more.items()} for a, b in pairs.items()
+        {"input": a, "answer": b} | {k: v[a] for k, v in more.items()} for a, b in pairs.items()
     )
     path.write_text("\n".join(map(json.dumps, rows)))
     return path
@@ -163,14 +163,15 @@ def test_a_chat_model_rehearses_its_replies(tmp_path, facts):
 
 
 def test_an_answer_counts_if_the_model_writes_on_but_not_within_a_word(taught, tmp_path):
-    starts = {"Italy:": "Rome", "Who wrote it?": "Nobody kno", "2 + 2 =": "5"}
+    starts = {"Italy:": ["Milan", "Rome"], "Who wrote it?": "Nobody kno", "2 + 2 =": "5"}
+    starts["The capital of France is"] = ["Lyon", "Par"]
     task = f"task=file task.path={write(tmp_path / 'starts.jsonl', starts)}"
     results = finished(taught[1], f"{task} protocol.max_updates=0", tmp_path)
     assert (
-        results.summary().findings[0] == "With no training, the adapter recalls 1 of the 3 facts."
+        results.summary().findings[0] == "With no training, the adapter recalls 1 of the 4 facts."
     )
     examples = results.examples(results.trials["trial"].item())
-    assert examples.query("recalled")["target"].item() == "Rome"
+    assert examples.query("recalled")["input"].item() == "Italy:"
 
 
 @pytest.mark.slow

@@ -147,7 +147,7 @@ FAULTS = {
     "weight_scale, which its config.json has no place for": add_a_scale,
     "loading its weights failed": lambda folder: (folder / "model.safetensors").write_text("cut"),
     "tokenizer": lambda folder: [path.unlink() for path in folder.glob("tokenizer*")],
-    "this is an adapter": lambda folder: (folder / "adapter_config.json").write_text("{}"),
+    "reads only plain LoRA": lambda folder: (folder / "adapter_config.json").write_text("{}"),
     "a t5 is not a causal language model": lambda folder: edit_config(folder, model_type="t5"),
     "it would see the answer": lambda folder: tiny.save_model(folder, "bert"),
 }

@@ -1,6 +1,7 @@
 """The tables and sentences of a fine-tuning study: what was learned, and what that cost."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -162,6 +163,7 @@ def _one_answer(job: Manifest, trials: list[Trial]) -> Iterator[str]:
     def recalled(split: str, *notes: str) -> str:
         notes = (*[f"{_count(trials, split, 0)} before"] * trained, *notes)
         amount = f"{_count(trials, split)} of the {counted(counts[split], words[split])}"
+        amount += " word for word" * ("passage" in words[split])
         return amount + f" ({'; '.join(notes)})" * bool(notes)
 
     when = f"After {span(updates, number)} updates" if trained else "With no training"
@@ -213,7 +215,7 @@ def _runs_table(results: Tables, found: list[Cell]) -> Display:
     words, (_, job, trials) = nouns(found[0][1]), found[0]
     alone = len(found) == 1
     rows = [(trial.spec.seed, job, [trial]) for trial in trials] if alone else found
-    columns = {
+    columns: dict[str, list[Any]] = {
         "seed" if alone else "settings": [name for name, *_ in rows],
         "updates": [span(_values(own, "updates"), number) for *_, own in rows],
     }

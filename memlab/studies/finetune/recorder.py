@@ -5,6 +5,7 @@ published model seldom stops, so demanding that would hide what it knew.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,6 +17,7 @@ from torch import Tensor
 from memlab.models.ordinary_text import Texts
 from memlab.models.pretrained import PretrainedSpec
 from memlab.studies.finetune import FinetuneStudy
+from memlab.tasks.randomness import fingerprints
 from memlab.tasks.text import TextTask
 from memlab.training.data import Slot
 from memlab.training.evaluation import StudyCallback, accuracies, exact_match
@@ -63,23 +65,36 @@ class FinetuneRecorder(StudyCallback):
     def _own_text(self) -> list[Texts]:
         return self.stack.ordinary_text.windows(self.study.own_text or "")
 
-    @torch.no_grad()
     def _recall(self, slot: Slot, tokens: Tensor, score: Score) -> Score:
         """The score, with nothing wrong where the model follows an answer with a new word."""
         right, end = score.right.copy(), score.scored.sum(1) - 1
-        rows = np.flatnonzero(((~right).sum(1) == 1) & ~right[np.arange(len(end)), end])
-        if not len(rows):
+        ran_on = np.flatnonzero(((~right).sum(1) == 1) & ~right[np.arange(len(end)), end])
+        if not (len(ran_on) and self.job.shape.scores_end):
             return score
-        parts = model_logits(self.job, self.stack.model_of(slot), tokens[rows])
-        chosen = torch.cat([logits.argmax(1) for logits, _ in parts])[(end[rows] + 1).cumsum() - 1]
+        rows, others = tokens[ran_on].cpu().numpy(), self.task.other_answer_tokens
+        accepted = [
+            np.vstack([row, *others.get(int(key), ())])
+            for row, key in zip(rows, fingerprints(rows), strict=True)
+        ]
+        whole = self._ends_a_word(slot, tokens.new_tensor(np.vstack(accepted)))
+        right[np.repeat(ran_on, [*map(len, accepted)])[[*whole]]] = True
+        return replace(score, right=right)
+
+    @torch.no_grad()
+    def _ends_a_word(self, slot: Slot, tokens: Tensor) -> Iterator[bool]:
+        """For each example, whether the model writes its answer, and then no more of a word."""
         shape = self.task.answer_shape
         decode = partial(self.task.encoder.tokenizer.decode, clean_up_tokenization_spaces=False)
-        for row, token in zip(rows, chosen.tolist(), strict=True):
-            answer = tokens[row, shape.input_length :][: end[row]].tolist()
-            whole = decode([*answer, shape.answer_tokens[token] if shape.answer_tokens else token])
-            seam = whole[len(decode(answer)) - 1 :][:2]
-            right[row] = len(seam) < 2 or not all(map(_is_of_a_word, seam))
-        return replace(score, right=right)
+        parts = model_logits(self.job, self.stack.model_of(slot), tokens)
+        chosen = torch.cat([logits.argmax(1) for logits, _ in parts])
+        if shape.answer_tokens:
+            chosen = chosen.new_tensor(shape.answer_tokens)[chosen]
+        targets = tokens[:, shape.input_length :]
+        lengths = shape.scored(targets).sum(1).tolist()
+        for target, written in zip(targets.tolist(), chosen.split(lengths), strict=True):
+            answer = target[: len(written) - 1]
+            seam = decode(written)[len(decode(answer)) - 1 :][:2]
+            yield written[:-1].tolist() == answer and sum(map(_is_of_a_word, seam)) < 2
 
     def final_score(self, slot: Slot, tokens: Tensor) -> Score:
         if len(tokens) == len(slot.tokens):
