@@ -9,7 +9,7 @@ import memlab
 FIGURES = (
     "thresholds", "threshold_vs_depth", "threshold_vs_heads", "capacity", "scaling",
     "crossings_by_seed", "crossings", "gap", "phases", "comparisons",
-    "bits_by_size", "bits_by_updates", "bits_by_precision",
+    "bits_by_size", "bits_by_updates", "bits_by_precision", "recall_against_damage",
 )  # fmt: skip
 
 if __name__ == "__main__":

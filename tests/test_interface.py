@@ -63,7 +63,7 @@ def present():
     }
     for name in NAME.findall((ROOT / "docs" / "interface.md").read_text()):
         parts[name] = list(inspect.signature(pkgutil.resolve_name(name)).parameters)
-    for name in ("summary", "figures", "model", "examples"):
+    for name in ("summary", "figures", "model", "ask", "examples"):
         parts[f"results.{name}"] = list(inspect.signature(getattr(Results, name)).parameters)
     for path in sorted(set(CONF.rglob("*.yaml")) - set(CONF.glob("sweep/*"))):
         parts[str(path.relative_to(CONF))] = list(dotted(yaml.safe_load(path.read_text()) or {}))

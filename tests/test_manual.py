@@ -14,7 +14,11 @@ from memlab.sweep.compose import compose
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("experiments/**/*.md")]
 SMALL = "protocol.max_epochs=null protocol.max_updates=2 seed=0 workers=1 logger=none"
-SMALL_STUDY = {"crossing": "task.held_out=4 study.train_sample=4", "bits": "size=4"}
+SMALL_STUDY = {
+    "crossing": "task.held_out=4 study.train_sample=4",
+    "bits": "size=4",
+    "finetune": "size=4",
+}
 COMMAND = re.compile(r"^(?:\.venv/bin/)?python -m memlab ([^#\n]*)", re.MULTILINE)
 
 
