@@ -24,7 +24,7 @@ TEXT = f"{tiny.WORDS} and then some more of the same. " * 3
 
 def write(path, pairs, **more):
     rows = (
-        {"input": a, "answer": b} | {k: v[a] for k, v in more.items()} for a, b in pairs.items()
+        {"question": a, "answer": b} | {k: v[a] for k, v in more.items()} for a, b in pairs.items()
     )
     path.write_text("\n".join(map(json.dumps, rows)))
     return path
