@@ -13,7 +13,7 @@ memlab.analyze: [files, out, levels, columns, options]
 memlab.CrossingRecorder: [train, levels, stop_when_crossed, percent]
 memlab.live_trials: [stack]
 memlab.study.Study: []
-memlab.tasks.base.Task: [suffix_bits, noise, zipf, repeated_size, repeated_share, random_labels]
+memlab.tasks.base.Task: [suffix_bits, noise, zipf, repeated_size, repeated_share]
 memlab.analysis.sweet_spot.find_sweet_spot: [sizes, updates, censored, alpha, step, seeds]
 memlab.analysis.sweet_spot.find_speedup: [sizes, updates, censored, alpha, step, seeds]
 memlab.analysis.separability.linear_ceiling: [inputs, targets, vocabulary]
@@ -22,29 +22,33 @@ memlab.models.specs.TransformerSpec: [num_layers, hidden_size, num_heads, d_ff, 
 memlab.models.specs.GPTSpec: [depth, num_layers, hidden_size, num_heads, d_ff, dropout, budget]
 memlab.models.hf.HFSpec: [architecture, config, budget, budget_solves, unused, dropout]
 memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabulary, target_length, target_vocabulary,
-  distinct_targets, zipf, repeated_size, repeated_share, random_labels]
+  distinct_targets, zipf, repeated_size, repeated_share]
 memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out, columns,
-  separator, zipf, repeated_size, repeated_share, drop_clashes, new_path, template, prefix, random_labels]
-memlab.tasks.gaussian.Gaussian: [dimension, classes, pool, suffix_bits, noise, random_labels, zipf, repeated_size,
-  repeated_share]
+  separator, zipf, repeated_size, repeated_share, drop_clashes, new_path, template, prefix]
+memlab.tasks.gaussian.Gaussian: [dimension, classes, pool]
+memlab.tasks.packaged.Digits: [held_out]
+memlab.tasks.packaged.MNIST1D: [noise]
 memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation, zipf, repeated_size,
-  repeated_share, random_labels]
-memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size, repeated_share,
-  random_labels]
+  repeated_share]
+memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size, repeated_share]
 memlab.tasks.arithmetic.Multiplication: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size,
-  repeated_share, random_labels]
+  repeated_share]
 memlab.tasks.needleman_wunsch.NeedlemanWunsch: [suffix_bits, noise, held_out, split, length, alphabet,
-  encoding, order, match, mismatch, gap, zipf, repeated_size, repeated_share, random_labels]
+  encoding, order, match, mismatch, gap, zipf, repeated_size, repeated_share]
 memlab.tasks.smith_waterman.SmithWaterman: [suffix_bits, noise, held_out, split, length, alphabet, encoding,
-  order, match, mismatch, gap, zipf, repeated_size, repeated_share, random_labels]
+  order, match, mismatch, gap, zipf, repeated_size, repeated_share]
 memlab.tasks.edit_distance.EditDistance: [suffix_bits, noise, held_out, split, length, alphabet, encoding,
-  order, zipf, repeated_size, repeated_share, random_labels]
+  order, zipf, repeated_size, repeated_share]
 memlab.training.protocol.Protocol: [lr, schedule, final_lr_ratio, warmup_updates, beta1, beta2, eps, weight_decay,
   clip, batch_size, last_batch, max_epochs, max_updates, eval_every, plateau_patience, plateau_delta,
   precision, micro_batch, lr_search, double_budget, optimizer, min_eval_every, rehearse]
 memlab.studies.threshold.ThresholdStudy: [first_size, max_size, fit_accuracy, resolution, rerun_epochs]
 memlab.studies.capacity.CapacityStudy: [first_size, max_size, fit_accuracy, trials, overload]
 memlab.studies.bits.BitsStudy: [quantize]
+memlab.studies.finetune.FinetuneStudy: [stop_at, text]
+results.ask: [self, question, trial, max_tokens]
+study/finetune.yaml: [study.stop_at, study.text]
+protocol/finetune.yaml: [protocol.min_eval_every, protocol.rehearse]
 memlab.studies.crossing.CrossingStudy: [levels, train_sample, stop_when_crossed]
 memlab.studies.sweet_spot.SweetSpotStudy: [levels, train_sample, stop_when_crossed, level, min_size, max_size,
   max_trials, all_claims]
@@ -91,25 +95,24 @@ study/custom.yaml: [_target_, defaults]
 study/sweet_spot.yaml: [defaults, _target_, level, min_size, max_size, max_trials, all_claims, levels,
   train_sample, stop_when_crossed]
 study/threshold.yaml: [_target_, first_size, max_size, resolution, fit_accuracy, rerun_epochs]
-task/addition.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size, repeated_share,
-  random_labels]
+task/addition.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size, repeated_share]
 task/custom.yaml: [_target_, length, min_length, vocabulary, target_length, target_vocabulary, held_out,
-  split, suffix_bits, noise, entropy, zipf, repeated_size, repeated_share, random_labels]
+  split, suffix_bits, noise, entropy, zipf, repeated_size, repeated_share]
 task/edit_distance.yaml: [_target_, length, alphabet, encoding, order, held_out, split, suffix_bits, noise,
-  zipf, repeated_size, repeated_share, random_labels]
+  zipf, repeated_size, repeated_share]
 task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy, columns,
   columns.input, columns.target, columns.group, separator, columns.count, zipf, repeated_size, repeated_share,
-  drop_clashes, template, prefix, new_path, random_labels]
+  drop_clashes, template, prefix, new_path]
 task/modular.yaml: [_target_, modulus, operation, held_out, split, suffix_bits, noise, zipf, repeated_size,
-  repeated_share, random_labels]
+  repeated_share]
 task/multiplication.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size,
-  repeated_share, random_labels]
+  repeated_share]
 task/needleman_wunsch.yaml: [_target_, length, alphabet, match, mismatch, gap, encoding, order, held_out,
-  split, suffix_bits, noise, zipf, repeated_size, repeated_share, random_labels]
+  split, suffix_bits, noise, zipf, repeated_size, repeated_share]
 task/random_mapping.yaml: [_target_, length, vocabulary, target_length, target_vocabulary, distinct_targets,
   suffix_bits, zipf, repeated_size, repeated_share]
 task/smith_waterman.yaml: [_target_, length, alphabet, match, mismatch, gap, encoding, order, held_out,
-  split, suffix_bits, noise, zipf, repeated_size, repeated_share, random_labels]
+  split, suffix_bits, noise, zipf, repeated_size, repeated_share]
 trials.csv: [seed, size, outcome, updates, epochs, loss, exact_match, val, seen_target_share, bits_stored,
   seconds, budget, doubled, parameters, trial, protocol.lr, protocol.max_epochs, protocol.max_updates,
   configuration, used]
@@ -152,16 +155,9 @@ model/pretrained.yaml: [_target_, source, lora, lora.rank, lora.alpha, lora.modu
 task/phone_book.yaml: [_target_, syllables, digits, suffix_bits, zipf, repeated_size, repeated_share]
 memlab.models.pretrained.PretrainedSpec: [source, lora, answers, chat, unused]
 memlab.tasks.phone_book.PhoneBook: [suffix_bits, noise, zipf, repeated_size, repeated_share, syllables,
-  digits, random_labels]
+  digits]
 effects.csv: [setting, kind, baseline, value, measure, split, level, ratio, ratio_low, ratio_high, p_value,
   verdict, reason, per, other, other_baseline, other_value, question, difference, difference_low, difference_high]
 memlab.studies.final.FinalStudy: [measure, train_sample]
 study/final.yaml: [study, study._target_, study.measure, study.train_sample, protocol, protocol.double_budget]
 final.csv: [size, seed, measure, before, value, updates, configuration]
-memlab.studies.finetune.FinetuneStudy: [stop_at, text]
-results.ask: [self, question, trial, max_tokens]
-protocol/finetune.yaml: [defaults, protocol, protocol.lr_search, protocol.warmup_updates, protocol.batch_size,
-  protocol.max_epochs, protocol.max_updates, protocol.double_budget, protocol.eval_every, protocol.min_eval_every,
-  protocol.rehearse]
-study/finetune.yaml: [defaults, study, study._target_, study.stop_at, study.text, save_weights]
-task/gaussian.yaml: [_target_, dimension, classes, pool, suffix_bits, zipf, repeated_size, repeated_share]

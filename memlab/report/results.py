@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from memlab.answers import comparison, effects
+from memlab.answers.asides import describe_base, describe_recall
 from memlab.answers.labels import subject
 from memlab.answers.overview import Overview
 from memlab.answers.pairs import find_pairs
@@ -70,7 +71,8 @@ class Results(Tables):
         parts, said = [*self.by_study()], list[Statement]()
         for study, own in parts:
             found = [*study["describe"](own), *self.compared.get(study, ())]
-            found += study["asides"](own)
+            if study["gets_asides"]:
+                found += [*describe_base(own), *describe_recall(own)]
             for overview in Overview.each(own, study["measures"](own)):
                 if overview.axes:
                     found.insert(0 if overview.leads else len(found), overview.table())

@@ -27,7 +27,7 @@ class FinetuneStudy(Study):
     name = home = "finetune"
     table_names = ("final", "missed")
     tuning_seeds = 1
-    may_only_measure = True
+    may_only_measure, gets_asides = True, False
     forecast_basis = "if the facts are not learned before the budget ends"
 
     stop_at: Share | None

@@ -35,7 +35,7 @@ UNCHANGED = 1e-3  # a damage this near 1 is rounding
 MOST_SHOWN, LONGEST_CELL = 20, 160  # of the missed facts, and of their text
 DAMAGE = Wording(
     "leave", "more damage", "less damage", "the least damage", "as much damage", "the damage",
-    "damage", lower_is_better=True,
+    lower_is_better=True, title="damage",
 )  # fmt: skip
 
 Cell = tuple[str, Manifest, list[Trial]]
@@ -107,7 +107,7 @@ def measures(results: Tables) -> Iterator[Measure]:
 
 def _recalling(things: str) -> Wording:
     more, fewer, most, same = (f"{w} {things}" for w in ("more", "fewer", "most", "as many"))
-    return Wording("recall", more, fewer, most, same, f"the {things}", f"recall of {things}")
+    return Wording("recall", more, fewer, most, same, f"the {things}", title=f"recall of {things}")
 
 
 def _sample(trials: list[Trial], name: str) -> Sample:
@@ -129,11 +129,7 @@ def describe(results: Tables) -> Iterator[Statement]:
     yield from _groups(found)
     yield from _missed_table(found)
     yield from _unlearned(found)
-
-
-def asides(results: Tables) -> Iterator[Statement]:
-    """Recall by the times that a fact was seen, unless its groups have been reported."""
-    if not any(_group_names(trials[0]) for *_, trials in cells(results)):
+    if not any(_group_names(trials[0]) for *_, trials in found):
         yield from describe_recall(results)
 
 
