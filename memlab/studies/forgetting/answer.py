@@ -151,7 +151,7 @@ def measures(results: Tables) -> Iterator[Measure]:
             samples = {size: sample(part, name) for size, part in own.groupby("size")}
             yield Measure(
                 key, name, samples, wording, is_asked=name in asked,
-                compares_sizes=len(samples) > 1,
+                compares_sizes=len(samples) > 1, stands_alone=False,
             )  # fmt: skip
 
 
