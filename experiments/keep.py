@@ -10,6 +10,7 @@ FIGURES = (
     "thresholds", "threshold_vs_depth", "threshold_vs_heads", "capacity", "cover", "scaling",
     "crossings_by_seed", "crossings", "gap", "phases", "comparisons",
     "bits_by_size", "bits_by_updates", "bits_by_precision", "recall_against_damage",
+    "forgetting", "kept_against_learned",
 )  # fmt: skip
 
 if __name__ == "__main__":

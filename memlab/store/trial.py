@@ -60,7 +60,7 @@ def with_protocol(recipe: dict[str, Any], **changes: Any) -> dict[str, Any]:
 class TrialSpec:
     """Everything that decides how a trial goes."""
 
-    recipe: dict[str, Any]  # the identities of the model, task, protocol and stop rule; see below
+    recipe: dict[str, Any]  # the identities of the model, task, protocol and stop rule
     size: int
     seed: int
 

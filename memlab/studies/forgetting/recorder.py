@@ -44,6 +44,11 @@ class ForgettingRecorder(StudyCallback):
         old, new = np.split(kinds, [slot.spec.size])
         return float(np.bincount(new, minlength=len(kinds))[old].mean() / len(new))
 
+    def progress(self) -> tuple[float, str]:
+        """Counts each stage as half of a run."""
+        halves = (bool(s.spec.second_stage) + s.updates / s.budget for s in self.slots)
+        return self.finished_runs + sum(halves) / 2, super().progress()[1]
+
     def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
         if spec.second_stage:  # whose updates are counted from the switch
             super().log_curve(spec, curve)
