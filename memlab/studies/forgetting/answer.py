@@ -168,8 +168,9 @@ def describe(results: Tables) -> Iterator[Statement]:
     cells = dict(iter(runs.groupby("name", sort=False)))
     known = span(runs.groupby("name")["old_at_switch"].mean(), percent)
     guessing = runs["guessing"].mean()
-    luck = f" (guessing gives {percent(guessing)})" if guessing > GONE else ""
-    yield f"When the new set begins, the model recalls {known} of the old set{luck}."
+    luck = f" Guessing gives {percent(guessing)}, and halving means going halfway down to that."
+    opening = f"When the new set begins, the model recalls {known} of the old set."
+    yield opening + luck if guessing > GONE else opening
     order = runs.groupby("name")[["old", "half_life"]].mean().round(2)
     worst, *_, best = [*order.sort_values(["old", "half_life"]).index] * 2
     told = cells if len(cells) <= MOST_TOLD else [worst, best]
@@ -212,13 +213,16 @@ def _story(results: Tables, runs: pd.DataFrame) -> str:
     left = percent(kept.value)
     if math.isfinite(low + high) and runs["old"].nunique() > 1:
         left += f" (95% interval {limits(low, high, percent)})"
-    fall = f"halves after {_time(runs, 'half_life')} updates"
-    fall = "never halves" if runs["censored"].all() else fall
+    fall = f"halves after {_updates(runs, 'half_life')}"
+    if (halved := (~runs["censored"]).sum()) < len(runs):
+        fall = f"halves in {halved} of {len(runs)} runs" if halved else "never halves"
     dip = f", dips to {percent(lowest)}" if kept.value - lowest > FALL else ""
     learning = f"ends at {percent(new)}"
-    if not runs["new_censored"].all():
-        time = _time(runs, "new_learned_after")
-        learning = f"reaches {LEARNED:.0%} after {time} updates and {learning}"
+    if not runs["new_learned_after"].any():
+        learning = f"is {LEARNED:.0%} or more from the start and {learning}"
+    elif not runs["new_censored"].all():
+        time = _updates(runs, "new_learned_after")
+        learning = f"reaches {LEARNED:.0%} after {time} and {learning}"
     return f"old recall {fall}{dip} and ends at {left}; new recall {learning}"
 
 
@@ -226,7 +230,12 @@ def _time(runs: pd.DataFrame, measure: str) -> str:
     times = sample(runs, measure)
     if times.censored.all():
         return f"over {number(times.value)}"
-    return "at least " * bool(times.censored.any()) + number(times.value, int(times.value < 10))
+    whole = max(times.value, 1) if times.values.any() else 0
+    return "at least " * bool(times.censored.any()) + number(whole)
+
+
+def _updates(runs: pd.DataFrame, measure: str) -> str:
+    return f"{(time := _time(runs, measure))} update" + "s" * (time != "1")
 
 
 def _erased_or_hidden(cells: dict[Any, pd.DataFrame]) -> Iterator[Aside]:
@@ -234,7 +243,7 @@ def _erased_or_hidden(cells: dict[Any, pd.DataFrame]) -> Iterator[Aside]:
     for name, own in cells.items():
         if own["old_bits_when_gone"].notna().all():
             then, end = (percent(own[c].mean()) for c in ("old_bits_when_gone", "old_bits_kept"))
-            when = f"when old recall is gone, after {number(own['gone_after'].mean())} updates"
+            when = f"when old recall is gone, after {counted(round(own['gone_after'].mean()), 'update')}"
             held = f"the model still holds {then} of the old set's bits, and at the end {end}"
             yield Aside(about(name, f"{when}, {held}"))
             return
