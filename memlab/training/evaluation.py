@@ -18,6 +18,7 @@ from torch import Tensor
 from memlab.store.checks import check_archive
 from memlab.store.files import FORMAT, known_format, write_atomically
 from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec, remembering
+from memlab.tasks.base import StatedEntropy
 from memlab.training import rules
 from memlab.training.data import Slot
 from memlab.training.final_scores import Measured, base_scores, calibrated, final_scores
@@ -56,7 +57,7 @@ class StudyCallback(Callback):
 
     scores_untrained = False  # whether the curve starts at update 0
     # What to measure when a trial ends. Recall by times seen is measured whenever those differ.
-    keeps_examples = membership = False
+    keeps_examples = membership = counts_storage = False
     weight_bits: tuple[int, ...] = ()  # the precisions to round its weights to
 
     def __init__(self, stack: Stack, listener: Listener, versions: dict[str, str]) -> None:
@@ -176,7 +177,9 @@ class StudyCallback(Callback):
     def _score_finally(self, slot: Slot) -> dict[str, Any]:
         """Stores each example's result, if any is wanted, and returns `Trial.final`."""
         base = self.untrained.get(slot)
-        counts_bits = self.job.manifest.bits_per_example is not None
+        # An entropy that is stated later retrains nothing, so a search is ready for one.
+        may_be_stated = isinstance(self.job.task, StatedEntropy) and self.counts_storage
+        counts_bits = may_be_stated or self.job.manifest.bits_per_example is not None
         bits = calibrated(self.stack, slot) if counts_bits else {}
         if not (base or slot.counts is not None or self.keeps_examples):
             return bits

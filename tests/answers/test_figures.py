@@ -181,7 +181,7 @@ def test_a_power_law_that_does_not_fit_is_marked_and_has_no_exponent(tmp_path):
 
 def test_the_forest_plot_has_each_question_and_an_arrow_for_an_open_limit(tmp_path):
     invent("model.num_layers=1,2 seed=0", tmp_path, fitting_up_to(lambda spec: 9))
-    common = {"setting": "model.num_layers", "measure": "threshold", "split": None, "level": None}
+    common = {"setting": "model.num_layers", "measure": "threshold", "title": "examples"}
     columns = "kind per baseline value ratio ratio_low ratio_high verdict question".split()  # noqa: SIM905
     rows = [
         ("trend", "unit", 1, 3, 1.3, 1.1, 1.5, "higher", True),
@@ -190,7 +190,7 @@ def test_the_forest_plot_has_each_question_and_an_arrow_for_an_open_limit(tmp_pa
         ("pair", None, 1, 4, 7.0, 6.0, 8.0, "higher", False),
         ("interaction", None, 1, 3, 5.0, 4.0, 6.0, "higher", True),
     ]
-    effects = pd.DataFrame(rows, columns=columns).assign(**common)
+    effects = pd.DataFrame(rows, columns=columns).assign(**common, difference=math.nan)
     with styled():
         ((name, _, figure),) = effect_figures(
             replace(memlab.load(tmp_path), measured={"effects": effects})

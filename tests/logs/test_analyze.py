@@ -12,7 +12,6 @@ import memlab
 from memlab.cli import main
 from memlab.logs.analyze import TABLE_NAMES
 from memlab.logs.options import from_words
-from memlab.report.results import Results
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "curves.csv"
@@ -148,7 +147,7 @@ def test_a_command_that_is_killed_while_it_draws_leaves_no_figure_behind(tmp_pat
         if shown == "other":
             raise Killed
 
-    monkeypatch.setattr(Results, "pictures", pictures)
+    monkeypatch.setattr("memlab.report.drawing.pictures", pictures)
     other, out = tmp_path / "other.csv", tmp_path / "out"
     other.write_text("size,seed,updates,val\n5,0,10,1\n")
     memlab.analyze(EXAMPLE, out)

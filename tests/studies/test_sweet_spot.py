@@ -103,7 +103,7 @@ def test_a_released_search_opens_with_all_its_trials_and_trains_no_more(tmp_path
     words = f"{SEARCH} study.levels=[0.98] protocol.eval_every=100 study.max_trials=6"
     made, results = invent(words, shutil.copytree(released, tmp_path / "copy"))
     assert not made and len(results.trials) == len(list(released.glob("trials/*")))
-    assert (row(results).verdict, row(results).sweet_spot) == ("interior", 2000)
+    assert row(results).sweet_spot == 2000 and row(results).slowdown > 1.5
     assert results.trials["used"].all() and results.unfinished.empty
 
 

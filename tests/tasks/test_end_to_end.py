@@ -84,7 +84,8 @@ def test_bits_cover_the_real_tokens_and_the_end_and_stating_them_retrains_nothin
     nats = -sum(
         row[: len(answer) + 1].sum().item() for row, answer in zip(logs, answers, strict=True)
     )
-    assert trial["bits_stored"] == pytest.approx(60 * 5 - nats / math.log(2), abs=0.05)
+    assert trial["bits_raw"] == pytest.approx(60 * 5 - nats / math.log(2), abs=0.05)
+    assert max(trial["bits_raw"] - 1.05, 0) <= trial["bits_stored"] <= 60 * 5
 
 
 def test_an_edit_retrains_and_a_move_does_not():

@@ -135,7 +135,7 @@ def test_a_resumed_trial_is_the_same_and_records_what_it_saw_and_recalls(tmp_pat
     assert each["times_seen"].sum() == round(300 * whole.last("epochs"))
     assert each["recalled"].mean() == whole.last("train")
     for band in bands:
-        inside = (band["from"] <= each["times_seen"]) & (each["times_seen"] < 2 * band["from"])
+        inside = (band["from"] <= each["times_seen"]) & (each["times_seen"] <= band["to"])
         assert (band["examples"], band["recalled"]) == (
             inside.sum(),
             each["recalled"][inside].sum(),

@@ -3,9 +3,10 @@
 import pytest
 
 from memlab.errors import SettingError
+from memlab.store.files import Store
 from tests.support import CROSSING, SEARCH, count_updates, curves, job_for, train
 
-GRID = f"{CROSSING} protocol.schedule=constant size=[4,150] model.dropout=0.1 metrics=[val_loss]"
+GRID = f"{CROSSING} protocol.warmup_updates=3 protocol.schedule=constant size=[4,150] model.dropout=0.1 metrics=[val_loss]"
 
 
 @pytest.mark.parametrize("short", [30, 35, 7], ids=["at an evaluation", "between", "before any"])
@@ -50,7 +51,7 @@ def test_looking_for_a_trial_writes_nothing_until_it_is_asked_to(tmp_path):
     grid = f"{GRID} size=150 study.levels=[0.1]"
     train(f"{grid} protocol.max_updates=60", tmp_path)
     job = job_for(f"{grid} protocol.max_updates=90", tmp_path)
-    ((trial,),) = (trace.trials for trace in job.traces())
+    ((trial,),) = (trace.trials for trace in job.traces(Store(tmp_path)))
     assert trial.budget == 90 and not job.store.find(trial.spec)
-    job.store_reused_trials()
+    job.traces()
     assert job.store.find(trial.spec) == trial

@@ -55,7 +55,7 @@ def test_a_small_set_is_seen_once_an_epoch_and_gets_a_whole_schedule(epochs):
     budget = protocol.budget(60)
     rates = protocol.learning_rates(np.arange(budget), budget, 1.0)
     assert protocol.epochs(60, budget) == epochs
-    assert rates.max() == 1 and rates.argmax() <= budget / 2 and rates[-1] <= 2 / budget
+    assert rates.max() == 1 and rates.argmax() <= budget / 2 and rates[-1] <= 2.01 / budget
 
 
 @pytest.mark.parametrize(

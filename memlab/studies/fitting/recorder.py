@@ -7,6 +7,8 @@ from memlab.training.evaluation import StudyCallback
 class ProbeRecorder(StudyCallback):
     """For a search over sizes: logs one point for each finished trial, not its whole curve."""
 
+    counts_storage = True
+
     def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
         pass
 
