@@ -55,6 +55,8 @@ class Study(TrialRules):
     """A subclass is a frozen dataclass whose fields are its `study.*` settings."""
 
     table_names: ClassVar[tuple[str, ...]] = ()  # of the tables that it may write
+    may_only_measure: ClassVar[bool] = False  # whether it takes a budget of 0
+    gets_asides: ClassVar[bool] = True  # whether those of `answers/asides.py` follow its answer
     forecast_basis: ClassVar[str] = "if no trial ends before its budget does"
 
     tables, tracked, joint_tables, measures = (_InItsHome() for _ in range(4))

@@ -6,7 +6,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -82,6 +82,10 @@ class StudyCallback(Callback):
         point = {"loss": score.loss, "train": exact_match(score.right)}
         return point | subset_matches("train", score.right, slot.subsets)
 
+    def final_score(self, slot: Slot, tokens: Tensor) -> Score:
+        """The score from which each example's result is stored when a trial ends."""
+        return self.stack.score(slot, tokens)
+
     def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
         """Sends a trial's curve so far to the listener."""
         plain = {m: v for m, v in curve.items() if m != "epochs" and not isinstance(v[0], list)}
@@ -118,11 +122,12 @@ class StudyCallback(Callback):
 
     def advance(self) -> None:
         """Stores the trials that have ended, and gives each free row the next missing one."""
-        for slot, outcome in self.ended.items():
-            self._finish(slot, outcome)
-        self.ended.clear()
         job = self.job
-        while self.waiting and len(self.slots) < self.stack.width:
+        while self.ended or (self.waiting and len(self.slots) < self.stack.width):
+            if self.ended:  # a trial may end before its first update
+                slot = next(iter(self.ended))
+                self._finish(slot, self.ended.pop(slot))
+                continue
             run = self.waiting.popleft()
             trace = job.trace(run, remembering(job.find))
             self.log_trace(trace)
@@ -134,6 +139,9 @@ class StudyCallback(Callback):
                 slot = self.stack.admit(trace.missing)
                 if job.model.pretrained:  # before a checkpoint replaces the first weights
                     self.untrained[slot] = base_scores(self.stack, slot)
+                if slot.spec.second_stage:
+                    first = job.store.weights_path(slot.spec.first_stage.name)
+                    self.stack.start_from(slot, _load(first.read_bytes()))
                 self.running[slot], self.metrics[slot] = run, restore_checkpoint(self.stack, slot)
                 if self.scores_untrained and not slot.updates:
                     self._score([slot])
@@ -147,7 +155,7 @@ class StudyCallback(Callback):
         if job.metrics:
             point |= take_metrics(self.stack, slot, scores, point, self.metrics[slot])
         _append(slot.curve, point)
-        slot.next_evaluation = min(slot.updates + job.protocol.interval(size), slot.budget)
+        slot.next_evaluation = min(job.next_evaluation(slot.spec, slot.updates), slot.budget)
         self.log_curve(slot.spec, slot.curve)
         if slot.updates in job.kept_updates(slot.curve):
             save_weights(self.stack, slot, slot.updates)
@@ -155,7 +163,7 @@ class StudyCallback(Callback):
             self.ended[slot] = outcome
 
     def _finish(self, slot: Slot, outcome: str) -> None:
-        if self.job.options.save_weights:
+        if self.job.keeps_weights(slot.spec):
             save_weights(self.stack, slot)
         if self.job.options.keep_state and outcome == "budget":
             save_checkpoint(self.stack, slot, self.metrics[slot], last=True)
@@ -183,7 +191,8 @@ class StudyCallback(Callback):
         bits = calibrated(self.stack, slot) if counts_bits else {}
         if not (base or slot.counts is not None or self.keeps_examples):
             return bits
-        summary, columns = final_scores(self.stack, slot, self.membership, self.weight_bits)
+        score = partial(self.final_score, slot)
+        summary, columns = final_scores(self.stack, slot, score, self.membership, self.weight_bits)
         if base:
             summary, columns = summary | base[0], columns | base[1]
         self.job.store.save_examples(
@@ -278,9 +287,9 @@ def restore_checkpoint(stack: Stack, slot: Slot) -> dict[str, Any]:
     stack.restore(slot, saved)
     for name in CHECKPOINTED:
         setattr(slot, name, saved[name])
-    interval = job.protocol.interval(slot.spec.size)
-    slot.next_evaluation = min((slot.updates // interval + 1) * interval, slot.budget)
-    if measured and slot.curve["updates"][-1] % interval:  # scored only because its budget ended
+    slot.next_evaluation = min(job.next_evaluation(slot.spec, slot.updates), slot.budget)
+    last = slot.curve["updates"][-1] if measured else 0
+    if last and last != job.next_evaluation(slot.spec, last - 1):  # scored as its budget ended
         slot.curve = {measure: values[:-1] for measure, values in slot.curve.items()}
     wanted = {metric.name for metric in job.metrics}
     for name in saved["metrics"].keys() - wanted:  # it would be left with half a curve
