@@ -67,7 +67,8 @@ class Protocol(Component):
 
     def identity(self) -> dict[str, Any]:
         values = super().identity()
-        if self.optimizer:
+        traits = self.examine_optimizer()
+        if self.optimizer and traits and (self.optimizer.source or traits.is_muon):
             values["optimizer"]["revision"] = 2
         # Revision 2 trains otherwise only where a batch or the warm-up may have to be cut short.
         if self.max_updates:

@@ -155,7 +155,8 @@ def test_the_first_figure_of_thresholds_is_about_what_was_varied(sweep, main, tm
     invent(f"{sweep} seed=[0,1]", tmp_path, fitting_up_to(limit))
     figures, results = drawn(tmp_path), memlab.load(tmp_path)
     means = [xy[main != "thresholds"] for xy in points(figures[main].axes[0], "o")]
-    assert (next(iter(figures)), sorted(means)) == (main, sorted(results.threshold_summary["mean"]))
+    first = next(name for name in figures if name != "by_settings")
+    assert (first, sorted(means)) == (main, sorted(results.threshold_summary["mean"]))
     ratios = [x for x, _ in points(figures["comparisons"].axes[0], "o")]
     assert ratios == sorted(results.effects.query("question")["ratio"])
 

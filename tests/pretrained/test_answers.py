@@ -1,6 +1,7 @@
 """Each study on a pretrained model, and that what the model knew beforehand is not counted."""
 
 import math
+import random
 
 import pytest
 import torch
@@ -59,15 +60,30 @@ def test_what_the_model_knew_is_reported_and_not_counted(learned, tmp_path):
     assert (trial.base_known, trial.base_exact_match) == (0.4, 0)
     assert trial.base_code_length == pytest.approx(sum(bits), rel=1e-4)
     assert trial.bits_gained == pytest.approx(sum(bits) - left, rel=1e-4)
-    assert trial.bits_stored == pytest.approx(sum(unended) - left, rel=1e-4)
-    summary = results.summary()
-    said = f"knew 40% of the answers and needed {sum(bits) / 5:.0f} bits to write each"
-    assert said in " ".join(summary.findings) and "task.entropy" in " ".join(summary.warnings)
+    assert "knew 40% of the answers. Judging by" in " ".join(results.summary().findings)
 
     results = memlab.run(words(source, tmp_path, f"{given} task.entropy=10"))
     (trial,) = results.trials.itertuples()
-    assert trial.bits_stored == pytest.approx(sum(unended[:2]) + 3 * 10 - left, rel=1e-3)
-    assert "task.entropy" not in " ".join(results.summary().warnings)
+    assert trial.bits_raw == pytest.approx(sum(unended[:2]) + 3 * 10 - left, rel=1e-3)
+    assert "Judging" not in " ".join(results.summary().findings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("answers", ["towns", "digits"])
+def test_learning_what_answers_look_like_is_not_storage(answers, learned, tmp_path):
+    draw = random.Random(0)
+    towns = ["".join(draw.choices("abcdefghiklmnoprstu", k=6)) for _ in range(16)]
+    facts = [
+        draw.choice(towns) if answers == "towns" else " ".join(draw.choices("0123456789", k=3))
+        for _ in range(40)
+    ]
+    (tmp_path / "f.tsv").write_text("".join(f"{n}:\t{fact}\n" for n, fact in enumerate(facts)))
+    given = f"task=file task.path={tmp_path / 'f.tsv'} study=bits size=40 model.lora=null"
+    results = memlab.run(words(learned[0], tmp_path / "out", f"{given} protocol.max_updates=300"))
+    (trial,) = results.trials.itertuples()
+    truth = 40 * math.log2(16 if answers == "towns" else 1000)
+    assert trial.exact_match > 0.9 and trial.bits_stored == pytest.approx(truth, rel=0.25)
+    assert trial.bits_gained > 2 * truth
 
 
 @pytest.mark.slow

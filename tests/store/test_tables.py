@@ -46,7 +46,7 @@ def test_the_threshold_summary_stands_beside_the_published_row(tmp_path, capsys)
     printed = capsys.readouterr().out
     assert ">=37.0" in printed and "57.4" in printed and "a lower bound" in printed
     drawn = {path.stem for path in tmp_path.glob("figures/*.png")}
-    assert drawn == {"threshold_vs_depth", "threshold_vs_heads", "comparisons"}
+    assert drawn == {"threshold_vs_depth", "threshold_vs_heads", "by_settings", "comparisons"}
 
 
 def test_an_unfinished_search_has_no_threshold(tmp_path, capsys, no_figures):

@@ -6,7 +6,8 @@ from memlab.errors import SettingError
 from memlab.store.files import Store
 from tests.support import CROSSING, SEARCH, count_updates, curves, job_for, train
 
-GRID = f"{CROSSING} protocol.warmup_updates=3 protocol.schedule=constant size=[4,150] model.dropout=0.1 metrics=[val_loss]"
+GRID = f"{CROSSING} protocol.warmup_updates=3 protocol.schedule=constant size=[4,150]"
+GRID += " model.dropout=0.1 metrics=[val_loss]"
 
 
 @pytest.mark.parametrize("short", [30, 35, 7], ids=["at an evaluation", "between", "before any"])
