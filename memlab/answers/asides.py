@@ -80,6 +80,10 @@ def _both_ends(rows: pd.DataFrame) -> list[str]:
     if len(common):
         least = counted(common["times_seen_from"].min(), "time")
         parts[1] = f"all of the {common['examples'].sum():,} seen {least} or more"
+    between = rows.drop([*rare.index, *common.index])
+    if len(rare) and len(common) and len(between):
+        recalled = round((between["exact_match"] * between["examples"]).sum())
+        parts.insert(1, f"{recalled:,} of the {between['examples'].sum():,} in between")
     return parts
 
 

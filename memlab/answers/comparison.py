@@ -11,7 +11,7 @@ import pandas as pd
 from memlab.analysis.effects import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE, Effect, Sample, pair
 from memlab.answers.effects import DECIDED, EffectRow, SettingEffects, Turn, on_scale
 from memlab.answers.labels import GROUPS, setting_name, short, solved_by_budget
-from memlab.answers.overview import Overview
+from memlab.answers.overview import Cell, Overview
 from memlab.answers.pairs import Pair, other_differences, shown
 from memlab.answers.statements import (
     Aside,
@@ -32,6 +32,7 @@ from memlab.answers.statements import (
 from memlab.answers.tables import Tables
 
 NOUNS = {"num_heads": "head", "num_layers": "layer", "max_epochs": "epoch", "max_updates": "update"}
+NOUNS |= {"budget": "parameter"}
 # Settings that are meant to make a model larger.
 SIZE_SETTINGS = ("budget", "depth", "rank", "width", "d_model", "n_embd")
 UNEQUAL = 1.05  # models whose parameters differ by more than this are not of one size
@@ -66,13 +67,21 @@ def describe(
             yield " ".join([*words.sentences(), *words.rates(), *words.dependences(mentioned)])
     for overview in overviews:
         if 0 < len(capped := overview.at_ceiling()) < len(overview.cells):
-            names = listed([cell.name for cell in capped])
-            yield Aside(f"With {names}, it is at its ceiling: no result could be higher.")
+            yield Aside(_ceiling(overview, capped))
     for each in asked:
         yield from _needs(each)
     yield from _unlike_sides(results, pairs)
     if told:
         yield _table(results, told)
+
+
+def _ceiling(overview: Overview, capped: Sequence[Cell]) -> str:
+    where = f"with {listed([cell.name for cell in capped])}"
+    if len(capped) > 2:
+        where = f"in {len(capped)} of the {len(overview.cells)} combinations"
+    if overview.is_share:
+        return f"The {overview.measure.wording.title} is at its ceiling of 100% {where}."
+    return f"All of the data is stored {where}, so that model may have room for more."
 
 
 def _is_blank(each: SettingEffects) -> bool:
@@ -196,9 +205,9 @@ class _Words:
         sides: dict[str, list[Any]] = defaultdict(list)
         for value, own_rates in rates.items():
             sides[span(pd.Series([*own_rates]), "{:g}".format)] += [value] * bool(own_rates)
-        each = [f"{rate} for {self.subject(values)}" for rate, values in sides.items() if values]
+        each = [f"{rate} ({self.subject(values)})" for rate, values in sides.items() if values]
         if picked and each:
-            which = f", {next(iter(sides))}" if len(sides) == 1 else f": {'; '.join(each)}"
+            which = f", {next(iter(sides))}" if len(sides) == 1 else f": {listed(each)}"
             yield f"Each is at its best learning rate{which}."
 
     def dependences(self, mentioned: set[frozenset[str]]) -> Iterator[str]:

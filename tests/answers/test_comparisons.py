@@ -116,7 +116,7 @@ def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
     results = memlab.load(tmp_path)
     _, best, compared = results.summary().findings
     assert best.startswith("The best is lr=0.001, AdamW, with 40") and "beats every other" in best
-    assert compared.endswith("at its best learning rate: 0.001 for AdamW; 0.1 for SGD.")
+    assert compared.endswith("at its best learning rate: 0.001 (AdamW) and 0.1 (SGD).")
     assert results.effects.query("question")["ratio"].item() == pytest.approx(1.5, rel=0.03)
 
     command = f"{words} protocol.lr_search=[0.001,0.1]"

@@ -239,6 +239,7 @@ def describe(results: Tables) -> Iterator[Statement]:
     tops, names = {key: _top(each) for key, each in own.items()}, labels(results.settings)
     peaks = results.measured["bits"].set_index("configuration").loc[list(own)]
     rows = results.measured["bits_by_size"].query("configuration in @own")
+    rows = rows.assign(sizes=rows["size"].nunique())
     at_peak = rows[rows["size"] == rows["configuration"].map(peaks["peak_size"])]
 
     best = next(peaks.nlargest(1, "peak_bits_per_parameter").itertuples())
@@ -342,6 +343,7 @@ def _membership(trained: pd.DataFrame) -> Iterator[Aside]:
         where = counted(sizes[0], "example") if len(sizes) == 1 else f"the {word} size"
         parts.append(f"{span(ends['membership_auc'], '{:.2f}'.format)} at {where}")
     auc = f"an AUC of {listed([*dict.fromkeys(parts)])} (0.5 is chance)"
+    auc += ", depending on the settings" * (" to " in auc)
     yield Aside(f"The loss tells training examples from fresh ones with {auc}.")
 
 
@@ -384,7 +386,7 @@ def _by_size_table(rows: pd.DataFrame) -> Display:
     lows, highs = trained["bits_per_parameter_low"], trained["bits_per_parameter_high"]
     columns = {
         "examples": map(number, trained["size"]),
-        "data bits/param": map(factor, trained["entropy"] / trained["parameters"]),
+        "bits/param in the data": map(factor, trained["entropy"] / trained["parameters"]),
         "stored bits/param": map(factor, trained["bits_per_parameter"]),
         "95% interval": [limits(low, high, factor) for low, high in zip(lows, highs, strict=True)],
         "recalled": map(percent, trained["exact_match"]),
@@ -403,7 +405,9 @@ def _by_model_table(peaks: pd.DataFrame, at_peak: pd.DataFrame, names: pd.Series
         "at examples": map(number, peaks["peak_size"]),
         "bits/param": map(factor, peaks["peak_bits_per_parameter"]),
         "95% interval": [limits(low, high, factor) for low, high in zip(lows, highs, strict=True)],
-        "curve": peaks["shape"],
+        "with more data": peaks["shape"].replace("unknown", "-")
+        if at_peak["sizes"].max() > 1
+        else "-" * len(peaks),
         **_kept_columns(at_peak, "configuration", peaks.index),
     }
     return display_columns("The most that each model stores", columns)

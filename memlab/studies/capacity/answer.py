@@ -191,7 +191,7 @@ def _table(capacity: pd.DataFrame, results: Tables) -> Display:
         "95% interval": [interval(r.n50_low, r.n50_high, 1) for r in rows],
         "bits/param": [number(r.bits_per_parameter, 2) for r in rows],
         "peak bits/param": [peaks.get(r.configuration, "-") for r in rows],
-        "gain at 2x budget": [
+        "gain at 2x training": [
             "-"
             if pd.isna(r.doubling)
             else f"{factor(r.doubling)} ({ratio_limits(r.doubling_low, r.doubling_high)})"

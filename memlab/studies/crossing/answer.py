@@ -48,6 +48,7 @@ from memlab.studies.crossing.tables import (
 )
 
 MOST_COLUMNS = 12  # sizes in the table of several configurations
+ALIKE = 0.02  # accuracies this close are not ranked
 FALL = 0.1  # a run that ends this far below the level has lost it again
 AT_MOST_CHANCE = 0.6  # a flat validation accuracy above this is not taken for guessing
 UNDECIDED = {
@@ -165,7 +166,8 @@ def never_crossed(results: Tables, top: pd.DataFrame) -> Iterator[Statement]:
         p: ", ".join(filter(None, [names[p[0]], f"N = {quantity(p[1])}" * by_size]))
         for p in endings
     }
-    ended = f"{where[key, size]} ended highest," if len(endings) > 1 else "They ended"
+    spread = np.ptp([np.nan_to_num(getattr(each, split)) for each in endings.values()])
+    ended = f"{where[key, size]} ended highest," if spread > ALIKE else "They ended"
     fitted = f" (training {percent(end.train)})" * bool(split == "val" and pd.notna(end.train))
     reached = f"{ended} at {percent(getattr(end, split))}{fitted}."
     yield f"No run reached {goal(next(top.itertuples()))}. {reached}"

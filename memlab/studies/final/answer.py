@@ -13,7 +13,16 @@ import pandas as pd
 from memlab.analysis.effects import Sample
 from memlab.answers.labels import labels
 from memlab.answers.overview import Overview
-from memlab.answers.statements import Measure, Statement, Wording, about, listed, number, percent
+from memlab.answers.statements import (
+    Measure,
+    Statement,
+    Wording,
+    about,
+    listed,
+    number,
+    percent,
+    span,
+)
 from memlab.answers.tables import Configuration, Row, Tables, curve_panels, curve_table
 from memlab.store.trial import is_accuracy
 
@@ -115,8 +124,8 @@ def describe(results: Tables) -> Iterator[Statement]:
         return
     for overview in Overview.each(results, measures(results)):
         rows = results.measured["final"].query("measure == @overview.measure.name")
-        yield _ending(overview, rows)
-        yield from _turned_back(results, rows, overview)
+        turned = [*_turned_back(results, rows, overview)]
+        yield from (_ending(overview, rows.assign(before=math.nan) if turned else rows), *turned)
 
 
 def _ending(overview: Overview, rows: pd.DataFrame) -> str:
@@ -127,12 +136,18 @@ def _ending(overview: Overview, rows: pd.DataFrame) -> str:
         before = rows["before"].mean()
         start = "" if math.isnan(before) else f", from {overview.written(before)} at the start"
         return f"{when}, {name} is {overview.with_interval(cells[0])}{start}."
-    best, worst = (overview.written(cell.value) for cell in (cells[0], cells[-1]))
-    if best == worst:
-        return f"{when}, {name} is {best} everywhere."
-    if overview.is_tuned:  # the comparisons name the best
-        return f"{when}, {name} ranges from {worst} to {best}."
-    return f"{when}, {name} ranges from {worst} ({cells[-1].name}) to {best} ({cells[0].name})."
+    ends = sorted((cells[0], cells[-1]), key=lambda cell: cell.value)
+    values = [overview.written(cell.value) for cell in cells]
+    if len({*values}) == 1:
+        return f"{when}, {name} is {values[0]} everywhere."
+    # A value that several have gets no name, and the comparisons name the best of a tuned sweep.
+    low, high = (
+        text + f" ({cell.name})" * (values.count(text) == 1 and not overview.is_tuned)
+        for cell, text in ((cell, overview.written(cell.value)) for cell in ends)
+    )
+    seeds = span(rows.groupby(["configuration", "size"]).size(), str)
+    means = "with one seed each" if seeds == "1" else f"as means of {seeds} seeds"
+    return f"{when}, {name} is {low} at the lowest and {high} at the highest, {means}."
 
 
 def _turned_back(results: Tables, rows: pd.DataFrame, overview: Overview) -> Iterator[str]:

@@ -39,12 +39,12 @@ FAILURES = ("plateau", "budget", "diverged")
 CAUSES = (*FAILURES, "last_batch")
 ENDED_BY = {
     "plateau": "the plateau rule ended",
-    "budget": "the budget ended",
+    "budget": "the limit on training ended",
     "diverged": "divergence ended",
     "last_batch": "a very short last batch may have ended",
     "resolution": "study.resolution cut short",
 }
-MEASURES_THE_MODEL = "protocol=converged_short measures the model itself."
+MEASURES_THE_MODEL = "protocol=converged_short trains to convergence."
 SHORT = 1 / 8  # of a full batch
 SETTLED = 1.1  # if twice the budget gains no more than this, the budget did not set the answer
 
@@ -115,12 +115,15 @@ def recipe_limits(
     parts = list[str]()
     for cause, count in causes.items():
         share = f"all {total} searches" if count == total else f"{count} of the {total} searches"
+        share = share.replace("all 2 ", "both ")
         share = "the search" if total == 1 else f"{count} of them" if parts else share
         parts += [f"{ENDED_BY[cause]} {share}"] if count else []
     jobs = [configuration.manifest for configuration in results.configurations.values()]
     if all(published.follows_threshold_recipe(job.settings) for job in jobs):
         yield Scope("Under the paper's recipe")
-        yield Aside(f"That recipe stops when the loss stalls; {MEASURES_THE_MODEL}")
+        yield Aside(
+            f"Krishnan et al. stop when the loss stalls, so more may fit; {MEASURES_THE_MODEL}"
+        )
         if causes.get("resolution"):
             yield Aside("A lower study.resolution would find the threshold more closely.")
     elif parts:

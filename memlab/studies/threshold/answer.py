@@ -179,7 +179,7 @@ def describe(results: Tables) -> Iterator[Statement]:
     yield from recipe_limits(results, causes, summary["seeds"].sum())
     for row in summary.query("set_by_budget > 0 and mean_doubled > 0").itertuples():
         if len(summary) == 1:
-            yield f"With twice the budget it memorizes {number(row.mean_doubled)}."
+            yield f"With twice the training it memorizes {number(row.mean_doubled)}."
             more = more_room(results.configurations[row.configuration])["level"]
             yield Need("level", ((row.configuration, None),), more)
     if capped := summary["lower_bounds"].sum():
@@ -236,6 +236,6 @@ def _table(summary: pd.DataFrame, settings: pd.DataFrame) -> Display:
         "std": [number(r.std, 1) for r in rows],
         "published mean": [number(r.published_mean, 1) for r in rows],
         "bits/param": [bounded(r.bits_per_parameter, 3, r.at_least) for r in rows],
-        "mean at 2x budget": [bounded(r.mean_doubled, 1, r.lower_bounds_doubled) for r in rows],
+        "mean at 2x training": [bounded(r.mean_doubled, 1, r.lower_bounds_doubled) for r in rows],
     }
     return by_model("Memorization thresholds, in examples", summary, settings, columns)
