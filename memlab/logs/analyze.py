@@ -13,7 +13,7 @@ from memlab.analysis.sweet_spot import find_speedup
 from memlab.answers.tables import COMPARED
 from memlab.errors import SettingError
 from memlab.logs.cells import ROUNDING, LogError, MissingColumn
-from memlab.logs.curves import UNEVEN, read_curves
+from memlab.logs.curves import read_curves
 from memlab.logs.options import LogOptions, checked_columns, checked_levels, checked_options
 from memlab.report.files import refuse_to_overwrite, write_files
 from memlab.report.reporting import Reporter
@@ -25,6 +25,7 @@ from memlab.studies.crossing.tables import crossing_summary, logged_step, size_t
 TABLE_NAMES = ("curves", "crossings", "crossing_summary", "sweet_spot", "train_speedup", *COMPARED)
 CONFIGURATION = "logs"
 HORIZON = "study.horizon"
+UNEVEN = 1.25  # a ratio of two intervals between measurements that is too large to ignore
 LISTED = 4  # files in a command
 HINTS = {  # for what a blank alone does not show
     "columns.updates": "for epochs, give columns.epochs=NAME batch_size=B instead",

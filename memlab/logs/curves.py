@@ -14,7 +14,6 @@ from memlab.logs.observations import from_path, read_observations
 from memlab.logs.options import Columns, LogOptions, check_together
 
 log = logging.getLogger("memlab")
-UNEVEN = 1.25  # a ratio of two intervals between measurements that is too large to ignore
 RUN = ["group", "size", "seed"]
 POINT = [*RUN, "updates"]
 TELL_APART = "tell runs apart by seed or group, and metrics by {split} in place or by columns.split"
@@ -88,10 +87,6 @@ def _doubts(curves: pd.DataFrame, options: LogOptions) -> Iterator[str]:
             yield f"{split} falls in most runs: is it a loss or an error, not an accuracy?"
         if options.percent and 0 < curves[split].max() <= 0.01:
             yield BELOW_ONE_PERCENT.format(split)
-    later = curves[curves["val"].notna() & (curves["updates"] > 0)]
-    first = later.groupby(RUN)["updates"].min().groupby(["size", "group"]).median().groupby("size")
-    if (first.max() > UNEVEN * first.min()).any():
-        yield "The groups are measured at different intervals; the rarer looks slower than it is."
 
 
 def _run_name(group: str, size: float, seed: str | int) -> str:

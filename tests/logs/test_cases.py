@@ -140,3 +140,15 @@ def test_each_group_has_the_tables_that_it_has_alone(printed, write, tmp_path):
             assert ours.astype(object).equals(theirs.astype(object))
     assert "group=a" in printed(line)
     assert pd.read_csv(tmp_path / "sweet_spot.csv")["group"].tolist() == ["'=b", "a"]
+
+
+def test_groups_that_are_measured_less_often_do_not_look_slower(tmp_path):
+    rows = [
+        f"{group},100,{seed},{update},{float(update >= 210 + 40 * seed)}"
+        for group, step in (("often", 10), ("seldom", 200))
+        for seed in range(8)
+        for update in range(step, 1001, step)
+    ]
+    (tmp_path / "log.csv").write_text("\n".join(["kind,size,seed,updates,val", *rows]))
+    results = memlab.analyze(tmp_path / "log.csv", levels=[0.9], columns={"group": "kind"})
+    assert results.effects.query("question")["ratio"].item() == pytest.approx(1)

@@ -159,13 +159,6 @@ def test_constants_and_paths_stand_in_for_size_and_seed(write):
             rows(path, **options)
 
 
-def test_groups_that_are_measured_at_different_intervals_are_warned_of(write):
-    for update, warned in (4, False), (32, True):
-        path = write(f"updates,val,lr\n4,1,a\n{update},1,b\n")
-        curves = read(path, columns={"group": "lr"}, size=5, seed=0)
-        assert ("different intervals" in str(curves.attrs["warnings"])) == warned
-
-
 def test_what_is_read_but_looks_wrong_is_warned_of(write, caplog):
     header = HEADER.replace("updates", "step")
     first = write(header + "1,0,1,0.9\n1,0,2,0.5\n1,1,1,0.9\n1,1,2,0.1\n2,0,7,\n")

@@ -263,7 +263,11 @@ def crossing_measures(results: Tables) -> Iterator[Measure]:
         if own := results.configurations.get(key):
             runs, step = with_budgets(runs, own), own.manifest.settings["protocol.eval_every"]
         else:
-            step = logged_step(all_curves[key])
+            # What is measured less often would look slower, so all are dated as the rarest is.
+            step = max(map(logged_step, all_curves.values()))
+            if step > logged_step(all_curves[key]):
+                later = np.ceil(runs["updates"] / step) * step
+                runs = runs.assign(updates=runs["updates"].where(runs["censored"], later))
         asked = "val" if (runs["split"] == "val").any() else "train", runs["level"].max()
         times, censored = runs["updates"].to_numpy(float), runs["censored"].to_numpy(bool)
         seeds = runs["seed"].astype(str).to_numpy(str)  # a log's may be any text
