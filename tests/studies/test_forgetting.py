@@ -189,7 +189,7 @@ def test_bits_outlast_recall_and_are_those_of_the_two_stages(trained):
 @pytest.mark.slow
 def test_the_figures_draw_the_curves(trained):
     figures = trained.figures()
-    old, new, *_ = figures["forgetting"].axes[0].lines
+    old, new = (axes.lines[0] for axes in figures["forgetting"].axes)
     assert old.get_ydata()[0] > 0.9 > 0.1 > old.get_ydata()[-1] and new.get_ydata()[-1] > 0.9
     assert figures["kept_against_learned"].axes[0].lines[1].get_xydata()[-1].min() > 0.9
 

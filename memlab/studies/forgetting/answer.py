@@ -181,7 +181,7 @@ def describe(results: Tables) -> Iterator[Statement]:
         "old before": lambda own: percent(own["old_at_switch"].mean()),
         "half-life": lambda own: _time(own, "half_life"),
         "old after": lambda own: percent(own["old"].mean()),
-        "old bits kept": lambda own: percent(own["old_bits_kept"].mean()),
+        "old bits, at least": lambda own: percent(own["old_bits_kept"].mean()),
         "new after": lambda own: percent(own["new"].mean()),
         f"new at {LEARNED:.0%}": lambda own: _time(own, "new_learned_after"),
     }.items():
@@ -243,7 +243,7 @@ def _erased_or_hidden(cells: dict[Any, pd.DataFrame]) -> Iterator[Aside]:
     for name, own in cells.items():
         if own["old_bits_when_gone"].notna().all():
             then, end = (percent(own[c].mean()) for c in ("old_bits_when_gone", "old_bits_kept"))
-            when = f"when old recall is gone, after {counted(round(own['gone_after'].mean()), 'update')}"
-            held = f"the model still holds {then} of the old set's bits, and at the end {end}"
-            yield Aside(about(name, f"{when}, {held}"))
+            time = counted(round(own["gone_after"].mean()), "update")
+            held = f"the model still holds at least {then} of the old bits, and {end} at the end"
+            yield Aside(about(name, f"when old recall is gone, after {time}, {held}"))
             return

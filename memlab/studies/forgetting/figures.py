@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from memlab.answers.figures import style
-from memlab.answers.figures.style import COLOURS, GREY, Picture, finish, mark
+from memlab.answers.figures.style import COLOURS, Picture, finish, mark
 from memlab.answers.tables import Tables
 from memlab.studies.forgetting.answer import named_runs
 
@@ -26,13 +26,16 @@ def figures(results: Tables) -> Iterator[Picture]:
     key: style.Key = {name: mark(colour, line="-") for name, colour in colours.items() if name}
     note = style.omitted(len(colours), len(means), "lines")
 
-    figure, (axes,) = style.panels([""], "Updates since the switch", "Recall (exact match)")
-    for name, colour in colours.items():
-        axes.plot(means[name]["old"].iloc[1:], "-", color=colour)
-        axes.plot(means[name]["new"].iloc[1:], "--", color=colour)
-    axes.set(xscale="log", ylim=SHARES)
-    sets = {"old set": mark(GREY, line="-"), "new set": mark(GREY, line="--")}
-    yield "forgetting", "Recall of both sets, as the seeds' mean.", finish(figure, key | sets, note)
+    titles, last = ["Old set", "New set"], curves["updates"].max()
+    figure, both = style.panels(titles, "Updates since the switch", "Recall", columns=1)
+    ticks = [0, *(10**power for power in range(len(str(last))))]
+    for axes, column in zip(both, ("old", "new"), strict=True):
+        for name, colour in colours.items():
+            axes.plot(means[name][column], color=colour)
+        axes.set_xscale("symlog", linthresh=1, linscale=0.3)  # a logarithm that has room for 0
+        axes.set_xticks(ticks, map(style.compact, ticks))
+        axes.set(xlim=(0, 1.1 * last), ylim=SHARES)
+    yield "forgetting", "Recall of both sets, as the seeds' mean.", finish(figure, key, note)
 
     figure, (axes,) = style.panels([""], "Learned: new recall", "Kept: old recall")
     for name, colour in colours.items():
