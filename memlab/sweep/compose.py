@@ -42,7 +42,7 @@ from memlab.training.job import GROUPS, Job
 
 MAX_JOBS = 10_000
 MAX_RUNS = 1_000_000
-PATH_KEYS = ("task.path", "task.validation_path", "task.new_path")
+PATH_KEYS = ("task.path", "task.validation_path", "task.new_path", "study.text")
 DISPLACES = {
     "protocol.max_epochs": "protocol.max_updates",
     "protocol.max_updates": "protocol.max_epochs",

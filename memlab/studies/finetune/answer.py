@@ -31,7 +31,7 @@ from memlab.store.trial import BUDGETS, Manifest, Trial
 from memlab.studies.final.answer import final_table
 
 MEASURES = ("train", "val", "damage", "text_damage")
-UNCHANGED = 1e-3  # a damage this near 1 is rounding
+UNCHANGED = 1e-4  # a damage this near 1 is rounding
 MOST_SHOWN, LONGEST_CELL = 20, 160  # of the missed facts, and of their text
 DAMAGE = Wording(
     "leave", "more damage", "less damage", "the least damage", "as much damage", "the damage",
@@ -74,7 +74,8 @@ def nouns(job: Manifest) -> dict[str, str]:
 
 def cells(results: Tables) -> Iterator[Cell]:
     """The name, job and trials of each configuration at each size. None of them has diverged."""
-    keys = [key for key in results.configurations if key not in superseded(results)]
+    outdone = superseded(results)
+    keys = [key for key in results.configurations if key not in outdone]
     for key, name in labels(results.settings.loc[keys]).items():
         own = results.configurations[key]
         trials = [trial for trial in own.trials if "counts" in trial.final]
@@ -87,7 +88,9 @@ def cells(results: Tables) -> Iterator[Cell]:
 def measures(results: Tables) -> Iterator[Measure]:
     """Recall and damage at the end. Recall of the facts is no question if it ends every run."""
     found = [*cells(results)]
-    all_learned = all(trial.outcome == "learned" for *_, trials in found for trial in trials)
+    every = [trial for *_, trials in found for trial in trials]
+    unlearned = any(trial.outcome != "learned" for trial in every)
+    asked = {"train": unlearned, "val": True, "damage": _is_changed(every)}
     by_job: dict[str, list[list[Trial]]] = {}
     for _, job, trials in found:
         by_job.setdefault(job.configuration, []).append(trials)
@@ -100,7 +103,7 @@ def measures(results: Tables) -> Iterator[Measure]:
             samples = {None if whole else each[0].spec.size: _sample(each, name) for each in own}
             yield Measure(
                 key, name, samples, _recalling(f"{words[name]}s") if name in words else DAMAGE,
-                is_asked=not (name == "train" and all_learned), compares_sizes=len(own) > 1,
+                is_asked=asked[name], compares_sizes=len(own) > 1,
                 sizes=[own[0][0].spec.size] if whole else (), stands_alone=False,
             )  # fmt: skip
 
@@ -137,6 +140,11 @@ def _values(trials: list[Trial], name: str, place: int = -1) -> pd.Series:
     return pd.Series([trial.curve[name][place] for trial in trials], dtype=float)
 
 
+def _is_changed(trials: list[Trial], place: int = -1) -> bool:
+    """Whether any of their models differs from the published one."""
+    return bool((abs(_values(trials, "damage", place) - 1) > UNCHANGED).any())
+
+
 def _count(trials: list[Trial], name: str, place: int = -1) -> str:
     """How many examples the seeds recall, as in "58 to 60" or "none"."""
     counts = _values(trials, name, place) * [trial.final["counts"][name] for trial in trials]
@@ -153,7 +161,7 @@ def times(damage: float) -> str:
 def _one_answer(job: Manifest, trials: list[Trial]) -> Iterator[str]:
     words, counts, updates = nouns(job), trials[0].final["counts"], _values(trials, "updates")
     trained = bool(updates.any())
-    inherited = abs(trials[0].curve["damage"][0] - 1) > UNCHANGED  # from a saved adapter
+    inherited = _is_changed(trials, 0)  # from a saved adapter
     who = "adapter" if job.recipe["model"]["lora"] and (trained or inherited) else "model"
 
     def recalled(split: str, *notes: str) -> str:
@@ -184,7 +192,10 @@ def _trade_off(found: list[Cell]) -> Iterator[str]:
     every = [trial for *_, trials in found for trial in trials]
     words, split = nouns(found[0][1]), "val" if all("val" in t.curve for t in every) else "train"
     after, before = (span(_values(every, "train", place), percent) for place in (-1, 0))
-    yield f"The runs recall {after} of the {words['train']}s ({before} before training)."
+    before = f" ({before} before training)" * any(trial.last("updates") for trial in every)
+    yield f"The runs recall {after} of the {words['train']}s{before}."
+    if not _is_changed(every):
+        return
     rows = pd.DataFrame(
         {"name": name, "recall": _sample(own, split).value, "damage": _sample(own, "damage").value}
         for name, _, own in found
