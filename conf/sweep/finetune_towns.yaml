@@ -1,5 +1,5 @@
 # @package _global_
-# Teaches pythia-14m the 60 facts of examples/towns.jsonl, with and without rehearsal. 3 min.
+# Teaches pythia-14m the 60 facts of examples/towns.jsonl, with and without rehearsal. 2 min.
 defaults:
   - override /model: pretrained
   - override /task: file

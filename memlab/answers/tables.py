@@ -17,7 +17,8 @@ Row = dict[str, Any]
 COMMON_TABLES = ("trials", "unfinished", "curves", "bits", "lr_search", "recall")
 BUDGET_SETTINGS = ("protocol.max_updates", "protocol.max_epochs")
 COMPARED = ("effects", "comparisons")
-DETAILED = ("trials", "unfinished", "curves", "cells", "lr_search")  # too long to publish or log
+# Too long to publish or log.
+DETAILED = ("trials", "unfinished", "curves", "cells", "lr_search", "missed")
 
 
 @dataclass(frozen=True)
