@@ -1,16 +1,23 @@
 """Times an update of a LoRA adapter in memlab, in two plain peft loops and in `Trainer`.
 
-    python -m experiments.adapter_benchmark [overrides ...]
+    python -m experiments.adapter_benchmark [chat] [overrides ...]
 
+The default is pythia-14m on a phone book; `chat` is SmolLM2-135M-Instruct on short questions.
 All start from one adapter and get the same batches. They take turns of one update on one thread,
 and each is charged its processor time, so that other work on the machine slows all alike.
+Peak memory is measured apart, in a new process for each.
 """
 
 import contextlib
 import io
+import json
+import multiprocessing
+import random
+import resource
 import sys
 import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 import pandas as pd
@@ -21,6 +28,7 @@ from torch.nn import functional as F
 
 from memlab.models.hub import quiet
 from memlab.sweep.compose import compose
+from memlab.tasks.phone_book import SYLLABLES
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic
 from memlab.training.solo import SoloStack
@@ -28,11 +36,33 @@ from memlab.training.solo import SoloStack
 CPU = torch.device("cpu")
 IGNORED = -100  # the label of a token that is not scored
 SETTINGS = (
-    "model=pretrained model.source=EleutherAI/pythia-14m model.lora.rank=1 task=phone_book "
-    "task.digits=4 study=crossing size=1024 protocol.batch_size=32 protocol.lr=1e-3 "
-    "protocol.schedule=constant protocol.warmup_updates=0 protocol.max_updates=16 "
-    "protocol.eval_every=16 logger=none"
+    "model=pretrained study=crossing protocol.lr=1e-3 protocol.schedule=constant "
+    "protocol.warmup_updates=0 protocol.eval_every=16 logger=none"
 )
+PHONE_BOOK = (
+    "model.source=EleutherAI/pythia-14m model.lora.rank=1 task=phone_book task.digits=4 size=1024 "
+    "protocol.batch_size=32 protocol.max_updates=16"
+)
+CHAT = (
+    "model.source=HuggingFaceTB/SmolLM2-135M-Instruct model.lora.rank=8 task=file size=64 "
+    "protocol.batch_size=16 protocol.max_updates=4"
+)
+QUESTIONS = (
+    "Where was {} born?", "In which town does {} live?", "{} went to school in which town?",
+    "Name the town where {} works.",
+)  # fmt: skip
+TOWNS = "Dublin", "Oslo", "Lima", "Cairo", "Kyoto", "Quito", "Porto", "Buenos Aires"
+
+
+def chat_facts(folder):
+    """Writes made-up questions and answers to a file, and returns the settings that use it."""
+    draw, path = random.Random(0), Path(folder, "facts.jsonl")
+    names = ("{}{} {}{}".format(*draw.sample(SYLLABLES, 4)).title() for _ in range(64))
+    facts = (
+        {"input": draw.choice(QUESTIONS).format(n), "target": draw.choice(TOWNS)} for n in names
+    )
+    path.write_text("\n".join(map(json.dumps, facts)))
+    return [*CHAT.split(), f"task.path={path}"]
 
 
 class RecordingStack(SoloStack):
@@ -94,6 +124,9 @@ def scored_loss(model, batch):
     return F.cross_entropy(model.get_output_embeddings()(states[scored]), labels[scored])
 
 
+LOOPS = {"peft loop": whole_loss, "peft loop, scored logits": scored_loss}
+
+
 def loop_updates(job, model, find_loss):
     trained, protocol = [p for p in model.parameters() if p.requires_grad], job.protocol
     optimizer = torch.optim.AdamW(trained, protocol.lr, **protocol.adamw_arguments, fused=True)
@@ -145,22 +178,42 @@ def take_turns(job, model, batches, others):
     return pd.DataFrame(rows, columns=["contender", "seconds", "loss"])
 
 
-def benchmark(overrides):
+def peak_megabytes(contender, words, adapter):
+    """The most memory that this process holds in loading the model and making two updates."""
+    (job,) = compose([*SETTINGS.split(), *words]).jobs
+    with arithmetic(job, CPU):
+        slot = StackData(job, CPU).make_slot(job.any_spec(job.sizes[0]))
+        if contender == "memlab":
+            stack, update = memlab_updates(job)
+            stack.models[0].model.save_pretrained(adapter, save_embedding_layers=False)
+        else:
+            update = loop_updates(job, library_model(job, adapter), LOOPS[contender])
+        for batch in library_batches(job, slot)[:2]:
+            update(batch)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def memory(words):
+    """Each contender's peak. Call it first, since a new process inherits its parent's peak."""
+    with (
+        tempfile.TemporaryDirectory() as adapter,
+        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
+    ):
+        return {n: pool.apply(peak_megabytes, (n, words, adapter)) for n in ("memlab", *LOOPS)}
+
+
+def benchmark(words):
     """For each contender: the median time of an update, and how far its losses are off.
 
     The reference is the plain loop in float64, since pythia's large logits cost float32 its digits.
     """
-    words = [*SETTINGS.split(), *overrides, "model.answers=all,task"]
-    job, limited = compose(words).jobs
+    job, limited = compose([*SETTINGS.split(), *words, "model.answers=all,task"]).jobs
     with arithmetic(job, CPU), tempfile.TemporaryDirectory() as adapter:
         stack, update = memlab_updates(job)
         stack.models[0].model.save_pretrained(adapter, save_embedding_layers=False)
-        others = {
-            "peft loop": loop_updates(job, library_model(job, adapter), whole_loss),
-            "peft loop, scored logits": loop_updates(job, library_model(job, adapter), scored_loss),
-            "memlab": update,
-            "memlab, answers=task": memlab_updates(limited)[1],
-        }
+        others = {n: loop_updates(job, library_model(job, adapter), LOOPS[n]) for n in LOOPS}
+        others |= {"memlab": update, "memlab, answers=task": memlab_updates(limited)[1]}
         batches = library_batches(job, stack.data.slots[0])
         turns = take_turns(job, library_model(job, adapter), batches, others)
         exact = [
@@ -180,4 +233,8 @@ def benchmark(overrides):
 
 
 if __name__ == "__main__":
-    print(benchmark(sys.argv[1:]).to_string(float_format="{:.3g}".format))
+    overrides = [word for word in sys.argv[1:] if word != "chat"]
+    with tempfile.TemporaryDirectory() as folder:
+        words = [*(chat_facts(folder) if "chat" in sys.argv else PHONE_BOOK.split()), *overrides]
+        peaks = pd.Series(memory(words), name="peak MB")
+        print(benchmark(words).join(peaks).to_string(float_format="{:.4g}".format, na_rep="-"))

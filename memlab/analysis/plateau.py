@@ -54,6 +54,11 @@ class Top:
     shape: CurveShape
     before: Point | None  # the best of the sizes well below the largest
     change: Effect  # the largest size's bits over that one's
+    is_bound: bool  # whether the curve may still rise, so that the top is only a lower bound
+
+    @property
+    def sample(self) -> Sample:
+        return Sample.of(self.point.bits, self.is_bound, self.point.seeds)
 
 
 def find_top(points: Sequence[Point], anytime: bool = False) -> Top:
@@ -72,7 +77,9 @@ def find_top(points: Sequence[Point], anytime: bool = False) -> Top:
         shape = _shape(change)
     if last.bits.min() >= WHOLE * last.entropy > 0:
         shape = "rising"
-    return Top(best, low, high, rivals, shape, before, change)
+    may_rise = best is last or (change.has_limits and change.ratio_high > LEVEL)
+    is_bound = shape == "rising" or (shape == "undecided" and may_rise)
+    return Top(best, low, high, rivals, shape, before, change, is_bound)
 
 
 def _best(points: Sequence[Point]) -> tuple[Point, list[Point]]:

@@ -36,7 +36,7 @@ NOUNS = {"num_heads": "head", "num_layers": "layer", "max_epochs": "epoch", "max
 SIZE_SETTINGS = ("budget", "depth", "rank", "width", "d_model", "n_embd")
 UNEQUAL = 1.05  # models whose parameters differ by more than this are not of one size
 WHY = {
-    "censored": ", because too many runs ended without a value",
+    "censored": ", because too many results are only lower bounds",
     "coarse": ", because the steps of measurement hide the difference",
     "level": ", because a result is 0",
     "range": ", because the sizes tried do not cover it",

@@ -4,7 +4,7 @@ import pytest
 from peft import PeftModel
 
 import memlab
-from experiments.adapter_benchmark import benchmark
+from experiments.adapter_benchmark import PHONE_BOOK, benchmark
 from tests.pretrained import tiny
 
 pytestmark = pytest.mark.slow
@@ -12,7 +12,8 @@ SOURCE = "EleutherAI/pythia-14m"
 
 
 def test_its_losses_are_those_of_a_plain_loop_in_float64():
-    gaps = benchmark(["protocol.max_updates=4", "protocol.batch_size=4"])["largest gap in loss"]
+    words = [*PHONE_BOOK.split(), "protocol.max_updates=4", "protocol.batch_size=4"]
+    gaps = benchmark(words)["largest gap in loss"]
     assert len(gaps) == 5 and gaps["memlab"] < 1e-3
     assert gaps.drop("memlab, answers=task").max() < 0.05  # so the peers do the same work
 

@@ -153,8 +153,31 @@ def test_a_plateau_is_named_with_its_height_and_needs_nothing_more(tmp_path):
 def test_a_rising_curve_asks_for_larger_sizes(tmp_path):
     results, text = answer(FIVE, tmp_path, lambda spec: (spec.size / 200) ** 0.5)
     assert "still rises" in text and "1,600 examples give 1.4" in text
-    assert results.bits["lower_bound"].all()
+    assert results.bits["lower_bound"].all() and "stores at least" in text
     assert "size=[200,400,800,1600,3200,6400]" in next_command(results)
+
+
+@pytest.mark.parametrize(("noise", "shape"), [(0.01, "rising"), (0.3, "undecided")])
+def test_curves_that_may_still_rise_give_no_trend(noise, shape, tmp_path):
+    def bits(spec):
+        return spec.protocol["max_epochs"] / 200 * (spec.size / 400) ** 0.2
+
+    words = "size=[400,800] seed=[0,1,2] protocol.max_epochs=100,200,400"
+    results, text = answer(words, tmp_path, bits, noise=noise)
+    assert shape in set(results.bits["shape"]) and results.bits["lower_bound"].all()
+    assert set(results.effects["verdict"]) == {"undecided"}
+    assert "only a lower bound" in text and "times the bits" not in text
+
+
+def test_a_rising_curve_can_beat_a_plateau_and_cannot_lose_to_it(tmp_path):
+    def verdict(height):
+        def bits(spec):
+            return 2 if spec.protocol["max_epochs"] == 100 else height * spec.size / 800
+
+        words = "size=[400,800] seed=[0,1,2] protocol.max_epochs=100,200"
+        return answer(words, tmp_path / str(height), bits)[0].effects["verdict"].item()
+
+    assert (verdict(3), verdict(1)) == ("higher", "undecided")
 
 
 def test_a_falling_curve_blames_a_budget_of_updates_and_asks_for_smaller_sizes(tmp_path):
@@ -191,7 +214,7 @@ def test_models_of_one_budget_are_compared_at_their_own_tops(tmp_path):
         top, height = (400, 2) if spec.recipe["model"]["name"] == "mlp" else (800, 1.6)
         return height if spec.size == top else 1
 
-    words = "size=[400,800] seed=[0,1,2] model=mlp,gpt model.budget=4k"
+    words = "size=[400,800,1600] seed=[0,1,2] model=mlp,gpt model.budget=4k"
     results, text = answer(words, tmp_path, bits, noise=0.001)
     assert sorted(results.bits["peak_size"]) == [400, 800]
     assert "gpt stores less than mlp: 0.80 times the bits" in text and "hidden_size" not in text

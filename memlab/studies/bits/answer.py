@@ -76,7 +76,8 @@ def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
         return
     top, parameters = _top(configuration), trials[0].parameters
     below, above = _sizes_to_add(configuration, top)
-    row = peak_columns(top.point.size, top.point.mean, parameters, bool(below or above)) | {
+    is_bound = bool(below or above or top.is_bound)
+    row = peak_columns(top.point.size, top.point.mean, parameters, is_bound) | {
         "peak_bits_per_parameter_low": top.low / parameters,
         "peak_bits_per_parameter_high": top.high / parameters,
         "shape": _shape(configuration, top),
@@ -211,7 +212,7 @@ def measures(results: Tables) -> Iterator[Measure]:
         if _is_calibrated(own):
             top = _top(own)
             yield Measure(
-                key, "peak_bits", {None: top.point.sample}, STORING_BITS,
+                key, "peak_bits", {None: top.sample}, STORING_BITS,
                 remedies={"level": _more_budget(own)}, sizes=[point.size for point in top.rivals],
                 scale=1 / own.trials[0].parameters, ceilings={None: _most_possible(own)},
             )  # fmt: skip
@@ -246,11 +247,14 @@ def describe(results: Tables) -> Iterator[Statement]:
         yield "Nothing new is stored, because the model knew the answers already."
         return
     elif len(own) == 1:
-        opening = about(names[best.Index], f"the model stores up to {_amount(best)}")
+        limit = "at least" if tops[best.Index].is_bound else "up to"
+        opening = about(names[best.Index], f"the model stores {limit} {_amount(best)}")
         yield f"{opening} {_ending(own[best.Index], tops[best.Index])}"
     elif not Overview(results, [*measures(results)]).is_tuned:  # or the best is named already
         most = f"The most stored is {_amount(best)}, with {names[best.Index]}."
         yield most if rows["size"].nunique() == 1 else f"{most} {_endings(peaks['shape'], names)}"
+    if len(own) > 1 and rows["size"].nunique() > 1 and any(t.is_bound for t in tops.values()):
+        yield "The top of a curve that may still rise is only a lower bound on the model's limit."
     yield from _rounding(at_peak)
     yield from _membership(rows[rows["weight_bits"].isna()])
 
