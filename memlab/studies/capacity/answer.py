@@ -34,6 +34,7 @@ from memlab.answers.statements import (
 from memlab.answers.tables import Configuration, Row, Tables, table_of
 from memlab.errors import counted
 from memlab.store.trial import Trial, digest
+from memlab.studies.capacity.cover import against_theorem, cover_table
 from memlab.studies.fitting.answer import (
     bounded,
     by_model,
@@ -66,6 +67,7 @@ def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
     """`capacity`, with one row that pools the trials of every seed."""
     yield "capacity", pd.DataFrame([capacity_row(configuration)])
     yield from probe_curves(configuration)
+    yield from cover_table(configuration)
 
 
 def joint_tables(results: Tables) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -148,6 +150,7 @@ def describe(results: Tables) -> Iterator[Statement]:
     """N50 with its interval, what may have set it, and each scaling law."""
     capacity = results.measured["capacity"]
     yield from extremes(results, capacity, "n50", _fitted)
+    yield from against_theorem(results)
     yield _table(capacity, results)
 
     started, names = capacity.query("trials > 0"), labels(results.settings)
@@ -165,7 +168,8 @@ def describe(results: Tables) -> Iterator[Statement]:
             yield Need("seeds", ((row.configuration, None),), paired=False)
 
     causes = Counter(cause for text in started["set_by"] for cause in text.split())
-    yield from recipe_limits(results, causes, len(started))
+    if "cover" not in results.measured:  # which shows what any other training could fit
+        yield from recipe_limits(results, causes, len(started))
     yield from _laws(results)
 
 
@@ -205,7 +209,8 @@ def _table(capacity: pd.DataFrame, results: Tables) -> Display:
 def _laws(results: Tables) -> Iterator[Statement]:
     if (scaling := results.measured.get("scaling")) is None:
         counts = results.measured["capacity"].query("unfinished == 0")["parameters"].dropna()
-        if counts.nunique() >= LEAST_MODELS and counts.max() >= WIDE_RANGE * counts.min():
+        wide = counts.nunique() >= LEAST_MODELS and counts.max() >= WIDE_RANGE * counts.min()
+        if wide and any(key.startswith("model") for key in distinguishing(results.settings)):
             yield Caution(
                 "There is no scaling law, which takes three models that differ only in width "
                 "or only in model.depth. These differ in "
