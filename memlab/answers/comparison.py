@@ -62,7 +62,7 @@ def describe(
     for each in sorted(told, key=lambda e: mean(bool(f.effect.reason) for f in e.stated)):
         # A phase diagram has said which combinations never get there.
         if "phases" not in results.measured or any(f.effect.has_limits for f in each.stated):
-            words = _Words(results, each)
+            words = _Words(results, each, len({e.measure.wording for e in told}) > 1)
             yield " ".join([*words.sentences(), *words.rates(), *words.dependences(mentioned)])
     for overview in overviews:
         if 0 < len(capped := overview.at_ceiling()) < len(overview.cells):
@@ -118,7 +118,8 @@ def _best_cell(overview: Overview) -> Iterator[str]:
 class _Words:
     """Writes the sentences about one setting."""
 
-    def __init__(self, results: Tables, effects: SettingEffects) -> None:
+    def __init__(self, results: Tables, effects: SettingEffects, several: bool = False) -> None:
+        self.aspect = f" in {effects.measure.wording.title}" * several  # of several measures
         self.results, self.settings, self.effects = results, results.settings, effects
         self.setting, self.wording = effects.setting, effects.measure.wording
         self.name = "N" if self.setting == "size" else setting_name(self.settings, self.setting)
@@ -258,7 +259,8 @@ class _Words:
         if verdict == "undecided":
             reasons = {str(found.effect.reason) for found in group}
             why = WHY.get(reasons.pop(), "") if len(reasons) == 1 else ""
-            opening = f"Whether {self._does(values, 'differ')} from {baseline} is undecided{why}"
+            claim = f"{self._does(values, 'differ')} from {baseline}{self.aspect}"
+            opening = f"Whether {claim} is undecided{why}"
             return f"{opening}: {amount}." if amount and len(group) <= 2 else f"{opening}."
         if verdict == "same":
             slight = f"a factor of {NEGLIGIBLE}"
