@@ -138,8 +138,9 @@ def find_speedup(
     ranked = sorted(gains, key=lambda places: -gains[places])
     falls = [places for places in ranked if gains[places] > 1] or ranked[:1]
     i, j = min(falls, key=lambda places: np.fmin(_p_slower(compare(*places)), 1))
-    # Every pair could have been the one, and only a fall counts.
-    p_value = float(np.minimum(_p_slower(compare(i, j)) * max(len(pairs) / 2, 1), 1))
+    # Every pair could have been the one. The p-values stay two-sided, although only a fall counts,
+    # since so far out in its tail a few seeds make the t distribution too bold.
+    p_value = float(np.minimum(_p_slower(compare(i, j)) * len(pairs), 1))
     found = grid.sizes[i], grid.sizes[j], compare(i, j).ratio, p_value
     if p_value < ALPHA:
         return Speedup(*found, "earlier")

@@ -333,7 +333,11 @@ def _further(found: Any) -> dict[str, list[int]]:
     """The sizes of the two further claims, from among those that have test seeds."""
     if not (fastest := found.fastest):
         return {}
-    (_, low, high), further, largest = found.critical, {}, found.largest
+    from memlab.analysis.findings import critical_size
+
+    # The limits that the search went by, which are narrower than those now reported.
+    (_, low, high), further = critical_size(found.runs, fastest, tail=0.025), {}
+    largest = found.largest
     sizes = sorted({size for size, seed in found.runs if seed // BLOCK == 1})
     edge = min((size for size in sizes if size >= (high if low else 0)), default=largest)
     if edge < largest:

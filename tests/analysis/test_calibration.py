@@ -30,7 +30,7 @@ def test_curves_without_a_valley(name: str, repetitions: int) -> None:
     assert rates.interior <= most
     assert rates.covered >= 0.9
     if name.startswith("falling") or "dip" in name:
-        assert rates.earlier >= 0.9
+        assert rates.earlier >= 0.8
     else:
         assert rates.earlier <= most
 
