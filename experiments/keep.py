@@ -8,7 +8,7 @@ import memlab
 
 FIGURES = (
     "thresholds", "threshold_vs_depth", "threshold_vs_heads", "capacity", "cover", "scaling",
-    "crossings_by_seed", "crossings", "gap", "phases", "comparisons",
+    "crossings_by_seed", "crossings", "gap", "phases", "comparisons", "by_settings", "curves",
     "bits_by_size", "bits_by_updates", "bits_by_precision",
 )  # fmt: skip
 

@@ -1,13 +1,13 @@
 # @package _global_
-# Double descent on MNIST-1D, with 15% of the labels wrong. It needs the datasets extra. 5 min.
+# Double descent on MNIST-1D, with 15% of the labels redrawn. It needs the datasets extra. 5 min.
 defaults:
   - override /task: mnist1d
   - override /study: final
 
-seed: [0, 1]
+seed: [10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21]
 size: 100%
 task:
-  noise: 0.15
+  noise: 0.135   # of labels that are redrawn among ten classes, a tenth stay right
 model:
   num_layers: 2
 protocol:

@@ -4,14 +4,16 @@ defaults:
   - override /task: digits
   - override /study: final
 
-seed: [0, 1, 2]
+seed: [10, 11, 12, 13, 14, 15]
 size: 100%
 model:
   hidden_size: 256
+study:
+  train_sample: 1297
 protocol:
   lr: 3.0e-3
   max_updates: 3000
-  eval_every: 20
+  eval_every: 10
 
 hydra:
   sweeper:

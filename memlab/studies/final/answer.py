@@ -10,10 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.effects import Sample
-from memlab.answers.labels import labels
+from memlab.analysis.effects import Sample, pair
+from memlab.answers.labels import distinguishing, labels
 from memlab.answers.overview import Overview
-from memlab.answers.statements import Measure, Statement, Wording, about, listed, number, percent
+from memlab.answers.statements import (
+    Measure,
+    Statement,
+    Wording,
+    about,
+    factor,
+    listed,
+    number,
+    percent,
+    ratio_limits,
+)
 from memlab.answers.tables import Configuration, Row, Tables, curve_panels, curve_table
 from memlab.store.trial import is_accuracy
 
@@ -117,6 +127,30 @@ def describe(results: Tables) -> Iterator[Statement]:
         rows = results.measured["final"].query("measure == @overview.measure.name")
         yield _ending(overview, rows)
         yield from _turned_back(results, rows, overview)
+    yield from _random_against_true(results)
+
+
+def _random_against_true(results: Tables) -> Iterator[str]:
+    """Where only `task.random_labels` differs and every run fits, says which fits sooner."""
+    curves = results.measured["curves"]
+    if distinguishing(results.settings) != ["task.random_labels"] or curves["size"].nunique() > 1:
+        return
+    runs = ["configuration", "seed"]
+    times = curves[curves["train"] >= FITTED].groupby(runs)["updates"].min()
+    if len(times) < curves.groupby(runs).ngroups or len(keys := times.index.unique(0)) != 2:
+        return
+    step = curves.loc[curves["updates"] > 0, "updates"].min()
+    true, random = (
+        Sample.of(times[key], False, times[key].index, step, times=True)
+        for key in sorted(keys, key=lambda key: results.settings.at[key, "task.random_labels"] == 1)
+    )
+    found = pair(true, random)
+    limits = f" (95% interval {ratio_limits(found.ratio_low, found.ratio_high)})"
+    yield (
+        f"Every run fits {percent(FITTED)} of its training set: true labels after "
+        f"{number(true.value)} updates, and random ones after {number(random.value)}, which is "
+        f"{factor(found.ratio)} times as long{limits * found.has_limits}."
+    )
 
 
 def _ending(overview: Overview, rows: pd.DataFrame) -> str:

@@ -13,6 +13,9 @@ def figures(results: Tables) -> Iterator[Picture]:
         return
     for number, (measure, own) in enumerate(final.groupby("measure", sort=False)):
         name = title(measure)
-        figure = mean_curves(results.only(set(own["configuration"])), {measure: name})
+        # With labels to memorize, fitting them is half of the story.
+        wrong = results.settings.filter(["task.random_labels", "task.noise"]).any(axis=None)
+        shown = {"train": title("train")} if wrong and measure == "val" else {}
+        figure = mean_curves(results.only(set(own["configuration"])), shown | {measure: name})
         caption = f"The {name} during training, as the mean of the seeds."
         yield "curves" + f"_{measure}" * bool(number), caption, figure
