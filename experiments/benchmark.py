@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from functools import partial
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -98,6 +99,25 @@ def updates(title, overrides, rounds, compiled=False):
             f"  {name:11} {1 / median(taken):7.1f} updates/s, {ratio:.2f} x memlab's time, "
             f"{share:.0%} of the matrix rate, first round {first * count:.0f} s"
         )
+
+
+def double_descent(quick):
+    """A twentieth of one seed's updates at each width, in CPU time and in alternating rounds."""
+    seconds, rounds = Counter(), 2 if quick else 10
+    for job in compose(["+sweep=double_descent", "seed=0", f"out={SCRATCH.name}"]).jobs:
+        own, count = Counter(), job.protocol.max_updates // 200
+        with arithmetic(job, CPU):
+            tools = {"memlab": _stack(job), "plain loop": peers.plain_classifier(job)}
+            for number, (name, tool) in product(range(rounds + 1), tools.items()):
+                start = time.process_time()
+                tool(count)
+                own[name] += (time.process_time() - start) * (number > 0)  # the first warms up
+        seconds += own
+        ratio = own["plain loop"] / own["memlab"]
+        print(f"double descent, width {job.model.hidden_size}: the plain loop takes {ratio:.1f} x")
+    for name, taken in seconds.items():
+        ratio = taken / seconds["memlab"]
+        print(f"  {name:11} {taken * 200 / rounds:6.1f} s a seed, {ratio:.2f} x memlab")
 
 
 def _stack(job):
@@ -191,6 +211,7 @@ SECTIONS = {  # each is told whether to be quick
     "heads8": partial(searches, TRANSFORMER.format(8), WIDE.format(8)),
     "gpt": lambda quick: updates(*GPT, 5 if quick else 21),
     "mlp": partial(searches, "MLP 149 x 1", "protocol=memorization model.hidden_size=149"),
+    "double_descent": double_descent,
     "small_study": small_study,
     "op_counts": lambda _: op_counts.print_counts(),
 }

@@ -178,3 +178,20 @@ def plain_gpt(job, device, compiled):
             step(loss)
 
     return updates
+
+
+def plain_classifier(job):
+    """The same for an MLP on real inputs."""
+    examples = job.task.training_set(0, job.sizes[0])
+    inputs = torch.tensor(job.task.vectors.values[examples.inputs[:, 0]]).flatten(1)
+    labels = torch.tensor(examples.targets[:, 0]).long()
+    sizes = [inputs.shape[1], *[job.model.hidden_size] * job.model.num_layers]
+    hidden = [part for pair in itertools.pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
+    model = nn.Sequential(*hidden, nn.Linear(sizes[-1], job.shape.target_vocabulary))
+    step = _stepper(model, job.protocol, job.protocol.max_updates)
+
+    def updates(count):
+        for batch in torch.randint(len(inputs), (count, job.protocol.batch_size)):
+            step(F.cross_entropy(model(inputs[batch]), labels[batch]))
+
+    return updates
