@@ -258,7 +258,7 @@ def _not_a_number(column: pd.Series, decimal_commas: bool) -> Unreadable:
     if cell.lower() in MISSING:
         cell, reason = "", "which every example needs; fill it in, or remove the row"
     elif _is_number(cell) and "," in cell:
-        reason = "whose comma could mark decimals or thousands; write it with a point or without"
+        reason = "whose comma is unclear; use one decimal mark throughout, and none for thousands"
     elif numbers.isna().all():
         reason += "; list the columns to read, as in task.columns.input=[a,b]"
     found = repr(cell[:40]) if cell else "no value"
@@ -267,11 +267,14 @@ def _not_a_number(column: pd.Series, decimal_commas: bool) -> Unreadable:
 
 def _classes(labels: pd.Series) -> pd.Series:
     """Each label as the name of its class, so that 1 and 1.0 are one."""
+    labels = labels.str.normalize("NFC")
     counts = labels.value_counts()
     words = [label for label in counts.index if not _is_number(label)]
     stray = words if len(words) == 1 < len(counts) - 1 and counts[words[0]] == 1 else []
+    plain = counts.index.str.normalize("NFKC").str.casefold().str.rstrip(".")
+    stray += [*counts.index[(counts == 1) & plain.isin(plain[counts > 1])]]  # `Cat` among `cat`s
     for label in [word for word in words if word.lower() in MISSING] + stray:
-        found = f"{label[:40]!r}, which is no label," if label else "no label"
+        found = f"{label[:40]!r}, which seems not to be a class," if label else "no label"
         raise Unreadable(f"has {found} in column {labels.name}", labels.eq(label).idxmax())
     fractions = [label for label in counts.index if _is_number(label) and not _is_whole(label)]
     if len(fractions) > min(50, len(labels) / 2):

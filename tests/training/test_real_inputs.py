@@ -15,7 +15,7 @@ from memlab.training.data import StackData
 from memlab.training.device import arithmetic
 from memlab.training.fit import choose_stack
 from memlab.training.stack import initial_model
-from tests.support import CPU, advance, job_for, train
+from tests.support import CPU, advance, invent, job_for, train
 
 GAUSSIAN = "task=gaussian task.dimension=5 task.classes=3 task.pool=200"
 DIGITS = "task=digits study=final size=300 protocol.lr=0.01 protocol.max_updates=100"
@@ -86,6 +86,19 @@ def test_the_programme_separates_exactly_as_many_labellings_as_cover_counted():
     points = np.random.default_rng(0).normal(size=(6, 2))
     count = sum(is_separable(points, sides) for sides in itertools.product([0, 1], repeat=6))
     assert count == 2 * sum(math.comb(5, k) for k in range(3)) == round(2**6 * cover_share(6, 3))
+
+
+def test_the_answer_says_how_much_longer_random_labels_take(tmp_path):
+    def curve_for(spec):
+        time = (900 if spec.recipe["task"].get("random_labels") else 100) + 10 * (spec.seed % 2)
+        updates = list(range(0, 1001, 10))
+        train, level = [float(u >= time) for u in updates], [0.5] * len(updates)
+        curve = {"updates": updates, "epochs": updates, "loss": level, "val": level}
+        return "budget", curve | {"train": train}
+
+    invent("+sweep=random_labels task=modular task.random_labels=true,false", tmp_path, curve_for)
+    answer = str(memlab.load(tmp_path).summary())
+    assert "true labels after 105 updates, and random ones after 905, which is 8.6" in answer
 
 
 @pytest.mark.slow
