@@ -6,7 +6,7 @@ presets: [bits_gpt, bits_quick, addition, addition_cpu, grokking, grokking_phase
   nw_suffix_cpu, scaling, sweet_spot_addition, sweet_spot_multiplication, sweet_spot_nw_cpu, sweet_spot_nw_l5,
   sweet_spot_nw_unseen, sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k,
   transformer_ff4, lora_capacity, nw_narrow, nw_narrow_unseen, nw_repeated, sweet_spot_addition_narrow,
-  sweet_spot_nw_narrow, sweet_spot_nw_narrow_unseen]
+  sweet_spot_nw_narrow, sweet_spot_nw_narrow_unseen, finetune_towns]
 memlab.run: [overrides]
 memlab.load: [out]
 memlab.analyze: [files, out, levels, columns, options]
@@ -41,10 +41,14 @@ memlab.tasks.edit_distance.EditDistance: [suffix_bits, noise, held_out, split, l
   order, zipf, repeated_size, repeated_share]
 memlab.training.protocol.Protocol: [lr, schedule, final_lr_ratio, warmup_updates, beta1, beta2, eps, weight_decay,
   clip, batch_size, last_batch, max_epochs, max_updates, eval_every, plateau_patience, plateau_delta,
-  precision, micro_batch, lr_search, double_budget, optimizer]
+  precision, micro_batch, lr_search, double_budget, optimizer, min_eval_every, rehearse]
 memlab.studies.threshold.ThresholdStudy: [first_size, max_size, fit_accuracy, resolution, rerun_epochs]
 memlab.studies.capacity.CapacityStudy: [first_size, max_size, fit_accuracy, trials, overload]
 memlab.studies.bits.BitsStudy: [quantize]
+memlab.studies.finetune.FinetuneStudy: [stop_at, text]
+results.ask: [self, question, trial, max_tokens]
+study/finetune.yaml: [study.stop_at, study.text]
+protocol/finetune.yaml: [protocol.min_eval_every, protocol.rehearse]
 memlab.studies.crossing.CrossingStudy: [levels, train_sample, stop_when_crossed]
 memlab.studies.sweet_spot.SweetSpotStudy: [levels, train_sample, stop_when_crossed, level, min_size, max_size,
   max_trials, all_claims]

@@ -11,7 +11,7 @@ import pandas as pd
 from memlab.analysis.effects import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE, Effect, Sample, pair
 from memlab.answers.effects import DECIDED, EffectRow, SettingEffects, Turn, on_scale
 from memlab.answers.labels import GROUPS, setting_name, short, solved_by_budget
-from memlab.answers.overview import Overview
+from memlab.answers.overview import Cell, Overview
 from memlab.answers.pairs import Pair, other_differences, shown
 from memlab.answers.statements import (
     Aside,
@@ -32,6 +32,7 @@ from memlab.answers.statements import (
 from memlab.answers.tables import Tables
 
 NOUNS = {"num_heads": "head", "num_layers": "layer", "max_epochs": "epoch", "max_updates": "update"}
+NOUNS |= {"budget": "parameter"}
 # Settings that are meant to make a model larger.
 SIZE_SETTINGS = ("budget", "depth", "rank", "width", "d_model", "n_embd")
 UNEQUAL = 1.05  # models whose parameters differ by more than this are not of one size
@@ -62,17 +63,25 @@ def describe(
     for each in sorted(told, key=lambda e: mean(bool(f.effect.reason) for f in e.stated)):
         # A phase diagram has said which combinations never get there.
         if "phases" not in results.measured or any(f.effect.has_limits for f in each.stated):
-            words = _Words(results, each)
+            words = _Words(results, each, len({e.measure.wording for e in told}) > 1)
             yield " ".join([*words.sentences(), *words.rates(), *words.dependences(mentioned)])
     for overview in overviews:
         if 0 < len(capped := overview.at_ceiling()) < len(overview.cells):
-            names = listed([cell.name for cell in capped])
-            yield Aside(f"With {names}, it is at its ceiling: no result could be higher.")
+            yield Aside(_ceiling(overview, capped))
     for each in asked:
         yield from _needs(each)
     yield from _unlike_sides(results, pairs)
     if told:
         yield _table(results, told)
+
+
+def _ceiling(overview: Overview, capped: Sequence[Cell]) -> str:
+    where = f"with {listed([cell.name for cell in capped])}"
+    if len(capped) > 2:
+        where = f"in {len(capped)} of the {len(overview.cells)} combinations"
+    if overview.is_share:
+        return f"The {overview.measure.wording.title} is at its ceiling of 100% {where}."
+    return f"All of the data is stored {where}, so that model may have room for more."
 
 
 def _is_blank(each: SettingEffects) -> bool:
@@ -118,7 +127,8 @@ def _best_cell(overview: Overview) -> Iterator[str]:
 class _Words:
     """Writes the sentences about one setting."""
 
-    def __init__(self, results: Tables, effects: SettingEffects) -> None:
+    def __init__(self, results: Tables, effects: SettingEffects, several: bool = False) -> None:
+        self.aspect = f" in {effects.measure.wording.title}" * several  # of several measures
         self.results, self.settings, self.effects = results, results.settings, effects
         self.setting, self.wording = effects.setting, effects.measure.wording
         self.name = "N" if self.setting == "size" else setting_name(self.settings, self.setting)
@@ -195,9 +205,9 @@ class _Words:
         sides: dict[str, list[Any]] = defaultdict(list)
         for value, own_rates in rates.items():
             sides[span(pd.Series([*own_rates]), "{:g}".format)] += [value] * bool(own_rates)
-        each = [f"{rate} for {self.subject(values)}" for rate, values in sides.items() if values]
+        each = [f"{rate} ({self.subject(values)})" for rate, values in sides.items() if values]
         if picked and each:
-            which = f", {next(iter(sides))}" if len(sides) == 1 else f": {'; '.join(each)}"
+            which = f", {next(iter(sides))}" if len(sides) == 1 else f": {listed(each)}"
             yield f"Each is at its best learning rate{which}."
 
     def dependences(self, mentioned: set[frozenset[str]]) -> Iterator[str]:
@@ -258,7 +268,8 @@ class _Words:
         if verdict == "undecided":
             reasons = {str(found.effect.reason) for found in group}
             why = WHY.get(reasons.pop(), "") if len(reasons) == 1 else ""
-            opening = f"Whether {self._does(values, 'differ')} from {baseline} is undecided{why}"
+            claim = f"{self._does(values, 'differ')} from {baseline}{self.aspect}"
+            opening = f"Whether {claim} is undecided{why}"
             return f"{opening}: {amount}." if amount and len(group) <= 2 else f"{opening}."
         if verdict == "same":
             slight = f"a factor of {NEGLIGIBLE}"

@@ -1,6 +1,5 @@
 """Finds the functions with which a study reports: the running study's, or its class's."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,5 +26,5 @@ class Reporter:
         """False for a user's study in a folder that is only opened, which runs none of its code."""
         return bool(self.study) or self.home in built_in("study")
 
-    def __getitem__(self, name: str) -> Callable[[Any], Any]:
+    def __getitem__(self, name: str) -> Any:
         return getattr(self.study or built_in("study").get(self.home, Study), name)
