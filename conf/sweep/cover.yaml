@@ -1,5 +1,5 @@
 # @package _global_
-# Cover's theorem: a linear unit with d weights fits 2d random labels half of the time. 1 min.
+# Cover's theorem: a linear unit with d weights fits 2d random labels half of the time. 40 s.
 defaults:
   - override /task: gaussian
   - override /study: capacity

@@ -1,5 +1,5 @@
 # @package _global_
-# Zhang et al.: one network on true and on random labels of digits. It needs the datasets extra. 1 min.
+# Zhang et al.: true against random labels of digits. It needs the datasets extra. 20 s.
 defaults:
   - override /task: digits
   - override /study: final

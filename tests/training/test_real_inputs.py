@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_digits
 from torch import nn
 
 import memlab
@@ -76,6 +77,14 @@ def test_a_model_and_a_metric_of_ones_own_get_images(norm, tmp_path):
     assert trial.last("val") > 0.85 and trial.last("spread") == pytest.approx(1, abs=0.05)
 
 
+def test_a_stored_model_takes_new_numbers_through_encode(tmp_path):
+    (trial,) = train(words := f"{DIGITS} model.hidden_size=32 save_weights=true", tmp_path)
+    task, digits = job_for(words, tmp_path).task, load_digits()
+    inputs = torch.from_numpy(task.encode(digits.images[:, None]))
+    written = task.decode(memlab.load(tmp_path).model(trial.spec.name)(inputs, None).argmax(2))
+    assert np.mean(np.array(written) == digits.target.astype(str)) > 0.85
+
+
 @pytest.mark.parametrize("model", ["gpt", "transformer"])
 def test_a_model_of_tokens_refuses_numbers(model):
     with pytest.raises(SettingError, match=f"model={model}: reads tokens"):
@@ -99,6 +108,24 @@ def test_the_answer_says_how_much_longer_random_labels_take(tmp_path):
     invent("+sweep=random_labels task=modular task.random_labels=true,false", tmp_path, curve_for)
     answer = str(memlab.load(tmp_path).summary())
     assert "true labels after 105 updates, and random ones after 905, which is 8.6" in answer
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "measure"),
+    [
+        ("study=threshold study.max_size=16", "train"),
+        ("study=bits size=30 task.random_labels=true task.suffix_bits=1", "train"),
+        ("study=crossing size=200 task.noise=0.1", "train_clean"),
+        ("study=forgetting size=30 study.new_updates=200 study.replay=0.5", "new"),
+        ("study=final size=30 protocol.optimizer._target_=torch.optim.Adam", "train"),
+        ("study=final size=30 compile=true", "train"),
+    ],
+)
+def test_each_study_and_stack_learns_images(words, measure, tmp_path):
+    budget = "protocol.lr=0.01 protocol.max_updates=200 protocol.warmup_updates=0"
+    trials = train(f"task=digits model.hidden_size=32 {budget} {words}", tmp_path)
+    assert trials[-1].last(measure) > 0.9
 
 
 @pytest.mark.slow

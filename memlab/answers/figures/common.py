@@ -183,8 +183,11 @@ def _span_measure(axes: Axes, along: str, cells: pd.DataFrame, share: bool) -> N
     values = _finite(cells.filter(["value", "reference"]))
     limits, log = _finite(cells[["low", "high"]]), _is_wide(values) and not share
     if share:
-        values = np.append(values, [0, 1])
-        getattr(axes, f"set_{along}ticks")(np.linspace(0, 1, 5))
+        # A difference that is small but real would not show on the whole scale.
+        close = cells["low"].max() > cells["high"].min() and np.ptp([*values, *limits]) < 0.25
+        values = np.append(values, limits if close else [0, 1])
+        ticks = style.round_numbers(values.min(), values.max(), False, 6)
+        getattr(axes, f"set_{along}ticks")(ticks if close else np.linspace(0, 1, 5))
         getattr(axes, f"{along}axis").set_major_formatter(PercentFormatter(1))
     elif len(values):
         reach = 3 * values.max() if log else max(np.ptp(values), np.abs(values).max())
