@@ -161,3 +161,5 @@ effects.csv: [setting, kind, baseline, value, measure, split, level, ratio, rati
 memlab.studies.final.FinalStudy: [measure, train_sample]
 study/final.yaml: [study, study._target_, study.measure, study.train_sample, protocol, protocol.double_budget]
 final.csv: [size, seed, measure, before, value, updates, configuration]
+memlab.studies.forgetting.ForgettingStudy: [new_size, new_updates, new_lr, replay]
+study/forgetting.yaml: [study.new_size, study.new_updates, study.new_lr, study.replay]
