@@ -6,14 +6,15 @@ presets: [bits_gpt, bits_quick, addition, addition_cpu, grokking, grokking_phase
   nw_suffix_cpu, scaling, sweet_spot_addition, sweet_spot_multiplication, sweet_spot_nw_cpu, sweet_spot_nw_l5,
   sweet_spot_nw_unseen, sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k,
   transformer_ff4, lora_capacity, nw_narrow, nw_narrow_unseen, nw_repeated, sweet_spot_addition_narrow,
-  sweet_spot_nw_narrow, sweet_spot_nw_narrow_unseen, finetune_towns]
+  sweet_spot_nw_narrow, sweet_spot_nw_narrow_unseen, finetune_towns, cover, double_descent, forgetting,
+  forgetting_adapter, random_labels]
 memlab.run: [overrides]
 memlab.load: [out]
 memlab.analyze: [files, out, levels, columns, options]
 memlab.CrossingRecorder: [train, levels, stop_when_crossed, percent]
 memlab.live_trials: [stack]
 memlab.study.Study: []
-memlab.tasks.base.Task: [suffix_bits, noise, zipf, repeated_size, repeated_share]
+memlab.tasks.base.Task: [suffix_bits, noise, zipf, repeated_size, repeated_share, random_labels]
 memlab.analysis.sweet_spot.find_sweet_spot: [sizes, updates, censored, alpha, step, seeds]
 memlab.analysis.sweet_spot.find_speedup: [sizes, updates, censored, alpha, step, seeds]
 memlab.analysis.separability.linear_ceiling: [inputs, targets, vocabulary]
@@ -22,23 +23,28 @@ memlab.models.specs.TransformerSpec: [num_layers, hidden_size, num_heads, d_ff, 
 memlab.models.specs.GPTSpec: [depth, num_layers, hidden_size, num_heads, d_ff, dropout, budget]
 memlab.models.hf.HFSpec: [architecture, config, budget, budget_solves, unused, dropout]
 memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabulary, target_length, target_vocabulary,
-  distinct_targets, zipf, repeated_size, repeated_share]
+  distinct_targets, zipf, repeated_size, repeated_share, random_labels]
 memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out, columns,
-  separator, zipf, repeated_size, repeated_share, drop_clashes, new_path, template, prefix]
-memlab.tasks.gaussian.Gaussian: [dimension, classes, pool]
-memlab.tasks.packaged.Digits: [held_out]
-memlab.tasks.packaged.MNIST1D: [noise]
+  separator, zipf, repeated_size, repeated_share, drop_clashes, new_path, template, prefix, random_labels]
+memlab.tasks.gaussian.Gaussian: [dimension, classes, pool, suffix_bits, noise, random_labels, zipf, repeated_size,
+  repeated_share]
+memlab.tasks.packaged.Digits: [held_out, suffix_bits, noise, random_labels, zipf, repeated_size, repeated_share,
+  entropy, path, validation_path, new_path, tokens, columns, separator, drop_clashes, template, prefix]
+memlab.tasks.packaged.MNIST1D: [noise, suffix_bits, random_labels, zipf, repeated_size, repeated_share,
+  entropy, path, validation_path, new_path, tokens, held_out, columns, separator, drop_clashes, template,
+  prefix]
 memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation, zipf, repeated_size,
-  repeated_share]
-memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size, repeated_share]
+  repeated_share, random_labels]
+memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size, repeated_share,
+  random_labels]
 memlab.tasks.arithmetic.Multiplication: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size,
-  repeated_share]
+  repeated_share, random_labels]
 memlab.tasks.needleman_wunsch.NeedlemanWunsch: [suffix_bits, noise, held_out, split, length, alphabet,
-  encoding, order, match, mismatch, gap, zipf, repeated_size, repeated_share]
+  encoding, order, match, mismatch, gap, zipf, repeated_size, repeated_share, random_labels]
 memlab.tasks.smith_waterman.SmithWaterman: [suffix_bits, noise, held_out, split, length, alphabet, encoding,
-  order, match, mismatch, gap, zipf, repeated_size, repeated_share]
+  order, match, mismatch, gap, zipf, repeated_size, repeated_share, random_labels]
 memlab.tasks.edit_distance.EditDistance: [suffix_bits, noise, held_out, split, length, alphabet, encoding,
-  order, zipf, repeated_size, repeated_share]
+  order, zipf, repeated_size, repeated_share, random_labels]
 memlab.training.protocol.Protocol: [lr, schedule, final_lr_ratio, warmup_updates, beta1, beta2, eps, weight_decay,
   clip, batch_size, last_batch, max_epochs, max_updates, eval_every, plateau_patience, plateau_delta,
   precision, micro_batch, lr_search, double_budget, optimizer, min_eval_every, rehearse]
@@ -47,8 +53,10 @@ memlab.studies.capacity.CapacityStudy: [first_size, max_size, fit_accuracy, tria
 memlab.studies.bits.BitsStudy: [quantize]
 memlab.studies.finetune.FinetuneStudy: [stop_at, text]
 results.ask: [self, question, trial, max_tokens]
-study/finetune.yaml: [study.stop_at, study.text]
-protocol/finetune.yaml: [protocol.min_eval_every, protocol.rehearse]
+study/finetune.yaml: [study.stop_at, study.text, defaults, study, study._target_, save_weights]
+protocol/finetune.yaml: [protocol.min_eval_every, protocol.rehearse, defaults, protocol, protocol.lr_search,
+  protocol.warmup_updates, protocol.batch_size, protocol.max_epochs, protocol.max_updates, protocol.double_budget,
+  protocol.eval_every]
 memlab.studies.crossing.CrossingStudy: [levels, train_sample, stop_when_crossed]
 memlab.studies.sweet_spot.SweetSpotStudy: [levels, train_sample, stop_when_crossed, level, min_size, max_size,
   max_trials, all_claims]
@@ -95,32 +103,33 @@ study/custom.yaml: [_target_, defaults]
 study/sweet_spot.yaml: [defaults, _target_, level, min_size, max_size, max_trials, all_claims, levels,
   train_sample, stop_when_crossed]
 study/threshold.yaml: [_target_, first_size, max_size, resolution, fit_accuracy, rerun_epochs]
-task/addition.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size, repeated_share]
+task/addition.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size, repeated_share,
+  random_labels]
 task/custom.yaml: [_target_, length, min_length, vocabulary, target_length, target_vocabulary, held_out,
-  split, suffix_bits, noise, entropy, zipf, repeated_size, repeated_share]
+  split, suffix_bits, noise, entropy, zipf, repeated_size, repeated_share, random_labels]
 task/edit_distance.yaml: [_target_, length, alphabet, encoding, order, held_out, split, suffix_bits, noise,
-  zipf, repeated_size, repeated_share]
+  zipf, repeated_size, repeated_share, random_labels]
 task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy, columns,
   columns.input, columns.target, columns.group, separator, columns.count, zipf, repeated_size, repeated_share,
-  drop_clashes, template, prefix, new_path]
+  drop_clashes, template, prefix, new_path, random_labels]
 task/modular.yaml: [_target_, modulus, operation, held_out, split, suffix_bits, noise, zipf, repeated_size,
-  repeated_share]
+  repeated_share, random_labels]
 task/multiplication.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size,
-  repeated_share]
+  repeated_share, random_labels]
 task/needleman_wunsch.yaml: [_target_, length, alphabet, match, mismatch, gap, encoding, order, held_out,
-  split, suffix_bits, noise, zipf, repeated_size, repeated_share]
+  split, suffix_bits, noise, zipf, repeated_size, repeated_share, random_labels]
 task/random_mapping.yaml: [_target_, length, vocabulary, target_length, target_vocabulary, distinct_targets,
   suffix_bits, zipf, repeated_size, repeated_share]
 task/smith_waterman.yaml: [_target_, length, alphabet, match, mismatch, gap, encoding, order, held_out,
-  split, suffix_bits, noise, zipf, repeated_size, repeated_share]
+  split, suffix_bits, noise, zipf, repeated_size, repeated_share, random_labels]
 trials.csv: [seed, size, outcome, updates, epochs, loss, exact_match, val, seen_target_share, bits_stored,
   seconds, budget, doubled, parameters, trial, protocol.lr, protocol.max_epochs, protocol.max_updates,
-  configuration, used]
+  configuration, used, bits_raw]
 bits.csv: [peak_size, peak_bits, peak_bits_per_parameter, parameters, lower_bound, configuration, peak_bits_per_parameter_low,
-  peak_bits_per_parameter_high, shape]
+  peak_bits_per_parameter_high, shape, peak_bits_raw]
 bits_by_size.csv: [size, weight_bits, seeds, entropy, bits_stored, bits_per_parameter, bits_per_parameter_low,
   bits_per_parameter_high, share_kept, share_kept_low, share_kept_high, exact_match, membership_auc, epochs,
-  parameters, protocol.lr, configuration]
+  parameters, protocol.lr, configuration, bits_raw]
 thresholds.csv: [seed, threshold, first_failure, lower_bound, parameters, bits_per_parameter, probes,
   finished, threshold_doubled, lower_bound_doubled, failed_plateau, failed_budget, failed_diverged, set_by,
   warning, protocol.lr, configuration]
@@ -155,11 +164,17 @@ model/pretrained.yaml: [_target_, source, lora, lora.rank, lora.alpha, lora.modu
 task/phone_book.yaml: [_target_, syllables, digits, suffix_bits, zipf, repeated_size, repeated_share]
 memlab.models.pretrained.PretrainedSpec: [source, lora, answers, chat, unused]
 memlab.tasks.phone_book.PhoneBook: [suffix_bits, noise, zipf, repeated_size, repeated_share, syllables,
-  digits]
+  digits, random_labels]
 effects.csv: [setting, kind, baseline, value, measure, split, level, ratio, ratio_low, ratio_high, p_value,
   verdict, reason, per, other, other_baseline, other_value, question, difference, difference_low, difference_high]
 memlab.studies.final.FinalStudy: [measure, train_sample]
 study/final.yaml: [study, study._target_, study.measure, study.train_sample, protocol, protocol.double_budget]
 final.csv: [size, seed, measure, before, value, updates, configuration]
 memlab.studies.forgetting.ForgettingStudy: [new_size, new_updates, new_lr, replay]
-study/forgetting.yaml: [study.new_size, study.new_updates, study.new_lr, study.replay]
+study/forgetting.yaml: [study.new_size, study.new_updates, study.new_lr, study.replay, defaults, study,
+  study._target_]
+protocol/forgetting.yaml: [defaults, protocol, protocol.lr_search, protocol.schedule, protocol.warmup_updates,
+  protocol.batch_size, protocol.max_epochs, protocol.max_updates, protocol.double_budget]
+task/digits.yaml: [_target_, held_out, suffix_bits, noise, random_labels, zipf, repeated_size, repeated_share]
+task/gaussian.yaml: [_target_, dimension, classes, pool, suffix_bits, zipf, repeated_size, repeated_share]
+task/mnist1d.yaml: [_target_, suffix_bits, noise, random_labels, zipf, repeated_size, repeated_share]
