@@ -17,14 +17,15 @@ from memlab.version import __version__
 
 COMMANDS = ("run", "plan", "examples", "report", "compare", "analyze", "dashboard")
 PRESET_GROUPS = {
-    "start with these": "mlp_10k bits_quick grokking sweet_spot_quick",
+    "start with these": "mlp_10k bits_quick finetune_towns forgetting grokking sweet_spot_quick",
     "Krishnan, Guo and Hundiwala: how many examples fit": "mlp_* transformer_* scaling",
-    "Morris et al.: how many bits are stored": "bits_* lora_*",
+    "Morris et al.: how many bits are stored": "bits_*",
     "So, Lee and No: which size generalizes soonest": "sweet_spot_* nw_* add* mult* table_*",
+    "adapters on a pretrained model": "lora_* *_adapter",
     "other known results": "*",
 }
 DESCRIPTION = """\
-Measure how much a small network memorizes, and at what dataset size it generalizes soonest.
+Measure what a network memorizes, keeps and forgets, and at what size it generalizes soonest.
 
 commands:
   memlab +sweep=NAME [key=value ...]   train what is missing, then write tables and figures
@@ -39,6 +40,7 @@ commands:
 examples:
   memlab +sweep=mlp_10k model.num_layers=1 seed=[0,1]
   memlab model=mlp model.budget=30k model.num_layers=2
+  memlab model=pretrained model.source=EleutherAI/pythia-14m task=file task.path=facts.jsonl
   memlab -m +sweep=nw_cpu seed=0,1,2 size=2k,5k
   memlab analyze log.csv out=results/log levels=[0.5,0.98] columns.val=val_acc
 """

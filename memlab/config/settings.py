@@ -50,9 +50,9 @@ Size = Annotated[int, Between(1, MAX_SIZE)]
 Share = Annotated[float, Between(1e-9, 1)]
 
 
-def label() -> Any:
+def not_in_name(**options: Any) -> Any:
     """Marks a setting that tables show, but that is left out of the hash that names a trial."""
-    return dataclasses.field(metadata={"in_name": False})
+    return dataclasses.field(metadata={"in_name": False}, **options)
 
 
 def added_later(old_behaviour: Any) -> Any:

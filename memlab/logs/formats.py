@@ -35,7 +35,6 @@ ACCURACIES = (
 # Lightning's step and Hugging Face's in W&B, and then everyone's in a log of their own.
 STEPS = ("trainer/global_step", "train/global_step", "global_step", "step")
 EVENTS = "*.tfevents.*"
-EVENT_FRAME = 16  # bytes of length and checksums around each event
 
 
 @dataclass(frozen=True)
@@ -183,11 +182,15 @@ def _events(paths: Sequence[Path]) -> Sheet:
     files = sorted([*path.glob(EVENTS), *path.glob(f"*/{EVENTS}")] if path.is_dir() else paths)
     if not files:
         raise LogError(f"{path}: is a folder with no TensorBoard event file; name the files in it")
+    try:
+        from memlab.logs.events import scalars
+    except ImportError as error:
+        raise LogError("reading event files needs `pip install tensorboard`") from error
     folders = dict.fromkeys([path if path.is_dir() else path.parent, *(f.parent for f in files)])
     series: dict[str, list[tuple[int, float]]] = {}
     warnings: list[str] = []
     for number, folder in enumerate(folders):
-        for tag, points in _scalars([f for f in files if f.parent == folder], warnings).items():
+        for tag, points in scalars([f for f in files if f.parent == folder], warnings).items():
             split = folder.name.removeprefix(tag.replace("/", "_") + "_")
             is_val = SPLIT_NAMES.get(split) == "val" and split != "test" and tag not in series
             series[tag if is_val or not number else f"{split}/{tag}"] = points
@@ -203,41 +206,6 @@ def _events(paths: Sequence[Path]) -> Sheet:
     ordered = dict(sorted(rows.items(), key=lambda row: row[1]["step"]))
     cells = pd.DataFrame(list(ordered.values()), list(ordered), dtype=object)
     return Sheet(path, _as_text(cells), warnings=tuple(warnings))
-
-
-def _scalars(files: list[Path], warnings: list[str]) -> dict[str, list[tuple[int, float]]]:
-    """Each tag's steps and values, without those that a resumed run went back over."""
-    try:
-        from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
-        from tensorboard.compat.proto.types_pb2 import DT_BFLOAT16
-        from tensorboard.util.tensor_util import make_ndarray
-    except ImportError as error:
-        raise LogError("reading event files needs `pip install tensorboard`") from error
-
-    series: dict[str, list[tuple[int, float]]] = defaultdict(list)
-    for file in files:
-        unread = len(file.read_bytes())
-        for event in LegacyEventFileLoader(str(file)).Load():
-            unread -= event.ByteSize() + EVENT_FRAME
-            if event.session_log.status == event.session_log.START:  # purge_step
-                for points in series.values():
-                    points[:] = [point for point in points if point[0] < event.step]
-            for value in event.summary.value:
-                tensor = value.tensor
-                if value.HasField("simple_value"):
-                    number = value.simple_value
-                elif tensor.dtype in (0, DT_BFLOAT16) or tensor.tensor_shape.dim:
-                    continue  # no tensor, one that NumPy cannot hold, or more than one number
-                else:
-                    number = make_ndarray(tensor).item()
-                points = series[value.tag]
-                # A return to the first step may be another run, whose values must then agree.
-                if points and points[0][0] != event.step < points[-1][0]:
-                    points[:] = [point for point in points if point[0] < event.step]
-                points.append((event.step, number))
-        if unread > 0:  # the library stops at a bad checksum without a word
-            warnings.append(f"{file}: its last {unread:,} bytes are cut short or damaged.")
-    return series
 
 
 def _as_text(cells: pd.DataFrame) -> pd.DataFrame:

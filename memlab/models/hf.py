@@ -17,13 +17,13 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
-from memlab.config.settings import added_later, convert, suggestion
+from memlab.config.settings import added_later, convert, not_in_name, suggestion
 from memlab.errors import SettingError
 from memlab.models import probes
 from memlab.models.hub import CONTEXT_KEYS, quiet
 from memlab.models.layers import Dropout
 from memlab.models.probes import Counts, check_size, count_unbuilt
-from memlab.models.specs import Budget, Depth, DropoutRate, ModelSpec, fit_budget, optional_label
+from memlab.models.specs import Budget, Depth, DropoutRate, ModelSpec, fit_budget
 from memlab.tasks.base import Shape
 
 DIMENSIONS = ("hidden_size", "num_hidden_layers")
@@ -70,9 +70,9 @@ class HFSpec(ModelSpec):
 
     architecture: str | None
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
-    budget: Budget | None = optional_label()
-    budget_solves: str | None = optional_label()
-    dropout: DropoutRate | None = optional_label()  # `resolve` writes it into `config`
+    budget: Budget | None = not_in_name(default=None)
+    budget_solves: str | None = not_in_name(default=None)
+    dropout: DropoutRate | None = not_in_name(default=None)  # `resolve` writes it into `config`
     # Found by `resolve`: the parameters that the logits do not depend on, which `build` freezes.
     unused: tuple[str, ...] = added_later(())
 
@@ -156,12 +156,11 @@ class HFSpec(ModelSpec):
 
     @cached_property
     def _config_class(self) -> Any:
-        with quiet():
-            from transformers.models.auto.configuration_auto import CONFIG_MAPPING
+        with quiet() as transformers:
             from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
             if self.architecture in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
-                return CONFIG_MAPPING[str(self.architecture)]
+                return transformers.CONFIG_MAPPING[str(self.architecture)]
         name = (self.architecture or "").lower()
         close = difflib.get_close_matches(name, MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, n=1)
         raise SettingError(
@@ -305,11 +304,10 @@ class HFSpec(ModelSpec):
         return self._config_class(**{self._own(key): value for key, value in values.items()})
 
     def _build(self, shape: Shape, given: dict[str, Any]) -> nn.Module:
-        with quiet():
-            from transformers import AutoModelForCausalLM
-
+        with quiet() as transformers:
             config = self._configure(shape, given)
-            model = CausalLM(AutoModelForCausalLM.from_config(config, dtype=torch.float32), shape)
+            built = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+            model = CausalLM(built, shape)
         for name, parameter in model.named_parameters():
             if name in self.unused:
                 parameter.requires_grad_(False)

@@ -77,16 +77,20 @@ class Source:
     def config(self) -> Any:
         if not (self.folder / "config.json").is_file():
             raise self.refusal("it has no config.json, so it is not a model for transformers")
-        with self.blamed("reading its config.json"):
-            from transformers import CONFIG_MAPPING, MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
-
+        with self.blamed("reading its config.json") as transformers:
             written = json.loads((self.folder / "config.json").read_bytes())
-            if "auto_map" in written and written.get("model_type") not in CONFIG_MAPPING:
+            if (
+                "auto_map" in written
+                and written.get("model_type") not in transformers.CONFIG_MAPPING
+            ):
                 raise self.refusal("it needs code from its repository, which memlab never runs")
             if written.get("quantization_config"):  # known before the weights are downloaded
                 raise self.refusal(QUANTIZED.format(""))
-            config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
-        if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+            config = transformers.AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        if (
+            type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+            or config.is_encoder_decoder
+        ):
             raise self.refusal(f"a {config.model_type} is not a causal language model")
         # These could name code on the hub, or another file of weights.
         config._attn_implementation = config._experts_implementation = None
@@ -100,10 +104,8 @@ class Source:
 
     def read_tokenizer(self, config: Any) -> Any:
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # a worker has one core
-        with self.blamed("reading its tokenizer"):
-            from transformers import AutoTokenizer
-
-            tokenizer = AutoTokenizer.from_pretrained(
+        with self.blamed("reading its tokenizer") as transformers:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
                 self.folder, config=config, trust_remote_code=False
             )
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder):  # the library's empty stand-in
@@ -113,13 +115,11 @@ class Source:
     @cached_property
     def stop_tokens(self) -> tuple[int, ...]:
         """The tokens at which its `generate` stops."""
-        with self.blamed(f"reading its {GENERATION}"):
-            from transformers import GenerationConfig
-
+        with self.blamed(f"reading its {GENERATION}") as transformers:
             if (self.folder / GENERATION).is_file():
                 ends = json.loads((self.folder / GENERATION).read_bytes()).get("eos_token_id")
             else:
-                ends = GenerationConfig.from_model_config(self.config).eos_token_id
+                ends = transformers.GenerationConfig.from_model_config(self.config).eos_token_id
             listed = ends if isinstance(ends, list) else [] if ends is None else [ends]
             return tuple(token for token in listed if 0 <= token < len(self.tokenizer))
 
@@ -163,11 +163,10 @@ class Source:
     def outline(self) -> Any:
         """The model on the meta device: its layers, without weights or the memory for them."""
         import torch
-        from transformers import AutoModelForCausalLM
 
-        with self.blamed("building it"), torch.device("meta"):
+        with self.blamed("building it") as transformers, torch.device("meta"):
             config = copy.deepcopy(self.config)
-            return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+            return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
 
     def distinct_matrices(self, shape: Sequence[int]) -> int:
         """How many different matrices of this shape its files hold."""
@@ -180,10 +179,9 @@ class Source:
     def load(self) -> Any:
         """The model with its weights, in float32 on the CPU."""
         import torch
-        from transformers import AutoModelForCausalLM
 
-        with self.blamed("loading its weights"), torch.device("cpu"):
-            model, report = AutoModelForCausalLM.from_pretrained(
+        with self.blamed("loading its weights") as transformers, torch.device("cpu"):
+            model, report = transformers.AutoModelForCausalLM.from_pretrained(
                 self.weight_files[0].parent, config=copy.deepcopy(self.config), dtype=torch.float32,
                 use_safetensors=True, trust_remote_code=False, output_loading_info=True,
             )  # fmt: skip
@@ -199,11 +197,11 @@ class Source:
         return SettingError(f"model.source={self.shown}: {reason}")
 
     @contextmanager
-    def blamed(self, doing: str) -> Iterator[None]:
-        """Turns whatever the libraries raise into one line about `model.source`."""
+    def blamed(self, doing: str) -> Iterator[Any]:
+        """As `quiet`, and turns what the libraries raise into one line about `model.source`."""
         try:
-            with quiet():
-                yield
+            with quiet() as transformers:
+                yield transformers
         except (MemlabError, MemoryError):
             raise
         except Exception as error:
@@ -240,17 +238,18 @@ class Source:
 
 
 @contextmanager
-def quiet() -> Iterator[None]:
-    """Hides the advice and the progress bars of `transformers`."""
+def quiet() -> Iterator[Any]:
+    """Yields `transformers`, which is slow to import, with its advice and progress bars hidden."""
     os.environ.setdefault("USE_HUB_KERNELS", "NO")  # some architectures would download theirs
     with warnings.catch_warnings(action="ignore"):
-        from transformers import logging as library
+        import transformers
 
+        library = transformers.logging
         verbosity, bars = library.get_verbosity(), library.is_progress_bar_enabled()
         library.set_verbosity_error()
         library.disable_progress_bar()
         try:
-            yield
+            yield transformers
         finally:
             library.set_verbosity(verbosity)
             if bars:

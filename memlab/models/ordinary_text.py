@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import GenerationConfig
 
-from memlab.models.hub import quiet
-from memlab.models.language_model import Base
+from memlab.models.hub import Source, quiet
+from memlab.models.language_model import Base, loaded_once
 from memlab.tasks.encoder import MARK, Encoder
 from memlab.tasks.randomness import stream
 
@@ -44,9 +44,9 @@ _WRITTEN: WeakKeyDictionary[Base, dict[tuple, dict[int, Texts]]] = WeakKeyDictio
 class OrdinaryText:
     """A published model and the texts that it writes, against which a trained one is held."""
 
-    def __init__(self, base: Base, encoder: Encoder, model: Any) -> None:
+    def __init__(self, files: Source, encoder: Encoder, model: Any) -> None:
         """`model` is any trial's. Its frozen weights are shared, so that a GPU holds them once."""
-        self.encoder, self.device = encoder, model.device
+        base, self.encoder, self.device = loaded_once(files), encoder, model.device
         form = encoder.prompt(MARK), encoder.end_token, self.device
         self.blocks = _WRITTEN.setdefault(base, {}).setdefault(form, {})
         self.published = base.copy(frozen=True)

@@ -1,14 +1,17 @@
 """The settings of `model=pretrained`: a causal language model, and the adapter that is trained."""
 
-import copy
 import importlib.util
 import re
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import lru_cache
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from memlab.config.settings import Between, added_later, build, label, memory_limit, suggestion
+from memlab.config.settings import (
+    Between,
+    added_later,
+    build,
+    not_in_name,
+    suggestion,
+)
 from memlab.errors import SettingError
 from memlab.models.hub import CONTEXT_KEYS, Source, open_source, quiet
 from memlab.models.saved_adapter import SavedAdapter, saved_adapter
@@ -21,6 +24,7 @@ from memlab.tasks.text import TextShape, TextTask
 if TYPE_CHECKING:
     from torch import nn
 
+    from memlab.models.census import Census
     from memlab.models.ordinary_text import OrdinaryText
 
 LAYER = re.compile(r"\.(\d+)\.")  # in a module's name
@@ -69,7 +73,7 @@ class PretrainedSpec(ModelSpec):
     libraries = ("transformers", "peft")
     pretrained = True
 
-    source: str | None = label()
+    source: str | None = not_in_name()
     lora: dict[str, Any] | None = field(default=None, hash=False)
     answers: Literal["all", "task"] = "all"
     chat: bool | None = None
@@ -152,10 +156,9 @@ class PretrainedSpec(ModelSpec):
 
     def ordinary_text(self, model: Any) -> "OrdinaryText":
         """The text to rehearse and to measure damage on, on the device of a built `model`."""
-        from memlab.models.language_model import loaded_once
         from memlab.models.ordinary_text import OrdinaryText
 
-        return OrdinaryText(loaded_once(self._files), self._encoder, model.model)
+        return OrdinaryText(self._files, self._encoder, model.model)
 
     def ask(self, model: Any, question: str, max_tokens: int) -> str:
         """What a built `model` answers, when it is asked as it was in training."""
@@ -198,8 +201,10 @@ class PretrainedSpec(ModelSpec):
         ]
 
     def _census(self, shape: Shape) -> "Census":
+        from memlab.models.census import take_census
+
         positions = min(self.passes_per_example(shape), TRACED_POSITIONS)
-        return _take_census(self._files, self._adapter, positions)
+        return take_census(self._files, self._adapter, positions)
 
     @property
     def _chat(self) -> bool:
@@ -234,42 +239,3 @@ class PretrainedSpec(ModelSpec):
         context = next((length for length in lengths if length and length > 0), None)
         limited, stops = self.answers == "task", self._files.stop_tokens
         return Encoder(tokenizer, config.vocab_size, context, self._chat, limited, stops)
-
-
-class Census(NamedTuple):
-    """A model's numbers of weights, and the names of those that are frozen for want of a use."""
-
-    trained: int
-    frozen: int
-    unused: list[str]
-
-
-@lru_cache(maxsize=64)
-def _take_census(source: Source, adapter: Lora | None, positions: int) -> Census:
-    """Counts the weights without loading them, so that a model too large is never downloaded."""
-    import torch
-
-    from memlab.models.probes import unreached
-
-    model, unused = source.outline().eval(), []
-    model.config._experts_implementation = "batched_mm"  # the one that reads no values
-    if 4 * model.num_parameters() <= memory_limit():
-        _untie_as_stored(source, model)
-    with source.blamed("adding an adapter"), torch.device("meta"), torch.enable_grad():
-        model = adapter.add_to(model) if adapter else model
-        # If a model branches on its values, which an outline lacks, any weight may be reached.
-        with suppress(Exception):
-            tokens = torch.zeros(1, positions, dtype=torch.long)
-            unused = unreached(model, model(input_ids=tokens, use_cache=True).logits)
-    sizes = {name: p.numel() for name, p in model.named_parameters() if p.requires_grad}
-    trained = sum(sizes.values()) - sum(sizes[name] for name in unused)
-    return Census(trained, sum(p.numel() for p in model.parameters()) - trained, unused)
-
-
-def _untie_as_stored(source: Source, outline: Any) -> None:
-    """Gives a tied head a matrix of its own if the files have one, as loading would."""
-    head, embedding = outline.get_output_embeddings(), outline.get_input_embeddings()
-    if getattr(head, "weight", None) is embedding.weight:
-        shape = head.weight.shape
-        if source.distinct_matrices(shape) > sum(p.shape == shape for p in outline.parameters()):
-            head.weight = copy.deepcopy(head.weight)

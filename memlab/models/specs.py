@@ -5,11 +5,11 @@ Nothing here imports torch, so that a bad setting is refused at once.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from memlab.config.settings import Between, Component, label
+from memlab.config.settings import Between, Component, not_in_name
 from memlab.errors import SettingError
 from memlab.tasks.base import Shape, Task
 
@@ -24,11 +24,6 @@ Width = Annotated[int, Between(1, MAX_WIDTH)]
 Depth = Annotated[int, Between(1, 256)]
 Budget = Annotated[int, Between(1, MAX_PARAMETERS)]
 DropoutRate = Annotated[float, Between(0, 0.99)]
-
-
-def optional_label() -> Any:
-    """Like `label`, with the default None, so that a config file or a stored job may omit it."""
-    return field(default=None, metadata=label().metadata)
 
 
 @dataclass(frozen=True)
@@ -115,7 +110,7 @@ class MLPSpec(ModelSpec):
 
     num_layers: Annotated[int, Between(0, 256)]
     hidden_size: Annotated[int, Between(0, MAX_WIDTH)] | None
-    budget: Budget | None = label()
+    budget: Budget | None = not_in_name()
 
     def resolve(self, shape: Shape) -> Self:
         if self.num_layers == 0:
@@ -162,7 +157,7 @@ class TransformerSpec(ModelSpec):
     d_ff: Width | None
     dropout: DropoutRate
     positions: Literal["sinusoidal", "learned"]
-    budget: Budget | None = label()
+    budget: Budget | None = not_in_name()
 
     def resolve(self, shape: Shape) -> Self:
         check_heads(self.hidden_size, self.num_heads)
@@ -203,13 +198,13 @@ class TransformerSpec(ModelSpec):
 class GPTSpec(ModelSpec):
     name = "gpt"
 
-    depth: Depth = label()
+    depth: Depth = not_in_name()
     num_layers: Depth | None
     hidden_size: Width | None
     num_heads: Width | None
     d_ff: Width | None
     dropout: DropoutRate
-    budget: Budget | None = optional_label()
+    budget: Budget | None = not_in_name(default=None)
 
     def resolve(self, shape: Shape) -> "GPTSpec":
         layers, heads = self.num_layers or self.depth, self.num_heads or self.depth

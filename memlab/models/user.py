@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from memlab.config.settings import convert, memory_limit, suggestion
+from memlab.config.settings import convert, memory_limit, not_in_name, suggestion
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
 from memlab.models import probes
 from memlab.models.layers import Dropout
 from memlab.models.probes import Counts, check_size, count_unbuilt, random_examples, shaken
-from memlab.models.specs import Budget, ModelSpec, fit_budget, optional_label, training_bytes
+from memlab.models.specs import Budget, ModelSpec, fit_budget, training_bytes
 from memlab.tasks.base import Shape
 
 USUAL_WIDTHS = ("hidden_size", "width", "d_model")
@@ -35,7 +35,7 @@ class UserModel(ModelSpec):
     code: UserCode
     # The budget, and the argument solved from it. A field called `budget` would take that setting
     # away from a constructor that has such an argument.
-    solved_budget: dict[str, Any] | None = optional_label()
+    solved_budget: dict[str, Any] | None = not_in_name(default=None)
 
     def resolve(self, shape: Shape) -> Self:
         found = self.code.found

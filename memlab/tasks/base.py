@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.config.settings import Between, Component, Size, added_later, memory_limit
+from memlab.config.settings import Between, Component, Size, added_later, memory_limit, not_in_name
 from memlab.errors import SettingError, counted
 from memlab.tasks.randomness import POOL, Tokens, evenly_spaced, fingerprints, stream, wrong_targets
 
@@ -427,9 +427,7 @@ class StatedEntropy(Task):
     """A task on the user's data or rule, for which `entropy` states the bits in one target."""
 
     # It changes the reported bits and no training, so it is not in a trial's name.
-    entropy: Annotated[float, Between(1e-9, 1e6)] | None = field(
-        default=None, metadata={"in_name": False}
-    )
+    entropy: Annotated[float, Between(1e-9, 1e6)] | None = not_in_name(default=None)
 
     def bits_per_example(self) -> float | None:
         return self.entropy + self.suffix_bits if self.entropy else super().bits_per_example()

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.config.settings import Between, suggestion
+from memlab.config.settings import Between, not_in_name, suggestion
 from memlab.errors import SettingError
 from memlab.tasks.base import MAX_LENGTH, Examples, Shape, StatedEntropy, Vectors
 from memlab.tasks.randomness import Tokens, stream
@@ -32,17 +32,17 @@ class FileTask(StatedEntropy):
 
     name = "file"
 
-    path: str | None = field(metadata={"in_name": False})
-    validation_path: str | None = field(default=None, metadata={"in_name": False})
-    new_path: str | None = field(default=None, metadata={"in_name": False})
+    path: str | None = not_in_name()
+    validation_path: str | None = not_in_name(default=None)
+    new_path: str | None = not_in_name(default=None)
     tokens: Literal["words", "chars", "numbers"] = "words"
     held_out: Annotated[int, Between(0, 1_000_000)] = 0
     suffix_bits: Annotated[int, Between(0, 64)] = 0
-    columns: dict[str, Any] = field(default_factory=dict, hash=False, metadata={"in_name": False})
-    separator: str | None = field(default=None, metadata={"in_name": False})
-    drop_clashes: bool = field(default=False, metadata={"in_name": False})
-    template: str | None = field(default=None, metadata={"in_name": False})
-    prefix: str | None = field(default=None, metadata={"in_name": False})
+    columns: dict[str, Any] = not_in_name(default_factory=dict, hash=False)
+    separator: str | None = not_in_name(default=None)
+    drop_clashes: bool = not_in_name(default=False)
+    template: str | None = not_in_name(default=None)
+    prefix: str | None = not_in_name(default=None)
 
     def __post_init__(self) -> None:
         if self.prefix and not PREFIX.fullmatch(self.prefix):
@@ -146,22 +146,19 @@ class FileTask(StatedEntropy):
         paths = {"task.path": self.path, "task.validation_path": self.validation_path}
         paths["task.new_path"] = self.new_path
         choice = self._chosen_columns()
-        from memlab.tasks.columns import DataFile  # these import pandas
-        from memlab.tasks.corpus import load
-        from memlab.tasks.number_files import holds_numbers
-        from memlab.tasks.standardized import load_numbers
+        from memlab.tasks import columns, corpus, number_files, standardized  # these need pandas
 
-        files = tuple(DataFile.read(key, path) for key, path in paths.items() if path)
+        files = tuple(columns.DataFile.read(key, path) for key, path in paths.items() if path)
         separator = self.separator.replace(r"\t", "\t") if self.separator else None
         reading, for_text = (choice, separator, self.drop_clashes), (self.template, self.prefix)
         try:
             if self.tokens != "numbers":
-                return load(files, self.tokens, *reading, *for_text)
+                return corpus.load(files, self.tokens, *reading, *for_text)
         except SettingError:
-            if any(for_text) or not holds_numbers(files[0], self.tokens):
+            if any(for_text) or not number_files.holds_numbers(files[0], self.tokens):
                 raise
             object.__setattr__(self, "tokens", "numbers")
-        return load_numbers(files, *reading, self.held_out)
+        return standardized.load_numbers(files, *reading, self.held_out)
 
     def _chosen_columns(self) -> "Choice":
         for role in self.columns.keys() - ROLES:

@@ -3,11 +3,12 @@
 import functools
 import random
 from abc import abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from memlab.config.settings import not_in_name
 from memlab.errors import SettingError
 from memlab.tasks.file import FileTask
 
@@ -21,7 +22,7 @@ Arrays = list[tuple[Any, Any]]  # inputs and labels: for training, and then any 
 class PackagedTask(FileTask):
     """Read as an .npz of the same arrays would be."""
 
-    path: str | None = field(default=None, metadata={"in_name": False})
+    path: str | None = not_in_name(default=None)
 
     @staticmethod
     @abstractmethod
@@ -40,19 +41,14 @@ class PackagedTask(FileTask):
 
 @functools.lru_cache(maxsize=2)
 def _load(task: type[PackagedTask], held_out: int) -> "Corpus":
-    import pandas as pd
-
-    from memlab.tasks.columns import DataFile
-    from memlab.tasks.number_files import Numbers
-    from memlab.tasks.standardized import standardized
+    from memlab.tasks.standardized import from_arrays
 
     try:
         arrays = task.arrays()
     except ModuleNotFoundError as error:
         advice = "`pip install scikit-learn mnist1d`, the `datasets` extra"
         raise SettingError(f"task={task.name}: needs {advice}") from error
-    read = [Numbers(x, pd.DataFrame({"target": y.astype(str)})) for x, y in arrays]
-    return standardized((DataFile("task", task.name, b""),) * len(read), read, False, held_out)
+    return from_arrays(task.name, arrays, held_out)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,7 +25,6 @@ SEPARATORS = "\t,;|"
 CSV_SEPARATORS = (",", ";", "|")
 TOP_LINES = 100  # how far down the header may be
 SHOWN = 40  # columns in a message
-BATCH = 256  # rows of Parquet that are unpacked between checks of the memory
 LONGEST_HEADER = 100_000  # characters
 JSON_START = re.compile(r'\s*\[?\s*\{\s*"[^\t\n]*":')
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -149,35 +148,14 @@ class RowReader(ABC):
         return pd.DataFrame(cells, lines, pd.Index(layout.names, object), dtype=object)
 
     def _parquet_values(self, content: bytes) -> Iterator[tuple[Where, Any]]:
-        """Each row's used columns. The first row has the others too, as a sample of them."""
         try:
-            import pyarrow as pa
-            from pyarrow.parquet import ParquetFile
+            from memlab.tasks import parquet
+
+            yield from parquet.records(content, self.uses, self.check_size)
         except ImportError as error:
             raise Unreadable("is Parquet, and reading it needs `pip install pyarrow`") from error
-        try:
-            file, batches, size = ParquetFile(io.BytesIO(content)), [], 0
-            names = file.schema_arrow.names
-            used = list(filter(self.uses, names)) or names[:1]
-            for batch in file.iter_batches(BATCH, columns=used, use_pandas_metadata=True):
-                self.check_size(file.metadata.num_rows, size := size + batch.nbytes)
-                batches.append(batch)
-            if not file.metadata.num_rows:
-                return
-            (sample,) = _as_written(pa.table(next(file.iter_batches(1)))).to_pylist()
-            # Arrow's types keep whole numbers whole in a column with gaps.
-            table = _as_written(pa.Table.from_batches(batches)).to_pandas(
-                types_mapper=pd.ArrowDtype
-            )
-        except (pa.ArrowException, OSError) as error:
+        except OSError as error:
             raise Unreadable(f"is damaged Parquet ({' '.join(str(error).split())})") from error
-        if any(table.index.names):
-            table = table.reset_index(allow_duplicates=True)
-        sample.pop("__index_level_0__", None)  # pandas' row numbers
-        for number, (_, *row) in enumerate(table.itertuples(name=None), 1):
-            cells = (None if cell is pd.NA or cell != cell else cell for cell in row)
-            record = dict(zip(table.columns, cells, strict=True))
-            yield f"row {number}", sample | record if number == 1 and used != names else record
 
     def _tabulate(self, values: Iterable[tuple[Where, Any]]) -> pd.DataFrame:
         index: list[Where] = []
@@ -312,22 +290,3 @@ def _json_values(text: str) -> Iterator[tuple[Where, Any]]:
                 f"is not JSON ({error.msg})", error.lineno if is_first else line
             ) from error
         yield ("" if is_first and not TEXT.search(text, end) else line), value
-
-
-def _as_written(table: Any) -> Any:
-    """An Arrow table with dates and decimals as text, and with float32's 0.1 as Python's 0.1."""
-    import pyarrow as pa
-
-    def retyped(kind: Any, short_float: Any) -> Any:
-        if pa.types.is_struct(kind):
-            return pa.struct([(field.name, retyped(field.type, short_float)) for field in kind])
-        if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-            return pa.large_list(retyped(kind.value_type, short_float))
-        if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
-            return pa.string()
-        return short_float if kind == pa.float32() else kind
-
-    schema = table.schema
-    for short_float in pa.string(), pa.float64():  # text has the fewest digits that fit the float
-        table = table.cast(pa.schema(retyped(pa.struct(schema), short_float), schema.metadata))
-    return table

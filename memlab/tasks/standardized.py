@@ -48,6 +48,12 @@ def _load(
     return standardized(files, read, drop, held_out)
 
 
+def from_arrays(name: str, arrays: Sequence[tuple[Any, Any]], held_out: int) -> NumericCorpus:
+    """Inputs and labels, for training and then any for validation, as if they were files."""
+    read = [Numbers(x, pd.DataFrame({"target": y.astype(str)})) for x, y in arrays]
+    return standardized((DataFile("task", name, b""),) * len(read), read, False, held_out)
+
+
 def standardized(
     files: tuple[DataFile, ...], read: list[Numbers], drop: bool, held_out: int
 ) -> NumericCorpus:

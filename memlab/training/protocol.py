@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from memlab.config.settings import Between, Component, added_later, label
+from memlab.config.settings import Between, Component, added_later, not_in_name
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
 
@@ -47,9 +47,9 @@ class Protocol(Component):
     plateau_patience: Updates | None
     plateau_delta: Annotated[float, Between(0, 1000)]
     precision: Literal["fp32", "bf16"]
-    micro_batch: BatchSize | None = label()
-    lr_search: tuple[LearningRate, ...] | None = label()
-    double_budget: bool = label()
+    micro_batch: BatchSize | None = not_in_name()
+    lr_search: tuple[LearningRate, ...] | None = not_in_name()
+    double_budget: bool = not_in_name()
     optimizer: UserCode | None = added_later(None)
     min_eval_every: Updates = added_later(1)  # the least interval, where `eval_every` is None
     rehearse: Annotated[int, Between(0, 1024)] = added_later(0)

@@ -5,11 +5,11 @@ in part, so the bits stored rise with the size and then level off (Morris et al.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from memlab.answers.information import only_guesses
-from memlab.config.settings import Between
+from memlab.config.settings import Between, not_in_name
 from memlab.errors import SettingError
 from memlab.store.trial import TUNING_SEED, Manifest, Trial
 from memlab.study import Study
@@ -32,9 +32,7 @@ class BitsStudy(Study):
     tuning_seeds = 1
     table_names = ("bits_by_size",)
 
-    quantize: tuple[Annotated[int, Between(2, 16)], ...] | None = field(
-        default=None, metadata={"in_name": False}
-    )
+    quantize: tuple[Annotated[int, Between(2, 16)], ...] | None = not_in_name(default=None)
 
     def settings(self) -> dict[str, Any]:
         """Leaves out `quantize`. Like a metric, it adds to a trial and makes no other one."""

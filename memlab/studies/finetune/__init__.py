@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memlab.config.settings import Share, label
+from memlab.config.settings import Share, not_in_name
 from memlab.errors import SettingError
 from memlab.store.trial import Curve, Manifest, Trial, digest
 from memlab.study import Study
@@ -31,7 +31,7 @@ class FinetuneStudy(Study):
     forecast_basis = "if the facts are not learned before the budget ends"
 
     stop_at: Share | None
-    text: str | None = label()
+    text: str | None = not_in_name()
 
     @cached_property
     def own_text(self) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-from memlab.config.settings import Between, Share, Size, label
+from memlab.config.settings import Between, Share, Size, not_in_name
 from memlab.errors import SettingError
 from memlab.store.trial import (
     Finder,
@@ -39,8 +39,8 @@ class SweetSpotStudy(CrossingStudy):
     min_size: Size
     max_size: Size
     # These two only say how far the search goes, so changing them keeps the configuration.
-    max_trials: Annotated[int, Between(3, MOST_TRIALS)] = label()
-    all_claims: bool = label()
+    max_trials: Annotated[int, Between(3, MOST_TRIALS)] = not_in_name()
+    all_claims: bool = not_in_name()
 
     def __post_init__(self) -> None:
         lower = [level for level in self.levels if level < self.level]
