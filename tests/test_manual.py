@@ -56,6 +56,7 @@ def test_every_link_between_pages_leads_somewhere():
 
     pattern = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
     links = [(page, *link) for page in PAGES for link in pattern.findall(page.read_text())]
+    links += [(PAGES[0], path, "") for path in re.findall('src="(.*?)"', PAGES[0].read_text())]
     assert links and not [link for link in links if not leads_somewhere(*link)]
 
 
