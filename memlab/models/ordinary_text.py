@@ -1,14 +1,15 @@
 """What training costs a pretrained model on ordinary text, and the rehearsal that limits it.
 
-The text is written by the published model itself, from a fixed seed, so it needs no dataset and
-suits any language. A chat model writes a user's turn, and the text is its reply. *Damage* is the
-trained model's perplexity on some of it, over the published model's. *Rehearsal* trains on the
-rest, with the published model's probabilities as the targets.
+The text is written by the published model itself, from a fixed seed, so it needs no dataset. A chat
+model writes a user's turn, and the text is its reply. *Damage* is the trained model's perplexity on
+some of it, over the published model's. *Rehearsal* trains on the rest, with the published model's
+probabilities as the targets.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -23,9 +24,11 @@ from memlab.models.language_model import Base
 from memlab.tasks.encoder import MARK, Encoder
 from memlab.tasks.randomness import stream
 
-LENGTH, QUESTION_LENGTH = 32, 12  # the tokens of a text, and of the user's turn before a reply
+LENGTH, QUESTION_LENGTH = 32, 8  # the tokens of a text, and of the user's turn before a reply
 BLOCK = 32  # texts that are written together; the first block is for damage alone
 REHEARSED_BLOCKS = 16  # after these, rehearsal starts again from the first
+QUESTION_WORDS = ("What", "Who", "What", "Where", "How", "Which", "When", "Why")
+SAMPLED = -1  # in a script, where the model chooses the token
 WINDOW = 128  # tokens of a user's own text that are read at a time
 LOGITS_AT_ONCE = 2**22
 
@@ -94,18 +97,12 @@ class OrdinaryText:
         return self.blocks[number]
 
     def _write(self, number: int) -> Texts:
-        encoder, tokenizer = self.encoder, self.encoder.tokenizer
-        script: list[int | None] = []  # the tokens that follow the opening; None is sampled
-        if encoder.chat:
-            parts = encoder.prompt(MARK).rpartition(MARK)[::2]
-            opening, closing = (tokenizer.encode(part, add_special_tokens=False) for part in parts)
-            script = [*[None] * QUESTION_LENGTH, *closing]
-        else:
-            opening = _added_start(encoder)
+        encoder = self.encoder
+        opening, script = _chat_script(encoder) if encoder.chat else (_added_start(encoder), [])
         # Without a token of its own to start from, a text starts where another one ended.
         given = opening or [encoder.end_token]
         length = max(min(LENGTH, (encoder.context or 2**30) - len(given) - len(script) - 1), 1)
-        script += [None] * (length + (not opening))
+        script += [[SAMPLED] * BLOCK] * (length + (not opening))
         draws = stream(number, "ordinary text").random((len(script), BLOCK, 1), "float32")
 
         def choose(tokens: Tensor, logits: Tensor) -> Tensor:
@@ -113,8 +110,8 @@ class OrdinaryText:
             step = tokens.shape[1] - len(given)
             totals = logits.softmax(1).cumsum(1)
             drawn = torch.searchsorted(totals, totals.new_tensor(draws[step]) * totals[:, -1:])
-            chosen = drawn if (fixed := script[step]) is None else torch.full_like(drawn, fixed)
-            return torch.zeros_like(logits).scatter_(1, chosen, 1)
+            fixed = drawn.new_tensor(script[step])[:, None]
+            return torch.zeros_like(logits).scatter_(1, drawn.where(fixed == SAMPLED, fixed), 1)
 
         prompts = torch.tensor([given] * BLOCK, device=self.device)
         with quiet(), torch.inference_mode(False), torch.autocast(self.device.type, enabled=False):
@@ -124,6 +121,20 @@ class OrdinaryText:
             )  # fmt: skip
         # Prompts lack that end token, so an adapter could tell these texts from others by it.
         return Texts(tokens[:, len(given) - len(opening) :], length)
+
+
+def _chat_script(encoder: Encoder) -> tuple[list[int], list[list[int]]]:
+    """The tokens before a user's turn; and from there to the reply, each text's at each place.
+
+    Every other turn is made a short question. A model seldom writes one unasked, and those are what
+    an adapter that has learned facts answers with one of them.
+    """
+    encode = partial(encoder.tokenizer.encode, add_special_tokens=False)
+    opening, closing = map(encode, encoder.prompt(MARK).rpartition(MARK)[::2])
+    script = [[SAMPLED] * BLOCK for _ in range(QUESTION_LENGTH)]
+    for text, word in zip(range(0, BLOCK, 2), itertools.cycle(QUESTION_WORDS)):
+        script[0][text], script[-1][text] = encode(word)[0], encode("it?")[-1]
+    return opening, script + [[token] * BLOCK for token in closing]
 
 
 def _added_start(encoder: Encoder) -> list[int]:

@@ -160,6 +160,7 @@ def test_a_chat_model_rehearses_its_replies(tmp_path, facts):
     tokens, scored = text.block(0)
     for prompt in map(text.encoder.tokenizer.decode, tokens[:, :-scored]):
         assert prompt.startswith("<start>user\n") and prompt.endswith("<turn>\n<start>assistant\n")
+    assert all("?<turn>" in text.encoder.tokenizer.decode(row) for row in tokens[::2])
 
 
 def test_an_answer_counts_if_the_model_writes_on_but_not_within_a_word(taught, tmp_path):
@@ -229,6 +230,13 @@ def test_a_sweep_is_compared_on_every_measure(source, task, tmp_path, swept):
     else:
         whole = sum(weight.numel() for weight in tiny.load(source)[0].parameters())
         assert results.trials["parameters"].min() < results.trials["parameters"].max() == whole
+
+
+@pytest.mark.slow
+def test_a_search_passes_over_rates_that_do_not_learn_the_facts(source, facts, tmp_path):
+    words = f"model=pretrained model.source={source} {facts} protocol.lr_search=[1e-5,2e-2,1e4]"
+    (trial,) = train(f"{words} study=finetune protocol.rehearse=0", tmp_path)
+    assert (trial.spec.protocol["lr"], trial.outcome) == (2e-2, "learned")
 
 
 @pytest.mark.parametrize(
