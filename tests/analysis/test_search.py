@@ -127,6 +127,12 @@ def test_one_run_that_never_crosses_does_not_end_the_scan():
     assert found.findings.fastest <= 200 and found.findings.critical[1] < 90
 
 
+def test_sizes_that_are_too_slow_for_the_budget_do_not_end_the_scan():
+    times = {10_000: 950, 5000: 1050, 2000: 1050}
+    found = search(exact(lambda n: times.get(n, 5000 if n < 90 else 300 + n // 2)), 10, 10**4, 60)
+    assert found.findings.fastest <= 200 and found.findings.critical[1] < 90
+
+
 @pytest.mark.parametrize(
     "time", [lambda size: 5000, lambda _: 0], ids=["none crosses", "before training"]
 )

@@ -207,4 +207,4 @@ def _turned_back(results: Tables, rows: pd.DataFrame, overview: Overview) -> Ite
     start = f"{first} {written(top)} by update {number(at)}" if at else f"began at {written(top)}"
     text = about(place, f"it {start}, and then {then} to {written(end)}")
     others = [name for _, name, _, _ in found if name != place]
-    yield text + f" It also {then} again for {listed(others)}." * bool(others)
+    yield text + f" It did the same for {listed(others)}." * bool(others)

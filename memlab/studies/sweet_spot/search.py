@@ -110,7 +110,7 @@ class Search:
         while True:
             tried = [size for size in rungs if (size, 0) in self.runs]
             crossed = [size for size in tried if self._crossed(size)]
-            if len(tried) < len(rungs) and (not crossed or crossed[-1] == tried[-1]):
+            if len(tried) < len(rungs) and self._may_cross_below(tried, crossed):
                 yield self._up_to(dict.fromkeys(rungs[len(tried) :][:_SCAN_WIDTH], 1), PILOT)
                 continue
             # One failure may have been luck. A size next to the largest could show no slowdown.
@@ -122,6 +122,14 @@ class Search:
                 self.rivals = (ranked or apart[:1]) if crossed else []
                 return
             yield batch
+
+    def _may_cross_below(self, tried: Sequence[int], crossed: Sequence[int]) -> bool:
+        """Whether to scan on. Where every crossing came late, a failure may be a slow run."""
+        if not crossed or crossed[-1] == tried[-1]:
+            return True
+        soonest = min(self.findings.pilot_time("val", size) for size in crossed)
+        budget = self.runs[tried[-1], 0].val.updates
+        return 2 * soonest > budget and crossed[-1] in tried[-_SCAN_WIDTH:]
 
     def _ranked(self, tried: Sequence[int], candidates: Sequence[int]) -> list[int]:
         """Sorts sizes, fastest first. Neighbours count too, since a seed or two say little."""
