@@ -22,7 +22,7 @@ def test_each_preset_composes_as_hydra_itself_would(preset):
     row = sweep.rows[-1]
     theirs = sweep.loader.load_configuration("config", row.overrides, RunMode.RUN)
     assert row.config == _resolved(theirs)
-    assert len(sweep.jobs) > 1 or sweep.jobs[0].study.in_rounds
+    assert sum(len(job.seeds) for job in sweep.jobs) > 1 or sweep.jobs[0].study.in_rounds
     assert row.config["out"] == f"results/{preset}"
 
 
