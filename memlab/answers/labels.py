@@ -20,7 +20,8 @@ USED_BY_OPTIMIZER = ("protocol.beta1", "protocol.beta2", "protocol.eps", "protoc
 
 def varying(settings: pd.DataFrame) -> list[str]:
     """The settings that have more than one value."""
-    return [column for column in settings if settings[column].nunique(dropna=False) > 1]
+    columns = zip(settings, settings.to_numpy(object).T, strict=True)
+    return [column for column, values in columns if len(pd.unique(values)) > 1]
 
 
 def solved_by_budget(settings: pd.DataFrame) -> list[str]:

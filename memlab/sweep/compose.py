@@ -173,7 +173,8 @@ def expand(words: Sequence[str], config_dir: str | Path | None = None) -> Grid:
     for combination in itertools.product(*values.values()):
         point = dict(zip(values, combination, strict=True))
         chosen = tuple(f"{key}={_option(loader, key, point[key])}" for key in groups)
-        if "study._target_" not in axes:
+        pretrained = "model=pretrained" in (*chosen, f"model={master.hydra.runtime.choices.model}")
+        if pretrained and "study._target_" not in axes:
             chosen += implied(chosen)
         if chosen not in composed:
             whole = _with_choices(loader, base, chosen, master) if chosen else master
