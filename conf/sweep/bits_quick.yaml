@@ -1,5 +1,5 @@
 # @package _global_
-# Bits against size for an MLP and a GPT of one size, and with their weights rounded. 80 s (Xeon).
+# Bits against size for an MLP and a GPT of one size, and with their weights rounded. 35 s.
 defaults:
   - override /study: bits
 
