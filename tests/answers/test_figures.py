@@ -351,3 +351,7 @@ def test_no_cell_is_dropped_or_hidden_even_if_all_are_equal(axes):
         for xy in [*points(panel, "o"), *(text.get_position() for text in panel.texts)]
     ]
     assert len(places) == len(cells) and pdist(places).min() > 2.5  # points; a marker has 3.5
+
+
+def test_a_single_place_is_its_own_tick():
+    assert style.round_numbers(0.0025, 0.0025, False, 4) == [0.0025]

@@ -170,6 +170,8 @@ def _letters_across(texts: list[str], columns: int) -> int:
 
 def round_numbers(low: float, high: float, log: bool, most: int) -> list[float]:
     """At most so many round numbers within a range, to serve as ticks."""
+    if low == high:
+        return [low]
     locators: list[ticker.Locator] = [ticker.MaxNLocator(most, steps=[1, 2, 5, 10])]
     if log and high > 2.5 * low:
         steps = (1, 1.5, 2, 3, 5, 7), (1, 2, 3, 5), (1, 2, 5), (1, 3), (1,)
