@@ -18,7 +18,7 @@ from scipy.spatial.distance import pdist
 
 import memlab
 from memlab.answers.figures.common import against_settings, effect_figures
-from memlab.answers.figures.style import finish, mark, panels, styled, wrap
+from memlab.answers.figures.style import finish, mark, panels, round_numbers, styled, wrap
 from memlab.studies.crossing.figures import PHASE_COLOURS
 from tests.support import CROSSING, crossing_after, crossing_at, fitting_up_to, invent, scatter
 
@@ -354,4 +354,4 @@ def test_no_cell_is_dropped_or_hidden_even_if_all_are_equal(axes):
 
 
 def test_a_single_place_is_its_own_tick():
-    assert style.round_numbers(0.0025, 0.0025, False, 4) == [0.0025]
+    assert round_numbers(0.0025, 0.0025, False, 4) == [0.0025]
