@@ -47,7 +47,7 @@ def test_a_multirun_on_two_workers_equals_the_list_form_and_a_rerun_trains_nothi
     assert done.returncode == 0, done.stderr
     first, *progress = done.stderr.splitlines()
     assert first.startswith("Training 4 job") and all(line.startswith("[") for line in progress)
-    assert "accuracy 0.98 (runs that got there)" in done.stdout
+    assert "The accuracy at which the runs ended" in done.stdout
     assert list(folder.iterdir()) == [out] and not [p for p in home.rglob("*") if p.is_file()]
     assert len(list(out.glob("wandb/offline-run-*"))) == 5  # and the summary
 

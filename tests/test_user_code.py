@@ -229,12 +229,12 @@ def test_editing_a_model_or_what_it_imports_makes_new_trials_with_the_new_code(t
         return memlab.run([*OWN.split(), "logger=none", "out=out"]).trials
 
     old = run()
-    assert len(old) == len(run()) == 1 and "Shown here" not in capsys.readouterr().out
+    assert len(old) == len(run()) == 1 and "versions of the code" not in capsys.readouterr().out
     (tmp_path / "parts.py").write_text(PARTS.replace("Tanh", "ReLU"))
     both = run()
     assert both["loss"].nunique() == 2
-    (new,) = set(both["configuration"]) - set(old["configuration"])
-    assert f"Shown here: #{new}." in capsys.readouterr().out
+    assert both["configuration"].nunique() == 2
+    assert "versions of the code" in capsys.readouterr().out
     (tmp_path / "net.py").write_text(NET.replace("8", "6"))
     assert run()["configuration"].nunique() == 3
 

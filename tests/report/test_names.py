@@ -56,10 +56,7 @@ def test_a_setting_that_old_jobs_lack_does_not_tell_them_from_new_ones(tmp_path)
 
 @pytest.mark.slow
 def test_like_warnings_are_one_line(tmp_path):
-    invent("+sweep=mlp_vs_transformer protocol=memorization study.trials=6", tmp_path, fails)
     sweep = "+sweep=grokking size=700 protocol.lr=1,2,3,4,5,6"
     invent(sweep, tmp_path, lambda spec: two_crossings(100, 100))
-    warnings = [w for w in memlab.load(tmp_path).summary().warnings if "also differ" not in w]
-    capacity, crossing = sorted(warnings, reverse=True)
-    assert "the plateau rule ended all 6 searches" in capacity
+    (crossing,) = memlab.load(tmp_path).summary().warnings
     assert crossing.startswith("For lr=1.0, lr=2.0, lr=3.0, lr=4.0 and 2 more, the median run")

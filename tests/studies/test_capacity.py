@@ -117,7 +117,14 @@ def test_a_scaling_law_is_fitted_to_each_family(tmp_path, capsys):
         assert law["exponent_low"] < 1 / law["model.num_layers"] < law["exponent_high"]
         assert law["exponent_high"] - law["exponent_low"] < 0.2
     drawn = {path.stem for path in tmp_path.glob("figures/*.png")}
-    assert drawn == {"capacity", "capacity_trials", "bits_stored", "scaling", "comparisons"}
+    assert drawn == {
+        "by_settings",
+        "capacity",
+        "capacity_trials",
+        "bits_stored",
+        "scaling",
+        "comparisons",
+    }
 
 
 def test_a_scaling_law_counts_a_model_once_and_never_mixes_revisions(tmp_path, monkeypatch):

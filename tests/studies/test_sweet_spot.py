@@ -129,7 +129,8 @@ def test_a_crossing_grids_trials_are_reused_and_do_not_change_the_answer(tmp_pat
     own = both.sweet_spot.query("study == 'sweet_spot'")
     for column in ("sweet_spot", "critical_size", "p_value", "slowdown_low", "trials"):
         assert own[column].tolist() == alone.sweet_spot[column].tolist()
-    assert set(alone.summary().findings) <= set(both.summary().findings)
+    said = " ".join(both.summary().findings).lower()  # each study's first names the study
+    assert all(finding.lower() in said for finding in alone.summary().findings)
 
 
 @pytest.mark.slow
