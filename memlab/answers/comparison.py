@@ -138,10 +138,9 @@ class _Words:
 
     def sentences(self) -> Iterator[str]:
         stated, wording = self.effects.stated, self.wording
-        if turn := self.effects.turn:
-            yield self._turn(turn)
+        turn = [self._turn(self.effects.turn)] if self.effects.turn else []
         if stated[0].kind == "trend":
-            yield self._trend(stated[0])
+            yield from (*turn, self._trend(stated[0]))
             return
         by_verdict: dict[str, list[EffectRow]] = defaultdict(list)
         for found in stated:
@@ -149,18 +148,20 @@ class _Words:
         if self.effects.of_the_best and not _is_blank(self.effects):
             best = f"{self._does([stated[0].baseline])} {wording.best}"
             beaten = by_verdict.get("higher" if wording.lower_is_better else "lower", [])
-            if turn:  # which has said what matters
-                return
-            if len(beaten) == len(stated):
+            dips = self.effects.turn and self.effects.turn.kind == "dip"  # which matters more
+            if len(beaten) == len(stated) and not dips:
                 close = min(stated, key=lambda f: _distance(f.effect))
                 second = f"The closest is {self.subject([close.value])}"
                 yield f"{_opening(best)}. {second}, with {self._amount([close])}."
+            if turn or len(beaten) == len(stated):
+                yield from turn
                 return
             if not any(found.effect.has_limits for found in stated):
                 yield f"So far {best}, but it takes more seeds to show that."
                 return
             if beaten and "same" not in by_verdict:
                 yield f"On average, {best}."
+        yield from turn
         for verdict in (*DECIDED, "same", "undecided"):
             if verdict in by_verdict:
                 yield self._pairs(verdict, by_verdict[verdict])

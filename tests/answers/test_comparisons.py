@@ -71,7 +71,8 @@ def test_a_steady_rise_is_a_trend_and_a_peak_is_a_best_value(tmp_path):
     assert 1.25 < trend.ratio_low < 1.3 < trend.ratio_high < 1.35
     assert "trend" not in set(stated.query("setting == 'model.num_layers'")["kind"])
     layers, heads = results.summary().findings[:2]
-    assert "there is a peak in examples memorized at 2 layers: " in layers
+    assert "There is a peak in examples memorized at 2 layers: " in layers
+    assert "2 layers store most. The closest is " in layers
     assert heads.startswith(f"More heads store more: {trend.ratio:.2f} times the examples for each")
     assert "dependence" not in layers + heads and not results.summary().next_steps
 
