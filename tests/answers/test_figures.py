@@ -170,9 +170,9 @@ def test_a_power_law_that_does_not_fit_is_marked_and_has_no_exponent(tmp_path):
     sweep = f"{CAPACITY} model.num_layers=1,2 model.hidden_size=10,30,100"
     width = lambda spec: spec.recipe["model"]["hidden_size"]  # noqa: E731
     invent(sweep, tmp_path, fitting_up_to(limit), parameters=width)
-    name, figure = next(iter(drawn(tmp_path).items()))
-    fits, fails = (text for text in legend(figure) if text != "95% interval")
-    assert name == "scaling" and fits.startswith("num_layers=1: exponent ")
+    figure = drawn(tmp_path)["scaling"]
+    fits, fails = legend(figure)
+    assert fits.startswith("num_layers=1: exponent ")
     assert fails.startswith("num_layers=2: no power law fits") and "exponent" not in fails
     lines = [
         line.get_linestyle() for line in figure.axes[0].lines if line.get_linestyle() != "None"
