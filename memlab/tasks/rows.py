@@ -149,9 +149,9 @@ class RowReader(ABC):
 
     def _parquet_values(self, content: bytes) -> Iterator[tuple[Where, Any]]:
         try:
-            from memlab.tasks import parquet
+            from memlab.tasks.parquet import records
 
-            yield from parquet.records(content, self.uses, self.check_size)
+            yield from records(content, self.uses, self.check_size)
         except ImportError as error:
             raise Unreadable("is Parquet, and reading it needs `pip install pyarrow`") from error
         except OSError as error:

@@ -45,6 +45,7 @@ def check_slowdown(results, findings):
     return spot
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(st.tuples(*[times] * len(SIZES)), noises, seeds)
 def test_a_grids_verdict(curve, noise, seed):
@@ -71,6 +72,7 @@ def test_a_searchs_verdict(curve, noise):
     assert check_slowdown(results, findings).trials == len(results.trials)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(times, times, noises, seeds)
 def test_a_comparisons_verdict(first, second, noise, seed):

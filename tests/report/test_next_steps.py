@@ -59,6 +59,7 @@ def unreliable(spec):
     return (1000 if spec.size < 5000 else 1400) * scatter(spec, 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("budget", "reason"), [(2400, "seeds"), (1200, "censored")])
 def test_seeds_decide_a_size_that_mostly_fails_if_the_budget_has_room(budget, reason, tmp_path):
     words = f"{GRID} size=2k,20k seed=range(5) protocol.max_updates={budget}"
@@ -95,6 +96,7 @@ def test_until_decided_is_the_advice_for_too_few_seeds_and_decides(tmp_path):
     assert fixed.ratio == anytime.ratio and anytime.ratio_low < fixed.ratio_low
 
 
+@pytest.mark.slow
 def test_seeds_go_only_where_a_question_is_open_and_stop_at_the_limit(tmp_path, no_figures):
     words = f"{PAIR},1 until=decided max_seeds=6"
     invent(words, tmp_path / "first", crossing_after(noisy), skip=lambda spec: spec.seed > 2)
@@ -112,6 +114,7 @@ def test_added_seeds_go_on_from_the_highest_one_given(tmp_path):
     assert len(seeds) > 4 and seeds == [100, *range(102, 101 + len(seeds))]
 
 
+@pytest.mark.slow
 def test_rounds_that_are_cut_off_resume_to_the_same_trials(tmp_path):
     words, made = f"{PAIR} until=decided", []
     whole = invent(words, tmp_path / "whole", crossing_after(noisy))

@@ -88,6 +88,7 @@ def test_bits_cover_the_real_tokens_and_the_end_and_stating_them_retrains_nothin
     assert max(trial["bits_raw"] - 1.05, 0) <= trial["bits_stored"] <= 60 * 5
 
 
+@pytest.mark.slow
 def test_an_edit_retrains_and_a_move_does_not():
     assert len(memlab.run(CROSSING.split()).trials) == 1
     write("moved (é).csv", [*ROWS[::-1], ROWS[0]], ",")

@@ -317,6 +317,7 @@ def test_parquet_keeps_whole_numbers_and_lists_and_names_its_engine(task_of, mon
     content = pd.DataFrame(columns).to_parquet()
     assert everything(task_of(content)) == [("1 2", "4", "7"), ("3", "5", "")]
     monkeypatch.setitem(sys.modules, "pyarrow", None)
+    monkeypatch.delitem(sys.modules, "memlab.tasks.parquet")
     with pytest.raises(SettingError, match=r"needs `pip install pyarrow`$"):
         task_of(content, tokens="chars")
 
