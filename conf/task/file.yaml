@@ -11,6 +11,7 @@ prefix: null            # for passages: the share (50%) or number of words that 
 separator: null         # what stands between the columns, if not a tab, comma, semicolon or bar
 drop_clashes: false     # whether to leave out inputs that have several targets
 tokens: words           # split on spaces; chars; or numbers, which floats and an .npz are without it
+standardize: true       # whether numbers get a mean of 0 and a variance of 1 on the training set
 validation_path: null   # a second file to validate on
 held_out: 0             # or this many of the first file's examples
 new_path: null          # for study=forgetting: the examples to learn afterwards

@@ -180,6 +180,13 @@ class Task(Component, ABC):
             raise SettingError("size: this task has too many examples to count; give a number")
         return found
 
+    def what_was_read(self) -> str | None:
+        """Returns one line on the user's data: its rows, target and inputs, and what was left out.
+
+        A task that generates its examples returns None.
+        """
+        return None
+
     def notes(self) -> list[str]:
         """Sentences about the data that a reader of the results should see."""
         return []

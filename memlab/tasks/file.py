@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from memlab.config.settings import Between, not_in_name, suggestion
+from memlab.config.settings import Between, added_later, not_in_name, suggestion
 from memlab.errors import SettingError
 from memlab.tasks.base import MAX_LENGTH, Examples, Shape, StatedEntropy, Vectors
 from memlab.tasks.randomness import Tokens, stream
@@ -43,6 +43,7 @@ class FileTask(StatedEntropy):
     drop_clashes: bool = not_in_name(default=False)
     template: str | None = not_in_name(default=None)
     prefix: str | None = not_in_name(default=None)
+    standardize: bool = added_later(True)
 
     def __post_init__(self) -> None:
         if self.prefix and not PREFIX.fullmatch(self.prefix):
@@ -116,6 +117,14 @@ class FileTask(StatedEntropy):
             return None
         examples = replace(self._corpus.examples(rows, among=rows), counts=None)
         return self._with_suffix(examples, stream(0, "new suffix"))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """What each of the model's outputs stands for: the classes, or the targets' tokens."""
+        return self._corpus.tokenizer.pieces[: self.answer_shape.target_vocabulary]
+
+    def what_was_read(self) -> str | None:
+        return f"Read {self.total():,} examples."
 
     def notes(self) -> list[str]:
         return list(self._corpus.notes)
