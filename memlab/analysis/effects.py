@@ -91,8 +91,8 @@ class Sample:
 
     @classmethod
     def of(
-        cls, values: ArrayLike, censored: ArrayLike, seeds: ArrayLike, step: float = 1,
-        times: bool = False, shares: bool = False, signed: bool = False,
+        cls, values: ArrayLike, censored: ArrayLike, seeds: ArrayLike, step: float | None = None,
+        times: bool = False, shares: bool = False, signed: bool = False, *, kind: str = "count",
     ) -> "Sample":  # fmt: skip
         """A checked sample, sorted so that no result depends on the order of the rows.
 
@@ -107,6 +107,10 @@ class Sample:
         The first three are compared by their ratio, and the last two by their difference. Signed
         values have no scale on which a difference is negligible, so they are never the `same`.
         """
+        times, shares = times or kind == "time", shares or kind == "accuracy"
+        signed = signed or kind == "number"
+        if step is None:
+            step = 1 if kind in ("count", "time") else 0
         values, seeds = np.asarray(values, dtype=float), np.asarray(seeds)
         least, most = -math.inf if signed else 0, 1 if shares else math.inf
         if (bad := values[~(np.isfinite(values) & (least <= values) & (values <= most))]).size:
@@ -125,6 +129,15 @@ class Sample:
         return cls(
             values[order], flags[order], seeds[order], step, times, shares, signed, continuous
         )
+
+    @property
+    def kind(self) -> str:
+        """The kind of measure that the values are of."""
+        if self.by_difference:
+            return "accuracy" if self.shares else "number"
+        if self.times:
+            return "time"
+        return "loss" if self.continuous else "count"
 
     @property
     def by_difference(self) -> bool:
@@ -248,6 +261,55 @@ def mean_interval(sample: Sample, tests: float = 1, anytime: bool = False) -> tu
     speeds, step = 1 / sample.positive, sample.step / sample.value**2
     slowest, fastest = limits(speeds * ~sample.censored, step)[0], limits(speeds, step)[1]
     return min(1 / fastest, sample.value), 1 / slowest if slowest else math.inf
+
+
+class Family:
+    """The results of one measure in the cells of a sweep, to be compared with each other."""
+
+    def __init__(self, results: Sequence[Result], anytime: bool = False) -> None:
+        self.results, self.anytime = list(results), anytime
+
+    def pair(self, baseline: int, other: int, comparisons: float = 1) -> Effect:
+        """One result against another, each given by its index."""
+        return pair(self.results[baseline], self.results[other], comparisons, self.anytime)
+
+    def contrast(self, weights: ArrayLike, comparisons: float = 1) -> Effect:
+        """A weighted sum of the results on their scale. The weights add up to 0."""
+        weights = np.asarray(weights, dtype=float)
+        used = np.flatnonzero(weights)
+        places = weights[used] / (weights @ weights)
+        results = [self.results[index] for index in used]
+        design = _Design(results, weights[used], places, np.zeros(used.size, np.intp))
+        return design.effect(_Test(comparisons, self.anytime))
+
+    def effective_comparisons(self, contrasts: ArrayLike, one_sided: bool = False) -> float:
+        """The `comparisons` at which these contrasts, a row of weights each, hold together."""
+        return len(np.asarray(contrasts)) / (2 if one_sided else 1)
+
+    def against(self, baseline: int, one_sided: bool = False) -> dict[int, Effect]:
+        """Each other result against one of them, with intervals that hold together."""
+        others = [index for index in range(len(self.results)) if index != baseline]
+        comparisons = len(others) / (2 if one_sided else 1)
+        return {other: self.pair(baseline, other, comparisons) for other in others}
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Which of a sweep's cells is best, and how each other one compares with it."""
+
+    best: int | None  # None if the measure has no direction, or no cell can be named
+    effects: dict[int, Effect]  # each other cell against the best
+    intervals: list[tuple[float, float]]  # each cell's own 95% confidence interval
+
+
+def rank(results: Sequence[Result], better: str | None, anytime: bool = False) -> Ranking:
+    """Finds the best of a sweep's cells, and compares each other one with it."""
+    intervals = [mean_interval(r) if isinstance(r, Sample) else (r.low, r.high) for r in results]
+    known = [index for index, result in enumerate(results) if not math.isnan(result.value)]
+    if better is None or not known:
+        return Ranking(None, {}, intervals)
+    best = (max if better == "higher" else min)(known, key=lambda index: results[index].value)
+    return Ranking(best, Family(results, anytime).against(best), intervals)
 
 
 def more_seeds(present: int) -> int:
