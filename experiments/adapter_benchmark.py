@@ -26,7 +26,7 @@ import transformers
 from peft import PeftModel
 from torch.nn import functional as F
 
-from memlab.models.hub import quiet
+from memlab.models.pretrained.hub import quiet
 from memlab.sweep.compose import compose
 from memlab.tasks.phone_book import SYLLABLES
 from memlab.training.data import StackData

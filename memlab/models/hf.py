@@ -20,8 +20,8 @@ from torch import Tensor, nn
 from memlab.config.settings import added_later, convert, not_in_name, suggestion
 from memlab.errors import SettingError
 from memlab.models import probes
-from memlab.models.hub import CONTEXT_KEYS, quiet
 from memlab.models.layers import Dropout
+from memlab.models.pretrained.hub import CONTEXT_KEYS, quiet
 from memlab.models.probes import Counts, check_size, count_unbuilt
 from memlab.models.specs import Budget, Depth, DropoutRate, ModelSpec, fit_budget
 from memlab.tasks.base import Shape

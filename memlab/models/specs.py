@@ -1,23 +1,31 @@
-"""The settings of the built-in models, and the solver that turns `model.budget` into a width.
+"""What memlab asks of any model, the built-in models' settings, and the solver of `model.budget`.
 
-Nothing here imports torch, so that a bad setting is refused at once.
+Nothing here imports torch until a model is built, so that a bad setting is refused at once.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
+from memlab.config import settings
 from memlab.config.settings import Between, Component, not_in_name
 from memlab.errors import SettingError
 from memlab.tasks.base import Shape, Task
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
+
+    from memlab.models.layers import Dropout
+    from memlab.store.files import Store
 
 MAX_PARAMETERS = 2_000_000_000
 MAX_WIDTH = 10_000_000
+LARGE_VOCABULARY = 2**15  # above this, tokens need 32 bits and logits take most of the memory
+LOGITS_AT_ONCE = 2**24
 PROJECTIONS = ("query", "key", "value", "out")  # of an attention layer
 TRIED_WIDTHS = 64  # how many in a row may fail before a model is taken to be broken at all widths
 Width = Annotated[int, Between(1, MAX_WIDTH)]
@@ -50,12 +58,24 @@ def training_bytes(trained: int, frozen: int = 0) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec(Component, ABC):
-    """Describes a model, and builds it for a task of a given `Shape`."""
+    """Describes a model, builds it for a task of a given `Shape`, and knows how to run it.
+
+    A subclass defines the four abstract methods. The defaults of the others suit any module that
+    gives logits of shape [batch, target position, vocabulary] from `(inputs, targets, dropout)`.
+    """
 
     usual_lr: ClassVar[float] = 5e-4  # what `protocol.lr=null` means
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions a trial records
-    pretrained: ClassVar[bool] = False  # whether it reads text, and may know answers beforehand
+    pretrained: ClassVar[bool] = False  # whether it may know answers before it is trained
     takes_numbers: ClassVar[bool] = False  # whether its inputs may be real numbers, not only tokens
+    fused_adamw: ClassVar[bool] = False  # PyTorch's fused kernel is faster, and rounds differently
+    shape_type: ClassVar[type[Shape]] = Shape  # of the tasks that `reading` returns
+
+    # Before training
+
+    def task_settings(self, given: Any) -> Any:
+        """Returns the `task` group of a config, changed where this model needs it to be."""
+        return given
 
     def reading(self, task: Task) -> Task:
         """Returns the task, converted to the tokens that this model reads."""
@@ -63,43 +83,139 @@ class ModelSpec(Component, ABC):
 
     @abstractmethod
     def resolve(self, shape: Shape) -> Self:
-        """The same model with every dimension filled in and checked."""
+        """Returns the same model with every dimension filled in and checked."""
+
+    def check_rehearsal(self, texts: int) -> None:
+        """Raises SettingError if the model cannot rehearse so many `texts` in each update."""
+        if texts:
+            raise SettingError(f"protocol.rehearse={texts}: needs model=pretrained")
+
+    def check_for_gpu(self, shape: Shape) -> None:
+        """Raises SettingError if the model runs on the CPU, but can be shown to fail on a GPU."""
+        return
+
+    def notes(self, shape: Shape, without_dropout: bool) -> list[str]:
+        """Returns warnings for the report. `without_dropout`: the protocol means to have none."""
+        return []
+
+    # Its size
 
     @abstractmethod
     def count_parameters(self, shape: Shape) -> int:
-        """The number of weights that are trained."""
+        """Returns the number of weights that are trained."""
 
     def count_frozen(self, shape: Shape) -> int:
-        """The weights that the model holds but does not train."""
+        """Returns the number of weights that the model holds but does not train."""
         return 0
 
     def count_bytes(self, shape: Shape) -> int:
-        """The memory that training takes for its weights."""
+        """Returns the memory that training takes for its weights."""
         return training_bytes(self.count_parameters(shape), self.count_frozen(shape))
 
     @abstractmethod
-    def build(self, shape: Shape) -> "nn.Module":
-        """A new model on the CPU, with weights drawn from PyTorch's global generator."""
+    def passes_per_example(self, shape: Shape) -> int:
+        """Returns how many times an example goes through the weights: its positions, or 1."""
+
+    def size_setting(self, given: Mapping[str, Any]) -> str:
+        """Names the setting to change when the model is too large: its greatest whole number.
+
+        Args:
+            given: The `model` group of the config, as the user wrote it.
+        """
+        numbers = {}
+        for key, value in settings.dotted(given, "model.").items():
+            with suppress(SettingError):
+                numbers[key] = settings.count(value, key)
+        return max(numbers, key=numbers.__getitem__, default="model")
+
+    # Building and running it
 
     @abstractmethod
-    def passes_per_example(self, shape: Shape) -> int:
-        """How many times an example goes through the weights: its number of positions, or 1."""
+    def build(self, shape: Shape) -> "nn.Module":
+        """Returns a new model on the CPU, with weights drawn from PyTorch's global generator."""
+
+    def build_unshared(self, shape: Shape) -> "nn.Module":
+        """Returns what `build` does, with no tensor that another model also holds."""
+        return self.build(shape)
 
     def fast_path(self) -> FastPath | None:
-        """Its faster implementations. A subclass inherits none, as it may build another model."""
+        """Describes its faster implementations. A subclass has none: it may build another model."""
         return None
 
     def can_stack(self, shape: Shape) -> bool:
-        """Whether several trials can be trained at once, as the rows of one weight matrix."""
+        """Returns whether several trials can train at once, as the rows of one weight matrix."""
         return True
 
-    def notes(self, shape: Shape, without_dropout: bool) -> list[str]:
-        """Warnings for the report. `without_dropout` says that the protocol means to have none."""
-        return []
+    def loss(
+        self,
+        model: Any,
+        inputs: "Tensor",
+        targets: "Tensor",
+        token_weights: "Tensor",
+        dropout: "Dropout",
+    ) -> "Tensor":
+        """Returns the cross-entropy of a built `model` on each target token, as a weighted sum."""
+        from torch.nn import functional as F
 
-    def check_for_gpu(self, shape: Shape) -> None:
-        """Refuses a model that runs on the CPU, but can be shown to fail on a GPU."""
+        logits = model(inputs, targets, dropout).float()
+        losses = F.cross_entropy(logits.flatten(0, -2), targets.flatten(), reduction="none")
+        return (losses.view_as(targets) * token_weights).sum()
+
+    def log_probabilities(self, model: Any, inputs: "Tensor", targets: "Tensor") -> "Tensor":
+        """Scores each target token under a built `model`, without dropout.
+
+        Returns:
+            Two rows, with a column for each of `targets.flatten()`: the log-probability of that
+            token, and that of the likeliest other token.
+        """
+        import torch
+
+        from memlab.models.layers import Dropout
+
+        # The vocabulary goes first because reductions over a short last axis are slow.
+        table = model(inputs, targets, Dropout()).flatten(0, 1).T.log_softmax(0)
+        index = targets.reshape(1, -1)
+        true = table.gather(0, index)
+        rival = table.scatter_(0, index, -torch.inf).amax(0, keepdim=True)
+        return torch.cat([true, rival])
+
+    def scored_logits(
+        self, model: Any, shape: Shape, inputs: "Tensor", targets: "Tensor"
+    ) -> Iterator[tuple["Tensor", "Tensor"]]:
+        """Yields, in parts, the logits of the target tokens that are not padding.
+
+        Each part is a matrix with a row for each token, and the column of each row's true token.
+        """
+        from memlab.models.layers import Dropout
+
+        scored = shape.scored(targets)
+        yield model(inputs, targets, Dropout())[scored], targets[scored]
+
+    def scored_at_once(self, shape: Shape, batch_size: int | None) -> int | None:
+        """Returns the most examples for one pass of evaluation; None if memory sets no limit."""
+        if shape.target_vocabulary <= LARGE_VOCABULARY:
+            return None
+        return max(1, LOGITS_AT_ONCE // (shape.target_length * shape.target_vocabulary))
+
+    # Keeping it
+
+    def export(self, model: Any, store: "Store", weights: Path) -> None:
+        """Writes the files, if any, from which other libraries load a trained `model`.
+
+        Args:
+            model: A trial's model.
+            store: The results folder.
+            weights: Where memlab keeps the same weights in its own format.
+        """
         return
+
+    def is_exported(self, store: "Store", weights: Path) -> bool:
+        """Returns whether all that `export` writes is there and sound. Damage is set aside."""
+        return True
+
+    def change_since(self, identity: Mapping[str, Any]) -> str | None:
+        """Says what has changed since a trial stored this `identity`; None if nothing has."""
+        return None if self.identity() == identity else "its model's code has changed"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -59,6 +59,10 @@ class TextTask(Task):
         )
         return [*self.task.notes(), moved]
 
+    def what_was_read(self) -> str | None:
+        """Returns the wrapped task's line on what was read."""
+        return self.task.what_was_read()
+
     def bits_per_example(self) -> float | None:
         return self.task.bits_per_example() or self._estimated_entropy
 

@@ -29,7 +29,7 @@ from memlab.training.weights import (
 )
 
 if TYPE_CHECKING:  # it needs the hf extra
-    from memlab.models.ordinary_text import OrdinaryText
+    from memlab.models.pretrained.ordinary_text import OrdinaryText
 
 log = logging.getLogger("memlab")
 # Names of autograd's nodes.
@@ -160,7 +160,7 @@ def make_steppers(job: Job, model: nn.Module, protocol: Protocol) -> list[Steppe
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     traits = protocol.examine_optimizer()
     # Fused AdamW rounds differently, so other models keep the one that their stored trials had.
-    fused = {"fused": True} if job.model.pretrained else {}
+    fused = {"fused": True} if job.model.fused_adamw else {}
     adamw = Usage(torch.optim.AdamW, protocol.adamw_arguments | fused, spare_vectors=True)
     if not (traits and traits.is_muon):
         return [Stepper(traits.usage if traits else adamw, trained, protocol.lr)]

@@ -6,7 +6,7 @@ takes their place, so that a model whose frozen weights have changed is never ta
 
 import io
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -20,7 +20,6 @@ from memlab.store.files import Store
 from memlab.store.trial import Manifest, Trial
 from memlab.tasks.base import Shape
 from memlab.tasks.randomness import stream
-from memlab.tasks.text import TextShape
 from memlab.training.components import make_component, make_task, stored_config
 
 FROZEN_CHECKSUM = "memlab.frozen_checksum"  # its key among the saved weights
@@ -40,8 +39,13 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 def untrained_model(spec: ModelSpec, shape: Shape, seed: int) -> nn.Module:
     """The model that a trial starts from. It is built on the CPU, so every device gets the same."""
-    with seeded(int(stream(seed, "weights").integers(2**63)), torch.device("cpu")):
+    with _seeded_for_weights(seed):
         return spec.build(shape)
+
+
+def _seeded_for_weights(seed: int) -> AbstractContextManager[None]:
+    """Seeds PyTorch, within a block, for drawing the first weights of a trial with this seed."""
+    return seeded(int(stream(seed, "weights").integers(2**63)), torch.device("cpu"))
 
 
 def frozen_checksum(model: nn.Module) -> int:
@@ -87,13 +91,11 @@ def plain_model(
     `seed` is the trial's, from which any frozen weights are built again. If it `may_share`, they
     are instead the very tensors of `weights`, a live model's, so that no device holds them twice.
     """
-    model = untrained_model(spec, shape, seed)
+    with _seeded_for_weights(seed):
+        model = spec.build(shape) if may_share else spec.build_unshared(shape)
     if may_share:
         shared = {name: weights[name] for name in _frozen(model) if name in weights}
         model.load_state_dict(shared, strict=False, assign=True)
-    elif spec.pretrained:  # its frozen weights are those of every trial
-        for parameter in _frozen(model).values():
-            parameter.data = parameter.data.clone()
     load_weights(model, weights)
     model.register_forward_pre_hook(_without_dropout, with_kwargs=True)
     for layer in model.modules():
@@ -123,14 +125,12 @@ def stored_model(store: Store, manifest: Manifest, trial: Trial, updates: int | 
         )
     spec = stored_spec(manifest)
     if manifest.shape:
-        shape = (TextShape if spec.pretrained else Shape)(**manifest.shape)
+        shape = spec.shape_type(**manifest.shape)
     else:  # a job's file of format 1 does not hold it
         shape = make_task(stored_config(manifest, "task")).shape
     spec = spec.resolve(shape)
-    now, then = spec.identity(), trial.spec.recipe["model"]
-    if now["content"] != then["content"] if spec.pretrained else now != then:
-        changed = "files have" if spec.pretrained else "code has"
-        raise StoreError(f"trial {name}: its model's {changed} changed since it was trained")
+    if change := spec.change_since(trial.spec.recipe["model"]):
+        raise StoreError(f"trial {name}: {change} since it was trained")
     saved = torch.load(io.BytesIO(weights), "cpu", weights_only=True)
     return plain_model(spec, shape, saved, trial.spec.seed)
 

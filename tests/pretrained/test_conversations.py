@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from memlab.errors import SettingError
-from memlab.models.hub import quiet
+from memlab.models.pretrained.hub import quiet
 from memlab.training.final_scores import base_scores
 from tests.pretrained import tiny
 from tests.pretrained.test_serving import TURN, serve, started, teach, template

@@ -13,7 +13,7 @@ from transformers.utils import chat_template_utils
 
 import memlab
 from memlab.errors import SettingError
-from memlab.models.hub import quiet
+from memlab.models.pretrained.hub import quiet
 from memlab.training.data import StackData
 from memlab.training.final_scores import base_scores
 from memlab.training.solo import SoloStack

@@ -10,10 +10,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import torch
 from huggingface_hub import constants
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 
 from memlab.cli import main
 from memlab.errors import SettingError
+from memlab.models.pretrained.in_memory import save_loaded
 from memlab.training.device import place
 from memlab.training.stack import initial_model
 from tests.pretrained import tiny
@@ -229,3 +231,30 @@ def test_a_missing_library_names_the_extra(source, monkeypatch):
 def test_a_wrong_setting_is_named(source, setting, message):
     with pytest.raises(SettingError, match=f"^{setting.partition('=')[0]}.*{message}"):
         job_at(source, setting)
+
+
+def test_a_loaded_model_is_saved_once_for_each_content_and_left_as_it_is(source, tmp_path):
+    model, reader = tiny.load(source)
+    model.config.architectures = None  # saving would fill this in
+    config = model.config.to_dict()
+    settings = save_loaded(tmp_path, model, reader)
+    assert save_loaded(tmp_path, model, reader) == settings and model.config.to_dict() == config
+    built = (initial_model(job_at(path), 0) for path in (source, settings["model.source"]))
+    torch.testing.assert_close(*(model.state_dict() for model in built), rtol=0, atol=0)
+    model.get_input_embeddings().weight.data[3, 3] += 1
+    save_loaded(tmp_path, model, reader)
+    reader.chat_template = tiny.CHAT
+    assert job_at(save_loaded(tmp_path, model, reader)["model.source"]).model.chat
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_loaded_model_that_cannot_be_used_gets_one_line(source, tmp_path):
+    model, reader = tiny.load(source)
+    with pytest.raises(SettingError, match=r"^tokenizer: a GPTNeoXForCausalLM needs one"):
+        save_loaded(tmp_path, model, None)
+    with pytest.raises(SettingError, match=r"^model: a GPTNeoXModel is not a causal"):
+        save_loaded(tmp_path, model.gpt_neox, reader)
+    adapted = get_peft_model(model, LoraConfig())
+    with pytest.raises(SettingError, match=r"pass model.merge_and_unload\(\)"):
+        save_loaded(tmp_path, adapted, reader)
+    assert job_at(save_loaded(tmp_path, adapted.merge_and_unload(), reader)["model.source"])

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from peft import PeftModel
 
 import memlab
-from memlab.models import hub, language_model, probes, shortcuts
-from memlab.models.language_model import HeadInPieces
+from memlab.models import probes
+from memlab.models.pretrained import hub, language_model, shortcuts
+from memlab.models.pretrained.language_model import HeadInPieces
 from memlab.store.files import Store
 from memlab.store.ledger import merge
 from memlab.training.data import StackData

@@ -8,7 +8,7 @@ import transformers
 import yaml
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from memlab.models.hub import quiet
+from memlab.models.pretrained.hub import quiet
 from memlab.sweep.compose import expand
 from memlab.sweep.jobs import make_job
 

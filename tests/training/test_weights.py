@@ -121,7 +121,8 @@ def test_frozen_weights_count_in_the_plan_the_work_and_the_memory(tmp_path, monk
 
 def test_a_vocabulary_of_150_000_is_trained_and_scored_in_pieces(monkeypatch):
     def run(limit):
-        monkeypatch.setattr(job_module, "LOGITS_AT_ONCE", limit)
+        monkeypatch.setattr("memlab.models.specs.LOGITS_AT_ONCE", limit)
+        monkeypatch.setattr(job_module, "LOGITS_AT_ONCE", limit, raising=False)
         tiny = "model=gpt model.num_layers=1 model.hidden_size=4 model.num_heads=1 protocol.lr=0.1"
         job = dataclasses.replace(job_for(tiny), task=Wordy(suffix_bits=0))
         (stack, slot), logits = started(job, 6), []

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from memlab.models.ordinary_text import Texts
 from memlab.models.pretrained import PretrainedSpec
+from memlab.models.pretrained.ordinary_text import Texts
 from memlab.studies.finetune import FinetuneStudy
 from memlab.tasks.randomness import fingerprints
 from memlab.tasks.text import TextTask

@@ -2,7 +2,9 @@
 
 import importlib.util
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from memlab.config.settings import (
@@ -13,9 +15,10 @@ from memlab.config.settings import (
     suggestion,
 )
 from memlab.errors import SettingError
-from memlab.models.hub import CONTEXT_KEYS, Source, open_source, quiet
-from memlab.models.saved_adapter import SavedAdapter, saved_adapter
+from memlab.models.pretrained.hub import CONTEXT_KEYS, Source, open_source, quiet
+from memlab.models.pretrained.saved_adapter import SavedAdapter, saved_adapter
 from memlab.models.specs import ModelSpec, training_bytes
+from memlab.store.files import Store, write_atomically
 from memlab.store.trial import digest
 from memlab.tasks.base import Shape, Task
 from memlab.tasks.encoder import Encoder
@@ -24,8 +27,8 @@ from memlab.tasks.text import TextShape, TextTask
 if TYPE_CHECKING:
     from torch import nn
 
-    from memlab.models.census import Census
-    from memlab.models.ordinary_text import OrdinaryText
+    from memlab.models.pretrained.census import Census
+    from memlab.models.pretrained.ordinary_text import OrdinaryText
 
 LAYER = re.compile(r"\.(\d+)\.")  # in a module's name
 TRACED_POSITIONS = 256  # at most, to find unused weights; a recurrent model loops over them
@@ -42,7 +45,7 @@ class Lora:
 
     def adapted(self, model: Any) -> list[str]:
         """The names of the modules that get an adapter."""
-        from memlab.models.adapter import adaptable
+        from memlab.models.pretrained.adapter import adaptable
 
         names = adaptable(model)
         if self.layers:
@@ -60,7 +63,7 @@ class Lora:
         return [name for name in names if not endings or f".{name}".endswith(endings)]
 
     def add_to(self, model: Any) -> Any:
-        from memlab.models.adapter import add_adapter
+        from memlab.models.pretrained.adapter import add_adapter
 
         return add_adapter(model, self.adapted(model), self.rank, self.alpha or self.rank)
 
@@ -72,6 +75,8 @@ class PretrainedSpec(ModelSpec):
     name = "pretrained"
     libraries = ("transformers", "peft")
     pretrained = True
+    fused_adamw = True
+    shape_type = TextShape
 
     source: str | None = not_in_name()
     lora: dict[str, Any] | None = field(default=None, hash=False)
@@ -137,7 +142,11 @@ class PretrainedSpec(ModelSpec):
         return training_bytes(self.count_parameters(shape)) + 6 * self.count_frozen(shape)
 
     def build(self, shape: Shape) -> "nn.Module":
-        from memlab.models.language_model import LanguageModel, greedy_decoding, loaded_once
+        from memlab.models.pretrained.language_model import (
+            LanguageModel,
+            greedy_decoding,
+            loaded_once,
+        )
 
         assert isinstance(shape, TextShape)
         base = loaded_once(self._files)
@@ -156,7 +165,7 @@ class PretrainedSpec(ModelSpec):
 
     def ordinary_text(self, model: Any) -> "OrdinaryText":
         """The text to rehearse and to measure damage on, on the device of a built `model`."""
-        from memlab.models.ordinary_text import OrdinaryText
+        from memlab.models.pretrained.ordinary_text import OrdinaryText
 
         return OrdinaryText(self._files, self._encoder, model.model)
 
@@ -183,6 +192,44 @@ class PretrainedSpec(ModelSpec):
         written = [token for token in tokens[len(prompt) :].tolist() if token not in ends]
         return encoder.tokenizer.decode(written, clean_up_tokenization_spaces=False)
 
+    def task_settings(self, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("tokens") == "words":
+            return given | {"tokens": "chars"}
+        return given
+
+    def check_rehearsal(self, texts: int) -> None:
+        return
+
+    def size_setting(self, given: Mapping[str, Any]) -> str:
+        return f"model.source={self.source}"
+
+    def build_unshared(self, shape: Shape) -> "nn.Module":
+        model = self.build(shape)
+        for weight in model.parameters():
+            if not weight.requires_grad:
+                weight.data = weight.data.clone()
+        return model
+
+    def loss(self, model: Any, inputs: Any, targets: Any, token_weights: Any, dropout: Any) -> Any:
+        return model.loss(inputs, targets, token_weights)
+
+    def log_probabilities(self, model: Any, inputs: Any, targets: Any) -> Any:
+        return model.log_odds(inputs, targets)
+
+    def scored_logits(self, model: Any, shape: Shape, inputs: Any, targets: Any) -> Iterator[Any]:
+        return model.logits_in_parts(inputs, targets)
+
+    def scored_at_once(self, shape: Shape, batch_size: int | None) -> int | None:
+        return batch_size
+
+    def export(self, model: Any, store: Store, weights: Path) -> None:
+        for name, content in model.adapter_files().items():
+            write_atomically(weights.with_suffix("") / name, content)
+
+    def change_since(self, identity: Mapping[str, Any]) -> str | None:
+        same = self.identity()["content"] == identity["content"]
+        return None if same else "its model's files have changed"
+
     def passes_per_example(self, shape: Shape) -> int:
         assert isinstance(shape, TextShape)
         return shape.positions
@@ -201,7 +248,7 @@ class PretrainedSpec(ModelSpec):
         ]
 
     def _census(self, shape: Shape) -> "Census":
-        from memlab.models.census import take_census
+        from memlab.models.pretrained.census import take_census
 
         positions = min(self.passes_per_example(shape), TRACED_POSITIONS)
         return take_census(self._files, self._adapter, positions)

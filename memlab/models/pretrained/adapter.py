@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer, whose weight is transposed
 
-from memlab.models.hub import quiet
+from memlab.models.pretrained.hub import quiet
 
 LINEAR_LAYERS = (nn.Linear, Conv1D)
 FILES = ("adapter_config.json", "adapter_model.safetensors")

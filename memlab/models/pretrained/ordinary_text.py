@@ -19,8 +19,8 @@ from torch import Tensor
 from torch.nn import functional as F
 from transformers import GenerationConfig
 
-from memlab.models.hub import Source, quiet
-from memlab.models.language_model import Base, loaded_once
+from memlab.models.pretrained.hub import Source, quiet
+from memlab.models.pretrained.language_model import Base, loaded_once
 from memlab.tasks.encoder import MARK, Encoder
 from memlab.tasks.randomness import stream
 

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from memlab.models.hub import ADAPTER, GENERATION, Source, open_source
+from memlab.models.pretrained.hub import ADAPTER, GENERATION, Source, open_source
 from memlab.store.trial import digest
 
 WEIGHTS, TEMPLATE = "adapter_model.safetensors", "chat_template.jinja"

@@ -18,11 +18,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import GenerationConfig
 
-from memlab.models.adapter import adapter_files
-from memlab.models.hub import GENERATION, Source, quiet
 from memlab.models.layers import Dropout
+from memlab.models.pretrained.adapter import adapter_files
+from memlab.models.pretrained.hub import GENERATION, Source, quiet
+from memlab.models.pretrained.shortcuts import ENDED, LowerLayers, Reading, longest_in_a_tree
 from memlab.models.probes import checksum
-from memlab.models.shortcuts import ENDED, LowerLayers, Reading, longest_in_a_tree
 from memlab.tasks.text import TextShape
 
 LOGITS_IN_A_PIECE = {"cpu": 2**18, "cuda": 2**25}
