@@ -31,8 +31,8 @@ from memlab.analysis.effects import (
 )
 from memlab.answers.effects import find_effects, matched
 from memlab.answers.pairs import Pair
-from memlab.answers.statements import Measure
 from memlab.answers.tables import Tables
+from memlab.measure import Measure
 
 CURVE = [30_000, 20_000, 15_000, 18_000, 24_000]
 VERDICTS = ("higher", "lower", "same")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from memlab.measure import AtLeast, Measure
 from memlab.version import __version__
 
 if TYPE_CHECKING:
@@ -13,7 +14,16 @@ if TYPE_CHECKING:
     from memlab.report.results import Results
     from memlab.training.measuring import live_trials
 
-__all__ = ["CrossingRecorder", "__version__", "analyze", "live_trials", "load", "run"]
+__all__ = [
+    "AtLeast",
+    "CrossingRecorder",
+    "Measure",
+    "__version__",
+    "analyze",
+    "live_trials",
+    "load",
+    "run",
+]
 # The modules of these names are imported on first use, since Lightning takes seconds.
 _WITH_LIGHTNING = {
     "CrossingRecorder": "memlab.logs.recorder",

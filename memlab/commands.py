@@ -11,7 +11,6 @@ from pathlib import Path
 import yaml
 
 from memlab.answers.pairs import checked_setting
-from memlab.answers.statements import introduced
 from memlab.config.settings import convert
 from memlab.errors import SettingError, StoreError
 from memlab.logs.analyze import analyze_logs
@@ -93,8 +92,8 @@ def compare(words: Sequence[str]) -> None:
     with report_lock(store.folder):
         results, by, baseline = _along(read_studies(store), store.baselines(), given)
         store.add_baseline(by, baseline)
-        said = (part for each in results.compared.values() for part in introduced(each, ""))
-        summary = summarize(results, said)
+        parts = [(part, results.compared.get(study, [])) for study, part in results.by_study()]
+        summary = summarize(results, [(part, said) for part, said in parts if said])
         write_files(results, TABLES, lambda: print_summary(summary, store.folder))
 
 

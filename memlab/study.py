@@ -1,30 +1,34 @@
 """The base of every study: a question about a model, and the trials that answer it.
 
-By default a study trains each seed at each size to the end of its budget. The methods that choose,
-end and score trials are those of `TrialRules`, in `memlab/training/rules.py`.
+A study does two things. It decides its trials, with the methods of `TrialRules` in
+`memlab/training/rules.py`; by default it trains each seed at each size to the end of its budget.
+And it reports on them, with the methods here. Most studies need only two of those: `score`, which
+declares what is measured, and `describe`, which gives the headline. The table, the comparisons and
+the curves then follow from the declarations.
 
-To report, a study defines any of these. Each gets the tables of that study's configurations alone,
-and the types are in `memlab.answers`. A built-in study has them as functions in its own folder.
-
-    tables(self, configuration)    yields (name, DataFrame), with one configuration's rows
-    tracked(self, configuration)   returns the values that the logger keeps as a job's summary
-    joint_tables(cls, results)     yields (name, DataFrame), over several configurations
-    measures(cls, results)         yields each `Measure`, which is then compared, drawn and tabled
-    describe(cls, results)         yields the answer: sentences, or any other `Statement`
-    figures(cls, results)          yields (name, caption, Matplotlib figure)
-    panels(cls, results)           yields each `Panel` of a W&B workspace
+Built-in studies and users' studies are written in the same way.
 """
 
-import importlib
-from collections.abc import Callable, Iterator, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from memlab.errors import SettingError
-from memlab.store.trial import Manifest, Trace, TrialSpec
+from memlab.measure import Scores
+from memlab.store.trial import Manifest, Trace, Trial, TrialSpec
 from memlab.tasks.base import Task
 from memlab.training.protocol import Protocol
 from memlab.training.rules import TrialRules
+
+if TYPE_CHECKING:  # these import pandas and Matplotlib, which a bad setting should not wait for
+    from pandas import DataFrame
+
+    from memlab.answers.figures.style import Picture
+    from memlab.answers.measured import Measured
+    from memlab.answers.statements import Panel, Statement
+    from memlab.answers.tables import Configuration, Tables
 
 
 @dataclass(frozen=True)
@@ -37,41 +41,32 @@ class Forecast:
     validated: bool = False  # whether the held-out set is scored too
 
 
-class _InItsHome:
-    """A method that reports: the function of that name in the study's folder, if there is one."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name, self.file = name, "figures" if name == "figures" else "answer"
-
-    def __get__(self, _: object, study: type[TrialRules]) -> Callable[[Any], Any]:
-        if study.home == TrialRules.home:
-            return lambda _: ()
-        module = importlib.import_module(f"memlab.studies.{study.home}.{self.file}")
-        return getattr(module, self.name, lambda _: ())
-
-
 @dataclass(frozen=True, kw_only=True)
 class Study(TrialRules):
-    """A subclass is a frozen dataclass whose fields are its `study.*` settings."""
+    """A question about a model. A subclass's dataclass fields are its `study.*` settings.
+
+    The methods that report are class methods, because a stored folder is read without its studies'
+    settings being built again. Each gets the configurations of its own study alone.
+    """
 
     table_names: ClassVar[tuple[str, ...]] = ()  # of the tables that it may write
+    curves_figure: ClassVar[str] = "curves"  # the name of the figure of its measures in training
     may_only_measure: ClassVar[bool] = False  # whether it takes a budget of 0
-    gets_asides: ClassVar[bool] = True  # whether those of `answers/asides.py` follow its answer
+    reads_new_path: ClassVar[bool] = False  # whether it uses `task.new_path`
     forecast_basis: ClassVar[str] = "if no trial ends before its budget does"
 
-    tables, tracked, joint_tables, measures = (_InItsHome() for _ in range(4))
-    describe, figures, panels = (_InItsHome() for _ in range(3))
+    # Before training
 
     def resolve(self, task: Task) -> Self:
-        """The same study, with the defaults that depend on the task filled in."""
+        """Returns the same study, with the defaults that depend on the task filled in."""
         return self
 
     def wanted_columns(self) -> tuple[str, ...]:
-        """The columns of the curves that its answer needs, which are checked before training."""
+        """Returns the columns of the curves that its answer needs, to check before training."""
         return ()
 
     def default_sizes(self, task: Task, parameters: int) -> tuple[int, ...] | None:
-        """The sizes to train a model with so many parameters at, if the user gives none."""
+        """Returns the sizes for a model with so many parameters, for a user who gives none."""
         return None
 
     def check(
@@ -87,10 +82,80 @@ class Study(TrialRules):
         return []
 
     def forecast(self, manifest: Manifest, trace: Trace, parameters: int) -> Iterator[Forecast]:
-        """The trials that an unfinished run will probably still train."""
+        """Yields the trials that an unfinished run will probably still train."""
         assert trace.missing
         trials = 1.0
         if rates := manifest.settings["protocol.lr_search"]:  # the seeds at a size share its search
             usual = min(len(rates), 4) * self.tuning_seeds
             trials += max(usual - len(trace.tuning), 0) / len(manifest.seeds)
         yield Forecast(trace.missing, trace.missing.size, trials)
+
+    # After training
+
+    @classmethod
+    def score(cls, job: Manifest, trial: Trial) -> Scores:
+        """Returns a finished trial's value of each measure that the study is about.
+
+        Args:
+            job: The trial's job, whose `settings` are under their dotted names.
+            trial: The trial. `trial.last(name)` is the end of a column of its curve, and
+                `trial.measure(name)` is that column's declaration.
+
+        Returns:
+            Each value under its `Measure`: a number, `AtLeast(number)` for one that is censored, or
+            None if there is none.
+        """
+        return {}
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measured]:
+        """Returns what is tabled, compared and drawn. By default, `score` pooled over the seeds."""
+        from memlab.answers.measured import per_trial
+
+        return per_trial(results, cls.score)
+
+    @classmethod
+    def describe(cls, results: Tables) -> Iterable[Statement]:
+        """Returns the headline, a sentence at a time, and any other `Statement`.
+
+        By default a single configuration gets each measure's value. A sweep needs no headline,
+        since its comparisons follow.
+        """
+        from memlab.answers.overview import overviews
+
+        for overview in overviews(results, cls.measures(results)):
+            if len(overview.cells) == 1:
+                yield f"The {overview.measure.title} is {overview.cells[0].in_a_sentence()}."
+
+    @classmethod
+    def tables(cls, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
+        """Returns one configuration's rows of each of the study's CSV files, with its name."""
+        return ()
+
+    @classmethod
+    def joint_tables(cls, results: Tables) -> Iterable[tuple[str, DataFrame]]:
+        """Returns the tables that need several configurations, each with its name."""
+        return ()
+
+    @classmethod
+    def figures(cls, results: Tables) -> Iterable[Picture]:
+        """Returns any special figures, each as a name, a caption and a Matplotlib figure."""
+        return ()
+
+    @classmethod
+    def tracked(cls, configuration: Configuration) -> dict[str, Any]:
+        """Returns the values that the logger keeps as a job's summary. By default, the scores."""
+        return {
+            f"size_{trial.spec.size}/seed_{trial.spec.seed}/final_{measure.name}": (
+                getattr(value, "value", value)
+            )
+            for trial in configuration.trials
+            for measure, value in cls.score(configuration.manifest, trial).items()
+        }
+
+    @classmethod
+    def panels(cls, results: Tables) -> Iterable[Panel]:
+        """Returns the panels of a W&B workspace. By default, each trial's curves."""
+        from memlab.answers.tables import curve_panels
+
+        return curve_panels(results)

@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 
 from memlab.errors import SweepError
+from memlab.store.migrations import declarations
 from memlab.store.trial import Trial, TrialSpec
 from memlab.sweep import rounds
 from memlab.sweep.compose import compose
@@ -140,6 +141,7 @@ def invent(
                 trial = Trial(
                     spec, outcome, curve, budget, parameters(spec), None, seconds, {}, {}, final
                 )
+                trial.measures.update(declarations(trial))
                 job.store.save_trial(trial)
                 made.append(spec)
                 return trial

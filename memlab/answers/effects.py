@@ -28,27 +28,29 @@ from memlab.analysis.effects import (
     interaction,
 )
 from memlab.answers.labels import distinguishing
-from memlab.answers.overview import is_at_ceiling
+from memlab.answers.measured import Measured
 from memlab.answers.pairs import RATE, Pair, values_of
-from memlab.answers.statements import Measure, Place
+from memlab.answers.statements import Place
 from memlab.answers.tables import Row, Tables
 
 MOST_ROWS = 1000  # of single pairs, which take seconds; past this only the question's are written
 DECIDED = ("higher", "lower")
-Family = list[tuple[Any, Measure]]  # configurations that differ in one setting, each with its value
+Family = list[
+    tuple[Any, Measured]
+]  # configurations that differ in one setting, each with its value
 
 
 @dataclass(frozen=True)
 class Evidence:
     """The results that one effect is estimated from: a block for each family and size."""
 
-    blocks: list[list[tuple[float, Measure, Any]]]  # each result's place on the axis, and its size
+    blocks: list[list[tuple[float, Measured, Any]]]  # each result's place on the axis, and its size
     anytime: bool
     choices: int = 1  # the rates that each side was picked from, which its interval allows for
 
     @classmethod
     def of(
-        cls, families: Iterable[Sequence[tuple[float, Measure]]], results: Tables, choices: int = 1
+        cls, families: Iterable[Sequence[tuple[float, Measured]]], results: Tables, choices: int = 1
     ) -> "Evidence":
         blocks = [
             [(place, measure, size) for place, measure in family if size in measure.by_size]
@@ -66,7 +68,7 @@ class Evidence:
         return [[(place, m.by_size[size]) for place, m, size in block] for block in self.blocks]
 
     @property
-    def measures(self) -> list[Measure]:
+    def measures(self) -> list[Measured]:
         return list({m.configuration: m for block in self.blocks for _, m, _ in block}.values())
 
     @property
@@ -132,7 +134,7 @@ class SettingEffects:
     """All that one setting does to one measure."""
 
     setting: str
-    measure: Measure  # of any one configuration, for its name and wording
+    measured: Measured  # of any one configuration, for its declaration
     stated: list[EffectRow]  # those that the answer is made of
     others: list[EffectRow]
     of_the_best: bool  # whether the stated pairs are against the best value, and not a baseline
@@ -141,11 +143,11 @@ class SettingEffects:
 
     def rows(self) -> Iterator[Row]:
         """Its rows of `effects.csv`."""
-        measure = self.measure
+        measure = self.measured
         for found in self.stated + self.others:
             row = {"setting": self.setting, "kind": found.kind, "baseline": found.baseline}
             row |= {"value": found.value, **_measured(measure), **asdict(found.effect)}
-            row |= {"title": measure.wording.title}
+            row |= {"title": measure.measure.title}
             row |= {"per": found.per, **dict.fromkeys(("other", "other_baseline", "other_value"))}
             yield row | {"question": measure.is_asked and any(found is s for s in self.stated)}
             for each in found.dependences:
@@ -159,14 +161,14 @@ class SettingEffects:
                 )
 
 
-Match = tuple[Pair, Measure, Measure]
+Match = tuple[Pair, Measured, Measured]
 
 
 def matched(
-    pairs: Sequence[Pair], measures: Iterable[Measure], with_sizes: bool = True
+    pairs: Sequence[Pair], measures: Iterable[Measured], with_sizes: bool = True
 ) -> list[Match]:
     """Joins each pair of configurations, or of sizes, with each measure that both sides have."""
-    own: dict[str, dict[tuple[object, ...], Measure]] = defaultdict(dict)
+    own: dict[str, dict[tuple[object, ...], Measured]] = defaultdict(dict)
     for measure in measures:
         own[measure.configuration][tuple(_measured(measure).values())] = measure
     by_size = [
@@ -189,12 +191,11 @@ def matched(
     ]
 
 
-def _at(measure: Measure, size: Any) -> Measure:
+def _at(measure: Measured, size: Any) -> Measured:
     """A measure at one of its sizes, as if that were a configuration of its own."""
     ceilings = {None: measure.ceilings[size]} if size in measure.ceilings else {}
     return replace(
         measure, by_size={None: measure.by_size[size]}, sizes=[size], ceilings=ceilings,
-        fitted=[None] * (size in measure.fitted),
     )  # fmt: skip
 
 
@@ -231,16 +232,16 @@ def _at_best_rates(results: Tables, name: str, families: list[Family]) -> tuple[
     if name == RATE or RATE not in others:
         return families, 1
     rest = firsts[[other for other in others if other != RATE]].astype(str)
-    candidates: dict[Any, dict[Any, list[Measure]]] = defaultdict(lambda: defaultdict(list))
+    candidates: dict[Any, dict[Any, list[Measured]]] = defaultdict(lambda: defaultdict(list))
     for family in families:
         for value, measure in family:
             for size, result in measure.by_size.items():
                 alike = candidates[*rest.loc[family[0][1].configuration], size]
                 alike[value].append(replace(measure, by_size={size: result}))
 
-    def merit(measure: Measure) -> float:
+    def merit(measure: Measured) -> float:
         (result,) = measure.by_size.values()
-        return _value_or_bound(result) * (-1 if measure.wording.lower_is_better else 1)
+        return _value_or_bound(result) * (-1 if measure.measure.better == "lower" else 1)
 
     best = [[(v, max(own, key=merit)) for v, own in alike.items()] for alike in candidates.values()]
     return best, max(len(own) for alike in candidates.values() for own in alike.values())
@@ -268,7 +269,12 @@ class _Setting:
         stated, of_the_best = pairs, False
         if trend and steady and not named_baseline:
             stated = [trend]
-        elif count > 2 and not named_baseline and self.measure.is_asked:
+        elif (
+            count > 2
+            and not named_baseline
+            and self.measure.is_asked
+            and self.measure.measure.better
+        ):
             of_the_best, best = True, self._best(pairs)
             if best != self.baseline:
                 stated = self._against(best, count - 1)
@@ -297,7 +303,7 @@ class _Setting:
         return [self._pair(baseline, value, tests) for value in self.values if value != baseline]
 
     def _best(self, pairs: Sequence[EffectRow]) -> Any:
-        sign = -1 if self.measure.wording.lower_is_better else 1
+        sign = -1 if self.measure.measure.better == "lower" else 1
         levels = self._levels(pairs)
         return max(levels, key=lambda value: sign * levels[value])
 
@@ -334,7 +340,7 @@ class _Setting:
                 own.has_limits or abs(seen - expected) <= _negligible(own)
             )
 
-        capped = any(is_at_ceiling(m, size) for block in evidence.blocks for _, m, size in block)
+        capped = any(m.is_at_ceiling(size) for block in evidence.blocks for _, m, size in block)
         return trend, not capped and all(map(describes, steps))
 
     def _turn(self, pairs: Sequence[EffectRow]) -> Turn | None:
@@ -394,10 +400,10 @@ def pairs_table(results: Tables, matches: Sequence[Match], in_full: bool) -> pd.
     An interval allows for the other pairs along its setting, and one at a size for the other sizes.
     """
 
-    def sizes(first: Measure, second: Measure) -> list[Any]:
+    def sizes(first: Measured, second: Measured) -> list[Any]:
         return [None, *(size for size in first.by_size if size and size in second.by_size)]
 
-    def family(pair: Pair, measure: Measure, size: Any) -> tuple[object, ...]:
+    def family(pair: Pair, measure: Measured, size: Any) -> tuple[object, ...]:
         return pair.setting, *_measured(measure).values(), size is None
 
     if not in_full and sum(len(sizes(a, b)) for _, a, b in matches) > MOST_ROWS:
@@ -428,8 +434,8 @@ def _typed(rows: Iterable[Row]) -> pd.DataFrame:
     return table.assign(**sides)
 
 
-def _measured(measure: Measure) -> Row:
-    return {"measure": measure.name, "split": measure.split, "level": measure.level}
+def _measured(measure: Measured) -> Row:
+    return {"measure": measure.measure.name, "split": measure.split, "level": measure.level}
 
 
 def _runs(result: Any) -> int:

@@ -1,11 +1,11 @@
-"""A measure against the swept settings: a cell for each combination, and the table of those.
+"""A measure against the swept settings: a cell for each combination, with its estimate.
 
-Every study's `Measure`s come here. The figure and the sentences about them use the same cells.
+The main table, the figure `by_settings` and the sentences are all made from the same cells.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,39 +13,52 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.effects import Result, Sample, mean_interval
+from memlab.answers.formatting import format_of, limits, quantity, with_interval
 from memlab.answers.labels import distinguishing, labels, setting_name
+from memlab.answers.measured import Measured
 from memlab.answers.pairs import RATE, shown, superseded, values_of
-from memlab.answers.statements import (
-    Display,
-    Measure,
-    display,
-    limits,
-    percent,
-    quantity,
-    significant,
-)
 from memlab.answers.tables import Tables
+from memlab.measure import Measure
 
 SIZE = "N"
-AT_CEILING = 0.995  # of the most that a measure can be
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One combination's result, in the units in which it is shown."""
+    """The result of one combination of settings at one size, in the units in which it is shown."""
 
-    measure: Measure
+    measured: Measured
     size: Any
-    name: str  # such as "lr=0.1, N = 300"
+    name: str  # such as "lr=0.1, N = 300"; empty if nothing is swept
     place: dict[str, Any]  # its value on each axis
     value: float
-    low: float  # NaN without an interval
+    low: float  # of the 95% confidence interval; NaN without one
     high: float
     bound: bool  # whether the true value is larger
 
     @property
     def result(self) -> Result:
-        return self.measure.by_size[self.size]
+        """The runs behind it."""
+        return self.measured.by_size[self.size]
+
+    @property
+    def has_interval(self) -> bool:
+        """Whether both of its confidence limits are known."""
+        return not self.bound and math.isfinite(self.low + self.high)
+
+    def in_a_sentence(self) -> str:
+        """Writes it as in "98% (95% CI 96% to 99%)", or "at least 500"."""
+        write = format_of(self.measured.measure)
+        if self.bound:
+            return f"at least {write(self.value)}"
+        return with_interval(self.value, self.low, self.high, write)
+
+    def in_a_table(self) -> str:
+        """Writes it as in "98% (96% to 99%)", or "at least 500"."""
+        if not self.has_interval:
+            return self.in_a_sentence()
+        write = format_of(self.measured.measure)
+        return f"{write(self.value)} ({limits(self.low, self.high, write)})"
 
 
 @dataclass(frozen=True)
@@ -53,152 +66,123 @@ class Overview:
     """One measure, for all the configurations that have it."""
 
     results: Tables
-    measures: list[Measure]
-
-    @classmethod
-    def each(cls, results: Tables, measures: Iterable[Measure]) -> Iterator["Overview"]:
-        """One for each measure that was asked about, without the runs that later ones replace."""
-        grouped, outdone = defaultdict(list), superseded(results)
-        for measure in measures:
-            if measure.is_asked and measure.by_size and measure.configuration not in outdone:
-                grouped[measure.name, measure.split, measure.level].append(measure)
-        return (cls(results, own) for own in grouped.values())
+    measured: list[Measured]  # one for each configuration
 
     @property
     def measure(self) -> Measure:
-        """Any one of them, for its name and wording."""
-        return self.measures[0]
+        """The measure's declaration."""
+        return self.measured[0].measure
+
+    @property
+    def is_asked(self) -> bool:
+        """Whether the answer compares this measure."""
+        return any(measured.is_asked for measured in self.measured)
 
     @cached_property
     def settings(self) -> pd.DataFrame:
-        return self.results.settings.loc[[measure.configuration for measure in self.measures]]
+        """The settings of its configurations, a row for each."""
+        return self.results.settings.loc[[measured.configuration for measured in self.measured]]
 
     @cached_property
     def swept(self) -> list[str]:
+        """The settings that tell its configurations apart."""
         return distinguishing(self.settings)
 
     @cached_property
     def by_size(self) -> bool:
-        return len({size for measure in self.measures for size in measure.by_size}) > 1
+        """Whether it has results at more than one dataset size."""
+        return len({size for measured in self.measured for size in measured.by_size}) > 1
 
     @property
     def is_tuned(self) -> bool:
         """Whether the learning rate is swept beside another setting."""
         return RATE in self.swept and len(self.swept) > 1
 
-    @property
-    def leads(self) -> bool:
-        """Whether its table and figure say more than those of the study itself."""
-        beyond = len(self.swept) > 1 and not all(cell.bound for cell in self.cells)
-        return (
-            self.measure.stands_alone
-            and bool(self.axes)
-            and (beyond or self.measure.compares_sizes)
-        )
-
-    @property
-    def is_share(self) -> bool:
-        result = self.cells[0].result
-        return isinstance(result, Sample) and result.shares
-
     @cached_property
     def axes(self) -> list[str]:
-        """The display names of what varies. Only the version of the code may set some apart."""
+        """The display names of all that varies: settings, the version of the code, and the size."""
         return list(self.cells[0].place)
 
     @cached_property
     def cells(self) -> list[Cell]:
-        settings, names, cells = self.settings, labels(self.settings), []
-        values = {column: values_of(settings, column) for column in self.swept}
-        versions = labels(settings, self.swept)
-        for measure in self.measures:
-            key = measure.configuration
-            own = self.results.configurations.get(key)
-            place = {
-                setting_name(settings, column): _on_axis(settings, column, values[column][key])
-                for column in self.swept
-            }
-            place |= {"code": versions[key] or "the only version"} if versions.any() else {}
-            for size, result in measure.by_size.items():
-                where = [names[key], f"{SIZE} = {quantity(size)}" if self.by_size else ""]
-                *numbers, bound = _estimate(result, bool(own and own.is_sequential))
-                value, low, high = (measure.scale * number for number in numbers)
-                name, at = ", ".join(filter(None, where)), {SIZE: size} if self.by_size else {}
-                cells.append(Cell(measure, size, name, place | at, value, low, high, bound))
+        """A cell for each configuration at each of its sizes."""
+        names = labels(self.settings)
+        cells = []
+        for measured in self.measured:
+            for size, result in measured.by_size.items():
+                name, place = names[measured.configuration], self._places[measured.configuration]
+                if self.by_size:
+                    name = with_size(name, size)
+                    place = place | {SIZE: size}
+                *estimate, bound = _estimate(result)
+                value, low, high = (measured.scale * number for number in estimate)
+                cells.append(Cell(measured, size, name, place, value, low, high, bound))
         return cells
 
-    def ranked(self) -> list[Cell]:
-        """The cells that have a value, the best first."""
+    @cached_property
+    def _places(self) -> dict[str, dict[str, Any]]:
+        """Each configuration's value of each swept setting, by the setting's display name."""
+        places: dict[str, dict[str, Any]] = {key: {} for key in self.settings.index}
+        for column in self.swept:
+            axis = setting_name(self.settings, column)
+            for key, value in values_of(self.settings, column).items():
+                is_number = isinstance(value, int | float) and not isinstance(value, bool)
+                places[key][axis] = value if is_number else shown(self.settings, column, value)
+        versions = labels(self.settings, self.swept)
+        if versions.any():
+            for key, version in versions.items():
+                places[key]["code"] = version or "the only version"
+        return places
+
+    def best(self) -> Cell | None:
+        """Returns the cell with the best estimate, if any one is best.
+
+        There is none if the measure has no direction, or if several cells tie.
+        """
         known = [cell for cell in self.cells if not math.isnan(cell.value)]
-        sign = 1 if self.measure.wording.lower_is_better else -1
-        return sorted(known, key=lambda cell: sign * cell.value)
+        if not self.measure.better or len(known) < 2:
+            return None
+        first, second, *_ = sorted(known, key=lambda cell: -self.measure.merit(cell.value))
+        is_open_toward_worse = first.bound and self.measure.better == "lower"
+        return None if is_open_toward_worse or first.value == second.value else first
 
     def at_ceiling(self) -> list[Cell]:
-        return [cell for cell in self.cells if is_at_ceiling(cell.measure, cell.size)]
-
-    def written(self, value: float) -> str:
-        return percent(value) if self.is_share else significant(value)
-
-    def with_interval(self, cell: Cell, opening: str = "95% interval ") -> str:
-        """Such as "98% (95% interval 96% to 99%)"."""
-        text = "at least " * cell.bound + self.written(cell.value)
-        if cell.bound or not math.isfinite(cell.low + cell.high):
-            return text
-        return f"{text} ({opening}{limits(cell.low, cell.high, self.written)})"
+        """Returns the cells that are as high as they can be."""
+        return [cell for cell in self.cells if cell.measured.is_at_ceiling(cell.size)]
 
     def frame(self) -> pd.DataFrame:
-        """A row for each cell, with a column for each axis."""
-        rows = (
-            cell.place | {name: getattr(cell, name) for name in ("value", "low", "high", "bound")}
+        """Returns a row for each cell: its place on each axis, its estimate, and if it is best."""
+        best = self.best()
+        rows = [
+            cell.place
+            | {"value": cell.value, "low": cell.low, "high": cell.high}
+            | {"bound": cell.bound, "best": cell is best}
             for cell in self.cells
-        )
-        return pd.DataFrame(rows, dtype=object).astype(
-            {"value": float, "low": float, "high": float}
-        )
-
-    def table(self) -> Display:
-        """The second axis goes across, as in the figure, and all the others go down."""
-        name = self.measure.wording.title
-        title = f"{name[0].upper()}{name[1:]}"
-        title += " (95% interval)" * any(math.isfinite(cell.low + cell.high) for cell in self.cells)
-        across = self.axes[1] if len(self.axes) > 1 else None
-        down = [axis for axis in self.axes if axis != across]
-        grid: dict[tuple[Any, ...], dict[Any, str]] = defaultdict(dict)
-        for cell in self.cells:
-            row = tuple(cell.place[axis] for axis in down)
-            grid[row][cell.place.get(across or "")] = self.with_interval(cell, "")
-        columns = sorted({value for row in grid.values() for value in row}, key=_in_order)
-        headings = [f"{across}={_text(value)}" if across else name for value in columns]
-        rows = (
-            [*map(_text, row), *(grid[row].get(value, "-") for value in columns)]
-            for row in sorted(grid, key=lambda row: [*map(_in_order, row)])
-        )
-        return display(title, [*down, *headings], rows)
+        ]
+        numbers = dict.fromkeys(("value", "low", "high"), float)
+        return pd.DataFrame(rows, dtype=object).astype(numbers)
 
 
-def is_at_ceiling(measure: Measure, size: Any) -> bool:
-    """Whether a result is as high as it could be, so that it cannot show any further gain."""
-    return bool(measure.by_size[size].value >= AT_CEILING * measure.ceilings.get(size, math.inf))
+def overviews(results: Tables, measures: Iterable[Measured]) -> list[Overview]:
+    """Returns an overview of each measure of the main table, without runs that were replaced."""
+    replaced = superseded(results)
+    grouped = defaultdict(list)
+    for measured in measures:
+        if measured.in_table and measured.by_size and measured.configuration not in replaced:
+            grouped[measured.key].append(measured)
+    return [Overview(results, alike) for alike in grouped.values()]
 
 
-def _estimate(result: Result, anytime: bool) -> tuple[float, float, float, bool]:
-    """A result's value, its two limits, and whether it is only a lower bound."""
+def with_size(name: str, size: float) -> str:
+    """Adds a dataset size to a configuration's name, as in "lr=0.1, N = 300"."""
+    size_name = f"{SIZE} = {quantity(size)}"
+    return f"{name}, {size_name}" if name else size_name
+
+
+def _estimate(result: Result) -> tuple[float, float, float, bool]:
+    """Returns a result's value, its two confidence limits, and whether it is only a lower bound."""
     if isinstance(result, Sample):
-        return result.value, *mean_interval(result, 1, anytime), bool(result.censored.any())
+        return result.value, *mean_interval(result), bool(result.censored.any())
     if math.isnan(result.value) and result.low > 0 and math.isinf(result.high):
         return result.low, math.nan, math.nan, True
     return result.value, result.low, result.high, False
-
-
-def _on_axis(settings: pd.DataFrame, column: str, value: Any) -> Any:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return value if is_number else shown(settings, column, value)
-
-
-def _in_order(value: Any) -> tuple[bool, float]:
-    """Numbers rise, and text stays as it comes."""
-    return (True, 0) if value is None or isinstance(value, str) else (False, value)
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else f"{value:,.12g}"

@@ -8,7 +8,16 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.answers.labels import GROUPS, distinguishing, solved_by_budget, value_name, varying
+from memlab.answers.formatting import quantity
+from memlab.answers.labels import (
+    GROUPS,
+    RANK,
+    distinguishing,
+    setting_name,
+    solved_by_budget,
+    value_name,
+    varying,
+)
 from memlab.answers.tables import BUDGET_SETTINGS, Tables
 from memlab.config.settings import suggestion
 from memlab.errors import SettingError
@@ -20,7 +29,13 @@ RATE = "protocol.lr"
 _SUFFIXES = {"k": "e3", "K": "e3", "M": "e6"}
 # These change which trials are made and how they are watched, and not how a model learns.
 _NOT_AUTOMATIC = ("study", "sweep", "protocol.eval_every", "protocol.double_budget")
-_OF_A_SECOND_STAGE = ("study.new_size", "study.new_updates", "study.new_lr", "study.replay")
+_OF_A_SECOND_STAGE = (
+    "study.new_size",
+    "study.new_updates",
+    "study.new_lr",
+    "study.new_warmup",
+    "study.replay",
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +72,8 @@ def find_pairs(
     outdone = set() if by in (*RAISED, *LOWERED) else superseded(results)
 
     def is_stale(pair: Pair) -> bool:
+        if {pair.first, pair.second} & set(results.earlier_versions):
+            return True
         sides = {pair.first, pair.second} & outdone
         about_effort = pair.setting in (*RAISED, *LOWERED) and pair.setting not in baselines
         return len(sides) == 2 or bool(sides and about_effort)
@@ -92,6 +109,23 @@ def is_meant(settings: pd.DataFrame, column: str, value: Any, text: str) -> bool
 def shown(settings: pd.DataFrame, column: str, value: Any) -> str:
     """A setting's value as it is shown to the reader. The word null stands for a missing one."""
     return value_name(settings, column, None if value == "null" else value)
+
+
+def axis_name(settings: pd.DataFrame, setting: str) -> str:
+    """Returns the display name of a setting, or of `size`."""
+    return "N" if setting == "size" else setting_name(settings, setting)
+
+
+def assignment(settings: pd.DataFrame, setting: str, value: Any) -> str:
+    """Names one value of a setting in a sentence, as in "dropout=0.1", "SGD" or "N = 500"."""
+    if setting == "size":
+        return f"N = {quantity(value)}"
+    text = shown(settings, setting, value)
+    if setting == RANK and text in ("null", str(value)):
+        return "full fine-tuning" if value == "null" else f"LoRA of rank {text}"
+    is_a_choice = setting in GROUPS or setting.endswith("._target_")
+    is_a_name = setting == "group" and not text[:1].isdigit()
+    return text if is_a_choice or is_a_name else f"{setting_name(settings, setting)}={text}"
 
 
 def values_of(settings: pd.DataFrame, column: str) -> dict[str, Any]:
@@ -184,7 +218,7 @@ def superseded(results: Tables) -> set[str]:
         for key, each in results.configurations.items()
     }
     merit = merit.assign(revision=pd.Series(revisions))
-    found = set()
+    found = set(results.earlier_versions)
     for _, alike in merit.groupby(rest.agg("\n".join, axis=1)):
         for key in alike.index if len(alike) > 1 else ():
             gains = alike - alike.loc[key]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ import pandas as pd
 from memlab.answers.information import bits_raw, bits_stored
 from memlab.answers.statements import Panel
 from memlab.errors import SettingError
+from memlab.measure import Measure, accuracy
 from memlab.store.trial import PER_TRIAL, SPLITS, Command, Manifest, Trace, Trial
 
 Row = dict[str, Any]
@@ -60,9 +62,32 @@ class Tables:
     measured: dict[str, pd.DataFrame]  # the tables that have rows, without the settings
     configurations: dict[str, Configuration] = field(default_factory=dict)  # the trials themselves
     notes: list[str] = field(default_factory=list)  # warnings from reading the folder or the logs
-    # Configurations whose settings are equal, but were run under different versions of the code.
-    code_variants: list[str] = field(default_factory=list)
+    # Configurations that were run again after the user's data or code had changed.
+    earlier_versions: list[str] = field(default_factory=list)
     home: Path | None = None  # the folder that has its trials, if that is not `folder`
+
+    @cached_property
+    def declarations(self) -> dict[str, Measure]:
+        """The declaration of each measure of the curves, by its name."""
+        if not self.configurations:  # another trainer's logs, which have only these
+            return {split: accuracy(split, None) for split in ("train", "val")}
+        trials = (trial for c in self.configurations.values() for trial in c.trials)
+        return {name: measure for trial in trials for name, measure in trial.measures.items()}
+
+    def declaration(self, name: str, configuration: str = "", size: Any = None) -> Measure:
+        """Returns a column's declaration: a plain number, if it has none.
+
+        Given a configuration and a size, it has the count of the examples that were scored there.
+        """
+        trials = (
+            self.configurations[configuration].trials
+            if configuration in self.configurations
+            else []
+        )
+        for trial in trials:
+            if trial.spec.size == size and name in trial.measures:
+                return trial.measures[name]
+        return self.declarations.get(name) or Measure(name)
 
     def table(self, name: str) -> pd.DataFrame:
         """A table as its CSV has it, with each row's settings; empty if it has no rows."""
@@ -143,6 +168,15 @@ def curve_table(trials: Sequence[Trial]) -> pd.DataFrame:
             columns[measure] = [value for values in lists for value in values]
     table = pd.DataFrame(columns)
     return table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], float))
+
+
+def final_table(curves: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """Returns one configuration's rows of `final`: each run's first and last value of a measure."""
+    run = ["size", "seed"]
+    last = curves.loc[curves.groupby(run)["updates"].idxmax()].set_index(run)
+    before = curves[curves["updates"] == 0].set_index(run)[measure].reindex(last.index)
+    columns = {"measure": measure, "before": before, "value": last[measure]}
+    return pd.DataFrame(columns | {"updates": last["updates"]}).reset_index()
 
 
 def curve_panels(results: Tables) -> Iterator[Panel]:
@@ -227,25 +261,36 @@ def _recall_table(trials: Sequence[Trial]) -> pd.DataFrame:
     It pools the seeds that trained equally long. Only uneven frequencies give these counts.
     """
     counts = pd.DataFrame(
-        {"size": trial.spec.size, "updates": trial.last("updates"), **own}
+        {"size": trial.spec.size, "updates": trial.last("updates"), "count": None, **own}
         for trial in trials
         for own in trial.final.get("recall", ())
     )
     if counts.empty:
         return counts
+    counts = counts.astype({"count": float})
     totals = counts.groupby(["size", "updates", "frequency", "group"], as_index=False).agg(
-        {"from": "min", "to": "max", "examples": "sum", "draws": "sum", "recalled": "sum"}
+        {
+            "from": "min",
+            "to": "max",
+            "examples": "sum",
+            "draws": "sum",
+            "recalled": "sum",
+            "count": "min",
+        }
     )
-    return pd.DataFrame({
-        "size": totals["size"],
-        "times_seen_from": totals["from"],
-        "times_seen_to": totals["to"],
-        "times_seen": totals["draws"] / totals["examples"],
-        "examples": totals["examples"],
-        "exact_match": totals["recalled"] / totals["examples"],
-        "group": totals["group"],
-        "updates": totals["updates"],
-    })  # fmt: skip
+    return pd.DataFrame(
+        {
+            "size": totals["size"],
+            "times_seen_from": totals["from"],
+            "times_seen_to": totals["to"],
+            "times_seen": totals["draws"] / totals["examples"],
+            "examples": totals["examples"],
+            "exact_match": totals["recalled"] / totals["examples"],
+            "group": totals["group"],
+            "updates": totals["updates"],
+            "count": totals["count"].astype("Int64"),
+        }
+    )
 
 
 def peak_bits(trials: pd.DataFrame) -> Row | None:

@@ -16,8 +16,8 @@ from memlab.logs.cells import ROUNDING, LogError, MissingColumn
 from memlab.logs.curves import read_curves
 from memlab.logs.options import LogOptions, checked_columns, checked_levels, checked_options
 from memlab.report.files import refuse_to_overwrite, write_files
-from memlab.report.reporting import Reporter
 from memlab.report.results import Results
+from memlab.report.studies import Reporter
 from memlab.report.text import print_summary
 from memlab.store.trial import crossings
 from memlab.studies.crossing.tables import crossing_summary, logged_step, size_tests, with_sizes

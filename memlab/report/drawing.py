@@ -1,30 +1,53 @@
-"""Draws a folder's figures: each study's own, and those that any study has."""
+"""Draws a folder's figures: each study's special ones, and those that follow from its measures."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from memlab.answers.figures import common
+from memlab.answers.figures.curves import measure_curves, metric_figures, subset_figures
+from memlab.answers.figures.effects import effect_figures
+from memlab.answers.figures.repeats import recall_figures
+from memlab.answers.figures.settings import overview_figure
 from memlab.answers.figures.style import FORMATS, Picture, styled, write_figures
 from memlab.answers.labels import subject
 from memlab.answers.overview import Overview
+from memlab.answers.tables import Tables
+from memlab.report.findings import Findings
+from memlab.study import Study
 
 __all__ = ["FORMATS", "pictures", "styled", "write_figures"]
 
 
-def pictures(results: Any) -> Iterator[Picture]:
-    """The figures of a `Results` one by one, each with its name and caption. The main one leads."""
-    taken, parts = set[str](), [*results.by_study()]
-    for study, own in parts:
-        overviews = [each for each in Overview.each(own, study["measures"](own)) if each.axes]
-        leading = map(common.overview_figure, (each for each in overviews if each.leads))
-        following = map(common.overview_figure, (each for each in overviews if not each.leads))
-        for each in leading, study["figures"](own), following:
-            for name, caption, figure in each:
-                name = f"{study.home}_{name}" if name in taken and len(parts) > 1 else name
-                name += f"_{len(taken)}" * (name in taken)
-                taken.add(name)
-                yield name, f"{subject(own.settings)}. " * (len(parts) > 1) + caption, figure
-    yield from common.effect_figures(results)
-    yield from common.recall_figures(results)
-    yield from common.subset_figures(results)
-    yield from common.metric_figures(results)
+def pictures(results: Findings) -> Iterator[Picture]:
+    """Draws the figures one by one, the main one first, each with a unique name and a caption."""
+    parts = list(results.by_study())
+    taken: set[str] = set()
+    for reporter, part in parts:
+        for name, caption, figure in _of_study(reporter.study, part, results.overviews(reporter)):
+            if len(parts) > 1:
+                caption = f"{subject(part.settings)}. {caption}"
+                name = f"{reporter.home}_{name}" if name in taken else name
+            if name in taken:
+                name = f"{name}_{len(taken)}"
+            taken.add(name)
+            yield name, caption, figure
+    measures = [measured.measure for measured in results.measures()]
+    yield from effect_figures(results, {m.name for m in measures if m.kind == "accuracy"})
+    yield from recall_figures(results)
+    yield from subset_figures(results)
+    yield from metric_figures(results)
+
+
+def _of_study(study: type[Study], results: Tables, overviews: list[Overview]) -> Iterator[Picture]:
+    """Draws one study's figures. Its special ones lead, unless it swept several settings."""
+    swept = [overview for overview in overviews if overview.is_asked and overview.axes]
+    special = iter(study.figures(results))
+    leading = [overview for overview in swept if len(overviews) == 1 and len(overview.swept) > 1]
+    yield from map(overview_figure, leading)
+    first_special = next(special, None)
+    if first_special:
+        yield first_special
+        yield from special
+    elif not leading:
+        leading = swept[:1]
+        yield from map(overview_figure, leading)
+    yield from measure_curves(results, [o.measure for o in overviews], study.curves_figure)
+    yield from (overview_figure(o) for o in swept if not any(o is first for first in leading))

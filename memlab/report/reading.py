@@ -11,11 +11,12 @@ from pandas.api.types import infer_dtype
 
 from memlab.answers.tables import Configuration, common_tables, curve_table
 from memlab.errors import StoreError
-from memlab.report.reporting import Reporter
 from memlab.report.results import Results
+from memlab.report.studies import Reporter
 from memlab.store import ledger
 from memlab.store.files import Store
 from memlab.store.trial import Manifest, Trace
+from memlab.study import Study
 from memlab.tasks.base import Task
 from memlab.training.components import built_in
 from memlab.training.protocol import Protocol
@@ -88,13 +89,11 @@ def read_studies(
         {name: _joined(tables) for name, tables in parts.items()},
         configurations,
         notes=[damaged_job(path) for path in damaged],
-        code_variants=[
-            *settings.index[settings.drop(columns="sweep", errors="ignore").duplicated(keep=False)]
-        ],
+        earlier_versions=_earlier_versions(settings, store),
         studies=studies,
     )
     for study, own in results.by_study():
-        for name, table in study["joint_tables"](own):
+        for name, table in study.study.joint_tables(own):
             if len(table):
                 results.measured[name] = _joined([results.measured.get(name), table])
     return results
@@ -131,6 +130,24 @@ def _add_unused(configurations: Collection[Configuration], store: Store) -> None
         left = [trial for trial in left if trial not in configuration.unused]
 
 
+def _earlier_versions(settings: pd.DataFrame, store: Store) -> list[str]:
+    """Returns the configurations that the same settings replaced, after data or code was edited.
+
+    A folder of an earlier format has no record of its commands' order, so its files' times tell.
+    """
+    versions = settings.drop(columns=["sweep", "task.content"], errors="ignore").astype(str)
+    keys = list(versions.index[versions.duplicated(keep=False)])
+    latest = store.latest_configurations()
+
+    def last_asked(key: str) -> tuple[int, float]:
+        paths = store.folder.glob(f"jobs/{key}-*.json")
+        written = max((path.stat().st_mtime for path in paths), default=0)
+        return latest.index(key) if key in latest else -1, written
+
+    in_order = versions.loc[sorted(keys, key=last_asked)]
+    return list(in_order.index[in_order.duplicated(keep="last")])
+
+
 def _mixed_metrics(traces: Iterable[Trace]) -> list[str]:
     sources = defaultdict(set)
     for trial in (trial for trace in traces for trial in trace.trials):
@@ -154,7 +171,7 @@ def _order(manifest: Manifest) -> list[Any]:
 
 
 def _tables(configuration: Configuration, study: Reporter) -> Iterator[tuple[str, pd.DataFrame]]:
-    tables = dict(common_tables(configuration)) | dict(study["tables"](configuration))
+    tables = dict(common_tables(configuration)) | dict(study.study.tables(configuration))
     if study.home == "custom" and configuration.trials:
         tables.setdefault("curves", curve_table(configuration.trials))
     supply = configuration.manifest.supply
@@ -180,9 +197,10 @@ def _cell(value: Any) -> Any:
 def _later_settings(manifest: Manifest) -> dict[str, Any]:
     """The settings that were added after a job was stored, each at its old value."""
     task = built_in("task").get(manifest.recipe["task"]["name"], Task)
+    study = built_in("study").get(manifest.study, Study)
     later = {
         f"{group}.{field.name}": field.default
-        for group, kind in (("task", task), ("protocol", Protocol))
+        for group, kind in (("task", task), ("protocol", Protocol), ("study", study))
         for field in fields(kind)
         if "omitted_at" in field.metadata and field.name != "optimizer"
     }

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from memlab.answers.tables import final_table
 from memlab.errors import SettingError, StoreError
 from memlab.report.reading import open_folder, read_studies
-from memlab.report.reporting import Reporter
 from memlab.report.results import Results
-from memlab.studies.final.answer import final_table
+from memlab.report.studies import Reporter
 
 RUN = ["configuration", "size", "seed"]
 NOT_MEASURES = {*RUN, "updates", "epochs", "size_share", "tokens"}

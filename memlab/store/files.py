@@ -15,10 +15,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from memlab.errors import StoreError
+from memlab.measure import Measure
 from memlab.store import checks, migrations
 from memlab.store.trial import BUDGETS, Command, Manifest, Trial, TrialSpec
 
-FORMAT = 4
+FORMAT = 5
 T = TypeVar("T")
 log = logging.getLogger("memlab")
 
@@ -35,9 +36,10 @@ def write_atomically(path: Path, content: bytes, durable: bool = True) -> None:
                 os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
         raise StoreError(f"out: cannot write {path}: {error.strerror}") from error
+    finally:
+        with suppress(OSError):  # it is gone already, unless the writing failed or was stopped
+            partial.unlink()
 
 
 def known_format(record: dict[str, Any], path: Path) -> int:
@@ -80,6 +82,7 @@ class Store:
 
     def save_trial(self, trial: Trial) -> None:
         record = {**vars(trial), "spec": trial.spec.as_dict()}
+        record["measures"] = [_stated_fields(measure) for measure in trial.measures.values()]
         self.write_record(self.trial_path(trial.spec.name), record)
         self.checkpoint_path(trial.spec.name).unlink(missing_ok=True)
 
@@ -177,6 +180,18 @@ class Store:
         text = json.dumps(self.baselines() | {setting: baseline}, indent=2)
         write_atomically(self.folder / "baselines.json", text.encode())
 
+    def latest_configurations(self) -> list[str]:
+        """Returns the configurations in the order in which commands last asked for them."""
+        return self.read(self.folder / "latest.json", lambda text, _: list(json.loads(text))) or []
+
+    def mark_as_latest(self, configurations: list[str]) -> None:
+        """Notes what a command asks for. That tells which version of an edited file is current."""
+        before = self.latest_configurations()
+        earlier = [key for key in before if key not in configurations]
+        order = earlier + list(dict.fromkeys(configurations))
+        if order != before:
+            write_atomically(self.folder / "latest.json", json.dumps(order).encode(), durable=False)
+
     def read(self, path: Path, parse: Callable[[bytes, Path], T]) -> T | None:
         """What `parse` makes of a file; None if the file is missing or damaged."""
         try:
@@ -237,7 +252,13 @@ def _parse_trial(content: bytes, path: Path) -> Trial:
     recipe = record.pop("spec")
     spec = TrialSpec(recipe, recipe.pop("size"), recipe.pop("seed"))
     checks.require(spec.name == path.stem, "it holds another trial")
-    return migrations.upgraded_trial(Trial(spec, **record), version)
+    measures = {fields["name"]: Measure(**fields) for fields in record.pop("measures", ())}
+    return migrations.upgraded_trial(Trial(spec, **record, measures=measures), version)
+
+
+def _stated_fields(measure: Measure) -> dict[str, Any]:
+    """Returns a declaration as plain data, without the fields that are None."""
+    return {key: value for key, value in vars(measure).items() if value is not None}
 
 
 def _parse_manifest(content: bytes, path: Path) -> Manifest:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from memlab.analysis.placement import next_size
+from memlab.measure import Measure, accuracy, training_loss, validation_loss
 from memlab.store.checks import require
 from memlab.store.trial import (
     BUDGETS,
@@ -30,6 +31,11 @@ from memlab.store.trial import (
 
 BLOCK = 10_000  # seeds for each run of a capacity study, and each stage of a sweet-spot search
 DOUBLED_SEEDS, OVERLOAD_SEEDS = 3_000, 6_000  # where they start, in a capacity run's block
+OTHER_MEASURES = {
+    "damage": Measure("damage", "ratio", "lower"),
+    "text_damage": Measure("text_damage", "ratio", "lower", "damage on your text"),
+    "new_loss": Measure("new_loss", "loss", "lower", "loss on the new set"),
+}
 
 
 # Single files
@@ -61,7 +67,61 @@ def upgraded_trial(trial: Trial, version: int) -> Trial:
     for band in trial.final.get("recall", ()):
         if "to" not in band:  # it runs up to the next power of two
             band |= {"group": "", "frequency": band["from"], "to": max(2 * band["from"] - 1, 0)}
+    if version < 5:
+        _add_counts(trial.final.get("recall", []))
+        trial = replace(trial, measures=declarations(trial))
     return trial
+
+
+def _add_counts(bands: list[dict[str, Any]]) -> None:
+    """Gives a trial's bands of recall their `count` in the user's file, where that was kept.
+
+    Their `frequency` was that count, unless there were so many counts that it was the times seen.
+    """
+    are_whole = all(float(band["frequency"]).is_integer() for band in bands)
+    are_times_seen = all(band["frequency"] == band["from"] for band in bands)
+    if are_whole and not are_times_seen:
+        for band in bands:
+            band["count"] = int(band["frequency"])
+
+
+def declarations(trial: Trial) -> dict[str, Measure]:
+    """Declares the measures of a trial of formats 1 to 4, which stored only their names."""
+    of_metrics = {column for metric in trial.metrics.values() for column in metric["columns"]}
+    declared = {}
+    for name in trial.curve:
+        split, _, group = name.partition("_")
+        if name == "val_loss" and "val_loss" in trial.metrics:
+            declared[name] = validation_loss(_examples_scored(trial, "val"))
+        elif name in of_metrics:
+            declared[name] = Measure(name)
+        elif name == "loss":
+            declared[name] = training_loss(_examples_scored(trial, "train"))
+        elif split in SPLITS:
+            declared[name] = accuracy(split, _examples_scored(trial, name), group or None)
+        elif name in ("old", "new"):
+            examples = _examples_scored(trial, name)
+            declared[name] = Measure(name, "accuracy", "higher", f"{name} recall", examples)
+        elif name in OTHER_MEASURES:
+            declared[name] = OTHER_MEASURES[name]
+    return declared
+
+
+def _examples_scored(trial: Trial, name: str) -> int:
+    """Returns how many examples an accuracy in an earlier format's curve was measured on.
+
+    Where that was not stored, it is the fewest examples that could give all of the curve's values.
+    """
+    recipe, size = trial.spec.recipe, trial.spec.size
+    if counted := trial.final.get("counts", {}).get(name):
+        return int(counted)
+    if name in ("train", "suffix", "old"):
+        is_sampled = recipe["stop"]["name"] == "crossing"
+        return int(min(size, recipe["stop"]["train_sample"])) if is_sampled else size
+    if name == "val" and (recipe["task"].get("held_out") or 0) >= 1:
+        return int(recipe["task"]["held_out"])
+    values = [value for value in trial.curve.get(name, ()) if value is not None]
+    return round(1 / np.diff(np.unique(np.round([0, 1, *values], 9))).min())
 
 
 def _check_job(job: Manifest, name: str) -> None:

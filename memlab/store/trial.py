@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from memlab.measure import Measure
+
 # One list per measure, one entry per evaluation: `updates`, `epochs`, `loss` and `train`, and
 # whatever else the study and the metrics measure. A value that is not finite is stored as None.
 Curve = dict[str, list[Any]]
@@ -21,12 +23,6 @@ BUDGETS = ("max_epochs", "max_updates")
 PER_TRIAL = ("lr", *BUDGETS)  # the settings of a protocol that a study may vary within a job
 SEARCH_LIMITS = ("study.max_trials", "study.all_claims")  # how far a sweet-spot search goes
 SPLITS = ("train", "val", "suffix")  # the accuracies whose crossings are timed
-
-
-def is_accuracy(column: str) -> bool:
-    """Whether a column of the curves is a split's accuracy, or that of a part such as `val_odd`."""
-    of_split = column.partition("_")[0] in SPLITS and not column.endswith("_loss")
-    return of_split or column in ("old", "new")
 
 
 def crossings(curve: Curve, levels: Sequence[float]) -> Iterator[dict[str, Any]]:
@@ -108,6 +104,8 @@ class Trial:
     # By each metric's name: the hash of its `source`, and the `columns` that it gave the curve.
     metrics: dict[str, dict[str, Any]] = field(default_factory=dict)
     final: dict[str, Any] = field(default_factory=dict)  # what was measured only at its end
+    # What each measure of the curve is, by its name. Columns such as `updates` measure nothing.
+    measures: dict[str, Measure] = field(default_factory=dict)
 
     @property
     def fitted(self) -> bool:
@@ -117,6 +115,10 @@ class Trial:
     def is_calibrated(self) -> bool:
         """Whether its bits are known in calibrated form. A trial that diverged holds none."""
         return "calibrated_length" in self.final or self.outcome == "diverged"
+
+    def measure(self, name: str) -> Measure:
+        """Returns the declaration of a column of the curve: a plain number, if it has none."""
+        return self.measures.get(name) or Measure(name)
 
     def last(self, measure: str) -> Any:
         """The measure at the last evaluation, or None if it was not measured."""
@@ -164,16 +166,23 @@ class Command:
 
     overrides: dict[str, str]  # each value by its key, which keeps any leading plus sign
     config_dir: str | None = None
+    # For a call from Python with objects that no shell can name: its other arguments as source
+    # text, such as "model=SmallCNN".
+    arguments: list[str] = field(default_factory=list)
 
     def typed(self, key: str) -> str | None:
         return next((text for own, text in self.overrides.items() if own.lstrip("+") == key), None)
 
     def text(self, changes: dict[str, Any] | None = None) -> str:
-        """The command for a shell, with some settings replaced."""
+        """Returns the command for a shell, or the call from Python, with some settings replaced."""
         changes = changes or {}
         kept = {key: text for key, text in self.overrides.items() if key.lstrip("+") not in changes}
         words = [f"{key}={value}" for key, value in (kept | changes).items()]
-        words += ["--config-dir", self.config_dir] if self.config_dir else []
+        if self.arguments:
+            folder = [f"config_dir={self.config_dir!r}"] if self.config_dir else []
+            return f"memlab.run({', '.join([repr(words), *folder, *self.arguments])})"
+        if self.config_dir:
+            words += ["--config-dir", self.config_dir]
         return shlex.join(["python", "-m", "memlab", *words])
 
 

@@ -49,7 +49,7 @@ def make_job(config: dict[str, Any], choices: dict[str, str]) -> Job:
         protocol = dataclasses.replace(protocol, lr=lr, lr_search=None)
     study, shared = _make_study(config, task)
     study = study.resolve(task)
-    if not study.second_stage() and task.new_set():
+    if task.new_set() and not study.reads_new_path:
         raise SettingError(f"task.new_path: a {study.name} study ignores it; use study=forgetting")
     if not protocol.budget(1) and not study.may_only_measure:
         key = "max_updates" if protocol.max_epochs is None else "max_epochs"

@@ -46,6 +46,7 @@ class Rounds:
         pending = pending_pieces(sweep, looking)
         groups = check_machine(sweep, pending) if pending else []
         pending = self._record(sweep)
+        self.store.mark_as_latest([job.manifest.configuration for job in self.sweep.jobs])
         self.store.add_names({key: name for job in sweep.jobs for key, name in job.names.items()})
         if pending and not self.trained:
             for note in dict.fromkeys(note for job in sweep.jobs for note in job.notes):

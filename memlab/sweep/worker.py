@@ -18,10 +18,10 @@ from omegaconf import DictConfig
 
 from memlab.answers.tables import Configuration
 from memlab.errors import MemlabError
-from memlab.report.reporting import Reporter
 from memlab.report.tracking import Tracker
 from memlab.store.files import write_atomically
 from memlab.store.trial import Run
+from memlab.study import Study
 from memlab.sweep.board import Board, Status, handling_signals, worker_busy
 from memlab.sweep.jobs import make_job
 from memlab.training.job import Job
@@ -158,8 +158,8 @@ def keep_gpu(board: Board, gpus: int) -> tuple[int | None, ExitStack]:
 
 def _tracked(job: Job) -> dict[str, Any]:
     """The job's summary for the logger, from the study's tables of its runs alone."""
-    tracked = Reporter.of(job.manifest, job.study)["tracked"]
-    return dict(tracked(Configuration(job.manifest, job.traces())))
+    assert isinstance(job.study, Study)
+    return dict(job.study.tracked(Configuration(job.manifest, job.traces())))
 
 
 def _explain(job: Job, error: BaseException) -> str:

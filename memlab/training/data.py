@@ -12,11 +12,12 @@ from lightning import LightningDataModule
 from numpy.typing import NDArray
 from torch import Tensor
 
+from memlab.measure import Measure
 from memlab.store.trial import Curve, TrialSpec
 from memlab.tasks.base import Examples
 from memlab.tasks.randomness import fingerprints, scramble, stream
 from memlab.training.job import Job
-from memlab.training.sampler import Sampler, choose_sampler, replaying_sampler
+from memlab.training.sampler import Sampler
 
 # A signal is noticed between segments, so one should last about a second at most.
 SEGMENT_FLOPS = {"cpu": 5e10, "cuda": 1e14}
@@ -32,6 +33,7 @@ class Slot:
     sampler: Sampler
     budget: int
     lr: float
+    warmup: int  # the updates over which the learning rate rises
     next_evaluation: int
     dropout_seed: int
     seen_target_share: float | None  # of held-out answers that are also a training answer
@@ -40,11 +42,12 @@ class Slot:
     updates: int = 0
     seconds: float = 0.0
     curve: Curve = field(default_factory=dict)
-    both_sets: Tensor | None = None  # a second stage draws from `tokens`, then its new examples
+    measures: dict[str, Measure] = field(default_factory=dict)  # as in `Trial`
+    with_further: Tensor | None = None  # `tokens`, and then `TrainingData.further`
 
     @property
     def drawn_from(self) -> Tensor:
-        return self.tokens if self.both_sets is None else self.both_sets
+        return self.tokens if self.with_further is None else self.with_further
 
 
 @dataclass(frozen=True)
@@ -118,27 +121,34 @@ class StackData(LightningDataModule):
         return torch.from_numpy(np.hstack([examples.inputs, examples.targets])).to(self.device)
 
     def make_slot(self, spec: TrialSpec) -> Slot:
-        examples = self.job.task.training_set(spec.seed, spec.size)
+        protocol = self.job.protocol_for(spec)
+        data = self.job.study.training_data(self.job.task, protocol, spec)
+        examples = data.examples
         seen = None
         if self.held_out:
             answer = slice(self.job.task.answer_shape.target_length)
             held, trained = (fingerprints(e.targets[:, answer]) for e in (self.held_out, examples))
             seen = float(np.isin(held, trained).mean())
-        protocol = self.job.protocol_for(spec)
         budget = protocol.budget(spec.size)
         first_evaluation = min(self.job.next_evaluation(spec, 0), budget)
         dropout_seed = int(stream(spec.seed, "dropout").integers(2**62))
         tokens = self.on_device(examples)
-        sampler = choose_sampler(self.job.protocol, spec.seed, examples)
         slot = Slot(
-            spec, tokens, sampler, budget, protocol.lr or 0, first_evaluation, dropout_seed, seen,
-            examples.subsets, examples.counts,
-        )  # fmt: skip
-        if stage := spec.second_stage:
-            new = self.on_device(self.job.task.set_after(examples, spec.seed, stage["size"]))
-            slot.both_sets, slot.counts = torch.cat([tokens, new]), None
-            sizes = len(tokens), len(new)
-            slot.sampler = replaying_sampler(protocol, spec.seed, *sizes, stage["replay"])
+            spec=spec,
+            tokens=tokens,
+            sampler=data.sampler,
+            budget=budget,
+            lr=protocol.lr or 0,
+            warmup=int(protocol.warmup(budget)),
+            next_evaluation=first_evaluation,
+            dropout_seed=dropout_seed,
+            seen_target_share=seen,
+            subsets=examples.subsets,
+            counts=examples.counts,
+        )
+        if data.further:
+            slot.with_further = torch.cat([tokens, self.on_device(data.further)])
+            slot.counts = None  # they do not decide how often an example is drawn
         return slot
 
     def segment(self) -> Segment:
@@ -161,7 +171,8 @@ class StackData(LightningDataModule):
         real = np.ascontiguousarray((order >= 0).swapaxes(0, 1))
         numbers = np.add.outer(np.arange(length), [slot.updates for slot in slots])
         peaks = [slot.lr for slot in slots]
-        lr = protocol.learning_rates(numbers, [slot.budget for slot in slots], peaks)
+        budgets = [slot.budget for slot in slots]
+        lr = protocol.learning_rates(numbers, budgets, peaks, [slot.warmup for slot in slots])
         words = scramble((numbers + [slot.dropout_seed for slot in slots]).astype(np.uint64))
 
         picks = self._send(np.maximum(order, 0).reshape(len(slots), -1))

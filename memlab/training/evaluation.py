@@ -15,6 +15,7 @@ import torch
 from lightning import Callback, Trainer
 from torch import Tensor
 
+from memlab.measure import Measure, accuracy, training_loss
 from memlab.store.checks import check_archive
 from memlab.store.files import FORMAT, known_format, write_atomically
 from memlab.store.trial import Curve, Run, Trace, Trial, TrialSpec, remembering
@@ -27,6 +28,9 @@ from memlab.training.stack import Score, Stack
 
 # What a checkpoint takes from a slot. Batches and dropout masks follow from the count of updates.
 CHECKPOINTED = ("updates", "next_evaluation", "seconds", "curve")
+# One evaluation's values, each under the declaration of its measure. A column that is only kept for
+# the study's own use, and is never compared or drawn, goes under its bare name.
+Point = dict[Measure | str, Any]
 
 
 class Listener(Protocol):
@@ -76,11 +80,10 @@ class StudyCallback(Callback):
         """The sets of examples to score a trial on, by name. One of them is `train`."""
         return {"train": slot.tokens}
 
-    def measure(self, slot: Slot, scores: dict[str, Score]) -> dict[str, Any]:
+    def measure(self, slot: Slot, scores: dict[str, Score]) -> Point:
         """One point of the trial's curve, from those sets' scores: at least `loss` and `train`."""
         score = scores["train"]
-        point = {"loss": score.loss, "train": exact_match(score.right)}
-        return point | subset_matches("train", score.right, slot.subsets)
+        return loss_point(score) | split_accuracies("train", score.right, slot.subsets)
 
     def final_score(self, slot: Slot, tokens: Tensor) -> Score:
         """The score from which each example's result is stored when a trial ends."""
@@ -139,9 +142,9 @@ class StudyCallback(Callback):
                 slot = self.stack.admit(trace.missing)
                 if job.model.pretrained:  # before a checkpoint replaces the first weights
                     self.untrained[slot] = base_scores(self.stack, slot)
-                if slot.spec.second_stage:
-                    first = job.store.weights_path(slot.spec.first_stage.name)
-                    self.stack.start_from(slot, _load(first.read_bytes()))
+                if earlier := job.study.starts_from(slot.spec):
+                    weights = job.store.weights_path(earlier.name).read_bytes()
+                    self.stack.start_from(slot, _load(weights))
                 self.running[slot], self.metrics[slot] = run, restore_checkpoint(self.stack, slot)
                 if self.scores_untrained and not slot.updates:
                     self._score([slot])
@@ -149,11 +152,12 @@ class StudyCallback(Callback):
     def _evaluate(self, slot: Slot, scores: dict[str, Score]) -> None:
         job, size = self.job, slot.spec.size
         point = {"updates": slot.updates, "epochs": job.protocol.epochs(size, slot.updates)}
-        point |= self.measure(slot, scores)
+        point |= _declare(slot, self.measure(slot, scores))
         if job.shape.end_token is not None:  # bits are the loss times the number of real tokens
             point["tokens"] = scores["train"].tokens / len(scores["train"].right)
         if job.metrics:
-            point |= take_metrics(self.stack, slot, scores, point, self.metrics[slot])
+            metrics = take_metrics(self.stack, slot, scores, point, self.metrics[slot])
+            point |= _declare(slot, metrics)
         _append(slot.curve, point)
         slot.next_evaluation = min(job.next_evaluation(slot.spec, slot.updates), slot.budget)
         self.log_curve(slot.spec, slot.curve)
@@ -170,10 +174,18 @@ class StudyCallback(Callback):
         trained = [p for p in self.stack.model_of(slot).parameters() if p.requires_grad]
         versions = self.versions | {"code_path": self.stack.code_path}
         trial = Trial(
-            slot.spec, outcome, slot.curve, slot.budget, sum(p.numel() for p in trained),
-            slot.seen_target_share, round(slot.seconds, 4), versions, self.metrics.pop(slot),
+            slot.spec,
+            outcome,
+            slot.curve,
+            slot.budget,
+            sum(p.numel() for p in trained),
+            slot.seen_target_share,
+            round(slot.seconds, 4),
+            versions,
+            self.metrics.pop(slot),
             {} if outcome == "diverged" else self._score_finally(slot),
-        )  # fmt: skip
+            slot.measures,
+        )
         if earlier := self.job.store.find(slot.spec):
             _keep_other_metrics(trial, earlier)
         self.job.store.save_trial(trial)
@@ -208,26 +220,48 @@ def exact_match(right: np.ndarray) -> float:
     return int(right.all(1).sum()) / len(right)
 
 
-def accuracies(stack: Stack, slot: Slot, scores: Mapping[str, Score]) -> dict[str, float | None]:
-    """Exact match on `train` and any `val`, on each of their subsets, and on a suffix."""
+def loss_point(score: Score) -> Point:
+    """Returns the training loss, from the training set's score."""
+    return {training_loss(len(score.right)): score.loss}
+
+
+def accuracies(stack: Stack, slot: Slot, scores: Mapping[str, Score]) -> Point:
+    """Returns the exact match on `train` and any `val`, on their groups, and on any suffix."""
     task, held_out = stack.job.task, stack.data.held_out
     answer = task.answer_shape.target_length
-    right = {split: score.right[:, :answer] for split, score in scores.items()}
-    point: dict[str, float | None] = {"train": exact_match(right["train"])}
+    point = split_accuracies("train", scores["train"].right[:, :answer], slot.subsets)
     if task.suffix_bits:
-        point["suffix"] = exact_match(scores["train"].right[:, answer:])
+        point |= split_accuracies("suffix", scores["train"].right[:, answer:], {})
     if held_out:
-        point["val"] = exact_match(right["val"])
-        point |= subset_matches("val", right["val"], held_out.subsets)
-    return point | subset_matches("train", right["train"], slot.subsets)
+        point |= split_accuracies("val", scores["val"].right[:, :answer], held_out.subsets)
+    return point
 
 
-def subset_matches(
-    split: str, right: np.ndarray, subsets: Mapping[str, np.ndarray]
-) -> dict[str, float | None]:
-    """Exact match on each named subset of a split; None where none of its examples was scored."""
-    parts = {name: right[flags[: len(right)]] for name, flags in subsets.items()}
-    return {f"{split}_{name}": exact_match(p) if len(p) else None for name, p in parts.items()}
+def split_accuracies(split: str, right: np.ndarray, groups: Mapping[str, np.ndarray]) -> Point:
+    """Returns the exact match on a split, and on each group in it.
+
+    Args:
+        split: The split's name, such as `train`.
+        right: Whether each target token is right, by [example, token].
+        groups: Each group's members. One with no example in `right` gets None.
+    """
+    point: Point = {accuracy(split, len(right)): exact_match(right)}
+    for group, members in groups.items():
+        scored = right[members[: len(right)]]
+        point[accuracy(split, len(scored), group)] = exact_match(scored) if len(scored) else None
+    return point
+
+
+def _declare(slot: Slot, point: Mapping[Any, Any]) -> dict[str, Any]:
+    """Keeps a point's declarations with the trial, and returns its values by name."""
+    values = {}
+    for key, value in point.items():
+        if isinstance(key, Measure):
+            slot.measures[key.name] = key
+            values[key.name] = value
+        else:
+            values[key] = value
+    return values
 
 
 def _append(curve: Curve, point: dict[str, Any]) -> None:
@@ -250,7 +284,9 @@ def _keep_other_metrics(trial: Trial, earlier: Trial) -> None:
     for name, metric in earlier.metrics.items():
         if name not in trial.metrics and trial.curve.keys().isdisjoint(metric["columns"]):
             trial.metrics[name] = metric
-            trial.curve.update({column: earlier.curve[column] for column in metric["columns"]})
+            for column in metric["columns"]:
+                trial.curve[column] = earlier.curve[column]
+                trial.measures[column] = earlier.measure(column)
 
 
 def save_checkpoint(stack: Stack, slot: Slot, metrics: dict[str, Any], last: bool = False) -> None:

@@ -11,8 +11,6 @@ from memlab.models.specs import FastPath, ModelSpec
 from memlab.store import ledger
 from memlab.store.files import Store, shorter_specs
 from memlab.store.trial import (
-    PER_TRIAL,
-    TUNING_SEED,
     Command,
     Curve,
     Finder,
@@ -88,8 +86,7 @@ class Job:
         recipe["stop"] = self.study.stop_rule()
         if origin := self.study.origin:  # a user's study may end or measure a trial in any way
             recipe["stop"] |= {"target": origin.target, "source": origin.source}
-        if stage := self.study.second_stage():
-            recipe["second_stage"] = stage
+        recipe |= self.study.recipe_parts()
         # The depth-0 MLP is one model, but a point on every budget's line.
         design = [recipe, self.study.identity(), settings.get("model.budget")]
         if self.protocol.lr_search or self.protocol.double_budget:
@@ -177,9 +174,8 @@ class Job:
         return None if self.keeps_weights(spec) and not store.weights(spec.name) else trial
 
     def keeps_weights(self, spec: TrialSpec) -> bool:
-        """Whether a trial's last weights are kept: if asked, or for a second stage's start."""
-        is_start = self.manifest.has_two_stages and not spec.second_stage
-        return bool(self.options.save_weights) or (is_start and spec.seed < TUNING_SEED)
+        """Whether a trial's last weights are kept, for the user or for the study."""
+        return bool(self.options.save_weights) or self.study.needs_weights(spec)
 
     def beginnings(self, spec: TrialSpec) -> list[TrialSpec]:
         """The trials of smaller budgets that make the same updates as the start of this one."""
@@ -216,20 +212,11 @@ class Job:
 
     def protocol_for(self, spec: TrialSpec) -> Protocol:
         """The protocol with the rate and the budget that the study gave this trial."""
-        own = {key: spec.protocol[key] for key in PER_TRIAL}
-        if stage := spec.second_stage:
-            lr = own["lr"] if stage["lr"] is None else stage["lr"]
-            own = {"lr": lr, "max_updates": stage["updates"], "max_epochs": None}
-        return dataclasses.replace(self.protocol, **own)
+        return self.study.protocol_for(self.protocol, spec)
 
     def interval(self, spec: TrialSpec, updates: int) -> int:
-        """The updates between a trial's evaluations, once it has made so many.
-
-        A model changes fastest just after its data does, so a second stage is scored after each of
-        its first 16 updates, and then at least 8 times for each doubling.
-        """
-        usual = self.protocol.interval(spec.size)
-        return min(usual, 2 ** max(updates.bit_length() - 4, 0)) if spec.second_stage else usual
+        """The updates between a trial's evaluations, once it has made so many."""
+        return self.study.evaluation_interval(self.protocol, spec, updates)
 
     def next_evaluation(self, spec: TrialSpec, updates: int) -> int:
         """The update at which a trial is next scored, unless its budget ends sooner."""
@@ -239,7 +226,8 @@ class Job:
     def any_spec(self, size: int = 1, seed: int = 0) -> TrialSpec:
         """A trial of this job's shape, for checks and timings."""
         lr = self.protocol.lr_search[0] if self.protocol.lr_search else self.protocol.lr
-        return TrialSpec(self.manifest.recipe, size, seed).first_stage.with_protocol(lr=lr)
+        spec = TrialSpec(self.manifest.recipe, size, seed).with_protocol(lr=lr)
+        return self.study.starts_from(spec) or spec
 
     @cached_property
     def flops_per_example(self) -> int:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
+from memlab.measure import Measure, validation_loss
 from memlab.store.trial import Curve
 from memlab.training.components import Metric
 from memlab.training.data import Slot, inputs_and_targets
@@ -29,62 +30,76 @@ def take_metrics(
     scores: Mapping[str, Score],
     taken: Collection[str],
     record: dict[str, Any],
-) -> dict[str, float]:
-    """The value of each metric's columns. `record` is updated with their source and columns."""
-    values: dict[str, float] = {}
+) -> dict[Measure, float]:
+    """Takes each of the job's metrics of a live trial, and returns the values.
+
+    Args:
+        stack: The stack that trains the trial.
+        slot: The trial.
+        scores: What this evaluation has scored already.
+        taken: The names of the curve's other columns, which no metric may have.
+        record: Updated with each metric's source and columns, as in `Trial.metrics`.
+    """
+    values: dict[Measure, float] = {}
     for metric in stack.job.metrics:
         if metric.code:
-            own = _call(metric.code, stack.model_copy(slot), slot.tokens, stack.job)
+            measured = _call(metric.code, stack.model_copy(slot), slot.tokens, stack.job)
         elif metric.name == "val_loss":
             assert stack.data.held_out
             score = scores.get("val") or stack.score(
                 slot, stack.data.on_device(stack.data.held_out)
             )
-            own = {"val_loss": score.loss}
+            measured = {validation_loss(len(score.right)): score.loss}
         else:
             weights = [p.detach() for p in stack.model_of(slot).parameters() if p.requires_grad]
             if metric.name == "matrix_norm":  # what weight decay acts on
                 weights = [weight for weight in weights if weight.ndim >= 2]
-            own = {metric.name: float(nn.utils.get_total_norm(weights))}
-        _refuse_clashes(metric, own, {*taken, *values})
+            measured = {Measure(metric.name): float(nn.utils.get_total_norm(weights))}
+        columns = [measure.name for measure in measured]
+        _refuse_clashes(metric, columns, {*taken, *(measure.name for measure in values)})
         before = record.get(metric.name, {}).get("columns", [])
         record[metric.name] = {
             "source": metric.source,
-            "columns": [*dict.fromkeys([*before, *own])],
+            "columns": [*dict.fromkeys([*before, *columns])],
         }
-        values |= own
+        values |= measured
     return values
 
 
 def check_metrics(job: Job) -> set[str]:
     """Tries each metric on an untrained model, to refuse a wrong one; returns their columns."""
-    columns: set[str] = set()
+    taken: set[str] = set()
     for metric in job.metrics:
-        own = {metric.name: 0.0}
+        columns = [metric.name]
         if metric.code:
             examples = job.task.training_set(0, job.task.supply(min(job.sizes or [SAMPLE // 10])))
             tokens = torch.cat([torch.tensor(examples.inputs), torch.tensor(examples.targets)], 1)
             model = plain_model(job.model, job.shape, initial_model(job, 0).state_dict(), 0)
-            own = _call(metric.code, model, tokens, job)
+            columns = [measure.name for measure in _call(metric.code, model, tokens, job)]
         elif metric.name == "val_loss" and not job.task.validation_size:
             raise SettingError("metrics=val_loss: this task has no validation set")
-        _refuse_clashes(metric, own, columns)
-        columns |= own.keys()
-    return columns
+        _refuse_clashes(metric, columns, taken)
+        taken.update(columns)
+    return taken
 
 
-def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[str, float]:
-    """Calls the user's function on copies, under a generator of its own."""
+def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[Measure, float]:
+    """Calls a user's metric on copies, under a generator of its own, and returns its values.
+
+    A value that comes without a declaration is a plain number, of which neither end is better.
+    """
     sample = tokens[:SAMPLE].long()
     inputs, targets = (part.clone() for part in inputs_and_targets(job, sample))
     with seeded(0, tokens.device), code.blamed("calling it"):
         with torch.enable_grad():  # the block also undoes any change that the metric makes to it
             result = code.found(model, inputs, targets)
-        named = result if isinstance(result, Mapping) else {code.target.rpartition(".")[2]: result}
-        return {
-            str(name): float(value.detach() if isinstance(value, Tensor) else value)
-            for name, value in named.items()
-        }
+        if not isinstance(result, Mapping):
+            result = {code.target.rpartition(".")[2]: result}
+        values = {}
+        for key, value in result.items():
+            measure = key if isinstance(key, Measure) else Measure(str(key))
+            values[measure] = float(value.detach() if isinstance(value, Tensor) else value)
+        return values
 
 
 def _refuse_clashes(metric: Metric, columns: Collection[str], taken: set[str]) -> None:

@@ -138,9 +138,12 @@ class Protocol(Component):
         """Updates between evaluations."""
         return self.eval_every or max(self.batches_per_epoch(size), self.min_eval_every)
 
-    def learning_rates(self, updates: NDArray, budget: ArrayLike, peak: ArrayLike) -> NDArray:
+    def learning_rates(
+        self, updates: NDArray, budget: ArrayLike, peak: ArrayLike, warmup: Any = None
+    ) -> NDArray:
         """The rate of each update, counted from 0. The final rate comes just after the last one."""
-        warmup = self.warmup(budget)
+        if warmup is None:
+            warmup = self.warmup(budget)
         done = (updates - warmup) / np.maximum(np.subtract(budget, warmup), 1)
         if self.schedule == "cosine":
             height = (1 + np.cos(np.pi * done)) / 2

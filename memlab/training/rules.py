@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from memlab.config.settings import Component
 from memlab.store.trial import (
+    PER_TRIAL,
     TUNING_SEED,
     Curve,
     Finder,
@@ -19,17 +20,34 @@ from memlab.store.trial import (
     TrialSpec,
     with_protocol,
 )
+from memlab.tasks.base import Examples, Task
 from memlab.training.protocol import Protocol
+from memlab.training.sampler import Sampler, choose_sampler
 
 if TYPE_CHECKING:  # it takes seconds to import, and a bad setting should be refused at once
     from lightning import Callback
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """What one trial trains on.
+
+    Attributes:
+        examples: Its training set, which is scored as `train`.
+        sampler: Chooses each batch, as indices into `examples` followed by `further`.
+        further: Examples that batches are also drawn from, but that are no part of `train`.
+    """
+
+    examples: Examples
+    sampler: Sampler
+    further: Examples | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialRules(Component):
     """The part of a `memlab.study.Study` that decides its trials."""
 
-    home: ClassVar[str] = "custom"  # the folder in `memlab.studies` that has its answer
+    home: ClassVar[str] = "custom"  # the built-in study that reports on it in a stored folder
     in_rounds: ClassVar[bool] = False  # whether `runs` grows; each run then goes to any free worker
     tuning_seeds: ClassVar[int] = 2  # for each rate that is tried
 
@@ -47,15 +65,37 @@ class TrialRules(Component):
         """Follows a run through the stored trials, up to the first one that is missing."""
         assert run.size
         spec = TrialSpec(manifest.recipe, run.size, run.seed)
-        starts = [*filter(None, [find(spec.first_stage)])] if spec.second_stage else []
-        if spec.second_stage and not starts:
-            return Trace(run, [], spec.first_stage)
         trial = find(spec)
-        return Trace(run, [trial] if trial else [], None if trial else spec, first_stages=starts)
+        if trial is None:
+            return Trace(run, [], spec)
+        return Trace(run, [trial], None)
 
-    def second_stage(self) -> dict[str, Any] | None:
-        """What each trial's model goes on to learn, as in `TrialSpec.second_stage`."""
+    def recipe_parts(self) -> dict[str, Any]:
+        """Returns what the study adds to the recipe that names its trials, besides `stop_rule`."""
+        return {}
+
+    # How each is trained
+
+    def training_data(self, task: Task, protocol: Protocol, spec: TrialSpec) -> TrainingData:
+        """Returns a trial's examples, and the order of its batches. `protocol` is its own."""
+        examples = task.training_set(spec.seed, spec.size)
+        return TrainingData(examples, choose_sampler(protocol, spec.seed, examples))
+
+    def protocol_for(self, protocol: Protocol, spec: TrialSpec) -> Protocol:
+        """Returns the job's protocol with one trial's own learning rate, budget and warm-up."""
+        return replace(protocol, **{key: spec.protocol[key] for key in PER_TRIAL})
+
+    def starts_from(self, spec: TrialSpec) -> TrialSpec | None:
+        """Returns the trial whose last weights this one starts from, or None for new weights."""
         return None
+
+    def needs_weights(self, spec: TrialSpec) -> bool:
+        """Says whether a trial's last weights must be kept, even if the user has not asked."""
+        return False
+
+    def evaluation_interval(self, protocol: Protocol, spec: TrialSpec, updates: int) -> int:
+        """Returns the updates between a trial's evaluations, once it has made `updates`."""
+        return protocol.interval(spec.size)
 
     # At which learning rate; see `search_rate`
 
@@ -120,7 +160,7 @@ def search_rate(rules: TrialRules, manifest: Manifest, run: Run, find: Finder) -
         while wanted := [i for i in wanted if 0 <= i < len(rates) and i not in tried]:
             recipes = [with_protocol(manifest.recipe, lr=rates[i]) for i in wanted]
             specs = [TrialSpec(recipe, size, seed) for recipe in recipes for seed in seeds]
-            specs = [spec.first_stage for spec in specs]  # so that every second one shares the rate
+            specs = [rules.starts_from(spec) or spec for spec in specs]  # later stages share it
             found = [*filter(None, map(find, specs))]
             trials += found
             if missing := [spec for spec in specs if not find(spec)]:

@@ -138,12 +138,6 @@ class Sampler:
         return epochs * self.size + places
 
 
-def replaying_sampler(protocol: Protocol, seed: int, old: int, new: int, replay: float) -> Sampler:
-    """The sampler over `old` examples and then `new` ones, of which the old fill that share."""
-    size = old + new
-    return Sampler(TwoSets(seed, np.arange(size) < old, replay), size, protocol.batch(new), size)
-
-
 def choose_sampler(protocol: Protocol, seed: int, examples: Examples) -> Sampler:
     """The sampler for a trial with this seed and these training examples."""
     size, counts = len(examples.inputs), examples.counts

@@ -17,7 +17,8 @@ from matplotlib.text import Text
 from scipy.spatial.distance import pdist
 
 import memlab
-from memlab.answers.figures.common import against_settings, effect_figures
+from memlab.answers.figures.effects import effect_figures
+from memlab.answers.figures.settings import against_settings
 from memlab.answers.figures.style import finish, mark, panels, round_numbers, styled, wrap
 from memlab.studies.crossing.figures import PHASE_COLOURS
 from tests.support import CROSSING, crossing_after, crossing_at, fitting_up_to, invent, scatter

@@ -15,10 +15,10 @@ from memlab.cli import main
 from memlab.errors import SettingError
 from memlab.store import ledger
 from memlab.store.files import Store
-from memlab.studies.forgetting import answer
+from memlab.studies.forgetting import answer, replaying_sampler
 from memlab.sweep import rounds
 from memlab.sweep.compose import compose
-from memlab.training.sampler import choose_sampler, replaying_sampler
+from memlab.training.sampler import choose_sampler
 from memlab.training.stack import initial_model
 from tests.pretrained import tiny
 from tests.support import GPT, count_updates, job_for, next_command, stop_after, train

@@ -194,6 +194,14 @@ def name_ticks(axis: Axis, texts: Sequence[str], letters: int, first: float = 0)
         axis.set_ticks(places[::step], [wrap(t, 24, lines=1) for t in texts[::step]], rotation=90)
 
 
+def percent_axis(axes: Axes, along: str) -> None:
+    """Makes the "x" or the "y" axis run from 0% to 100%."""
+    axis = axes.xaxis if along == "x" else axes.yaxis
+    axes.set(**{f"{along}lim": (-0.04, 1.04)})
+    axis.set_ticks(np.linspace(0, 1, 5))
+    axis.set_major_formatter(ticker.PercentFormatter(1))
+
+
 def omitted(shown: int, total: int, things: str) -> str:
     """A legend's title for a figure that has no room for everything."""
     return f"{shown} of {total} {things}; the tables have them all" if shown < total else ""

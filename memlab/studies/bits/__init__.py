@@ -4,14 +4,21 @@ Every size and seed trains to the end of its budget. Small sets are stored whole
 in part, so the bits stored rise with the size and then level off (Morris et al., arXiv 2505.24832).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
+from pandas import DataFrame
+
+from memlab.answers.base_model import describe_base
 from memlab.answers.information import only_guesses
+from memlab.answers.measured import Measured
+from memlab.answers.statements import Panel, Statement
+from memlab.answers.tables import Configuration, Tables
 from memlab.config.settings import Between, not_in_name
 from memlab.errors import SettingError
 from memlab.store.trial import TUNING_SEED, Manifest, Trial
+from memlab.studies.bits import answer
 from memlab.study import Study
 from memlab.tasks.base import Task
 from memlab.tasks.text import TextTask
@@ -19,6 +26,8 @@ from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from lightning import Callback
+
+    from memlab.answers.figures.style import Picture
 
 LOADS = (1, 2, 3, 5, 8)  # the default sizes, as bits of data for each parameter
 TEXT_LOADS = (0.25, 0.5, 1, 2)  # an adapter holds less than a model that is trained whole
@@ -80,3 +89,29 @@ class BitsStudy(Study):
         from memlab.studies.bits.recorder import BitsRecorder
 
         return BitsRecorder
+
+    @classmethod
+    def tables(cls, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
+        return answer.tables(configuration)
+
+    @classmethod
+    def tracked(cls, configuration: Configuration) -> dict[str, Any]:
+        return answer.tracked(configuration)
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measured]:
+        return answer.measures(results)
+
+    @classmethod
+    def describe(cls, results: Tables) -> Iterable[Statement]:
+        return [*answer.describe(results), *describe_base(results)]
+
+    @classmethod
+    def panels(cls, results: Tables) -> Iterable[Panel]:
+        return answer.panels(results)
+
+    @classmethod
+    def figures(cls, results: Tables) -> "Iterable[Picture]":
+        from memlab.studies.bits.figures import figures
+
+        return figures(results)

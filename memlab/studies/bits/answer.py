@@ -14,22 +14,8 @@ import pandas as pd
 
 from memlab.analysis.effects import Sample, mean_interval
 from memlab.analysis.plateau import APART, WHOLE, Point, Top, find_top
-from memlab.answers.information import bits_raw, bits_stored, final_scores, new_bits, only_guesses
-from memlab.answers.labels import labels
-from memlab.answers.overview import Overview
-from memlab.answers.pairs import superseded
-from memlab.answers.statements import (
-    Aside,
-    Caution,
-    Changes,
-    Display,
-    Measure,
-    Need,
-    Panel,
-    Statement,
-    Wording,
+from memlab.answers.formatting import (
     about,
-    display_columns,
     factor,
     limits,
     listed,
@@ -37,6 +23,21 @@ from memlab.answers.statements import (
     percent,
     ratio_limits,
     span,
+)
+from memlab.answers.information import bits_raw, bits_stored, final_scores, new_bits, only_guesses
+from memlab.answers.labels import labels
+from memlab.answers.measured import Measured
+from memlab.answers.overview import Overview
+from memlab.answers.pairs import superseded
+from memlab.answers.statements import (
+    Aside,
+    Caution,
+    Changes,
+    Display,
+    Need,
+    Panel,
+    Statement,
+    display_columns,
 )
 from memlab.answers.tables import (
     BUDGET_SETTINGS,
@@ -48,11 +49,10 @@ from memlab.answers.tables import (
     table_of,
 )
 from memlab.errors import counted
+from memlab.measure import Measure
 from memlab.store.trial import Manifest, Trial
 
-STORING_BITS = Wording(
-    "store", "more", "less", "most", "as much", "the bits", title="bits a parameter"
-)
+PEAK_BITS = Measure("peak_bits", "ratio", "higher", "bits a parameter")
 SHORT_BUDGET = 200  # updates, within which no learning rate stores much
 MOST_NAMED = 3  # configurations in one sentence
 ENDINGS = {
@@ -208,13 +208,13 @@ def _most_possible(configuration: Configuration) -> float:
     )
 
 
-def measures(results: Tables) -> Iterator[Measure]:
+def measures(results: Tables) -> Iterator[Measured]:
     """Each configuration's bits at its own best size, which is where they are compared."""
     for key, own in results.configurations.items():
         if _is_calibrated(own):
             top = _top(own)
-            yield Measure(
-                key, "peak_bits", {None: top.sample}, STORING_BITS,
+            yield Measured(
+                key, PEAK_BITS, {None: top.sample},
                 remedies={"level": _more_budget(own)}, sizes=[point.size for point in top.rivals],
                 scale=1 / own.trials[0].parameters, ceilings={None: _most_possible(own)},
             )  # fmt: skip

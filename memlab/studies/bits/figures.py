@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from memlab.answers.figures.common import lines
+from memlab.answers.figures.estimates import lines
 from memlab.answers.figures.style import GREY, SIZE, Picture, finish
 from memlab.answers.labels import labels
 from memlab.answers.tables import Tables

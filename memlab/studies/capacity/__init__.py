@@ -1,11 +1,17 @@
 """The capacity study: trials for N50, the dataset size that a model fits half of the time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count, pairwise
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pandas import DataFrame
 
 from memlab.analysis.placement import next_size
+from memlab.answers.base_model import describe_base
+from memlab.answers.measured import Measured
+from memlab.answers.statements import Panel, Statement
+from memlab.answers.tables import Configuration, Tables
 from memlab.config.settings import Between
 from memlab.errors import SettingError
 from memlab.store.trial import (
@@ -16,9 +22,13 @@ from memlab.store.trial import (
     Trial,
     TrialSpec,
 )
+from memlab.studies.capacity import answer
 from memlab.studies.fitting import FittingStudy
 from memlab.tasks.base import Task
 from memlab.training.protocol import Protocol
+
+if TYPE_CHECKING:
+    from memlab.answers.figures.style import Picture
 
 # Run s takes its trials' seeds from a block that starts at 10,000 s. Each stage has its own part
 # of the block, so that asking for more trials keeps those already made.
@@ -77,6 +87,36 @@ class CapacityStudy(FittingStudy):
 
     def _next(self, trials: Sequence[Trial], start: int) -> int:
         return next_size([(t.spec.size, t.fitted) for t in trials], start, self.max_size)
+
+    @classmethod
+    def tables(cls, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
+        return answer.tables(configuration)
+
+    @classmethod
+    def joint_tables(cls, results: Tables) -> Iterable[tuple[str, DataFrame]]:
+        return answer.joint_tables(results)
+
+    @classmethod
+    def tracked(cls, configuration: Configuration) -> dict[str, Any]:
+        return answer.tracked(configuration)
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measured]:
+        return answer.measures(results)
+
+    @classmethod
+    def describe(cls, results: Tables) -> Iterable[Statement]:
+        return [*answer.describe(results), *describe_base(results)]
+
+    @classmethod
+    def panels(cls, results: Tables) -> Iterable[Panel]:
+        return answer.panels(results)
+
+    @classmethod
+    def figures(cls, results: Tables) -> "Iterable[Picture]":
+        from memlab.studies.capacity.figures import figures
+
+        return figures(results)
 
 
 def _seeds(run: Run, offset: int = 0) -> Iterator[int]:

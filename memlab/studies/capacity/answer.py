@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -11,28 +11,16 @@ import pandas as pd
 
 from memlab.analysis.capacity import Capacity, estimate
 from memlab.analysis.effects import ALPHA, Estimate, pair
+from memlab.answers.formatting import about, factor, interval, listed, number, ratio_limits
 from memlab.answers.labels import (
     distinguishing,
     labels,
 )
-from memlab.answers.statements import (
-    STORING,
-    Aside,
-    Caution,
-    Display,
-    Measure,
-    Need,
-    Statement,
-    about,
-    display_columns,
-    factor,
-    interval,
-    listed,
-    number,
-    ratio_limits,
-)
+from memlab.answers.measured import Measured
+from memlab.answers.statements import Aside, Caution, Display, Need, Statement, display_columns
 from memlab.answers.tables import Configuration, Row, Tables, table_of
 from memlab.errors import counted
+from memlab.measure import Measure
 from memlab.store.trial import Trial, digest
 from memlab.studies.capacity.cover import against_theorem, cover_table
 from memlab.studies.fitting.answer import (
@@ -50,7 +38,7 @@ from memlab.studies.fitting.answer import (
     tracked_model,
 )
 
-FITTING = replace(STORING, title="examples fitted half of the time")
+N50 = Measure("n50", "count", "higher", "examples fitted half of the time")
 UNKNOWN = {
     "seeds": "there are too few trials",
     "level": "not even the smallest size was fitted",
@@ -138,12 +126,10 @@ def _obstacle(found: Capacity, trials: Sequence[Trial]) -> str | None:
     return "range" if found.n50_high == math.inf and fits > 0.5 else "seeds"
 
 
-def measures(results: Tables) -> Iterator[Measure]:
+def measures(results: Tables) -> Iterator[Measured]:
     for key, own in results.configurations.items():
         if own.trials:
-            yield Measure(
-                key, "n50", {None: _estimate(own.trials)}, FITTING, remedies=more_room(own)
-            )
+            yield Measured(key, N50, {None: _estimate(own.trials)}, remedies=more_room(own))
 
 
 def describe(results: Tables) -> Iterator[Statement]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from memlab.analysis.separability import cover_share, is_separable
-from memlab.answers.statements import listed
+from memlab.answers.formatting import listed
 from memlab.answers.tables import Configuration, Tables
 from memlab.tasks.gaussian import Gaussian
 

@@ -12,10 +12,10 @@ from memlab.analysis.capacity import Capacity
 from memlab.analysis.effects import ALPHA
 from memlab.analysis.separability import cover_share
 from memlab.answers.figures import style
-from memlab.answers.figures.common import intervals, log_range, named_rows
+from memlab.answers.figures.estimates import intervals, log_range, named_rows
 from memlab.answers.figures.style import BLUE, COLOURS, ORANGE, SIZE, Key, Picture, finish, mark
+from memlab.answers.formatting import interval
 from memlab.answers.labels import labels
-from memlab.answers.statements import interval
 from memlab.answers.tables import Tables
 from memlab.studies.capacity.answer import families, law_labels
 

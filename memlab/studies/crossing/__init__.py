@@ -1,9 +1,14 @@
 """The crossing study: when accuracy first reaches each level, at each dataset size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pandas import DataFrame
+
+from memlab.answers.measured import Measured
+from memlab.answers.statements import Panel, Statement
+from memlab.answers.tables import Configuration, Tables
 from memlab.config.settings import Share, Size
 from memlab.errors import SettingError
 from memlab.store.trial import (
@@ -14,12 +19,15 @@ from memlab.store.trial import (
     Trial,
     crossings,
 )
+from memlab.studies.crossing import answer
 from memlab.study import Forecast, Study
 from memlab.tasks.base import Task
 from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from lightning import Callback
+
+    from memlab.answers.figures.style import Picture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +91,36 @@ class CrossingStudy(Study):
         from memlab.studies.crossing.recorder import StackCrossingRecorder
 
         return StackCrossingRecorder
+
+    @classmethod
+    def tables(cls, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
+        return answer.tables(configuration)
+
+    @classmethod
+    def joint_tables(cls, results: Tables) -> Iterable[tuple[str, DataFrame]]:
+        return answer.joint_tables(results)
+
+    @classmethod
+    def tracked(cls, configuration: Configuration) -> dict[str, Any]:
+        return answer.tracked(configuration)
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measured]:
+        return answer.measures(results)
+
+    @classmethod
+    def describe(cls, results: Tables) -> Iterable[Statement]:
+        return answer.describe(results)
+
+    @classmethod
+    def panels(cls, results: Tables) -> Iterable[Panel]:
+        return answer.panels(results)
+
+    @classmethod
+    def figures(cls, results: Tables) -> "Iterable[Picture]":
+        from memlab.studies.crossing.figures import figures
+
+        return figures(results)
 
 
 def check_protocol(protocol: Protocol) -> list[str]:

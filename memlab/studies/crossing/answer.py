@@ -8,6 +8,17 @@ import numpy as np
 import pandas as pd
 
 from memlab.analysis.findings import FIRST_TEST_SEEDS
+from memlab.answers.formatting import (
+    about,
+    factor,
+    interval,
+    listed,
+    number,
+    percent,
+    quantity,
+    ratio_limits,
+    span,
+)
 from memlab.answers.labels import (
     labels,
     setting_name,
@@ -20,17 +31,8 @@ from memlab.answers.statements import (
     Display,
     Need,
     Statement,
-    about,
     display,
     display_columns,
-    factor,
-    interval,
-    listed,
-    number,
-    percent,
-    quantity,
-    ratio_limits,
-    span,
 )
 from memlab.answers.tables import Configuration, Row, Tables, curve_panels, table_of
 from memlab.errors import counted

@@ -10,10 +10,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from memlab.answers.figures import style
-from memlab.answers.figures.common import Lines, accuracy_curves, grid_of_cells, log_range
+from memlab.answers.figures.curves import Lines, accuracy_curves
+from memlab.answers.figures.estimates import log_range
+from memlab.answers.figures.settings import grid_of_cells
 from memlab.answers.figures.style import BLUE, GREY, ORANGE, SIZE, Key, Picture, finish, mark
+from memlab.answers.formatting import quantity
 from memlab.answers.labels import labels, setting_name, value_name
-from memlab.answers.statements import quantity
 from memlab.answers.tables import Tables
 from memlab.studies.crossing.answer import size_text, with_enough_runs
 from memlab.studies.crossing.tables import LATE, phase_axes

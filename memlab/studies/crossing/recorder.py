@@ -1,14 +1,13 @@
 """What a crossing study measures while its trials train."""
 
 from functools import cached_property
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from torch import Tensor
 
 from memlab.training.data import Slot
-from memlab.training.evaluation import StudyCallback, accuracies
+from memlab.training.evaluation import Point, StudyCallback, accuracies, loss_point
 from memlab.training.stack import Score
 
 
@@ -19,8 +18,8 @@ class StackCrossingRecorder(StudyCallback):
         sample = {"train": slot.tokens[: self.job.manifest.settings["study.train_sample"]]}
         return sample if self.held_out is None else sample | {"val": self.held_out}
 
-    def measure(self, slot: Slot, scores: dict[str, Score]) -> dict[str, Any]:
-        point = {"loss": scores["train"].loss, **accuracies(self.stack, slot, scores)}
+    def measure(self, slot: Slot, scores: dict[str, Score]) -> Point:
+        point = loss_point(scores["train"]) | accuracies(self.stack, slot, scores)
         last = scores.get("val", scores["train"]).right
         last = last[:, : self.job.task.answer_shape.target_length]
         return point | {"cells": cell_accuracy(last, self._cells(slot, len(last)))}

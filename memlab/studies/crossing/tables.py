@@ -16,8 +16,10 @@ from memlab.analysis import published, survival
 from memlab.analysis.effects import ALPHA, Sample, anytime_alpha
 from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
 from memlab.answers.labels import distinguishing
-from memlab.answers.statements import Changes, Measure, Wording
+from memlab.answers.measured import Measured
+from memlab.answers.statements import Changes
 from memlab.answers.tables import Configuration, Row, Tables, curve_table, seed_and_size
+from memlab.measure import Measure
 from memlab.store.trial import crossings
 
 PHASES = ("neither", "memorized", "grokked", "generalized")  # from worst to best
@@ -254,7 +256,7 @@ def step_remedy(time: float) -> Changes:
     return {"protocol.eval_every": max(s for s in (unit, 2 * unit, 5 * unit) if s <= wanted)}
 
 
-def crossing_measures(results: Tables) -> Iterator[Measure]:
+def crossing_measures(results: Tables) -> Iterator[Measured]:
     """A measure for each split and level. The question is validation at the highest level."""
     if "crossings" not in results.measured:
         return
@@ -281,8 +283,6 @@ def crossing_measures(results: Tables) -> Iterator[Measure]:
             if question:
                 remedies["coarse"] = step_remedy(min(sample.value for sample in by_size.values()))
                 remedies["censored"] = budget_remedy(results, key, all_curves[key], level)
-            verb, name = ("generalize", "validation") if split == "val" else ("fit", split)
-            amount = f"the updates to reach {name} accuracy {level:g}"
-            title = f"updates to {name} accuracy {level:g}"
-            wording = Wording(verb, "later", "sooner", "soonest", "as soon", amount, True, title)
-            yield Measure(key, "updates", by_size, wording, remedies, split, level, question)
+            name = "validation" if split == "val" else split
+            time = Measure("updates", "time", "lower", f"updates to {name} accuracy {level:g}")
+            yield Measured(key, time, by_size, remedies, split, level, question, question)

@@ -1,11 +1,9 @@
 """What a final study measures while its trials train."""
 
-from typing import Any
-
 from torch import Tensor
 
 from memlab.training.data import Slot
-from memlab.training.evaluation import StudyCallback, accuracies
+from memlab.training.evaluation import Point, StudyCallback, accuracies, loss_point
 from memlab.training.stack import Score
 
 
@@ -19,5 +17,5 @@ class FinalRecorder(StudyCallback):
         sets = {"train": slot.tokens if slot.updates == slot.budget else slot.tokens[:sample]}
         return sets if self.held_out is None else sets | {"val": self.held_out}
 
-    def measure(self, slot: Slot, scores: dict[str, Score]) -> dict[str, Any]:
-        return {"loss": scores["train"].loss, **accuracies(self.stack, slot, scores)}
+    def measure(self, slot: Slot, scores: dict[str, Score]) -> Point:
+        return loss_point(scores["train"]) | accuracies(self.stack, slot, scores)

@@ -1,14 +1,20 @@
 """The fine-tuning study: what a pretrained model learns of some facts, and at what cost."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pandas import DataFrame
+
+from memlab.answers.measured import Measured
+from memlab.answers.statements import Panel, Statement
+from memlab.answers.tables import Configuration, Tables
 from memlab.config.settings import Share, not_in_name
 from memlab.errors import SettingError
 from memlab.store.trial import Curve, Manifest, Trial, digest
+from memlab.studies.finetune import answer
 from memlab.study import Study
 from memlab.tasks.base import Task
 from memlab.tasks.text import TextTask
@@ -16,6 +22,8 @@ from memlab.training.protocol import Protocol
 
 if TYPE_CHECKING:
     from lightning import Callback
+
+    from memlab.answers.figures.style import Picture
 
 FEWEST_CHARACTERS, MOST_CHARACTERS = 100, 50_000  # of `study.text`
 
@@ -27,7 +35,7 @@ class FinetuneStudy(Study):
     name = home = "finetune"
     table_names = ("final", "missed")
     tuning_seeds = 1
-    may_only_measure, gets_asides = True, False
+    may_only_measure = True
     forecast_basis = "if the facts are not learned before the budget ends"
 
     stop_at: Share | None
@@ -89,3 +97,29 @@ class FinetuneStudy(Study):
         from memlab.studies.finetune.recorder import FinetuneRecorder
 
         return FinetuneRecorder
+
+    @classmethod
+    def tables(cls, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
+        return answer.tables(configuration)
+
+    @classmethod
+    def tracked(cls, configuration: Configuration) -> dict[str, Any]:
+        return answer.tracked(configuration)
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measured]:
+        return answer.measures(results)
+
+    @classmethod
+    def describe(cls, results: Tables) -> Iterable[Statement]:
+        return answer.describe(results)
+
+    @classmethod
+    def panels(cls, results: Tables) -> Iterable[Panel]:
+        return answer.panels(results)
+
+    @classmethod
+    def figures(cls, results: Tables) -> "Iterable[Picture]":
+        from memlab.studies.finetune.figures import figures
+
+        return figures(results)

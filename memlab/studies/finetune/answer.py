@@ -7,36 +7,18 @@ import numpy as np
 import pandas as pd
 
 from memlab.analysis.effects import Sample
-from memlab.answers.asides import describe_recall
+from memlab.answers.formatting import about, listed, number, percent, span
 from memlab.answers.labels import labels
+from memlab.answers.measured import Measured
 from memlab.answers.pairs import superseded
-from memlab.answers.statements import (
-    Caution,
-    Display,
-    Measure,
-    Need,
-    Statement,
-    Wording,
-    about,
-    display,
-    display_columns,
-    listed,
-    number,
-    percent,
-    span,
-)
-from memlab.answers.tables import Configuration, Row, Tables, curve_panels, curve_table
+from memlab.answers.statements import Caution, Display, Need, Statement, display, display_columns
+from memlab.answers.tables import Configuration, Row, Tables, curve_panels, curve_table, final_table
 from memlab.errors import counted
 from memlab.store.trial import BUDGETS, Manifest, Trial
-from memlab.studies.final.answer import final_table
 
 MEASURES = ("train", "val", "damage", "text_damage")
 UNCHANGED = 1e-4  # a damage this near 1 is rounding
 MOST_SHOWN, LONGEST_CELL = 20, 160  # of the missed facts, and of their text
-DAMAGE = Wording(
-    "leave", "more damage", "less damage", "the least damage", "as much damage", "the damage",
-    lower_is_better=True, title="damage",
-)  # fmt: skip
 
 Cell = tuple[str, Manifest, list[Trial]]
 
@@ -85,7 +67,7 @@ def cells(results: Tables) -> Iterator[Cell]:
             yield place, own.manifest, [trial for trial in trials if trial.spec.size == size]
 
 
-def measures(results: Tables) -> Iterator[Measure]:
+def measures(results: Tables) -> Iterator[Measured]:
     """Recall and damage at the end. Recall of the facts is no question if it ends every run."""
     found = [*cells(results)]
     every = [trial for *_, trials in found for trial in trials]
@@ -98,19 +80,16 @@ def measures(results: Tables) -> Iterator[Measure]:
     sizes = {own[0][0].spec.size for own in by_job.values()}
     whole = len(sizes) > 1 and all(len(own) == 1 for own in by_job.values())
     for key, own in by_job.items():
-        words = nouns(results.configurations[key].manifest)
         for name in (name for name in MEASURES[:3] if name in own[0][0].curve):
             samples = {None if whole else each[0].spec.size: _sample(each, name) for each in own}
-            yield Measure(
-                key, name, samples, _recalling(f"{words[name]}s") if name in words else DAMAGE,
-                is_asked=asked[name], compares_sizes=len(own) > 1,
-                sizes=[own[0][0].spec.size] if whole else (), stands_alone=False,
-            )  # fmt: skip
-
-
-def _recalling(things: str) -> Wording:
-    more, fewer, most, same = (f"{w} {things}" for w in ("more", "fewer", "most", "as many"))
-    return Wording("recall", more, fewer, most, same, f"the {things}", title=f"recall of {things}")
+            yield Measured(
+                key,
+                own[0][0].measure(name),
+                samples,
+                is_asked=asked[name],
+                compares_sizes=len(own) > 1,
+                sizes=[own[0][0].spec.size] if whole else (),
+            )
 
 
 def _sample(trials: list[Trial], name: str) -> Sample:
@@ -132,8 +111,6 @@ def describe(results: Tables) -> Iterator[Statement]:
     yield from _groups(found)
     yield from _missed_table(found)
     yield from _unlearned(found)
-    if not any(_group_names(trials[0]) for *_, trials in found):
-        yield from describe_recall(results)
 
 
 def _values(trials: list[Trial], name: str, place: int = -1) -> pd.Series:

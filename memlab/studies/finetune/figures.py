@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from memlab.answers.figures import style
-from memlab.answers.figures.common import log_range
+from memlab.answers.figures.estimates import log_range
 from memlab.answers.figures.style import COLOURS, GREY, Key, Picture, finish, mark
 from memlab.answers.tables import Tables
 from memlab.store.trial import Trial

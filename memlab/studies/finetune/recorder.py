@@ -14,16 +14,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from memlab.measure import Measure
 from memlab.models.pretrained import PretrainedSpec
 from memlab.models.pretrained.ordinary_text import Texts
 from memlab.studies.finetune import FinetuneStudy
 from memlab.tasks.randomness import fingerprints
 from memlab.tasks.text import TextTask
 from memlab.training.data import Slot
-from memlab.training.evaluation import StudyCallback, accuracies, exact_match
+from memlab.training.evaluation import Point, StudyCallback, accuracies, exact_match, loss_point
 from memlab.training.solo import SoloStack
 from memlab.training.stack import Score, model_logits
 
+DAMAGE = Measure("damage", "ratio", "lower")
+TEXT_DAMAGE = Measure("text_damage", "ratio", "lower", "damage on your text")
 MOST_MISSED = 10  # of each split, for which the model's own answer is kept
 EXTRA_TOKENS = 4  # that it may write beyond the length of the right answer
 
@@ -45,15 +48,15 @@ class FinetuneRecorder(StudyCallback):
     def examples(self, slot: Slot) -> dict[str, Tensor]:
         return {"train": slot.tokens} | ({} if self.held_out is None else {"val": self.held_out})
 
-    def measure(self, slot: Slot, scores: dict[str, Score]) -> dict[str, Any]:
+    def measure(self, slot: Slot, scores: dict[str, Score]) -> Point:
         sets, exact = self.examples(slot), exact_match(scores["train"].right)
         self.latest = {split: self._recall(slot, sets[split], s) for split, s in scores.items()}
         text, model = self.stack.ordinary_text, self.stack.model_of(slot).model
-        point = {"loss": scores["train"].loss, **accuracies(self.stack, slot, self.latest)}
-        point |= {"exact": exact, "damage": text.damage(model)}
+        point = loss_point(scores["train"]) | accuracies(self.stack, slot, self.latest)
+        point |= {"exact": exact, DAMAGE: text.damage(model)}
         # The user's text may be long, so it is read only at the start and the end.
         if self._own_text and (slot.updates in (0, slot.budget) or self.study.has_learned(exact)):
-            point["text_damage"] = text.damage(model, *self._own_text)
+            point[TEXT_DAMAGE] = text.damage(model, *self._own_text)
         return point
 
     def progress(self) -> tuple[float, str]:

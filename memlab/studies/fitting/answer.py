@@ -10,20 +10,10 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis import published
+from memlab.answers.formatting import about, factor, listed, number
 from memlab.answers.information import entropy, new_bits
 from memlab.answers.labels import labels, setting_name, varying
-from memlab.answers.statements import (
-    Aside,
-    Changes,
-    Display,
-    Panel,
-    Scope,
-    about,
-    display_columns,
-    factor,
-    listed,
-    number,
-)
+from memlab.answers.statements import Aside, Changes, Display, Panel, display_columns
 from memlab.answers.tables import (
     BUDGET_SETTINGS,
     Configuration,
@@ -105,9 +95,7 @@ def _short_last_batch(trial: Trial) -> int:
     return rest if short else 0
 
 
-def recipe_limits(
-    results: Tables, causes: Mapping[str, int], total: int
-) -> Iterator[Scope | Aside]:
+def recipe_limits(results: Tables, causes: Mapping[str, int], total: int) -> Iterator[Aside]:
     """Says so where the training recipe, and not the model, may have set the results.
 
     `causes` counts the searches, of `total`, that each cause ended.
@@ -120,14 +108,12 @@ def recipe_limits(
         parts += [f"{ENDED_BY[cause]} {share}"] if count else []
     jobs = [configuration.manifest for configuration in results.configurations.values()]
     if all(published.follows_threshold_recipe(job.settings) for job in jobs):
-        yield Scope("Under the paper's recipe")
         yield Aside(
             f"Krishnan et al. stop when the loss stalls, so more may fit; {MEASURES_THE_MODEL}"
         )
         if causes.get("resolution"):
             yield Aside("A lower study.resolution would find the threshold more closely.")
     elif parts:
-        yield Scope("With this training")
         better = f"; {MEASURES_THE_MODEL}" if causes.get("plateau") else "."
         yield Aside(f"Other training may fit more, since {listed(parts)}{better}")
 

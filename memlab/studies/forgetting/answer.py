@@ -1,249 +1,116 @@
-"""The tables and sentences of a forgetting study: what was kept, for how long, and at what cost."""
+"""The sentences of a forgetting study: what was kept, for how long, and whether it was erased."""
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from memlab.analysis.effects import MOST_CENSORED, Sample, mean_interval
-from memlab.answers.information import new_bits
-from memlab.answers.labels import labels
+from memlab.analysis.effects import MOST_CENSORED
+from memlab.answers.formatting import about, percent, span
+from memlab.answers.measured import Measured
+from memlab.answers.overview import Cell, overviews
 from memlab.answers.pairs import superseded
-from memlab.answers.statements import (
-    Aside,
-    Caution,
-    Measure,
-    Need,
-    Panel,
-    Statement,
-    Wording,
-    about,
-    display_columns,
-    limits,
-    listed,
-    number,
-    percent,
-    span,
-)
-from memlab.answers.tables import BUDGET_SETTINGS, Configuration, Row, Tables, curve_table
+from memlab.answers.statements import Aside, Caution, Need, Statement
+from memlab.answers.tables import BUDGET_SETTINGS, Tables
 from memlab.errors import counted
-from memlab.store.trial import Manifest, Trial
-from memlab.studies.final.answer import FALL, final_table
-from memlab.studies.forgetting import GONE, recall_at
+from memlab.studies.forgetting.retention import GONE, LEARNED
 
-LEARNED = 0.9  # the recall from which the new set counts as learned
-MOST_TOLD = 3  # combinations that get a sentence each; of more, the worst and the best do
-CENSORED = {"half_life": "censored", "new_learned_after": "new_censored"}
-WORDINGS = {
-    "old": Wording(
-        "keep", "more of the old set", "less of the old set", "the most of the old set",
-        "as much of the old set", "the old recall", title="old recall at the end",
-    ),
-    "half_life": Wording(
-        "forget", "more slowly", "faster", "most slowly", "as fast", "the half-life",
-        title="half-life in updates",
-    ),
-    "new": Wording(
-        "learn", "more of the new set", "less of the new set", "the most of the new set",
-        "as much of the new set", "the new recall", title="new recall at the end",
-    ),
-    "new_learned_after": Wording(
-        "learn the new set", "later", "sooner", "soonest", "as soon", "the updates",
-        title=f"updates to {LEARNED:.0%} new recall", lower_is_better=True,
-    ),
-}  # fmt: skip
+NOTICEABLE = 0.05  # a difference in recall that is worth telling
 
 
-def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
-    if trials := configuration.trials:
-        yield "curves", (curves := curve_table(trials))
-        yield "final", pd.concat(final_table(curves, measure) for measure in ("old", "new"))
-        yield "forgetting", pd.DataFrame(_run(configuration.manifest, trial) for trial in trials)
-
-
-def _run(job: Manifest, trial: Trial) -> Row:
-    """A row of `forgetting`. It says nothing of the loss of an old set that was never learned."""
-    curve, size = trial.curve, trial.spec.size
-    updates, old, guessing = curve["updates"], curve["old"], curve["guessing"][0]
-    learned = guessing < old[0] >= recall_at(0.5, 1, guessing)
-    half_life, censored = _falls_to(recall_at(0.5, old[0], guessing), updates, old)
-    new_time, new_censored = _falls_to(-LEARNED, updates, [-value for value in curve["new"]])
-    gone = [n for n, value in enumerate(old) if value <= recall_at(GONE, old[0], guessing)]
-
-    def bits(point: int) -> float:
-        whole, length = new_bits(job, size, trial.final), curve["calibrated_length"][point]
-        return math.nan if None in (whole, length) else max(whole - length, 0)
-
-    at_switch = bits(0) if learned and bits(0) else math.nan
-    return {
-        "size": size,
-        "seed": trial.spec.seed,
-        "half_life": half_life if learned else math.nan,
-        "censored": learned and censored,
-        "old_bits_kept": bits(-1) / at_switch,
-        "gone_after": updates[gone[0]] if learned and gone else math.nan,
-        "old_bits_when_gone": bits(gone[0]) / at_switch if gone else math.nan,
-        "old_learned": learned,
-        "old_at_switch": old[0],
-        "old_lowest": min(old),
-        "old": old[-1],
-        "guessing": guessing,
-        "new": curve["new"][-1],
-        "new_learned_after": new_time,
-        "new_censored": new_censored,
-    }
-
-
-def _falls_to(level: float, updates: Sequence[int], values: Sequence[float]) -> tuple[float, bool]:
-    """When a curve first falls to a level, on a line between its evaluations; and if it never does.
-
-    In that case the time is that of its end.
-    """
-    if not (n := next((n for n, value in enumerate(values) if value <= level), None)):
-        return (updates[-1], True) if n is None else (0, False)
-    part = (values[n - 1] - level) / (values[n - 1] - values[n])
-    return round(updates[n - 1] + part * (updates[n] - updates[n - 1]), 2), False
-
-
-def tracked(configuration: Configuration) -> Row:
-    rows = [_run(configuration.manifest, trial) for trial in configuration.trials]
-    return {f"size_{r['size']}/seed_{r['seed']}/{key}": r[key] for r in rows for key in WORDINGS}
-
-
-def panels(results: Tables) -> Iterator[Panel]:
-    runs = {(t.spec.size, t.spec.seed) for c in results.configurations.values() for t in c.trials}
-    for size, seed in sorted(runs):
-        series, title = f"size_{size}/seed_{seed}", f"Recall, N = {size}, seed {seed}"
-        yield Panel("Forgetting", title, f"{series}/updates", (f"{series}/old", f"{series}/new"))
-
-
-def named_runs(results: Tables) -> pd.DataFrame:
-    """The rows of `forgetting` that no later command replaces, each with its combination's name."""
+def current_runs(results: Tables) -> pd.DataFrame:
+    """Returns the rows of `forgetting` that no later command has replaced."""
     runs = results.measured["forgetting"]
-    runs = runs[~runs["configuration"].isin(superseded(results))]
-    names = runs["configuration"].map(labels(results.settings.loc[runs["configuration"].unique()]))
-    if runs["size"].nunique() > 1:
-        names = (names + ", N = " + runs["size"].map(number)).str.removeprefix(", ")
-    return runs.assign(name=names)
+    return runs[~runs["configuration"].isin(superseded(results))]
 
 
-def sample(runs: pd.DataFrame, measure: str) -> Sample:
-    """One combination's seeds. A recall's step is taken as that of the old set."""
-    if measure in CENSORED:
-        return Sample.of(runs[measure], runs[CENSORED[measure]], runs["seed"], times=True)
-    return Sample.of(runs[measure], False, runs["seed"], 1 / runs["size"].iloc[0], shares=True)
+def asked_measures(results: Tables) -> list[str]:
+    """Returns the measure to compare for each set: its recall at the end, or else its time.
 
-
-def measures(results: Tables) -> Iterator[Measure]:
-    """Each set's recall at the end, and its time. Of the two, one that can differ is asked about.
-
-    So it is the half-life if no combination keeps anything, and the new set's time if all have one.
+    The half-life is asked about if no setting keeps anything, and the time to learn the new set if
+    every setting learns it.
     """
     if "forgetting" not in results.measured:
-        return
-    runs = named_runs(results).query("old_learned")
-    most = runs.groupby("name")[["old", "guessing", "new_censored"]].mean().max()
-    asked = ["old" if most["old"] > most["guessing"] + FALL else "half_life"]
-    asked += ["new" if most["new_censored"] > MOST_CENSORED else "new_learned_after"]
-    for name, wording in WORDINGS.items():
-        for key, own in runs.groupby("configuration", sort=False):
-            samples = {size: sample(part, name) for size, part in own.groupby("size")}
-            yield Measure(
-                key, name, samples, wording, is_asked=name in asked,
-                compares_sizes=len(samples) > 1, stands_alone=False,
-            )  # fmt: skip
+        return []
+    by_setting = current_runs(results).query("old_learned").groupby(["configuration", "size"])
+    most = by_setting[["old", "guessing", "new_censored"]].mean().max()
+    return [
+        "old" if most["old"] > most["guessing"] + NOTICEABLE else "half_life",
+        "new" if most["new_censored"] > MOST_CENSORED else "new_learned_after",
+    ]
 
 
-def describe(results: Tables) -> Iterator[Statement]:
-    """Says what was known at the switch, how it was lost, and whether it was erased."""
+def describe(results: Tables, measures: Iterable[Measured]) -> Iterator[Statement]:
+    """Tells what became of both sets. Of a sweep, it tells the setting that forgets most."""
     if "forgetting" not in results.measured:
         return
-    every = named_runs(results)
-    runs, failed = every[every["old_learned"]], every[~every["old_learned"]]
-    if len(failed):
-        yield from _never_learned(results, failed, len(runs))
-    if runs.empty:
+    runs = current_runs(results)
+    learned, unlearned = runs[runs["old_learned"]], runs[~runs["old_learned"]]
+    if len(unlearned):
+        yield from _never_learned(results, unlearned, len(learned))
+    if learned.empty:
         return
-    cells = dict(iter(runs.groupby("name", sort=False)))
-    known = span(runs.groupby("name")["old_at_switch"].mean(), percent)
-    guessing = runs["guessing"].mean()
-    luck = f" Guessing gives {percent(guessing)}, and halving means going halfway down to that."
-    opening = f"When the new set begins, the model recalls {known} of the old set."
-    yield opening + luck if guessing > GONE else opening
-    order = runs.groupby("name")[["old", "half_life"]].mean().round(2)
-    worst, *_, best = [*order.sort_values(["old", "half_life"]).index] * 2
-    told = cells if len(cells) <= MOST_TOLD else [worst, best]
-    yield from (about(name, _story(results, cells[name])) for name in told)
-    yield from _erased_or_hidden(cells)
-    columns = {"combination": [name or "-" for name in cells]}
-    for title, text in {
-        "old before": lambda own: percent(own["old_at_switch"].mean()),
-        "half-life": lambda own: _time(own, "half_life"),
-        "old after": lambda own: percent(own["old"].mean()),
-        "old bits, at least": lambda own: percent(own["old_bits_kept"].mean()),
-        "new after": lambda own: percent(own["new"].mean()),
-        f"new at {LEARNED:.0%}": lambda own: _time(own, "new_learned_after"),
-    }.items():
-        columns[title] = [*map(text, cells.values())]
-    yield display_columns("Recall before and after the new set, and times in updates", columns)
+    columns = [overview.cells for overview in overviews(results, measures)]
+    settings = list(zip(*columns, strict=True))  # each has its four scores, in their order
+    old, half_life, new, time_to_learn = min(
+        settings, key=lambda cells: (round(cells[0].value, 2), cells[1].value)
+    )
+    its_runs = learned[
+        (learned["configuration"] == old.measured.configuration)
+        & learned["size"].isin(old.measured.sizes or [old.size])
+    ]
+    yield about(old.name, _old_set(its_runs, old, half_life))
+    yield Aside(about(old.name, _new_set(its_runs, new, time_to_learn)))
+    if its_runs["old_bits_when_gone"].notna().all():
+        yield Aside(about(old.name, _erased_or_hidden(its_runs)))
 
 
-def _never_learned(results: Tables, failed: pd.DataFrame, others: int) -> Iterator[Statement]:
-    text = f"recalled {span(failed['old_at_switch'], percent)} of it"
-    if others:
-        where = f" ({names})" if (names := listed([*failed["name"].unique()])) else ""
-        many = counted(len(failed), "run")
-        yield Caution(
-            f"The old set was never learned in {many}{where}, left out here: the model {text}."
-        )
+def _old_set(runs: pd.DataFrame, old: Cell, half_life: Cell) -> str:
+    """Returns a clause on how one setting's recall of the old set fell."""
+    start = f"old recall goes from {percent(runs['old_at_switch'].mean())} to {old.in_a_sentence()}"
+    halved = int((~runs["censored"]).sum())
+    if not halved:
+        return f"{start}, and never halves"
+    if halved < len(runs):
+        fall = f"halves in {halved} of {len(runs)} runs"
     else:
-        yield f"The old set was never learned, so there was nothing to forget: the model {text}."
-    for key, size in failed.groupby(["configuration", "size"]).groups:
+        fall = f"halves after {counted(max(round(half_life.value), 1), 'update')}"
+    if runs["guessing"].mean() > GONE:
+        fall += f" (halfway down to the {percent(runs['guessing'].mean())} that guessing gives)"
+    if old.value - runs["old_lowest"].mean() > NOTICEABLE:
+        fall += f", with a dip to {percent(runs['old_lowest'].mean())}"
+    return f"{start}, and {fall}"
+
+
+def _new_set(runs: pd.DataFrame, new: Cell, time_to_learn: Cell) -> str:
+    """Returns a clause on how one setting learned the new set."""
+    ending = f"ends at {percent(new.value)}"
+    if runs["new_censored"].any():
+        return f"new recall {ending}"
+    if not runs["new_learned_after"].any():
+        return f"new recall is {LEARNED:.0%} or more from the start, and {ending}"
+    time = counted(max(round(time_to_learn.value), 1), "update")
+    return f"new recall reaches {LEARNED:.0%} after {time}, and {ending}"
+
+
+def _erased_or_hidden(runs: pd.DataFrame) -> str:
+    """Returns a clause on the share of the old set's bits that outlasts its recall."""
+    time = counted(round(runs["gone_after"].mean()), "update")
+    return (
+        f"when old recall is gone, after {time}, the model still holds at least "
+        f"{percent(runs['old_bits_when_gone'].mean())} of the old bits, and "
+        f"{percent(runs['old_bits_kept'].mean())} at the end"
+    )
+
+
+def _never_learned(results: Tables, runs: pd.DataFrame, others: int) -> Iterator[Statement]:
+    """Says that these runs had nothing to forget, and asks for a longer first stage."""
+    recall = f"the model recalled {span(runs['old_at_switch'], percent)} of it"
+    if others:
+        many = counted(len(runs), "run")
+        yield Caution(f"The old set was never learned in {many}, left out here: {recall}.")
+    else:
+        yield f"The old set was never learned, so there was nothing to forget: {recall}."
+    for key, size in runs.groupby(["configuration", "size"]).groups:
         settings = results.configurations[key].manifest.settings
         longer = {name: 4 * settings[name] for name in BUDGET_SETTINGS if settings[name]}
         yield Need("level", ((key, size),), longer)
-
-
-def _story(results: Tables, runs: pd.DataFrame) -> str:
-    """What became of both sets in one combination."""
-    anytime = results.configurations[runs["configuration"].iloc[0]].is_sequential
-    kept, lowest, new = sample(runs, "old"), runs["old_lowest"].mean(), runs["new"].mean()
-    low, high = mean_interval(kept, 1, anytime)
-    left = percent(kept.value)
-    if math.isfinite(low + high) and runs["old"].nunique() > 1:
-        left += f" (95% interval {limits(low, high, percent)})"
-    fall = f"halves after {_updates(runs, 'half_life')}"
-    if (halved := (~runs["censored"]).sum()) < len(runs):
-        fall = f"halves in {halved} of {len(runs)} runs" if halved else "never halves"
-    dip = f", dips to {percent(lowest)}" if kept.value - lowest > FALL else ""
-    learning = f"ends at {percent(new)}"
-    if not runs["new_learned_after"].any():
-        learning = f"is {LEARNED:.0%} or more from the start and {learning}"
-    elif not runs["new_censored"].all():
-        time = _updates(runs, "new_learned_after")
-        learning = f"reaches {LEARNED:.0%} after {time} and {learning}"
-    return f"old recall {fall}{dip} and ends at {left}; new recall {learning}"
-
-
-def _time(runs: pd.DataFrame, measure: str) -> str:
-    times = sample(runs, measure)
-    if times.censored.all():
-        return f"over {number(times.value)}"
-    whole = max(times.value, 1) if times.values.any() else 0
-    return "at least " * bool(times.censored.any()) + number(whole)
-
-
-def _updates(runs: pd.DataFrame, measure: str) -> str:
-    return f"{(time := _time(runs, measure))} update" + "s" * (time != "1")
-
-
-def _erased_or_hidden(cells: dict[Any, pd.DataFrame]) -> Iterator[Aside]:
-    """Says what share of the old bits outlasts recall, in the first combination that lost it."""
-    for name, own in cells.items():
-        if own["old_bits_when_gone"].notna().all():
-            then, end = (percent(own[c].mean()) for c in ("old_bits_when_gone", "old_bits_kept"))
-            time = counted(round(own["gone_after"].mean()), "update")
-            held = f"the model still holds at least {then} of the old bits, and {end} at the end"
-            yield Aside(about(name, f"when old recall is gone, after {time}, {held}"))
-            return

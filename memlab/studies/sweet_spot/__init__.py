@@ -3,10 +3,14 @@
 `search.py` has the rules.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
+from pandas import DataFrame
+
+from memlab.answers.statements import Statement
+from memlab.answers.tables import Configuration, Tables
 from memlab.config.settings import Between, Share, Size, not_in_name
 from memlab.errors import SettingError
 from memlab.store.trial import (
@@ -17,6 +21,7 @@ from memlab.store.trial import (
     with_protocol,
 )
 from memlab.studies.crossing import CrossingStudy
+from memlab.studies.sweet_spot import answer
 from memlab.tasks.base import Task
 from memlab.training.protocol import Protocol
 from memlab.training.rules import search_rate
@@ -101,3 +106,15 @@ class SweetSpotStudy(CrossingStudy):
             "name": CrossingStudy.name,
             "revision": CrossingStudy.revision,
         }
+
+    @classmethod
+    def tables(cls, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
+        return answer.tables(configuration)
+
+    @classmethod
+    def joint_tables(cls, results: Tables) -> Iterable[tuple[str, DataFrame]]:
+        return ()
+
+    @classmethod
+    def describe(cls, results: Tables) -> Iterable[Statement]:
+        return answer.describe(results)

@@ -9,8 +9,9 @@ import pandas as pd
 
 from memlab.analysis.effects import Effect
 from memlab.analysis.findings import Claim, Findings, times_of
+from memlab.answers.formatting import about, factor, interval, number, ratio_limits
 from memlab.answers.labels import labels
-from memlab.answers.statements import Need, Statement, about, factor, interval, number, ratio_limits
+from memlab.answers.statements import Need, Statement
 from memlab.answers.tables import Configuration, Row, Tables
 from memlab.store.trial import Manifest, Run, crossings
 from memlab.studies.crossing import answer as crossing

@@ -1,10 +1,16 @@
 """The threshold study: for each seed, the largest dataset that a bisection finds fitted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from pandas import DataFrame
 
 from memlab.analysis.placement import bisect
+from memlab.answers.base_model import describe_base
+from memlab.answers.measured import Measured
+from memlab.answers.statements import Panel, Statement
+from memlab.answers.tables import Configuration, Tables
 from memlab.config.settings import Size
 from memlab.errors import SettingError
 from memlab.store.trial import (
@@ -15,8 +21,12 @@ from memlab.store.trial import (
     TrialSpec,
 )
 from memlab.studies.fitting import FittingStudy
+from memlab.studies.threshold import answer
 from memlab.tasks.base import Task
 from memlab.training.protocol import Protocol, Updates
+
+if TYPE_CHECKING:
+    from memlab.answers.figures.style import Picture
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,3 +72,29 @@ class ThresholdStudy(FittingStudy):
 
     def search_again(self, recipe: dict[str, Any], first: Trace, find: Finder) -> Trace:
         return self.search(recipe, first.run, find)
+
+    @classmethod
+    def tables(cls, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:
+        return answer.tables(configuration)
+
+    @classmethod
+    def tracked(cls, configuration: Configuration) -> dict[str, Any]:
+        return answer.tracked(configuration)
+
+    @classmethod
+    def measures(cls, results: Tables) -> Iterable[Measured]:
+        return answer.measures(results)
+
+    @classmethod
+    def describe(cls, results: Tables) -> Iterable[Statement]:
+        return [*answer.describe(results), *describe_base(results)]
+
+    @classmethod
+    def panels(cls, results: Tables) -> Iterable[Panel]:
+        return answer.panels(results)
+
+    @classmethod
+    def figures(cls, results: Tables) -> "Iterable[Picture]":
+        from memlab.studies.threshold.figures import figures
+
+        return figures(results)

@@ -9,20 +9,11 @@ import pandas as pd
 from memlab.analysis import published
 from memlab.analysis.effects import Sample, mean_interval
 from memlab.analysis.placement import bracket
-from memlab.answers.statements import (
-    Aside,
-    Caution,
-    Display,
-    Measure,
-    Need,
-    Panel,
-    Statement,
-    factor,
-    interval,
-    number,
-    ratio_limits,
-)
+from memlab.answers.formatting import factor, interval, number, ratio_limits
+from memlab.answers.measured import Measured
+from memlab.answers.statements import Aside, Caution, Display, Need, Panel, Statement
 from memlab.answers.tables import Configuration, Row, Tables, table_of
+from memlab.measure import Measure
 from memlab.store.trial import Trace, Trial
 from memlab.studies.fitting.answer import (
     CAUSES,
@@ -43,6 +34,7 @@ from memlab.studies.fitting.answer import (
 
 RESULT = ("threshold", "first_failure", "lower_bound")
 SET_BY = (*CAUSES, "resolution")
+THRESHOLD = Measure("threshold", "count", "higher", "examples memorized")
 
 
 def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -147,7 +139,7 @@ def search_result(trials: Sequence[Trial]) -> Row:
     }
 
 
-def measures(results: Tables) -> Iterator[Measure]:
+def measures(results: Tables) -> Iterator[Measured]:
     """Each configuration's finished searches. One that stopped at `study.max_size` is censored."""
     finished = results.measured["thresholds"].query("finished")
     for key, own in finished.groupby("configuration", sort=False):
@@ -155,7 +147,7 @@ def measures(results: Tables) -> Iterator[Measure]:
         sample = Sample.of(own["threshold"], own["lower_bound"].astype(bool), own["seed"], step)
         remedies = more_room(results.configurations[key])
         remedies["coarse"] = {"study.resolution": max(step // 10, 1)} if step > 1 else {}
-        yield Measure(key, "threshold", {None: sample}, remedies=remedies)
+        yield Measured(key, THRESHOLD, {None: sample}, remedies=remedies)
 
 
 def panels(results: Tables) -> Iterator[Panel]:

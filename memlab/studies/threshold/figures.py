@@ -6,7 +6,7 @@ from typing import cast
 import pandas as pd
 
 from memlab.analysis.effects import Sample, mean_interval
-from memlab.answers.figures.common import lines, named_rows
+from memlab.answers.figures.estimates import lines, named_rows
 from memlab.answers.figures.style import GREY, Key, Picture, finish, mark
 from memlab.answers.labels import labels
 from memlab.answers.tables import Tables

@@ -1,0 +1,140 @@
+"""A measure's results over seeds: what a study hands over to be tabled, compared and drawn."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from memlab.analysis.effects import Result, Sample
+from memlab.answers.statements import Changes
+from memlab.answers.tables import Tables
+from memlab.measure import AtLeast, Measure, Scores
+from memlab.store.trial import Manifest, Trial
+
+AT_CEILING = 0.995  # of the most that a measure can be
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One configuration's results for one measure.
+
+    Attributes:
+        configuration: The configuration's hash.
+        measure: What was measured.
+        by_size: The result at each dataset size. A search among sizes has one, under None.
+        remedies: For each reason why a comparison may stay undecided, the settings that would help.
+        split: For a crossing time, the split whose accuracy crosses.
+        level: For a crossing time, the accuracy that is crossed.
+        is_asked: Whether the answer compares it, and `until=decided` adds seeds for it.
+        in_table: Whether it has a column in the main table.
+        sizes: The sizes that were trained, if the result under None stands for some of them.
+        scale: Turns a result into the unit of the measure's title.
+        ceilings: The most that the result can be at each size, if it is not an accuracy.
+        compares_sizes: Whether the dataset size gets an effect, as a swept setting does.
+        details: Further columns of the main table: for each size, their texts by heading.
+    """
+
+    configuration: str
+    measure: Measure
+    by_size: Mapping[Any, Result]
+    remedies: Mapping[str, Changes] = field(default_factory=dict)
+    split: str | None = None
+    level: float | None = None
+    is_asked: bool = True
+    in_table: bool = True
+    sizes: Sequence[int] = ()
+    scale: float = 1
+    ceilings: Mapping[Any, float] = field(default_factory=dict)
+    compares_sizes: bool = False
+    details: Mapping[Any, Mapping[str, str]] = field(default_factory=dict)
+
+    @property
+    def key(self) -> tuple[str, str | None, float | None]:
+        """What is equal for the same measure in different configurations."""
+        return self.measure.name, self.split, self.level
+
+    def is_at_ceiling(self, size: Any) -> bool:
+        """Says whether the result is as high as it can be, so that it could show no more gain."""
+        most = 1 if self.measure.kind == "accuracy" else self.ceilings.get(size, math.inf)
+        return bool(self.by_size[size].value >= AT_CEILING * most)
+
+
+def per_trial(results: Tables, score: Callable[[Manifest, Trial], Scores]) -> Iterator[Measured]:
+    """Scores every trial, and pools the seeds of each configuration and size.
+
+    Args:
+        results: The configurations of one study.
+        score: Gives a trial's value of each measure, as `Study.score` does.
+    """
+    rows = defaultdict(list)
+    declared: dict[str, Measure] = {}
+    for key, configuration in results.configurations.items():
+        for trial in configuration.trials:
+            run = {"configuration": key, "size": trial.spec.size, "seed": trial.spec.seed}
+            for measure, value in score(configuration.manifest, trial).items():
+                declared.setdefault(measure.name, measure)
+                rows[measure.name].append(
+                    run
+                    | {
+                        "value": value.value if isinstance(value, AtLeast) else value,
+                        "censored": isinstance(value, AtLeast),
+                        "examples": measure.examples,
+                    }
+                )
+    for name, measure in declared.items():
+        yield from per_run(results, measure, pd.DataFrame(rows[name]))
+
+
+def per_run(results: Tables, measure: Measure, runs: pd.DataFrame) -> Iterator[Measured]:
+    """Pools the seeds of each configuration and size, for one measure.
+
+    Args:
+        results: The configurations that the runs belong to.
+        measure: What was measured.
+        runs: A row for each run, with its `configuration`, `size`, `seed` and `value`, whether
+            that is `censored`, and the `examples` that were scored, where those are known.
+    """
+    runs = runs.astype({"value": float, "examples": float})
+    by_difference = bool((runs["value"] <= 0).any())
+    as_wholes = _are_whole_files(results, runs)
+    for key, its_runs in runs.groupby("configuration", sort=False):
+        samples = {
+            size: _sample(measure, at_size, by_difference)
+            for size, at_size in its_runs.groupby("size")
+            if at_size["value"].count()
+        }
+        if as_wholes and samples:
+            ((size, sample),) = samples.items()
+            yield Measured(key, measure, {None: sample}, sizes=[size])
+        elif samples:
+            yield Measured(key, measure, samples, compares_sizes=len(samples) > 1)
+
+
+def _are_whole_files(results: Tables, runs: pd.DataFrame) -> bool:
+    """Says whether sizes differ only because each configuration trains on all of its own file."""
+    sizes = runs.groupby("configuration")["size"].nunique()
+    if runs["size"].nunique() == 1 or sizes.max() > 1 or not results.configurations:
+        return False
+    configurations = [results.configurations[key] for key in sizes.index]
+    commands = [command for configuration in configurations for command in configuration.commands]
+    return all(command.typed("size") in (None, "100%") for command in commands)
+
+
+def _sample(measure: Measure, runs: pd.DataFrame, by_difference: bool) -> Sample:
+    """Returns the runs at one size as a sample. A run with no value is left out, or censored.
+
+    `by_difference` says that a plain number is not positive everywhere, and so has no ratios.
+    """
+    if measure.kind == "loss":  # that of a run which diverged lies beyond any other
+        runs = runs.assign(censored=runs["censored"] | runs["value"].isna())
+        runs = runs.fillna({"value": runs["value"].max()})
+    runs = runs.dropna(subset="value")
+    kind, step = measure.kind, None
+    if kind == "number" and not by_difference:
+        kind = "ratio"
+    if kind == "accuracy" and runs["examples"].min() > 0:
+        step = 1 / runs["examples"].min()
+    return Sample.of(runs["value"], runs["censored"], runs["seed"], step, kind=kind)
