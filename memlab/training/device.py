@@ -18,8 +18,8 @@ import torch
 from memlab.config.settings import memory_limit
 from memlab.errors import SettingError
 from memlab.models import kernels
-from memlab.models.specs import training_bytes
-from memlab.training.job import LARGE_VOCABULARY, Job
+from memlab.models.specs import LARGE_VOCABULARY, training_bytes
+from memlab.training.job import Job
 from memlab.version import __version__
 
 log = logging.getLogger("memlab")

@@ -62,6 +62,7 @@ class StudyCallback(Callback):
     scores_untrained = False  # whether the curve starts at update 0
     # What to measure when a trial ends. Recall by times seen is measured whenever those differ.
     keeps_examples = membership = counts_storage = False
+    measures_bits = True  # whether to calibrate it, which a count of stored bits needs
     weight_bits: tuple[int, ...] = ()  # the precisions to round its weights to
 
     def __init__(self, stack: Stack, listener: Listener, versions: dict[str, str]) -> None:
@@ -200,7 +201,7 @@ class StudyCallback(Callback):
         # An entropy that is stated later retrains nothing, so a search is ready for one.
         may_be_stated = isinstance(self.job.task, StatedEntropy) and self.counts_storage
         counts_bits = may_be_stated or self.job.manifest.bits_per_example is not None
-        bits = calibrated(self.stack, slot) if counts_bits else {}
+        bits = calibrated(self.stack, slot) if counts_bits and self.measures_bits else {}
         if not (base or slot.counts is not None or self.keeps_examples):
             return bits
         score = partial(self.final_score, slot)
@@ -338,9 +339,8 @@ def save_weights(stack: Stack, slot: Slot, updates: int | None = None) -> None:
     """Saves a trial's weights, as its final ones or as those after `updates`."""
     model: Any = stack.model_of(slot)
     path = stack.job.store.weights_path(slot.spec.name, updates)
-    if stack.job.model.pretrained:  # first, since the other file says that the weights are kept
-        for name, content in model.adapter_files().items():
-            write_atomically(path.with_suffix("") / name, content)
+    # The export comes first, since the other file says that the weights are kept.
+    stack.job.model.export(model, stack.job.store, path)
     # Copies, because saving a view would save every trial in the stack.
     weights = {k: v.to("cpu", copy=True) for k, v in stack.saved_weights(slot).items()}
     _save(path, weights)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from memlab.config.settings import Between
-from memlab.models.specs import FastPath, ModelSpec
+from memlab.models.specs import LARGE_VOCABULARY, FastPath, ModelSpec
 from memlab.store import ledger
 from memlab.store.files import Store, shorter_specs
 from memlab.store.trial import (
@@ -29,8 +29,6 @@ from memlab.training.protocol import Protocol
 
 GROUPS = ("model", "task", "protocol", "study")
 ADVISED_GROWTH = 4  # the most by which the advice for an undecided result multiplies a size
-LARGE_VOCABULARY = 2**15  # above this, tokens need 32 bits and logits take most of the memory
-LOGITS_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,7 +169,11 @@ class Job:
             return None
         if "examples" in trial.final and not store.examples(trial):
             return None
-        return None if self.keeps_weights(spec) and not store.weights(spec.name) else trial
+        if self.keeps_weights(spec):
+            path = store.weights_path(spec.name)
+            if not store.weights(spec.name) or not self.model.is_exported(store, path):
+                return None
+        return trial
 
     def keeps_weights(self, spec: TrialSpec) -> bool:
         """Whether a trial's last weights are kept, for the user or for the study."""
@@ -260,13 +262,8 @@ class Job:
     @cached_property
     def scored_at_once(self) -> int | None:
         """The most examples in one pass of evaluation, if memory sets a limit."""
-        shape, asked = self.shape, self.protocol.micro_batch
-        if self.model.pretrained:  # what fits with gradients also fits without them
-            return asked or self.protocol.batch_size
-        if shape.target_vocabulary <= LARGE_VOCABULARY:
-            return asked
-        fitting = max(1, LOGITS_AT_ONCE // (shape.target_length * shape.target_vocabulary))
-        return min(fitting, asked or fitting)
+        model_limit = self.model.scored_at_once(self.shape, self.protocol.batch_size)
+        return min(filter(None, [model_limit, self.protocol.micro_batch]), default=None)
 
     @cached_property
     def trained_at_once(self) -> int | None:

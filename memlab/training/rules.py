@@ -109,7 +109,7 @@ class TrialRules(Component):
         losses = [trial.last("loss") for trial in trials]
         return (float("inf") if None in losses else sum(losses),)
 
-    def shows_no_direction(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
+    def needs_full_lr_grid(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
         """Whether the best rate's trials say so little that every rate has to be tried."""
         return any(trial.outcome == "diverged" for trial in best)
 
@@ -167,7 +167,7 @@ def search_rate(rules: TrialRules, manifest: Manifest, run: Run, find: Finder) -
                 return RateSearch(trials, missing[run.seed % len(missing)], None)  # runs share them
             tried |= {i: found[n * each : (n + 1) * each] for n, i in enumerate(wanted)}
             best = min(tried, key=lambda i: rules.rank(tried[i]))
-            lost = len(tried) > 1 and rules.shows_no_direction(manifest, tried[best])
+            lost = len(tried) > 1 and rules.needs_full_lr_grid(manifest, tried[best])
             fitted = all(trial.fitted for trial in tried[best])
             wanted = [] if fitted else [*range(len(rates))] if lost else [best - 1, best + 1]
         if not fitted:

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from memlab.models import kernels
-from memlab.models.layers import Dropout
 from memlab.store.trial import TrialSpec
 from memlab.tasks.randomness import fingerprints
 from memlab.training.data import Batch, Segment, Slot, StackData, inputs_and_targets
@@ -58,28 +57,17 @@ def initial_model(job: Job, seed: int) -> nn.Module:
 
 def model_log_odds(job: Job, model: Any, tokens: Tensor) -> Tensor:
     """Two rows: each target token's log-probability, and that of the likeliest other token."""
-    parts = []
-    for inputs, targets in _passes(job, tokens):
-        if job.model.pretrained:
-            parts.append(model.log_odds(inputs, targets))
-            continue
-        # The vocabulary goes first because reductions over a short last axis are slow.
-        log_odds = model(inputs, targets, Dropout()).flatten(0, 1).T.log_softmax(0)
-        index = targets.reshape(1, -1)
-        true = log_odds.gather(0, index)
-        best_other = log_odds.scatter_(0, index, -torch.inf).amax(0, keepdim=True)
-        parts.append(torch.cat([true, best_other]))
+    parts = [
+        job.model.log_probabilities(model, inputs, targets)
+        for inputs, targets in _passes(job, tokens)
+    ]
     return torch.cat(parts, dim=1)
 
 
 def model_logits(job: Job, model: Any, tokens: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """The logits of the real target tokens and the tokens themselves, some at a time."""
     for inputs, targets in _passes(job, tokens):
-        if job.model.pretrained:
-            yield from model.logits_in_parts(inputs, targets)
-        else:
-            scored = job.shape.scored(targets)
-            yield model(inputs, targets, Dropout())[scored], targets[scored]
+        yield from job.model.scored_logits(model, job.shape, inputs, targets)
 
 
 def _passes(job: Job, tokens: Tensor) -> Iterator[Sequence[Tensor]]:

@@ -88,10 +88,7 @@ def batch_loss(job: Job, model: Any, tokens: Tensor, shares: Tensor, dropout: Dr
     bf16 = job.protocol.precision == "bf16"
     device = "cuda" if tokens.is_cuda else "cpu"
     with torch.autocast(device, torch.bfloat16) if bf16 else nullcontext():
-        if job.model.pretrained:
-            return model.loss(inputs, targets, shares)
-        logits = model(inputs, targets, dropout)
-    return weighted_loss(logits, targets, shares)
+        return job.model.loss(model, inputs, targets, shares, dropout)
 
 
 def weighted_loss(logits: Tensor, targets: Tensor, shares: Tensor) -> Tensor:
