@@ -71,7 +71,7 @@ class BitsStudy(Study):
             )
         return []
 
-    def shows_no_direction(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
+    def needs_full_lr_grid(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
         return all(only_guesses(manifest, trial) for trial in best)
 
     def is_measured(self, trial: Trial) -> bool:

@@ -84,7 +84,7 @@ class FittingStudy(Study, ABC):
         while size < self.max_size:
             yield (size := min(-(-size * 7 // 5), self.max_size))
 
-    def shows_no_direction(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
+    def needs_full_lr_grid(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
         return False  # `rank` leads from a rate that diverges to a lower one
 
     def rank(self, trials: Sequence[Trial]) -> tuple[float, ...]:
