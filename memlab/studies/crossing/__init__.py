@@ -68,7 +68,7 @@ class CrossingStudy(Study):
         speed = sum(1 / r["updates"] for r in rows if r["split"] == split and not r["censored"])
         return -speed, -sum(max(trial.curve[split]) for trial in trials), *super().rank(trials)
 
-    def shows_no_direction(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
+    def needs_full_lr_grid(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
         return True  # crossing times are too noisy for a neighbour to show the way
 
     def stop_rule(self) -> dict[str, Any]:
