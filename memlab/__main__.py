@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m memlab`."""
+
 import sys
 
 from memlab.cli import main

@@ -2,6 +2,8 @@
 
 
 class MemlabError(Exception):
+    """The base of every error that memlab explains in one line, without a traceback."""
+
     status = 1  # the command's exit status
 
 
@@ -24,5 +26,5 @@ class SweepError(MemlabError):
 
 
 def counted(number: int, noun: str) -> str:
-    """Such as "1 input" or "2,000 inputs"."""
+    """Writes a count with its noun, as in "1 input" or "2,000 inputs"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -15,6 +15,15 @@ from memlab.measure import AtLeast, Measure, Scores
 from memlab.store.trial import Manifest, Trial
 
 AT_CEILING = 0.995  # of the most that a measure can be
+
+
+class Shown(NamedTuple):
+    """An estimate as tables, figures and sentences give it."""
+
+    value: float
+    low: float  # of the 95% confidence interval; NaN without one
+    high: float
+    bound: bool  # whether the true value is larger
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ class Measured:
         ceilings: The most that the result can be at each size, if it is not an accuracy.
         compares_sizes: Whether the dataset size gets an effect, as a swept setting does.
         details: Further columns of the main table: for each size, their texts by heading.
+        shown: The estimate at each size, before `scale`, where the study knows it better than the
+            result alone tells.
     """
 
     configuration: str
@@ -50,6 +61,7 @@ class Measured:
     ceilings: Mapping[Any, float] = field(default_factory=dict)
     compares_sizes: bool = False
     details: Mapping[Any, Mapping[str, str]] = field(default_factory=dict)
+    shown: Mapping[Any, Shown] = field(default_factory=dict)
 
     @property
     def key(self) -> tuple[str, str | None, float | None]:

@@ -15,7 +15,7 @@ import pandas as pd
 from memlab.analysis.effects import Result, Sample, mean_interval
 from memlab.answers.formatting import format_of, limits, quantity, with_interval
 from memlab.answers.labels import distinguishing, labels, setting_name
-from memlab.answers.measured import Measured
+from memlab.answers.measured import Measured, Shown
 from memlab.answers.pairs import RATE, shown, superseded, values_of
 from memlab.answers.tables import Tables
 from memlab.measure import Measure
@@ -114,7 +114,7 @@ class Overview:
                 if self.by_size:
                     name = with_size(name, size)
                     place = place | {SIZE: size}
-                *estimate, bound = _estimate(result)
+                *estimate, bound = measured.shown.get(size) or _estimate(result)
                 value, low, high = (measured.scale * number for number in estimate)
                 cells.append(Cell(measured, size, name, place, value, low, high, bound))
         return cells
@@ -179,10 +179,10 @@ def with_size(name: str, size: float) -> str:
     return f"{name}, {size_name}" if name else size_name
 
 
-def _estimate(result: Result) -> tuple[float, float, float, bool]:
-    """Returns a result's value, its two confidence limits, and whether it is only a lower bound."""
+def _estimate(result: Result) -> Shown:
+    """Returns a result's value with its own confidence interval, or else a lower bound on it."""
     if isinstance(result, Sample):
-        return result.value, *mean_interval(result), bool(result.censored.any())
+        return Shown(result.value, *mean_interval(result), bound=bool(result.censored.any()))
     if math.isnan(result.value) and result.low > 0 and math.isinf(result.high):
-        return result.low, math.nan, math.nan, True
-    return result.value, result.low, result.high, False
+        return Shown(result.low, math.nan, math.nan, bound=True)
+    return Shown(result.value, result.low, result.high, bound=False)

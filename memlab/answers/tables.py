@@ -46,10 +46,12 @@ class Configuration:
 
     @property
     def trials(self) -> list[Trial]:
+        """Its finished trials, without those that tried learning rates or had twice the budget."""
         return [trial for trace in self.traces for trial in trace.trials]
 
     @property
     def doubled(self) -> list[Trial]:
+        """The trials of the searches that were repeated with twice the budget."""
         return [trial for trace in self.traces for trial in trace.doubled]
 
 
@@ -105,18 +107,20 @@ class Tables:
     def settings_for(self, name: str) -> pd.DataFrame:
         """The settings columns to join to a table, with a row for each of its configurations."""
         table = self.measured[name]
-        used = self.settings.loc[table["configuration"].unique()]
-        groups = {column.split(".")[0] for column in used.columns[used.notna().to_numpy().any(0)]}
-        wanted = [c for c in used if c not in table and c.split(".")[0] in groups]
-        return used[wanted]
+        settings = self.settings.loc[table["configuration"].unique()]
+        with_values = settings.columns[settings.notna().to_numpy().any(0)]
+        groups = {column.split(".")[0] for column in with_values}
+        return settings[[c for c in settings if c not in table and c.split(".")[0] in groups]]
 
     def find_trial(self, wanted: Any) -> tuple[Manifest, Trial]:
-        """A trial and its job, by its name or its row of `trials`."""
+        """Returns a trial's job and the trial, given its name or its row of `trials`."""
         name = wanted if isinstance(wanted, str) else getattr(wanted, "trial", None)
-        for configuration in self.configurations.values() if isinstance(name, str) else ():
-            for trial in (t for trace in configuration.traces for t in trace.every_trial):
-                if trial.spec.name == name:
-                    return configuration.manifest, trial
+        if isinstance(name, str):
+            for configuration in self.configurations.values():
+                for trace in configuration.traces:
+                    for trial in trace.every_trial:
+                        if trial.spec.name == name:
+                            return configuration.manifest, trial
         raise SettingError("trial: give one row of `trials`, or the name in its `trial` column")
 
     def only(self, keys: Collection[str]) -> Self:
@@ -136,36 +140,36 @@ class Tables:
 def table_of(
     rows: Iterable[Row], counts: Sequence[str] = (), flags: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """A table whose `counts` stay whole numbers, and `flags` true or false, where some are None."""
+    """Makes a table whose `counts` stay whole, and `flags` true or false, where some are None."""
     table = pd.DataFrame(rows)
     kinds = dict.fromkeys(counts, "Int64") | dict.fromkeys(flags, "boolean")
     return table.astype({column: kind for column, kind in kinds.items() if column in table})
 
 
 def common_tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The tables that need nothing from the study."""
+    """Yields one configuration's rows of the tables that need nothing from its study, by name."""
     trials = pd.DataFrame(_trial_rows(configuration))
     waiting = [trace.missing for trace in configuration.traces if trace.missing]
     yield "trials", trials
     yield "unfinished", pd.DataFrame({"seed": spec.seed, "size": spec.size} for spec in waiting)
     yield "lr_search", pd.DataFrame(_tuning_rows(configuration))
     yield "recall", _recall_table(configuration.trials)
-    counted = trials.query("stage == 1") if "stage" in trials else trials
-    if len(counted) and (peak := peak_bits(counted[counted["used"] & ~counted["doubled"]])):
+    if "stage" in trials:
+        trials = trials.query("stage == 1")
+    if len(trials) and (peak := peak_bits(trials[trials["used"] & ~trials["doubled"]])):
         yield "bits", pd.DataFrame([peak])
 
 
 def curve_table(trials: Sequence[Trial]) -> pd.DataFrame:
-    """A row for each evaluation of each trial, with every measure that is one number."""
-    found = dict.fromkeys(measure for trial in trials for measure in trial.curve)
+    """Returns a row for each evaluation of each trial, with every column that holds one number."""
     columns: dict[str, list[Any]] = {
-        "seed": [t.spec.seed for t in trials for _ in t.curve["updates"]],
-        "size": [t.spec.size for t in trials for _ in t.curve["updates"]],
+        "seed": [trial.spec.seed for trial in trials for _ in trial.curve["updates"]],
+        "size": [trial.spec.size for trial in trials for _ in trial.curve["updates"]],
     }
-    for measure in found:
-        lists = [t.curve.get(measure) or [None] * len(t.curve["updates"]) for t in trials]
-        if not any(isinstance(values[0], list) for values in lists):
-            columns[measure] = [value for values in lists for value in values]
+    for name in dict.fromkeys(name for trial in trials for name in trial.curve):
+        by_trial = [t.curve.get(name) or [None] * len(t.curve["updates"]) for t in trials]
+        if not any(isinstance(values[0], list) for values in by_trial):
+            columns[name] = [value for values in by_trial for value in values]
     table = pd.DataFrame(columns)
     return table.astype(dict.fromkeys(table.columns[table.dtypes == "object"], float))
 
@@ -180,59 +184,74 @@ def final_table(curves: pd.DataFrame, measure: str) -> pd.DataFrame:
 
 
 def curve_panels(results: Tables) -> Iterator[Panel]:
-    """A panel of accuracies for each trial, and one for each of its metrics."""
-    for trial in (trial for each in results.configurations.values() for trial in each.trials):
-        size, seed = trial.spec.size, trial.spec.seed
-        series, title = f"size_{size}/seed_{seed}", f"Exact match, N = {size}, seed {seed}"
-        lines = tuple(f"{series}/{split}" for split in SPLITS if split in trial.curve)
-        yield Panel("Accuracy", title, f"{series}/updates", lines)
-        for name in (c for metric in trial.metrics.values() for c in metric["columns"]):
-            title = f"{name}, N = {size}, seed {seed}"
-            yield Panel(name, title, f"{series}/updates", (f"{series}/{name}",))
+    """Yields a W&B panel of accuracies for each trial, and one for each of its metrics."""
+    for configuration in results.configurations.values():
+        for trial in configuration.trials:
+            size, seed = trial.spec.size, trial.spec.seed
+            series, run = f"size_{size}/seed_{seed}", f"N = {size}, seed {seed}"
+            x = f"{series}/updates"
+            lines = tuple(f"{series}/{split}" for split in SPLITS if split in trial.curve)
+            yield Panel("Accuracy", f"Exact match, {run}", x, lines)
+            for metric in trial.metrics.values():
+                for name in metric["columns"]:
+                    yield Panel(name, f"{name}, {run}", x, (f"{series}/{name}",))
 
 
 def ending(trial: Trial) -> Row:
-    """The columns that say how a trial ended."""
-    measures = {name: trial.last(name) for name in ("updates", "epochs", "loss")}
+    """Returns the columns that say how a trial ended."""
     return {
         **seed_and_size(trial),
         "outcome": trial.outcome,
-        **measures,
+        "updates": trial.last("updates"),
+        "epochs": trial.last("epochs"),
+        "loss": trial.last("loss"),
         "exact_match": trial.last("train"),
     }
 
 
 def seed_and_size(trial: Trial) -> Row:
+    """Returns the columns that tell a configuration's trials apart."""
     return {"seed": trial.spec.seed, "size": trial.spec.size}
 
 
 def _trial_rows(configuration: Configuration) -> Iterator[Row]:
-    repeated = configuration.doubled
-    starts = [trial for trace in configuration.traces for trial in trace.first_stages]
-    for trials in starts, configuration.trials, repeated, configuration.unused:
-        for trial in trials:
-            stage = {"stage": 2 if trial.spec.second_stage else 1}
-            yield {
-                **ending(trial),
-                "val": trial.last("val"),
-                "seen_target_share": trial.seen_target_share,
-                "bits_stored": bits_stored(configuration.manifest, trial),
-                "seconds": trial.seconds,
-                "budget": trial.budget,
-                "doubled": trials is repeated,
-                "parameters": trial.parameters,
-                "trial": trial.spec.name,
-                **{f"protocol.{key}": trial.spec.protocol[key] for key in PER_TRIAL},
-                "used": trials is not configuration.unused,
-                "bits_raw": bits_raw(configuration.manifest, trial),
-                **_base_columns(trial),
-                **(stage if configuration.manifest.has_two_stages else {}),
-            }
+    """Yields a row of `trials` for each trial, but for those that only tried a learning rate."""
+    job = configuration.manifest
+    first_stages = [trial for trace in configuration.traces for trial in trace.first_stages]
+    for trial in first_stages + configuration.trials:
+        yield _trial_row(job, trial)
+    for trial in configuration.doubled:
+        yield _trial_row(job, trial) | {"doubled": True}
+    for trial in configuration.unused:
+        yield _trial_row(job, trial) | {"used": False}
+
+
+def _trial_row(job: Manifest, trial: Trial) -> Row:
+    """Returns an ordinary trial's row of `trials`."""
+    row = {
+        **ending(trial),
+        "val": trial.last("val"),
+        "seen_target_share": trial.seen_target_share,
+        "bits_stored": bits_stored(job, trial),
+        "seconds": trial.seconds,
+        "budget": trial.budget,
+        "doubled": False,
+        "parameters": trial.parameters,
+        "trial": trial.spec.name,
+        **{f"protocol.{key}": trial.spec.protocol[key] for key in PER_TRIAL},
+        "used": True,
+        "bits_raw": bits_raw(job, trial),
+        **_base_columns(trial),
+    }
+    if job.has_two_stages:
+        row["stage"] = 2 if trial.spec.second_stage else 1
+    return row
 
 
 def _base_columns(trial: Trial) -> Row:
-    """What a pretrained model knew of a trial's examples beforehand, and the bits gained since."""
-    if not (base := trial.final.get("base")):
+    """Returns what a pretrained model knew of a trial's examples, and the bits gained since."""
+    base = trial.final.get("base")
+    if not base:
         return {}
     length = trial.final["code_length"]
     gained = None if length is None else base["code_length"] - length
@@ -241,43 +260,37 @@ def _base_columns(trial: Trial) -> Row:
 
 
 def _tuning_rows(configuration: Configuration) -> Iterator[Row]:
-    """The trials of the search for a learning rate, which a configuration's runs share."""
-    traces = configuration.traces
-    tried = {trial.spec.name: trial for trace in traces for trial in trace.tuning}
-    chosen = {
-        trial.spec.name
-        for trace in traces
-        for trial in trace.tuning
-        if trace.trials and trial.spec.protocol["lr"] == trace.trials[0].spec.protocol["lr"]
-    }
+    """Yields the trials of the search for a learning rate, which a configuration's runs share."""
+    tried, chosen = {}, set()
+    for trace in configuration.traces:
+        for trial in trace.tuning:
+            tried[trial.spec.name] = trial
+            if trace.trials and trial.spec.protocol["lr"] == trace.trials[0].spec.protocol["lr"]:
+                chosen.add(trial.spec.name)
     for name, trial in tried.items():
-        rate = {"protocol.lr": trial.spec.protocol["lr"], "chosen": name in chosen}
-        yield ending(trial) | {"seconds": trial.seconds, **rate, "val": trial.last("val")}
+        yield ending(trial) | {
+            "seconds": trial.seconds,
+            "protocol.lr": trial.spec.protocol["lr"],
+            "chosen": name in chosen,
+            "val": trial.last("val"),
+        }
 
 
 def _recall_table(trials: Sequence[Trial]) -> pd.DataFrame:
-    """The share recalled of the examples of each group that were seen equally often.
+    """Returns the share recalled of the examples of each group that were seen equally often.
 
     It pools the seeds that trained equally long. Only uneven frequencies give these counts.
     """
-    counts = pd.DataFrame(
-        {"size": trial.spec.size, "updates": trial.last("updates"), "count": None, **own}
+    bands = pd.DataFrame(
+        {"size": trial.spec.size, "updates": trial.last("updates"), "count": None, **band}
         for trial in trials
-        for own in trial.final.get("recall", ())
+        for band in trial.final.get("recall", ())
     )
-    if counts.empty:
-        return counts
-    counts = counts.astype({"count": float})
-    totals = counts.groupby(["size", "updates", "frequency", "group"], as_index=False).agg(
-        {
-            "from": "min",
-            "to": "max",
-            "examples": "sum",
-            "draws": "sum",
-            "recalled": "sum",
-            "count": "min",
-        }
-    )
+    if bands.empty:
+        return bands
+    alike = bands.astype({"count": float}).groupby(["size", "updates", "frequency", "group"])
+    sums = dict.fromkeys(("examples", "draws", "recalled"), "sum")
+    totals = alike.agg({"from": "min", "to": "max", "count": "min", **sums}).reset_index()
     return pd.DataFrame(
         {
             "size": totals["size"],
@@ -294,20 +307,25 @@ def _recall_table(trials: Sequence[Trial]) -> pd.DataFrame:
 
 
 def peak_bits(trials: pd.DataFrame) -> Row | None:
-    """The size at which a configuration's trials store most on average, and the most raw bits."""
+    """Returns a row of `bits`: the size at which these rows of `trials` store most on average.
+
+    It is None if no trial has bits, as on a task whose entropy is unknown.
+    """
     bits = trials[["bits_stored", "bits_raw"]].astype(float)
-    by_size, parameters = bits.groupby(trials["size"]).mean(), trials["parameters"].max()
+    by_size = bits.groupby(trials["size"]).mean()
     if by_size.isna().all(axis=None):
         return None
-    raw, stored = {"peak_bits_raw": by_size["bits_raw"].max()}, by_size["bits_stored"]
+    parameters, stored = trials["parameters"].max(), by_size["bits_stored"]
     if bits["bits_stored"].isna().any():
-        return peak_columns(None, math.nan, parameters, lower_bound=True) | raw
-    size = stored.idxmax()
-    return peak_columns(size, stored.max(), parameters, size == stored.index.max()) | raw
+        row = peak_columns(None, math.nan, parameters, lower_bound=True)
+    else:
+        size = stored.idxmax()
+        row = peak_columns(size, stored.max(), parameters, lower_bound=size == stored.index.max())
+    return row | {"peak_bits_raw": by_size["bits_raw"].max()}
 
 
 def peak_columns(size: int | None, bits: float, parameters: int, lower_bound: bool) -> Row:
-    """A row of `bits`. It is a lower bound if a size that was not tried may store more."""
+    """Returns a row of `bits`. It is a lower bound if a size that was not tried may store more."""
     return {
         "peak_size": size,
         "peak_bits": bits,

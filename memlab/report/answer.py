@@ -11,6 +11,7 @@ from memlab.answers.statements import Aside, Caution, Display, Need, Statement
 from memlab.answers.tables import Tables
 from memlab.errors import counted
 from memlab.report.next_step import NextStep, next_step
+from memlab.store.migrations import has_only_raw_bits
 from memlab.store.trial import Command
 
 MOST_SENTENCES = 3  # in one study's answer
@@ -64,7 +65,11 @@ def summarize(
         findings = ["There is no result yet." if is_waiting else "The results are in the tables."]
 
     said = [statement for _, statements in by_study for statement in statements]
-    said += [*_general_warnings(results), *_learning_rates_at_an_edge(results)]
+    said += [
+        *_general_warnings(results),
+        *_outdated_trials(results),
+        *_learning_rates_at_an_edge(results),
+    ]
     warnings = list(_merged(caution for caution in said if isinstance(caution, Caution)))
     step = next_step(results, [need for need in said if isinstance(need, Need)], command)
     return Summary(findings, warnings, [step] if step else [], displays, notes)
@@ -99,6 +104,16 @@ def _general_warnings(results: Tables) -> Iterator[Caution]:
     }
     if diverged:
         yield Caution(f"{counted(len(diverged), 'trial')} diverged, and so never got any further.")
+
+
+def _outdated_trials(results: Tables) -> Iterator[Caution | Need]:
+    """Warns of trials that an earlier release stored without their calibrated bits."""
+    for key, configuration in results.configurations.items():
+        is_raw = has_only_raw_bits(configuration.manifest, configuration.trials)
+        if is_raw and key not in superseded(results):
+            name = labels(results.settings)[key]
+            yield Caution("the stored trials give only bits_raw, which may be far too few", name)
+            yield Need("calibration", ((key, None),))
 
 
 def _learning_rates_at_an_edge(results: Tables) -> Iterator[Caution | Need]:

@@ -25,6 +25,8 @@ WANDB = ("lightning.pytorch.loggers.WandbLogger", "lightning.pytorch.loggers.wan
 
 @dataclass(frozen=True, kw_only=True)
 class WandbSettings:
+    """The `logger.*` settings of Weights & Biases."""
+
     mode: Literal["offline", "online", "disabled"] = "offline"
     project: str = "memlab"
     entity: str | None = None
@@ -39,6 +41,7 @@ class WandbSettings:
 
     @property
     def enabled(self) -> bool:
+        """Whether anything is logged."""
         return self.mode != "disabled"
 
 

@@ -45,6 +45,7 @@ def check(settings: TargetSettings) -> None:
 
 
 def open_writer(settings: TargetSettings, heading: Heading) -> Writer | None:
+    """Opens a run in a Lightning logger. Only TensorBoard takes the folder's summary."""
     code = user_code.load(vars(settings), "logger")
     if issubclass(code.found, TensorBoardLogger):
         return TensorBoardWriter(code, heading)
@@ -95,12 +96,14 @@ class AnyWriter:
         self.logger.log_hyperparams(heading.config)
 
     def log_points(self, series: str, axis: str, points: list[Values]) -> None:
+        """Logs each point's numbers, with its value of `axis` as the step."""
         for point in points:
             named = {f"{series}/{name}": value for name, value in numbers(point).items()}
             self.logger.log_metrics(named, point[axis])
         self.logger.save()
 
     def log_result(self, values: Values) -> None:
+        """Logs the job's result, at step 0."""
         if found := numbers(values):
             self.logger.log_metrics(found, 0)
 
@@ -108,6 +111,7 @@ class AnyWriter:
         """Lightning's loggers have no common way to take a table or a figure."""
 
     def finish(self, succeeded: bool) -> None:
+        """Saves and closes the run."""
         self.logger.save()
         # By its class, because the Trainer's own call on this instance is made to do nothing.
         type(self.logger).finalize(self.logger, "success" if succeeded else "failed")
@@ -130,6 +134,7 @@ class TensorBoardWriter:
             self._show("settings", _two_columns(heading.config))
 
     def log_points(self, series: str, axis: str, points: list[Values]) -> None:
+        """Adds points to a series' own run, with their value of `axis` as the step."""
         if series not in self.series:
             self.series[series] = self._replacing(series)
         for point in points:
@@ -137,6 +142,7 @@ class TensorBoardWriter:
             self.series[series].log_metrics(tagged, point[axis])
 
     def log_result(self, values: Values) -> None:
+        """Shows the job's result as a table, and its overall numbers as hyperparameter metrics."""
         self._show("result", _two_columns(values))
         # A chart for each seed's own result would bury the curves.
         overall = {f"result/{k}": value for k, value in numbers(values).items() if "/" not in k}
@@ -144,6 +150,7 @@ class TensorBoardWriter:
             self.logger.log_hyperparams(self.heading.config, overall)
 
     def log_folder(self, tables: Mapping[str, DataFrame], figures: list[Path]) -> None:
+        """Shows the folder's answer, tables and figures."""
         writer = self.logger.experiment
         writer.add_text("findings", (self.heading.folder / "summary.md").read_text("utf-8"), 0)
         for name, table in tables.items():
@@ -154,6 +161,7 @@ class TensorBoardWriter:
             writer.add_image(f"figures/{path.stem}", pixels, 0, dataformats="HWC")
 
     def finish(self, succeeded: bool) -> None:
+        """Closes the run of the job, and that of each series."""
         for logger in (*self.series.values(), self.logger):
             logger.experiment.close()
 
@@ -163,10 +171,12 @@ class TensorBoardWriter:
         return build_logger(self.code, self.heading.folder, name, version=version, purge_step=0)
 
     def _show(self, tag: str, table: DataFrame) -> None:
+        """Adds a table to the run, as text under `tag`."""
         # As HTML, because Markdown would read the signs in a user's text.
         cells = table.astype(object).where(table.notna(), "")
         self.logger.experiment.add_text(tag, cells.to_html(index=False), 0)
 
 
 def _two_columns(values: Values) -> DataFrame:
+    """Returns named values as a table of names and values."""
     return DataFrame(values.items(), columns=["name", "value"], dtype=object)

@@ -75,6 +75,7 @@ def in_a_notebook(results: Findings, summary: Summary) -> str:
 
 
 def _template(name: str) -> jinja2.Template:
+    """Loads a Jinja template from this folder. It escapes all that it is given."""
     return jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -85,12 +86,14 @@ def _template(name: str) -> jinja2.Template:
 
 
 def _embedded(caption: str, png: bytes) -> tuple[str, str]:
+    """Returns a caption with its figure in Base64, for a page that needs no other file."""
     return caption, base64.b64encode(png).decode()
 
 
 def _searches(
     searched: dict[str, list[Trace]], names: Any
 ) -> Iterator[tuple[str, list[SearchPanel]]]:
+    """Yields each configuration's name with a panel for each seed, up to `MAX_SEARCHES` in all."""
     room = MAX_SEARCHES
     for key, every in searched.items():
         traces = [trace for trace in every if trace.trials][:room]

@@ -64,22 +64,20 @@ def read_studies(
     jobs: dict[str, list[tuple[Manifest, list[Trace]]]] = defaultdict(list)
     for job, traces in ledger.read(store, sorted(manifests, key=_order)):
         jobs[job.configuration].append((job, traces))
-    configurations = {key: _configuration(own) for key, own in jobs.items()}
-    studies = {
-        key: Reporter.of(own.manifest, (running or {}).get(key))
-        for key, own in configurations.items()
-    }
-    for key in (key for key, study in studies.items() if not study.is_known):
-        configurations[key].notes.append(
-            f"The study {studies[key].target} is not memlab's own, so only its trials "
-            "are listed. Its sweep's command gives its tables and findings."
-        )
+    configurations = {key: _configuration(its_jobs) for key, its_jobs in jobs.items()}
     if not only:
         _add_unused(configurations.values(), store)
 
+    reporters = {}
     parts: dict[str, list[pd.DataFrame]] = defaultdict(list)
     for key, configuration in configurations.items():
-        for name, table in _tables(configuration, studies[key]):
+        reporters[key] = reporter = Reporter.of(configuration.manifest, (running or {}).get(key))
+        if not reporter.is_known:
+            configuration.notes.append(
+                f"The study {reporter.target} is not memlab's own, so only its trials "
+                "are listed. Its sweep's command gives its tables and findings."
+            )
+        for name, table in _tables(configuration, reporter):
             parts[name].append(table.assign(configuration=key))
     settings = _settings(configurations)
     settings.attrs["names"] = store.names()
@@ -90,17 +88,17 @@ def read_studies(
         configurations,
         notes=[damaged_job(path) for path in damaged],
         earlier_versions=_earlier_versions(settings, store),
-        studies=studies,
+        studies=reporters,
     )
-    for study, own in results.by_study():
-        for name, table in study.study.joint_tables(own):
+    for reporter, part in results.by_study():
+        for name, table in reporter.study.joint_tables(part):
             if len(table):
                 results.measured[name] = _joined([results.measured.get(name), table])
     return results
 
 
 def _configuration(read: Sequence[tuple[Manifest, list[Trace]]]) -> Configuration:
-    """The runs of every job that has one configuration."""
+    """Joins the jobs of one configuration, each given with its runs, into a `Configuration`."""
     jobs = [job for job, _ in read]
     stated = sorted({job.bits_per_example for job in jobs if job.bits_per_example})
     first = replace(
@@ -149,6 +147,7 @@ def _earlier_versions(settings: pd.DataFrame, store: Store) -> list[str]:
 
 
 def _mixed_metrics(traces: Iterable[Trace]) -> list[str]:
+    """Returns a warning for each metric whose code differs between a configuration's trials."""
     sources = defaultdict(set)
     for trial in (trial for trace in traces for trial in trace.trials):
         for name, metric in trial.metrics.items():
@@ -170,18 +169,21 @@ def _order(manifest: Manifest) -> list[Any]:
     return [sortable, manifest.sweep is None, manifest.name]
 
 
-def _tables(configuration: Configuration, study: Reporter) -> Iterator[tuple[str, pd.DataFrame]]:
-    tables = dict(common_tables(configuration)) | dict(study.study.tables(configuration))
-    if study.home == "custom" and configuration.trials:
+def _tables(configuration: Configuration, reporter: Reporter) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Yields each table in which a configuration has rows, by name."""
+    tables = dict(common_tables(configuration)) | dict(reporter.study.tables(configuration))
+    if reporter.home == "custom" and configuration.trials:
         tables.setdefault("curves", curve_table(configuration.trials))
     supply = configuration.manifest.supply
     for name, table in tables.items():
+        if supply and "size" in table:
+            table = table.assign(size_share=table["size"] / supply)
         if len(table):
-            shared = supply and "size" in table
-            yield name, table.assign(size_share=table["size"] / supply) if shared else table
+            yield name, table
 
 
 def _settings(configurations: Mapping[str, Configuration]) -> pd.DataFrame:
+    """Returns a table of every setting, with a row for each configuration."""
     manifests = [configuration.manifest for configuration in configurations.values()]
     rows = [{"sweep": job.sweep, **job.settings, **_later_settings(job)} for job in manifests]
     given = pd.DataFrame(rows, index=list(configurations), dtype=object)
@@ -190,7 +192,7 @@ def _settings(configurations: Mapping[str, Configuration]) -> pd.DataFrame:
 
 
 def _cell(value: Any) -> Any:
-    """A list becomes text. pandas refuses the stray bytes that a file's name may hold."""
+    """Returns a setting's value for a table: a list as text, and text without stray bytes."""
     return str(value).encode(errors="replace").decode() if isinstance(value, list | str) else value
 
 
@@ -208,6 +210,7 @@ def _later_settings(manifest: Manifest) -> dict[str, Any]:
 
 
 def _joined(parts: list[pd.DataFrame | None]) -> pd.DataFrame:
+    """Joins several configurations' rows of one table, and gives each column one type."""
     table = pd.concat(parts, ignore_index=True)
     mixed = table.columns[table.dtypes == "object"]
     numbers = ("empty", "integer", "floating", "mixed-integer-float")

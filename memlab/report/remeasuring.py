@@ -16,7 +16,15 @@ NOT_MEASURES = {*RUN, "updates", "epochs", "size_share", "tokens"}
 
 
 def at_a_common_time(folder: Path, measure: str) -> Results:
-    """The measure at the last evaluation that every run had. Its files go in a folder inside."""
+    """Compares a folder's runs on one measure, at the last evaluation that all of them had.
+
+    Args:
+        folder: A sweep's results folder, or one that `analyze` wrote.
+        measure: A column of its curves.
+
+    Returns:
+        A final study's results, whose own folder is `compare_MEASURE` within that one.
+    """
     folder = folder.expanduser()
     is_of_logs = not (folder / "jobs").is_dir() and (folder / "curves.csv").is_file()
     stored = _analyzed(folder) if is_of_logs else read_studies(open_folder(folder))
@@ -37,15 +45,15 @@ def at_a_common_time(folder: Path, measure: str) -> Results:
         raise StoreError(f"{folder}: there is no update at which every run measured {measure}")
     curves = curves[curves["updates"] <= common.max()]
     final = pd.concat(
-        final_table(own, measure).assign(configuration=key)
-        for key, own in curves.groupby("configuration", sort=False)
+        final_table(rows, measure).assign(configuration=key)
+        for key, rows in curves.groupby("configuration", sort=False)
     )
-    own = stored.only(set(curves["configuration"]))
+    compared = stored.only(set(curves["configuration"]))
     return replace(
-        own,
+        compared,
         folder=folder / f"compare_{measure.replace('/', '_')}",
         measured={"curves": curves, "final": final.reset_index(drop=True)},
-        studies=dict.fromkeys(own.settings.index, Reporter("final")),
+        studies=dict.fromkeys(compared.settings.index, Reporter("final")),
         home=folder,
     )
 

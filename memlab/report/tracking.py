@@ -53,6 +53,7 @@ class Tracker:
 
     @property
     def active(self) -> bool:
+        """Whether a run is open."""
         return self.writer is not None
 
     def start(self, name: str) -> None:
@@ -110,6 +111,8 @@ class Tracker:
         return DummyLogger() if self.settings.enabled else None  # a callback may insist on one
 
     def _only_warning(self, method: Callable[..., None]) -> Callable[..., None]:
+        """Wraps a logger's method, so that an error in it only gives a warning."""
+
         def call(*arguments: Any, **keywords: Any) -> None:
             with self._guarded():
                 if self.writer:
@@ -118,6 +121,7 @@ class Tracker:
         return call
 
     def _open(self, label: str | None) -> None:
+        """Opens the run of the job with this label, or with None that of the folder's summary."""
         if self.settings.enabled:
             with self._guarded():
                 heading = Heading(self.folder, self.manifest, label)
@@ -125,6 +129,7 @@ class Tracker:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
+        """Turns any error in the block into one warning, and stops logging this job."""
         try:
             yield
         except Exception as error:

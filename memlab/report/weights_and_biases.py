@@ -34,10 +34,12 @@ UNREACHABLE = "wandb-server"
 
 
 def check(settings: WandbSettings) -> None:
+    """Refuses to log online without a key, before any training."""
     check_login("logger.mode=online")
 
 
 def open_writer(settings: WandbSettings, heading: Heading) -> "WandbWriter":
+    """Opens a W&B run: online if that is asked for and the server answers, and else offline."""
     return WandbWriter(settings, heading)
 
 
@@ -73,11 +75,13 @@ class WandbWriter:
 
     @cached_property
     def logger(self) -> "Logger":
+        """The Lightning logger that writes to this run."""
         from lightning.pytorch.loggers import WandbLogger
 
         return WandbLogger(experiment=self.run, save_dir=self.folder)
 
     def log_points(self, series: str, axis: str, points: list[Values]) -> None:
+        """Adds points to a series, whose column `axis` is its x axis."""
         if series not in self.defined:
             # W&B drops a step lower than the last, so each series has an axis of its own.
             self.run.define_metric(f"{series}/*", step_metric=f"{series}/{axis}")
@@ -86,9 +90,11 @@ class WandbWriter:
             self.run.log({f"{series}/{name}": value for name, value in point.items()})
 
     def log_result(self, values: Values) -> None:
+        """Puts the job's result in the run's summary."""
         self.run.summary.update(values)
 
     def log_folder(self, tables: Mapping[str, "DataFrame"], figures: list[Path]) -> None:
+        """Logs the folder's tables as `tables/NAME`, and its figures as `figures/NAME`."""
         logged: dict[str, Any] = {f"figures/{p.stem}": wandb.Image(str(p)) for p in figures}
         for name, table in tables.items():
             table = table.replace([np.inf, -np.inf], np.nan).astype(object)
@@ -103,6 +109,7 @@ class WandbWriter:
         self.run.log(logged)
 
     def finish(self, succeeded: bool) -> None:
+        """Closes the run. One that the server stops taking is kept for `wandb sync`."""
         place, offline = Path(self.run.dir).parent, self.run.offline
         try:
             self.run.finish(exit_code=0 if succeeded else 1)
@@ -113,6 +120,7 @@ class WandbWriter:
             self._go_offline("it stopped taking uploads")
 
     def _open_online(self) -> Any:
+        """Starts a run on the server. If that fails, it warns and returns None."""
         os.environ.setdefault("WANDB_SILENT", "true")  # or each worker would announce its login
         run_id = _new_id()
         try:
@@ -125,6 +133,7 @@ class WandbWriter:
             return None
 
     def _open(self, mode: Literal["offline", "online"], run_id: str) -> Any:
+        """Starts a run with `wandb.init`, and returns it."""
         label, manifest = self.heading.label, self.heading.manifest
         settings = wandb.Settings(
             silent=True,
@@ -154,6 +163,7 @@ class WandbWriter:
         )
 
     def _go_offline(self, reason: str) -> None:
+        """Makes the rest of the sweep log offline, and says once why, and how to upload it."""
         runs = shlex.quote(str(self.folder / "wandb"))
         message = (
             f"the W&B server cannot be used ({reason}), so the rest of this sweep is logged "

@@ -11,10 +11,12 @@ DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
 
 
 def checksum(record: dict[str, Any]) -> str:
+    """Returns the CRC-32 of a record's JSON, as eight hexadecimal digits."""
     return f"{zlib.crc32(json.dumps(record, separators=(',', ':')).encode()):08x}"
 
 
 def require(holds: object, otherwise: str) -> None:
+    """Raises ValueError with the message `otherwise`, unless `holds` is true."""
     if not holds:
         raise ValueError(otherwise)
 

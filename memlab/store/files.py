@@ -63,6 +63,7 @@ class Store:
         self.repair = repair
 
     def trial_path(self, name: str) -> Path:
+        """Where the finished trial of this name is kept."""
         return self.folder / "trials" / f"{name}.json"
 
     def weights_path(self, name: str, updates: int | None = None) -> Path:
@@ -74,6 +75,7 @@ class Store:
         return self.folder / "examples" / f"{name}.npz"
 
     def checkpoint_path(self, name: str) -> Path:
+        """Where a trial in training is saved from time to time."""
         return self.folder / "checkpoints" / f"{name}.pt"
 
     def state_path(self, name: str) -> Path:
@@ -81,6 +83,7 @@ class Store:
         return self.folder / "states" / f"{name}.pt"
 
     def save_trial(self, trial: Trial) -> None:
+        """Stores a finished trial, and removes its checkpoint."""
         record = {**vars(trial), "spec": trial.spec.as_dict()}
         record["measures"] = [_stated_fields(measure) for measure in trial.measures.values()]
         self.write_record(self.trial_path(trial.spec.name), record)
@@ -96,6 +99,7 @@ class Store:
         return self.read(self.trial_path(name), _parse_trial)
 
     def every_trial(self, besides: Container[str] = ()) -> Iterator[Trial]:
+        """Returns the folder's sound trials, but for those whose names are in `besides`."""
         names = sorted(path.stem for path in self.folder.glob("trials/*.json"))
         return filter(None, (self.trial(name) for name in names if name not in besides))
 
@@ -112,7 +116,8 @@ class Store:
         """Stores arrays as they are, and lists of text as JSON, which pads none of them."""
         texts = {key: column for key, column in columns.items() if isinstance(column, list)}
         arrays = {key: column for key, column in columns.items() if key not in texts}
-        buffer, encoded = io.BytesIO(), np.frombuffer(json.dumps(texts).encode(), np.uint8)
+        encoded = np.frombuffer(json.dumps(texts).encode(), np.uint8)
+        buffer = io.BytesIO()
         np.savez_compressed(buffer, texts=encoded, **arrays)
         write_atomically(self.examples_path(name), buffer.getvalue())
 
@@ -128,9 +133,11 @@ class Store:
         return self.read(self.examples_path(name), parse) if name else None
 
     def job_path(self, name: str) -> Path:
+        """Where the job of this name is kept."""
         return self.folder / "jobs" / f"{name}.json"
 
     def manifest(self, name: str) -> Manifest | None:
+        """The stored job of this name, if there is a sound one."""
         return self.read(self.job_path(name), _parse_manifest)
 
     def save_manifest(self, manifest: Manifest) -> None:
@@ -158,6 +165,7 @@ class Store:
         return sound, damaged
 
     def manifests(self) -> tuple[list[Manifest], list[Path]]:
+        """Returns the folder's sound jobs, and the paths of those that are damaged."""
         sound, damaged = self.jobs()
         return [*sound.values()], damaged
 
@@ -167,6 +175,7 @@ class Store:
         return {key: str(name) for key, name in read or ()}
 
     def add_names(self, names: dict[str, str]) -> None:
+        """Remembers display names for settings and values, over any given before."""
         if names:
             text = json.dumps(self.names() | names, indent=2)
             write_atomically(self.folder / "names.json", text.encode())
@@ -177,6 +186,7 @@ class Store:
         return {key: None if value is None else str(value) for key, value in read or ()}
 
     def add_baseline(self, setting: str, baseline: str | None) -> None:
+        """Remembers that `compare` was asked about a setting, and against which value."""
         text = json.dumps(self.baselines() | {setting: baseline}, indent=2)
         write_atomically(self.folder / "baselines.json", text.encode())
 
@@ -229,6 +239,7 @@ class Store:
         write_atomically(path, text.encode(), durable)
 
     def _set_aside(self, path: Path) -> None:
+        """Warns of a damaged file. A store that is open for writing also moves it to `damaged/`."""
         if not self.repair:
             log.warning("%s is damaged and was left out", path)
             return
@@ -240,7 +251,7 @@ class Store:
 
 
 def _record(content: bytes, path: Path) -> tuple[dict[str, Any], int]:
-    """A JSON file's fields, and its format."""
+    """Parses a stored JSON file and checks its checksum. Returns its fields, and its format."""
     record = json.loads(content)
     if (version := known_format(record, path)) > 1:
         checks.require(record.pop("checksum") == checks.checksum(record), "its checksum is wrong")
@@ -248,6 +259,7 @@ def _record(content: bytes, path: Path) -> tuple[dict[str, Any], int]:
 
 
 def _parse_trial(content: bytes, path: Path) -> Trial:
+    """Reads a trial's file of any format. It raises one of `checks.DAMAGE` if that is damaged."""
     record, version = _record(content, path)
     recipe = record.pop("spec")
     spec = TrialSpec(recipe, recipe.pop("size"), recipe.pop("seed"))
@@ -262,6 +274,7 @@ def _stated_fields(measure: Measure) -> dict[str, Any]:
 
 
 def _parse_manifest(content: bytes, path: Path) -> Manifest:
+    """Reads a job's file of any format. It raises one of `checks.DAMAGE` if that is damaged."""
     record = migrations.upgraded_job(*_record(content, path), path.stem)
     if record.get("command"):
         record["command"] = Command(**record["command"])
@@ -284,5 +297,6 @@ def shorter_specs(store: Store, spec: TrialSpec) -> list[TrialSpec]:
 
 @functools.lru_cache(maxsize=4)
 def _budgets(folder: Path, changed_at: int) -> set[tuple[str, int]]:
+    """Returns each budget that a folder's jobs have had. `changed_at` keeps the cache fresh."""
     protocols = [manifest.recipe["protocol"] for manifest in Store(folder).manifests()[0]]
     return {(key, protocol[key]) for protocol in protocols for key in BUDGETS if protocol[key]}

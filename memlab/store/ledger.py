@@ -12,7 +12,16 @@ from typing import Any
 
 from memlab.store import migrations
 from memlab.store.files import Store
-from memlab.store.trial import PER_TRIAL, Finder, Manifest, Run, Trace, TrialSpec, remembering
+from memlab.store.trial import (
+    PER_TRIAL,
+    Finder,
+    Manifest,
+    Run,
+    Trace,
+    Trial,
+    TrialSpec,
+    remembering,
+)
 
 # Each role, with the list of a `Trace` that holds its trials. They are asked for in this order.
 ROLES = {"tuning": "tuning", "first_stage": "first_stages", "probe": "trials", "doubled": "doubled"}
@@ -36,19 +45,20 @@ def advance(
 
 
 def read(store: Store, jobs: Sequence[Manifest]) -> Iterator[tuple[Manifest, list[Trace]]]:
-    """Each job with its runs. Those that have no record are worked out from the stored trials."""
-    find, stored = remembering(store.find), functools.cache(lambda: [*store.every_trial()])
+    """Yields each job with its runs. Any that have no record are worked out from their trials."""
+    find = remembering(store.find)
+    stored_trials = functools.cache(lambda: list(store.every_trial()))
 
     @functools.cache
-    def trace(number: int, run: Run) -> Trace:
-        job = jobs[number]
+    def trials_of(job_number: int) -> list[Trial]:
+        return [trial for trial in stored_trials() if jobs[job_number].could_give(trial)]
+
+    @functools.cache
+    def trace(job_number: int, run: Run) -> Trace:
+        job = jobs[job_number]
         record = store.record(_path(store, job, run))
         recorded = record and _follow(record, job, run, find)
-        return recorded or migrations.trace_of(job, run, own_trials(number))
-
-    @functools.cache
-    def own_trials(number: int) -> list[Any]:
-        return [trial for trial in stored() if jobs[number].could_give(trial)]
+        return recorded or migrations.trace_of(job, run, trials_of(job_number))
 
     # Jobs of one configuration share their runs. One that has a ledger knows most about them.
     owners = {job.configuration: number for number, job in enumerate(jobs)}
@@ -56,10 +66,10 @@ def read(store: Store, jobs: Sequence[Manifest]) -> Iterator[tuple[Manifest, lis
     for job in jobs:
         owner = owners[job.configuration]
         if job.asked is None and job.study != "custom":
-            job = migrations.with_runs(job, own_trials(owner))
+            job = migrations.with_runs(job, trials_of(owner))
         if job.asked is None and jobs[owner].asked is None:  # only the user's code knows its runs
-            alone = sorted(own_trials(owner), key=lambda trial: (trial.spec.size, trial.spec.seed))
-            yield job, [Trace(Run(t.spec.seed, t.spec.size), [t], None) for t in alone]
+            trials = sorted(trials_of(owner), key=lambda trial: (trial.spec.size, trial.spec.seed))
+            yield job, [Trace(Run(t.spec.seed, t.spec.size), [t], None) for t in trials]
         else:
             yield job, [trace(owner, run) for run in job.runs]
 
@@ -78,39 +88,48 @@ def merge(store: Store, other: Store) -> None:
     """Copies in the other folder's jobs and runs, and the trials that this one lacks."""
     upgrade(store)
     store.copy_trials(other)
-    own = {job.name: job for job in store.manifests()[0]}
+    present = {job.name: job for job in store.manifests()[0]}
     for job, traces in read(other, other.manifests()[0]):
-        _adopt(store, max(own.get(job.name, job), job, key=lambda j: len(j.runs)), traces)
+        further = max(present.get(job.name, job), job, key=lambda version: len(version.runs))
+        _adopt(store, further, traces)
     store.add_names(other.names() | store.names())
+    store.mark_as_latest(other.latest_configurations() + store.latest_configurations())
 
 
 def _adopt(store: Store, job: Manifest, traces: Sequence[Trace]) -> None:
     """Stores a job, and records each of its runs unless the ledger already takes it as far."""
-    for trace in traces if job.asked is not None else ():
-        known, new = store.record(path := _path(store, job, trace.run)), _record(trace)
-        if trace.every_trial and (
-            not known or (known["next"] and len(new["asked"]) > len(known["asked"]))
-        ):
-            store.write_record(path, new, durable=False)
+    for trace in traces:
+        if job.asked is None or not trace.every_trial:
+            continue
+        path, record = _path(store, job, trace.run), _record(trace)
+        known = store.record(path)
+        if not known or (known["next"] and len(record["asked"]) > len(known["asked"])):
+            store.write_record(path, record, durable=False)
     store.save_manifest(job)
 
 
 def _path(store: Store, job: Manifest, run: Run) -> Path:
-    name = f"seed-{run.seed}" + (f"-size-{run.size}" if run.size else "")
+    """Returns the file that records one run of a job's configuration."""
+    name = f"seed-{run.seed}-size-{run.size}" if run.size else f"seed-{run.seed}"
     return store.folder / "ledger" / Path(job.configuration).name / f"{name}.json"
 
 
 def _record(trace: Trace) -> Record:
-    def entry(spec: TrialSpec) -> Record:
-        own = {"size": spec.size, "seed": spec.seed, **{k: spec.protocol[k] for k in PER_TRIAL}}
-        return own | ({"stage": 2} if spec.second_stage else {})
-
+    """Returns a run as the ledger keeps it: each trial's role and outcome, and the next trial."""
     asked = [
-        {"role": role, **entry(trial.spec), "outcome": trial.outcome}
+        {"role": role, **_entry(trial.spec), "outcome": trial.outcome}
         for role, trials in ROLES.items()
         for trial in getattr(trace, trials)
     ]
-    return {"asked": asked, "next": trace.missing and entry(trace.missing)}
+    return {"asked": asked, "next": trace.missing and _entry(trace.missing)}
+
+
+def _entry(spec: TrialSpec) -> Record:
+    """Returns what tells a trial from the others of its job."""
+    entry = {"size": spec.size, "seed": spec.seed} | {key: spec.protocol[key] for key in PER_TRIAL}
+    if spec.second_stage:
+        entry["stage"] = 2
+    return entry
 
 
 def _follow(record: Record, job: Manifest, run: Run, find: Finder) -> Trace | None:

@@ -62,6 +62,7 @@ def upgraded_job(record: dict[str, Any], version: int, name: str) -> dict[str, A
 
 
 def upgraded_trial(trial: Trial, version: int) -> Trial:
+    """Returns a trial that was stored in format `version` in today's form."""
     if version == 1:
         _check_trial(trial)
     for band in trial.final.get("recall", ()):
@@ -71,6 +72,11 @@ def upgraded_trial(trial: Trial, version: int) -> Trial:
         _add_counts(trial.final.get("recall", []))
         trial = replace(trial, measures=declarations(trial))
     return trial
+
+
+def has_only_raw_bits(job: Manifest, trials: Sequence[Trial]) -> bool:
+    """Says whether a bits study has trials of format 3, which kept no calibrated code length."""
+    return job.study == "bits" and not all(trial.is_calibrated for trial in trials)
 
 
 def _add_counts(bands: list[dict[str, Any]]) -> None:

@@ -30,8 +30,8 @@ def crossings(curve: Curve, levels: Sequence[float]) -> Iterator[dict[str, Any]]
 
     If it never did, the row is `censored` and holds the last update observed.
     """
-    for split in SPLITS:
-        for level in levels if split in curve else ():
+    for split in (split for split in SPLITS if split in curve):
+        for level in levels:
             first = next((i for i, value in enumerate(curve[split]) if value >= level), -1)
             yield {
                 "split": split,
@@ -49,6 +49,7 @@ def digest(value: Any, length: int = 20) -> str:
 
 
 def with_protocol(recipe: dict[str, Any], **changes: Any) -> dict[str, Any]:
+    """Returns a copy of a recipe with some of its protocol's settings changed."""
     return {**recipe, "protocol": {**recipe["protocol"], **changes}}
 
 
@@ -61,14 +62,17 @@ class TrialSpec:
     seed: int
 
     def as_dict(self) -> dict[str, Any]:
+        """Returns the recipe with the size and the seed, as it is stored and hashed."""
         return {**self.recipe, "size": self.size, "seed": self.seed}
 
     @cached_property
     def name(self) -> str:
+        """The hash that names the trial."""
         return digest(self.as_dict())
 
     @property
     def protocol(self) -> dict[str, Any]:
+        """The protocol's part of the recipe."""
         return self.recipe["protocol"]
 
     @property
@@ -86,6 +90,7 @@ class TrialSpec:
         return TrialSpec(recipe, self.size, self.seed)
 
     def with_protocol(self, **changes: Any) -> "TrialSpec":
+        """Returns the same trial with some of its protocol's settings changed."""
         return TrialSpec(with_protocol(self.recipe, **changes), self.size, self.seed)
 
 
@@ -109,6 +114,7 @@ class Trial:
 
     @property
     def fitted(self) -> bool:
+        """Whether it ended by fitting its training set."""
         return self.outcome == "fitted"
 
     @property
@@ -131,9 +137,13 @@ Finder = Callable[[TrialSpec], Trial | None]  # gives a stored trial, or None if
 def remembering(find: Finder) -> Finder:
     """Wraps `find` to look each trial up once, since runs share trials, as in a rate search."""
     known: dict[str, Trial | None] = {}
-    return lambda spec: (
-        known[spec.name] if spec.name in known else known.setdefault(spec.name, find(spec))
-    )
+
+    def find_once(spec: TrialSpec) -> Trial | None:
+        if spec.name not in known:
+            known[spec.name] = find(spec)
+        return known[spec.name]
+
+    return find_once
 
 
 @dataclass(frozen=True, order=True)
@@ -157,6 +167,7 @@ class Trace:
 
     @property
     def every_trial(self) -> list[Trial]:
+        """All of its trials, in the order in which they were asked for."""
         return self.tuning + self.first_stages + self.trials + self.doubled
 
 
@@ -171,7 +182,8 @@ class Command:
     arguments: list[str] = field(default_factory=list)
 
     def typed(self, key: str) -> str | None:
-        return next((text for own, text in self.overrides.items() if own.lstrip("+") == key), None)
+        """Returns a setting's value as it was typed, or None if it was not."""
+        return {name.lstrip("+"): text for name, text in self.overrides.items()}.get(key)
 
     def text(self, changes: dict[str, Any] | None = None) -> str:
         """Returns the command for a shell, or the call from Python, with some settings replaced."""
@@ -213,12 +225,14 @@ class Manifest:
     def name(self) -> str:
         """The name of its file. It covers the seeds and limits, so that no job replaces another."""
         limits = [*(self.settings.get(key) for key in SEARCH_LIMITS), self.max_seeds]
-        parts = [self.sweep, self.seeds, self.sizes, *(limits if any(limits) else [])]
+        parts: list[Any] = [self.sweep, self.seeds, self.sizes]
+        if any(limits):
+            parts += limits
         return f"{self.configuration}-{digest(parts, 8)}"
 
     @property
     def runs(self) -> list[Run]:
-        """Those that it asked for, or else one for each seed at each size."""
+        """Its runs: those that it has asked for, or else one for each seed at each size."""
         if self.asked is not None:
             return [Run(*run) for run in self.asked]
         sizes: Sequence[int | None] = self.sizes or [None]
@@ -226,12 +240,13 @@ class Manifest:
 
     def could_give(self, trial: Trial) -> bool:
         """Whether a trial has this job's recipe or its first stage's, at any rate and budget."""
-        own = {key: self.recipe["protocol"][key] for key in PER_TRIAL}
-        whole = replace(trial.spec, recipe=self.recipe)
-        return trial.spec.with_protocol(**own) in (whole, whole.first_stage)
+        rate_and_budget = {key: self.recipe["protocol"][key] for key in PER_TRIAL}
+        of_this_job = replace(trial.spec, recipe=self.recipe)
+        return trial.spec.with_protocol(**rate_and_budget) in (of_this_job, of_this_job.first_stage)
 
     @property
     def has_two_stages(self) -> bool:
+        """Whether each of its runs trains a first stage, and then a second from its weights."""
         return "second_stage" in self.recipe
 
     def group(self, name: str) -> dict[str, Any]:

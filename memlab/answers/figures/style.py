@@ -93,18 +93,27 @@ def write_figures(pictures: Iterable[Picture], folder: Path) -> dict[str, str]:
 def panels(
     titles: Sequence[str], x: str, y: str, columns: int = 2, height: float = 0, same_y: bool = True
 ) -> tuple[Figure, list[Axes]]:
-    """A figure with a panel for each title. `height` is that of one, in inches."""
+    """Starts a figure with a grid of panels, and returns it with their axes.
+
+    Args:
+        titles: Each panel's title. Give `[""]` for a single panel without one.
+        x: The label of the x axes.
+        y: That of the y axes.
+        columns: The most panels side by side.
+        height: That of one panel, in inches. By default it depends on how many there are.
+        same_y: Whether the panels share their y axis.
+    """
     columns = min(len(titles), columns)
-    across = math.ceil(len(titles) / columns)
-    titles = [
-        wrap(title, (LETTERS - (10 if same_y else 18)) // columns, lines=5) for title in titles
-    ]
-    height = height or (1.9 if len(titles) == 1 else 1.2 if across < 3 else 0.85)
+    rows = math.ceil(len(titles) / columns)
+    letters = (LETTERS - (10 if same_y else 18)) // columns
+    titles = [wrap(title, letters, lines=5) for title in titles]
+    if not height:
+        height = 1.9 if len(titles) == 1 else (1.2 if rows < 3 else 0.85)
     height += LINE * (2 + max(len(title.splitlines()) for title in titles))
-    x, y = wrap(x, LETTERS - 10), wrap(y, max(int(14 * across * height), 12))
-    size = COLUMN, across * height + LINE * len(x.splitlines())
-    figure = Figure(size, layout="constrained")
-    grid = figure.add_gridspec(across, columns)
+    x = wrap(x, LETTERS - 10)
+    y = wrap(y, max(int(14 * rows * height), 12))
+    figure = Figure((COLUMN, rows * height + LINE * len(x.splitlines())), layout="constrained")
+    grid = figure.add_gridspec(rows, columns)
     for place, title in enumerate(titles):
         first = figure.axes[0] if same_y and place else None
         axes = figure.add_subplot(grid[place], title=title, sharey=first)
@@ -119,7 +128,7 @@ def panels(
 
 
 def rows(names: Sequence[str], x: str) -> tuple[Figure, Axes]:
-    """A figure with a named row at each height 0, 1, 2 and so on, from the top down."""
+    """Starts a figure with a named row at each height 0, 1, 2 and so on, from the top down."""
     names = [wrap(name, 24, lines=4) for name in names]
     pitch = LINE * (max(len(name.splitlines()) for name in names) + 0.7)
     figure, (axes,) = panels([""], "", "", height=pitch * len(names) + 3 * LINE)
@@ -130,37 +139,47 @@ def rows(names: Sequence[str], x: str) -> tuple[Figure, Axes]:
 
 
 def finish(figure: Figure, key: Key, title: str = "") -> Figure:
-    """Gives numbered axes round ticks, and makes room above for a legend with this `title`."""
+    """Gives a figure's axes round ticks, and puts the legend `key` above it, under a `title`."""
     grid: Any = figure.axes[0].get_gridspec()
-    narrow = grid.ncols > 1
     for axes in figure.axes:
-        beside_names = isinstance(axes.yaxis.get_major_locator(), ticker.FixedLocator)
-        for axis, most in (
-            (axes.xaxis, 4 if narrow else 6 - beside_names),
-            (axes.yaxis, 4 if narrow else 6),
-        ):
-            if not isinstance(axis.get_major_locator(), ticker.FixedLocator):
-                ticks = round_numbers(*axis.get_view_interval(), axis.get_scale() == "log", most)
-                axis.set_major_locator(ticker.FixedLocator(ticks))
-                axis.set_major_formatter(compact)
-            axis.set_minor_locator(ticker.NullLocator())
+        has_named_rows = isinstance(axes.yaxis.get_major_locator(), ticker.FixedLocator)
+        most = 4 if grid.ncols > 1 else 6
+        _round_ticks(axes.xaxis, min(most, 5) if has_named_rows else most)
+        _round_ticks(axes.yaxis, most)
     for label in figure.findobj(Text):
         label.set_linespacing(1.1)  # the font's own leaves room for formulas
     upright = [len(t.get_text()) for t in figure.axes[0].get_xticklabels() if t.get_rotation()]
-    more = grid.nrows * max(upright, default=0) * COLUMN / LETTERS
+    extra_height = grid.nrows * max(upright, default=0) * COLUMN / LETTERS
     if key or title:
-        texts = [wrap(text, LETTERS - 6) for text in key]
-        fitting = (n for n in (4, 3, 2) if _letters_across(texts, n) <= LETTERS + 4)
-        legend = figure.legend(
-            list(key.values()), [" "] * len(key), title=wrap(title, LETTERS),
-            loc="outside upper center", ncols=next(fitting, 1),
-        )  # fmt: skip
-        # The texts are set afterwards, as Matplotlib may drop one that starts with an underscore.
-        for label, text in zip(legend.get_texts(), texts, strict=True):
-            label.set_text(text)
-        more += legend.get_window_extent().height / figure.dpi
-    figure.set_figheight(figure.get_figheight() + more)
+        extra_height += _add_legend(figure, key, title)
+    figure.set_figheight(figure.get_figheight() + extra_height)
     return figure
+
+
+def _round_ticks(axis: Axis, most: int) -> None:
+    """Gives an axis up to `most` ticks at round numbers, unless its ticks are set already."""
+    if not isinstance(axis.get_major_locator(), ticker.FixedLocator):
+        ticks = round_numbers(*axis.get_view_interval(), axis.get_scale() == "log", most)
+        axis.set_major_locator(ticker.FixedLocator(ticks))
+        axis.set_major_formatter(compact)
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _add_legend(figure: Figure, key: Key, title: str) -> float:
+    """Puts a legend above a figure, in as many columns as fit, and returns its height in inches."""
+    texts = [wrap(text, LETTERS - 6) for text in key]
+    fitting = [count for count in (4, 3, 2) if _letters_across(texts, count) <= LETTERS + 4]
+    legend = figure.legend(
+        list(key.values()),
+        [" " for _ in key],
+        title=wrap(title, LETTERS),
+        loc="outside upper center",
+        ncols=max(fitting, default=1),
+    )
+    # The texts are set afterwards, as Matplotlib may drop one that starts with an underscore.
+    for label, text in zip(legend.get_texts(), texts, strict=True):
+        label.set_text(text)
+    return legend.get_window_extent().height / figure.dpi
 
 
 def _letters_across(texts: list[str], columns: int) -> int:
@@ -169,13 +188,13 @@ def _letters_across(texts: list[str], columns: int) -> int:
 
 
 def round_numbers(low: float, high: float, log: bool, most: int) -> list[float]:
-    """At most so many round numbers within a range, to serve as ticks."""
+    """Returns up to `most` round numbers from `low` to `high`, as an axis's ticks."""
     if low == high:
         return [low]
     locators: list[ticker.Locator] = [ticker.MaxNLocator(most, steps=[1, 2, 5, 10])]
     if log and high > 2.5 * low:
         steps = (1, 1.5, 2, 3, 5, 7), (1, 2, 3, 5), (1, 2, 5), (1, 3), (1,)
-        locators = [ticker.LogLocator(subs=own, numticks=99) for own in steps]
+        locators = [ticker.LogLocator(subs=multiples, numticks=99) for multiples in steps]
     for locator in locators:
         ticks = [float(f"{t:.12g}") for t in locator.tick_values(low, high) if low <= t <= high]
         places = np.log(ticks) / math.log(high / low) if log else np.divide(ticks, high - low)
@@ -203,7 +222,7 @@ def percent_axis(axes: Axes, along: str) -> None:
 
 
 def omitted(shown: int, total: int, things: str) -> str:
-    """A legend's title for a figure that has no room for everything."""
+    """Returns a legend's title that says how many `things` are drawn; "" if all of them are."""
     return f"{shown} of {total} {things}; the tables have them all" if shown < total else ""
 
 
