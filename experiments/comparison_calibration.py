@@ -1,6 +1,16 @@
-"""Measures the comparisons on simulated sweeps whose true ratio is known.
+"""Measures coverage, width and power on simulated sweeps, beside those of the textbook's test.
 
-python -m experiments.comparison_calibration [--repetitions 1000] [SCENARIO ...]
+python -m experiments.comparison_calibration [--repetitions 4000] [SCENARIO ...]
+
+The textbook's test is Student's t for one mean, the paired t-test for a pair, and Dunnett's test
+for the best of many. It works on logarithms, or for accuracies on plain values (log-odds for
+Dunnett's), takes a censored run at its budget, and is judged against the true mean on that scale.
+
+    covered     how often all of a study's intervals hold the truth
+    width       the mean width over the textbook's, on the same scale; finite intervals only
+    power       the share of the true differences that are found
+    false       how often a study has any false verdict
+    seeds       how many seeds `until=decided` takes, on average
 """
 
 import functools
@@ -9,80 +19,31 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 
 from experiments import capacity_calibration as n50
 from experiments.arguments import chosen, print_row
 from memlab.analysis.effects import (
     FIRST_SEEDS,
-    NEGLIGIBLE,
-    NEGLIGIBLE_DIFFERENCE,
     Effect,
+    Family,
     Sample,
     effect,
     mean_interval,
     more_seeds,
     pair,
 )
-from memlab.answers.effects import find_effects, matched
-from memlab.answers.pairs import Pair
-from memlab.answers.tables import Tables
-from memlab.measure import Measure
 
-CURVE = [30_000, 20_000, 15_000, 18_000, 24_000]
-VERDICTS = ("higher", "lower", "same")
+COLUMNS = [
+    *("covered", "textbook_covered", "width"),
+    *("power", "textbook_power", "false", "textbook_false", "seeds"),
+]
 KEPT = Path(__file__).parent
-QUANTILES = special.ndtri(np.arange(0.5, 10_000) / 10_000)  # of a normal, to average over
-
-
-@dataclass(frozen=True)
-class Times:
-    """Log-normal crossing times. The second side's mean speed is the first's over `ratio`."""
-
-    ratio: float
-    medians: Sequence[float] = (15_000,)  # of the first side, at each size
-    seeds: tuple[range, range] = (range(5), range(5))
-    noise: tuple[float, float] = (0.15, 0.15)  # deviation of log time
-    shared: float = 0.0  # the share of variance that a seed carries to both sides and every size
-    lasting: float = 0.0  # and the share that it carries to every size of one side
-    budgets: tuple[float, float] = (math.inf, math.inf)
-    steps: tuple[int, int] = (100, 100)
-    never: float = 0.0  # the chance that a run never crosses
-    tail_dof: float | None = None  # Student's t noise instead of normal
-    tests: int = 1  # how many second sides are compared with the one baseline
-
-    def sides(self, rng: np.random.Generator) -> list[list[Sample]]:
-        """The baseline and each other side, with a sample for each size."""
-        common = rng.standard_normal(max(seeds.stop for seeds in self.seeds))
-        return [self._side(side, common, rng) for side in [0] + [1] * self.tests]
-
-    def effects(self, rng: np.random.Generator) -> list[Effect]:
-        baseline, *others = self.sides(rng)
-        return [effect(blocks(baseline, other), self.tests) for other in others]
-
-    def _side(self, side: int, common: np.ndarray, rng: np.random.Generator) -> list[Sample]:
-        seeds, shape = np.array(self.seeds[side]), (len(self.medians), len(self.seeds[side]))
-        dof, step, budget = self.tail_dof, self.steps[side], self.budgets[side]
-        error = (
-            math.sqrt(self.shared) * common[seeds]
-            + math.sqrt(self.lasting) * rng.standard_normal(seeds.size)
-            + math.sqrt(1 - self.shared - self.lasting)
-            * (rng.standard_t(dof, shape) if dof else rng.standard_normal(shape))
-        )
-        # More noise alone would raise the mean speed.
-        factor = self.ratio**side * math.exp((self.noise[side] ** 2 - self.noise[0] ** 2) / 2)
-        times = np.c_[self.medians] * factor * np.exp(self.noise[side] * error)
-        times = np.where(rng.random(shape) < self.never, np.inf, np.ceil(times / step) * step)
-        return [Sample.of(np.minimum(t, budget), t > budget, seeds, step, True) for t in times]
-
-
-def blocks(first: Sequence[Sample], second: Sequence[Sample]) -> list[list[tuple[int, Sample]]]:
-    return [[(0, a), (1, b)] for a, b in zip(first, second, strict=True)]
+Rates = dict[str, float]
 
 
 @functools.cache
@@ -95,7 +56,6 @@ def kept_noise(name: str) -> np.ndarray:
     pattern, rows = {
         "transformers": ("transformer_*k", "threshold > 0"),
         "deep MLPs": ("mlp_*k", "`model.num_layers` == 4"),
-        "shallow MLPs": ("mlp_*k", "1 <= `model.num_layers` <= 3"),
     }[name]
     tables = [pd.read_csv(path) for path in sorted(KEPT.glob(f"{pattern}/thresholds.csv"))]
     runs = pd.concat(tables, ignore_index=True).query(rows)
@@ -104,308 +64,378 @@ def kept_noise(name: str) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Resampled:
-    """Two sides whose noise is drawn from the kept results, or else is log-normal."""
+class Cell:
+    """How one cell's runs come out. Noise and shifts are on the log scale, or that of log-odds."""
 
-    ratio: float
-    noise: str | float
-    collapsed: float = 0.0  # the chance that a search ends at 1
+    kind: str
+    typical: float
+    noise: float
+    gap: float  # a shift that five seeds have a fair chance to find
+    shift: float = 0
+    shape: str = "normal"  # or "heavy tails", or the name of some kept runs to resample
+    step: float = 0  # for an accuracy, one over the examples scored
+    shared: float = 0  # the share of the variance that a seed carries to every cell
+    collapsed: float = 0  # the chance that a run fails altogether
+    budget: float = math.inf
+    shown: bool = False  # whether only the studies in which one of its runs collapsed are kept
 
-    def draw(self, rng: np.random.Generator, seeds: int) -> np.ndarray:
-        if isinstance(self.noise, float):
-            factors = np.exp(self.noise * rng.standard_normal((2, seeds)))
+    def draw(self, seed_effects: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A run's value for each of the standard normal `seed_effects`, before any censoring."""
+        size = seed_effects.size
+        if self.shape == "normal":
+            luck = rng.standard_normal(size)
+        elif self.shape == "heavy tails":
+            luck = np.clip(rng.standard_t(3, size), -10, 10)
         else:
-            factors = rng.choice(kept_noise(self.noise), (2, seeds))
-        typical = 1400 if self.noise == "crossings" else 30 if self.noise == "transformers" else 300
-        values = typical * factors * [[1], [self.ratio]]
-        return np.where(rng.random(values.shape) < self.collapsed, 1, values)
+            luck = np.log(np.clip(rng.choice(kept_noise(self.shape), size), 1e-6, 1e6))
+        luck = math.sqrt(1 - self.shared) * luck + math.sqrt(self.shared) * seed_effects
+        change, failed = self.shift + self.noise * luck, rng.random(size) < self.collapsed
+        if self.kind == "number":
+            return self.typical + change
+        if self.kind == "accuracy":
+            chances = special.expit(special.logit(self.typical) + change) * ~failed
+            return rng.binomial(round(1 / self.step), chances) / round(1 / self.step)
+        values = np.where(failed, 1e9 if self.kind == "time" else 1, self.typical * np.exp(change))
+        return np.ceil(values / self.step) * self.step if self.step else values
 
-    def compare(self, values: np.ndarray, anytime: bool = False) -> Effect:
-        times, seeds = self.noise == "crossings", np.arange(values.shape[1])
-        step, budget = (100, 4000) if times else (1, math.inf)
-        values = np.ceil(values / step) * step if times else np.maximum(values.round(), 1)
-        a, b = (Sample.of(np.minimum(v, budget), v > budget, seeds, step, times) for v in values)
-        return pair(a, b, anytime=anytime)
+    def sample(self, values: np.ndarray, seeds: Sequence[int] | None = None) -> Sample:
+        """The runs as memlab sees them."""
+        seen, seeds = np.minimum(values, self.budget), seeds or range(values.size)
+        return Sample.of(seen, values > self.budget, seeds, self.step, self.kind)
 
-    def effects(self, rng: np.random.Generator) -> list[Effect]:
-        return [self.compare(self.draw(rng, 5))]
+    def scaled(self, values: np.ndarray, log_odds: bool = False) -> np.ndarray:
+        """Values on the textbook's scale."""
+        if self.kind == "accuracy" and log_odds:
+            return special.logit((values + self.step / 2) / (1 + self.step))
+        return values if self.kind in ("accuracy", "number") else np.log(values)
+
+    @functools.cached_property
+    def population(self) -> np.ndarray:
+        """So many runs that their means stand for the truth. Equal cells get equal runs."""
+        rng = np.random.default_rng(0)
+        return self.draw(rng.standard_normal(400_000), rng)
+
+    @functools.cached_property
+    def truth(self) -> float:
+        """The true mean, on memlab's scale."""
+        if self.kind == "number":
+            return self.typical + self.shift
+        average = stats.hmean if self.kind == "time" else np.mean
+        return float(self.scaled(average(self.population)))
+
+    @functools.cached_property
+    def textbook_truths(self) -> tuple[float, float]:
+        """The true mean on the textbook's scale: for a mean or a pair, and for Dunnett's test."""
+        if self.kind == "number":
+            return self.truth, self.truth
+        return self.scaled(self.population).mean(), self.scaled(self.population, True).mean()
+
+    def behind(self, gaps: float = 1) -> "Cell":
+        """The same cell, moved down by so many of its gaps."""
+        return replace(self, shift=self.shift - gaps * self.gap)
+
+
+def limits(found: Effect) -> tuple[float, float]:
+    """An effect's limits, as a difference or a log ratio."""
+    if found.by_difference:
+        return found.difference_low, found.difference_high
+    return math.log(found.ratio_low) if found.ratio_low else -math.inf, math.log(found.ratio_high)
+
+
+def judged(intervals: Any, truths: Any, prefix: str = "") -> Rates:
+    """The rates of intervals by [study, comparison, limit], for truths by [study, comparison]."""
+    low, high = np.moveaxis(np.asarray(intervals), -1, 0)
+    truths = np.broadcast_to(truths, low.shape)
+    signs = np.sign(truths) * (np.abs(truths) > 1e-3)  # any less is the error of `population`
+    verdicts = (low > 0) * 1 - (high < 0)
+    rates = {
+        "covered": ((low <= truths + 1e-12) & (truths - 1e-12 <= high)).all(1).mean(),
+        "power": (verdicts == signs)[signs != 0].mean() if signs.any() else math.nan,
+        "false": ((verdicts != 0) & (verdicts != signs)).any(1).mean(),
+    }
+    return {prefix + name: float(rate) for name, rate in rates.items()}
+
+
+def beside_textbook(intervals: Any, truths: Any, textbook: Any, textbook_truths: Any) -> Rates:
+    """The rates of both kinds of interval, and the ratio of their mean widths."""
+    widths, textbook_widths = (np.diff(each).ravel() for each in (intervals, textbook))
+    finite = np.isfinite(widths)
+    width = widths[finite].sum() / textbook_widths[finite].sum() if finite.any() else math.nan
+    rates = judged(intervals, truths) | judged(textbook, textbook_truths, "textbook_")
+    return rates | {"width": float(width)}
+
+
+def student(values: np.ndarray) -> np.ndarray:
+    """Student's interval of each row's mean, by [study, 1, limit]."""
+    seeds = values.shape[1]
+    margins = stats.t.ppf(0.975, seeds - 1) * values.std(1, ddof=1) / math.sqrt(seeds)
+    return np.stack([values.mean(1) - margins, values.mean(1) + margins], -1)[:, None]
+
+
+def draw_sweeps(cells: Sequence[Cell], seeds: int, studies: int, rng: Any) -> np.ndarray:
+    """Values by [study, cell, seed]. The cells of a study share their seeds."""
+    seed_effects = rng.standard_normal(studies * seeds)
+    values = np.stack([cell.draw(seed_effects, rng).reshape(studies, seeds) for cell in cells], 1)
+    collapses = values.min(2) < 0.01 * np.array([cell.typical for cell in cells])
+    return values[collapses[:, [cell.shown for cell in cells]].all(1)]
+
+
+@dataclass(frozen=True)
+class OneMean:
+    """A cell's own interval."""
+
+    cell: Cell
+    seeds: int
+    cost: int = 1  # the repetitions are divided by this
+
+    def run(self, studies: int, rng: np.random.Generator) -> Rates:
+        """Simulates so many studies."""
+        cell, values = self.cell, draw_sweeps([self.cell], self.seeds, studies, rng)[:, 0]
+        intervals = np.array([[mean_interval(cell.sample(runs))] for runs in values])
+        with np.errstate(divide="ignore"):
+            intervals = cell.scaled(intervals)
+        textbook = student(cell.scaled(np.minimum(values, cell.budget)))
+        rates = beside_textbook(intervals, cell.truth, textbook, cell.textbook_truths[0])
+        return {name: rates[name] for name in COLUMNS[:3]}
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two settings, each with a cell at each size. The comparison is averaged over the sizes."""
+
+    baseline: Sequence[Cell]
+    other: Sequence[Cell]
+    seeds: int
+    cost: int = 1
+
+    def run(self, studies: int, rng: np.random.Generator) -> Rates:
+        """Simulates so many studies."""
+        cells, sizes = [*self.baseline, *self.other], len(self.baseline)
+        values, intervals = draw_sweeps(cells, self.seeds, studies, rng), []
+        for study in values:
+            samples = [cell.sample(runs) for cell, runs in zip(cells, study, strict=True)]
+            blocks = [[(0, samples[size]), (1, samples[sizes + size])] for size in range(sizes)]
+            intervals.append([limits(effect(blocks))])
+        weights = np.repeat([-1 / sizes, 1 / sizes], sizes)
+        seen = cells[0].scaled(np.minimum(values, [[cell.budget] for cell in cells]))
+        truth = weights @ [cell.truth for cell in cells]
+        textbook_truth = weights @ [cell.textbook_truths[0] for cell in cells]
+        return beside_textbook(intervals, truth, student(weights @ seen), textbook_truth)
+
+
+@functools.cache
+def dunnetts_critical_value(cells: int, seeds: int) -> float:
+    """SciPy's two-sided critical value for cells of one size, one of them the control."""
+    runs = np.arange(seeds, dtype=float)
+    test = stats.dunnett(*[runs] * (cells - 1), control=runs, rng=0)
+    return float(test.confidence_interval().high[0] / math.sqrt(2 * runs.var(ddof=1) / seeds))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Each cell against the one that comes out highest, or else against a `baseline`."""
+
+    cells: Sequence[Cell]
+    seeds: int
+    baseline: int | None = None
+    cost: int = 4
+
+    def run(self, studies: int, rng: np.random.Generator) -> Rates:
+        """Simulates so many studies."""
+        cells, values = self.cells, draw_sweeps(self.cells, self.seeds, studies, rng)
+        means = np.array([cell.truth for cell in cells])
+        intervals, truths = [], []
+        for study in values:
+            family = Family([cell.sample(runs) for cell, runs in zip(cells, study, strict=True)])
+            if (control := self.baseline) is None:
+                control = int(np.argmax([result.value for result in family.results]))
+                effects = family.against_best(control)
+            else:
+                effects = family.against(control)
+            intervals.append([limits(found) for found in effects.values()])
+            truths.append(means[list(effects)] - means[control])
+        rates = beside_textbook(intervals, truths, *self._dunnett(values))
+        return rates | {"width": math.nan} if cells[0].kind == "accuracy" else rates
+
+    def _dunnett(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Dunnett's intervals for each study, and the truths that they are about."""
+        studies, count, seeds = values.shape
+        scaled = self.cells[0].scaled(np.minimum(values, self.cells[0].budget), log_odds=True)
+        means = scaled.mean(2)
+        truths = np.array([cell.textbook_truths[1] for cell in self.cells])
+        controls = means.argmax(1) if self.baseline is None else np.full(studies, self.baseline)
+        others = np.arange(count) != controls[:, None]
+        differences = (means - means[~others][:, None])[others].reshape(studies, -1)
+        errors = np.sqrt(2 * scaled.var(2, ddof=1).mean(1, keepdims=True) / seeds)
+        margins = dunnetts_critical_value(count, seeds) * errors
+        intervals = np.stack([differences - margins, differences + margins], -1)
+        return intervals, (truths - truths[controls, None])[others].reshape(studies, -1)
 
 
 @dataclass(frozen=True)
 class UntilDecided:
-    """Seeds are added as `until=decided` adds them, maybe after an ordinary look at five."""
+    """Each cell against the first, with seeds added as `until=decided` adds them."""
 
-    truth: Resampled
-    looked: bool = False
-    max_seeds: int = 200
+    cells: Sequence[Cell]
+    max_seeds: int = 40
+    looked: bool = False  # whether an ordinary verdict at the first look counts too
+    cost: int = 8
 
-    @property
-    def ratio(self) -> float:
-        return self.truth.ratio
+    def run(self, studies: int, rng: np.random.Generator) -> Rates:
+        """Simulates so many studies."""
+        values = draw_sweeps(self.cells, self.max_seeds, studies, rng)
+        effects, seeds = zip(*map(self._study, values), strict=True)
+        intervals = [[limits(found) for found in study] for study in effects]
+        truths = [cell.truth - self.cells[0].truth for cell in self.cells[1:]]
+        return judged(intervals, truths) | {"seeds": float(np.mean(seeds))}
 
-    def run(self, rng: np.random.Generator) -> tuple[Effect, int]:
-        values, seeds = self.truth.draw(rng, self.max_seeds), FIRST_SEEDS
-        if self.looked and not (found := self.truth.compare(values[:, :seeds])).reason:
-            return found, seeds
-        while (found := self.truth.compare(values[:, :seeds], True)).reason == "seeds":
-            if seeds == self.max_seeds:
-                break
-            seeds = min(more_seeds(seeds), self.max_seeds)
-        return found, seeds
+    def _study(self, values: np.ndarray) -> tuple[list[Effect], int]:
+        """The effects at the last look, and the seeds that it had."""
+        seeds, anytime = FIRST_SEEDS, not self.looked
+        while True:
+            samples = [c.sample(runs[:seeds]) for c, runs in zip(self.cells, values, strict=True)]
+            effects = list(Family(samples, anytime).against(0).values())
+            if seeds == self.max_seeds or all(found.reason != "seeds" for found in effects):
+                return effects, seeds
+            seeds, anytime = min(more_seeds(seeds), self.max_seeds), True
 
 
 @dataclass(frozen=True)
 class Capacities:
-    """N50s, from trials placed as a capacity study places them."""
+    """Two N50s, from trials placed as a capacity study places them."""
 
     ratio: float
     spread: float
-    trials: int = 24
-    tests: int = 1
+    cost: int = 40
 
-    def effects(self, rng: np.random.Generator) -> list[Effect]:
-        truth, first_size = n50.draw(n50.Truth(self.spread), rng)
-        truths = [truth] + [replace(truth, n50=truth.n50 * self.ratio)] * self.tests
-        chains = [n50.run_chain(each, first_size, self.trials, rng) for each in truths]
-        baseline, *others = (n50.as_estimate(*zip(*chain, strict=True)) for chain in chains)
-        return [pair(baseline, other, self.tests) for other in others]
-
-
-@dataclass(frozen=True)
-class Swept:
-    """A numeric setting with no effect, of which the answer picks a trend or a best value."""
-
-    values: int
-    noise: str | float
-    anytime: bool = False  # with seeds added, up to 40, while any stated effect is open
-    ratio: float = 1
-
-    def effects(self, rng: np.random.Generator) -> list[Effect]:
-        columns = [Resampled(1, self.noise).draw(rng, 40)[0].round() for _ in range(self.values)]
-        keys = [str(2**place) for place in range(self.values)]
-        own = dict.fromkeys(keys, SimpleNamespace(is_sequential=self.anytime))
-        results = Tables(KEPT, pd.DataFrame({"x": map(int, keys)}, keys), {}, own)
-        pairs, seeds = [Pair("x", "1", key, 1, int(key)) for key in keys[1:]], FIRST_SEEDS
-        while True:
-            samples = [Sample.of(c[:seeds], [False] * seeds, range(seeds)) for c in columns]
-            measures = [Measure(k, "x", {None: s}) for k, s in zip(keys, samples, strict=True)]
-            (found,) = find_effects(results, matched(pairs, measures), {})
-            stated = [each.effect for each in found.stated]
-            if not self.anytime or seeds == 40 or all(e.reason != "seeds" for e in stated):
-                return stated
-            seeds = min(more_seeds(seeds), 40)
+    def run(self, studies: int, rng: np.random.Generator) -> Rates:
+        """Simulates so many studies."""
+        intervals = []
+        for _ in range(studies):
+            truth, first_size = n50.draw(n50.Truth(self.spread), rng)
+            truths = truth, replace(truth, n50=truth.n50 * self.ratio)
+            chains = [n50.run_chain(each, first_size, 24, rng) for each in truths]
+            estimates = [n50.as_estimate(*zip(*chain, strict=True)) for chain in chains]
+            intervals.append([limits(pair(*estimates))])
+        return judged(intervals, math.log(self.ratio))
 
 
-@dataclass(frozen=True)
-class Accuracies:
-    """Each run has its own chance of a right answer, and is scored on so many examples."""
-
-    typical: tuple[float, float]  # each side's median chance
-    noise: float = 0.3  # deviation of the log odds
-    examples: int = 1000
-    collapsed: tuple[float, float] = (0, 0)  # each side's chance that a run ends at 0
-
-    def mean(self, side: int) -> float:
-        return (1 - self.collapsed[side]) * float(self._chances(side, QUANTILES).mean())
-
-    def sample(self, side: int, rng: np.random.Generator) -> Sample:
-        right = rng.binomial(self.examples, self._chances(side, rng.standard_normal(5)))
-        right *= rng.random(5) >= self.collapsed[side]
-        return Sample.of(right / self.examples, False, range(5), 1 / self.examples, shares=True)
-
-    def effects(self, rng: np.random.Generator) -> list[Effect]:
-        return [pair(self.sample(0, rng), self.sample(1, rng))]
-
-    def _chances(self, side: int, luck: np.ndarray) -> np.ndarray:
-        return special.expit(special.logit(self.typical[side]) + self.noise * luck)
-
-
-@dataclass(frozen=True)
-class LogNormal:
-    """Losses, or else counts or times in whole steps."""
-
-    ratio: float
-    noise: float
-    typical: float = 0.001
-    step: float = 0
-    times: bool = False
-
-    def mean(self, side: int) -> float:
-        power = -1 if self.times else 1
-        return float(np.mean(self._values(side, QUANTILES) ** power) ** power)
-
-    def sample(self, side: int, rng: np.random.Generator) -> Sample:
-        values = self._values(side, rng.standard_normal(5))
-        return Sample.of(values, False, range(5), self.step, self.times)
-
-    def effects(self, rng: np.random.Generator) -> list[Effect]:
-        return [pair(self.sample(0, rng), self.sample(1, rng))]
-
-    def _values(self, side: int, luck: np.ndarray) -> np.ndarray:
-        values = self.typical * self.ratio**side * np.exp(self.noise * luck)
-        return np.ceil(values / self.step) * self.step if self.step else values
-
-
-@dataclass(frozen=True)
-class Mean:
-    """The interval of the second side's own mean, with no comparison."""
-
-    truth: Accuracies | LogNormal
-
-
-def _both(seeds: int) -> tuple[range, range]:
-    return range(seeds), range(seeds)
-
-
-APART = range(5), range(5, 10)
-SCENARIOS: dict[str, Any] = {
-    "equal": Times(1),
-    "equal, 2 seeds": Times(1, seeds=_both(2)),
-    "equal, 20 seeds": Times(1, seeds=_both(20)),
-    "equal, 6 pairs": Times(1, tests=6),
-    "equal, other seeds": Times(1, seeds=APART),
-    "equal, 3 and 8 seeds": Times(1, seeds=(range(3), range(8)), shared=0.5),
-    "equal, one side 3 times as noisy": Times(1, noise=(0.15, 0.45)),
-    "equal, heavy tails": Times(1, tail_dof=3),
-    "equal, half censored": Times(1, budgets=(15_000, 15_000)),
-    "equal, half censored, 20 seeds": Times(1, seeds=_both(20), budgets=(15_000, 15_000)),
-    "equal, half censored, one side 3 times as noisy": Times(
-        1, seeds=_both(10), noise=(0.15, 0.45), budgets=(15_000, 15_000)
-    ),
-    "equal, half censored, one side 3 times as noisy, 40 seeds": Times(
-        1, seeds=_both(40), noise=(0.15, 0.45), budgets=(15_000, 15_000)
-    ),
-    "equal, most censored, one side 3 times as noisy": Times(
-        1, seeds=_both(20), noise=(0.15, 0.45), budgets=(13_000, 13_000)
-    ),
-    "equal, a fifth censored, one side 3 times as noisy": Times(
-        1, seeds=_both(40), noise=(0.15, 0.45), budgets=(24_000, 24_000)
-    ),
-    "equal, budgets 15k and 50k": Times(1, budgets=(15_000, 50_000)),
-    "equal, a fifth never cross": Times(1, budgets=(50_000, 50_000), never=0.2),
-    "equal, evaluated every 100 and 5k": Times(1, seeds=_both(20), steps=(100, 5_000)),
-    "1.1, seed effect 90%": Times(1.1, shared=0.9),
-    "1.26": Times(1.26),
-    "1.26, evaluated every 20k": Times(
-        1.26, seeds=_both(20), noise=(0.03, 0.03), steps=(20_000,) * 2
-    ),
-    "1.5": Times(1.5),
-    "1.5, second half censored": Times(1.5, budgets=(22_500, 22_500)),
-    "1.5, the slower noisier and half censored, 40 seeds": Times(
-        1.5, seeds=_both(40), noise=(0.15, 0.45), budgets=(21_000, 21_000)
-    ),
-    "2, the faster noisier, the slower mostly censored, 40 seeds": Times(
-        2, seeds=_both(40), noise=(0.45, 0.15), budgets=(25_000, 25_000)
-    ),
-    "3, second all censored": Times(3, budgets=(25_000, 25_000)),
-    "5 sizes, equal": Times(1, CURVE),
-    "5 sizes, equal, lasting seed effect": Times(1, CURVE, lasting=0.5),
-    "5 sizes, equal, other seeds, seed effect": Times(1, CURVE, APART, shared=0.5),
-    "5 sizes, equal, budget 20k": Times(1, CURVE, budgets=(20_000, 20_000)),
-    "5 sizes, equal, budget 20k, one side 3 times as noisy": Times(
-        1, CURVE, noise=(0.15, 0.45), budgets=(20_000, 20_000)
-    ),
-    "5 sizes, 1.26": Times(1.26, CURVE),
-    "5 sizes, 1.26, budget 20k": Times(1.26, CURVE, budgets=(20_000, 20_000)),
-    "5 sizes, 1.5, 3 seeds": Times(1.5, CURVE, _both(3)),
-    "5 sizes, 1.5, 40% noise, budget 30k": Times(
-        1.5, CURVE, noise=(0.4, 0.4), budgets=(30_000,) * 2
-    ),
-    "N50, equal, scale 0.03": Capacities(1, 0.03),
-    "N50, equal, scale 0.3": Capacities(1, 0.3),
-    "N50, equal, scale 0.1, 4 pairs": Capacities(1, 0.1, tests=4),
-    "N50, 1.26, scale 0.03": Capacities(1.26, 0.03),
-    "N50, 2, scale 0.1": Capacities(2, 0.1),
+TIMES = Cell("time", 15_000, noise=0.15, gap=0.3, step=100)
+ACCURACY = Cell("accuracy", 0.97, noise=0.3, gap=0.7, step=1 / 1000)
+NUMBER = Cell("number", 0, noise=1, gap=2)
+ORDINARY = {
+    "normal": NUMBER,
+    "times": TIMES,
+    "times, seed effect 90%": replace(TIMES, shared=0.9, gap=0.1),
+    "counts": Cell("count", 300, noise=0.3, gap=0.6, step=1),
+    "losses": Cell("loss", 0.01, noise=0.3, gap=0.6),
+    "accuracy 50%": replace(ACCURACY, typical=0.5),
+    "accuracy 97%": ACCURACY,
+    "accuracy 2%": replace(ACCURACY, typical=0.02, gap=1),
+    "accuracy 99% of 200": replace(ACCURACY, typical=0.99, step=1 / 200, gap=1.2),
 }
-for _ratio in (1, 2):
-    for _noise in ("transformers", "shallow MLPs"):
-        SCENARIOS[f"{_noise}, {_ratio}, a fifth collapsed"] = Resampled(_ratio, _noise, 0.2)
-    for _noise in ("transformers", "deep MLPs", "crossings"):
-        SCENARIOS[f"{_noise}, {_ratio}"] = Resampled(_ratio, _noise)
-for _noise in (0.3, "crossings", "transformers", "deep MLPs"):
-    _name = f"until decided, {'log-normal' if _noise == 0.3 else _noise}"
-    for _ratio in (1, 1.26, 1.5, 2):
-        SCENARIOS[f"{_name}, {_ratio}"] = UntilDecided(Resampled(_ratio, _noise))
-    SCENARIOS[f"{_name}, 1, after a look"] = UntilDecided(Resampled(1, _noise), looked=True)
-for _values in (3, 6):
-    for _noise, _name in (0.3, "log-normal"), ("transformers", "transformers"):
-        SCENARIOS[f"{_values} equal values, {_name}"] = Swept(_values, _noise)
-    SCENARIOS[f"until decided, {_values} equal values"] = Swept(_values, "transformers", True)
-_MEASURES = {
-    "accuracy 50% and 50%": Accuracies((0.5, 0.5)),
-    "accuracy 50% and 56%, quiet": Accuracies((0.5, 0.56), 0.05),
-    "accuracy 50% and 80%": Accuracies((0.5, 0.8)),
-    "accuracy 50% and 80%, 16 examples": Accuracies((0.5, 0.8), examples=16),
-    "accuracy 1% and 2%": Accuracies((0.01, 0.02)),
-    "accuracy 0.1% and 0.1%, 200 examples": Accuracies((0.001, 0.001), examples=200),
-    "accuracy 0% and 1%, 60 examples": Accuracies((0, 0.01), examples=60),
-    "accuracy 99% and 99%, skewed": Accuracies((0.99, 0.99), 1),
-    "accuracy 100% and 97%, skewed": Accuracies((1, 0.97), 1),
-    "accuracy 100% and 99.9%": Accuracies((1, 0.999)),
-    "accuracy 90% and 90%, a fifth collapsed": Accuracies((0.9, 0.9), collapsed=(0.2, 0.2)),
-    "accuracy 60% and 99%, a fifth collapsed": Accuracies((0.6, 0.99), 0.1, collapsed=(0.2, 0.2)),
-    "accuracy 60% and 99%, a tenth collapsed": Accuracies((0.6, 0.99), 0.1, collapsed=(0.1, 0.1)),
-    "accuracy 90% and 90%, a fifth of one side collapsed": Accuracies(
-        (0.9, 0.9), collapsed=(0, 0.2)
-    ),
-    "losses, 1, noise 0.05": LogNormal(1, 0.05),
-    "losses, 2, noise 0.3": LogNormal(2, 0.3),
-    "losses, 1, noise 1": LogNormal(1, 1),
-    "losses, 1000, noise 1": LogNormal(1000, 1),
-}
-SCENARIOS |= _MEASURES | {f"one mean, {name}": Mean(truth) for name, truth in _MEASURES.items()}
-SCENARIOS |= {
-    "one mean, counts that mostly tie": Mean(LogNormal(1, 0.02, 13.8, 1)),
-    "one mean, counts": Mean(LogNormal(1, 0.3, 300, 1)),
-    "one mean, times that mostly tie": Mean(LogNormal(1, 0.03, 970, 100, True)),
-    "one mean, times": Mean(LogNormal(1, 0.5, 15_000, 100, True)),
+UNUSUAL = {
+    "times, heavy tails": replace(TIMES, shape="heavy tails"),
+    "times that mostly tie": replace(TIMES, typical=970, noise=0.03, gap=0.2),
+    "losses, noise 1": Cell("loss", 0.01, noise=1, gap=2),
+    "accuracy 99%, noise 1": replace(ACCURACY, typical=0.99, noise=1, gap=2),
+    "accuracy 99.9%": replace(ACCURACY, typical=0.999, gap=1.5),
+    "counts, a fifth collapsed": replace(ORDINARY["counts"], collapsed=0.2),
+    "accuracy 90%, a fifth collapsed": replace(ACCURACY, typical=0.9, collapsed=0.2),
+    "times, half censored": replace(TIMES, budget=15_000),
+    "times, a fifth never cross": replace(TIMES, budget=50_000, collapsed=0.2, gap=0.6),
+    "kept transformers": Cell("count", 30, 1, gap=0.7, shape="transformers", step=1),
+    "kept deep MLPs": Cell("count", 300, 1, gap=0.7, shape="deep MLPs", step=1),
+    "kept crossings": Cell("time", 1400, 1, gap=0.7, shape="crossings", step=100, budget=4000),
 }
 
 
-def judged(found: Effect, scenario: Any) -> tuple[bool, bool]:
-    """Whether the verdict is false, and whether the interval holds the truth."""
-    if found.by_difference:
-        change, negligible = scenario.mean(1) - scenario.mean(0), NEGLIGIBLE_DIFFERENCE
-        covered = found.difference_low <= change <= found.difference_high
-    else:
-        change, negligible = math.log(scenario.ratio), math.log(NEGLIGIBLE)
-        covered = found.ratio_low <= scenario.ratio <= found.ratio_high
-    true = {"higher": change > 0, "lower": change < 0, "same": abs(change) <= negligible}
-    return not true.get(found.verdict, True), covered
+def scenarios() -> dict[str, Any]:
+    """Every row of the table, by its name."""
+    rows: dict[str, Any] = {}
+    for name, cell in (ORDINARY | UNUSUAL).items():
+        for seeds in (3, 5, 10):
+            rows[f"pair, {name}, {seeds} seeds"] = Pair([cell], [cell.behind()], seeds)
+            rows[f"one mean, {name}, {seeds} seeds"] = OneMean(cell, seeds)
+        rows[f"equal pair, {name}, 5 seeds"] = Pair([cell], [cell], 5, cost=2)
+
+    for name in ("counts", "accuracy 90%"):
+        cell = UNUSUAL[f"{name}, a fifth collapsed"]
+        for shown, case in (False, "seen or not"), (True, "seen"):
+            sound, failing = replace(cell, collapsed=0), replace(cell, shown=shown)
+            rows[f"pair, {name}, one side collapses, {case}"] = Pair([sound], [failing], 5)
+        rows[f"one mean, {name}, a collapse is seen"] = OneMean(replace(cell, shown=True), 5)
+
+    noisy = replace(NUMBER, noise=3)
+    scattered = [replace(NUMBER, noise=noise) for noise in np.geomspace(1 / 3, 3, 8)]
+    for seeds in (3, 5, 10):
+        for name in ("normal", "times, seed effect 90%", "accuracy 97%", "times, heavy tails"):
+            cell = (ORDINARY | UNUSUAL)[name]
+            behind = [cell.behind(gaps) for gaps in np.linspace(0, 2, 8)]
+            rows[f"best of 8, {name}, {seeds} seeds"] = Sweep(behind, seeds)
+        binomial = [replace(ACCURACY, noise=0).behind(gaps) for gaps in np.linspace(0, 1.2, 8)]
+        sweeps = {
+            "best of 8, accuracy 97%, only binomial noise": Sweep(binomial, seeds),
+            "best of 8, one ahead": Sweep([NUMBER] + [NUMBER.behind()] * 7, seeds),
+            "best of 8, all equal": Sweep([NUMBER] * 8, seeds),
+            "best of 8, four tie": Sweep([NUMBER] * 4 + [NUMBER.behind(3)] * 4, seeds),
+            "best of 8, all equal, one 3 times as noisy": Sweep([NUMBER] * 7 + [noisy], seeds),
+            "7 against a baseline": Sweep([NUMBER] * 8, seeds, 0),
+            "7 against a baseline, one 3 times as noisy": Sweep([NUMBER] * 7 + [noisy], seeds, 0),
+            "7 against a baseline 3 times as noisy": Sweep([noisy] + [NUMBER] * 7, seeds, 0),
+            "7 against a baseline, noise from 1/3 to 3": Sweep(scattered, seeds, 4),
+        }
+        rows |= {f"{name}, {seeds} seeds": sweep for name, sweep in sweeps.items()}
+
+    noisy_times = replace(TIMES, noise=0.45, shift=0.09)  # the shift keeps the mean speed
+    for budget, share in (24_000, "a fifth"), (15_000, "half"), (13_000, "most"):
+        quiet, loud = (replace(cell, budget=budget) for cell in (TIMES, noisy_times))
+        for seeds in (5, 40):
+            name = f"equal pair, {share} censored, one side 3 times as noisy, {seeds} seeds"
+            rows[name] = Pair([quiet], [loud], seeds, cost=2)
+    capped = replace(TIMES, budget=22_500)
+    rows["pair, one side half censored"] = Pair([capped], [replace(capped, shift=0.4)], 5, cost=2)
+    rows["pair, one side all censored"] = Pair([capped], [replace(capped, shift=1.1)], 5, cost=2)
+    rows["equal pair, budgets 15k and 50k"] = Pair(
+        [replace(TIMES, budget=15e3)], [TIMES], 5, cost=2
+    )
+    for name, budget in ("no budget", math.inf), ("budget 20k", 20_000):
+        curve = [replace(TIMES, typical=1000 * t, budget=budget) for t in (30, 20, 15, 18, 24)]
+        slower = [replace(cell, shift=math.log(1.26)) for cell in curve]
+        rows[f"equal pair over 5 sizes, {name}"] = Pair(curve, curve, 5, cost=4)
+        rows[f"pair over 5 sizes, {name}"] = Pair(curve, slower, 5, cost=4)
+
+    for name in ("counts", "kept crossings", "kept transformers"):
+        cell = (ORDINARY | UNUSUAL)[name]
+        for ratio in (1, 1.5, 2):
+            cells = [cell, replace(cell, shift=-math.log(ratio))]
+            rows[f"until decided, {name}, ratio {ratio}"] = UntilDecided(cells)
+    counts = ORDINARY["counts"]
+    rows["until decided, counts, ratio 1, after a look"] = UntilDecided([counts] * 2, looked=True)
+    rows["until decided, 6 equal cells"] = UntilDecided([counts] * 6, cost=16)
+    rows["until decided, 6 equal cells, one 3 times as noisy"] = UntilDecided(
+        [NUMBER] * 5 + [noisy], cost=16
+    )
+    faster = replace(counts, shift=-math.log(1.5))
+    rows["until decided, 6 cells, ratio 1.5"] = UntilDecided([counts] + [faster] * 5, cost=16)
+    for ratio, spread in (1, 0.03), (1, 0.3), (1.26, 0.03), (2, 0.1):
+        rows[f"N50, ratio {ratio}, scale {spread}"] = Capacities(ratio, spread)
+    return rows
 
 
-def measure(name: str, repetitions: int) -> dict[str, float]:
-    """How often any pair gets each verdict or a false one, and how often every interval holds."""
-    scenario = SCENARIOS[name]
-    rng = np.random.default_rng(zlib.crc32(name.encode()))
-    names, outcomes = (*VERDICTS, "false", "covered", "seeds"), []
-    if isinstance(scenario, Mean):
-        truth, mean = scenario.truth, scenario.truth.mean(1)
-        low, high = np.transpose([mean_interval(truth.sample(1, rng)) for _ in range(repetitions)])
-        return dict.fromkeys(names, math.nan) | {"covered": np.mean((low <= mean) & (mean <= high))}
-    for _ in range(repetitions):
-        if isinstance(scenario, UntilDecided):
-            *found, seeds = scenario.run(rng)
-        else:
-            found, seeds = scenario.effects(rng), math.nan
-        verdicts = [judged(one, scenario) for one in found]
-        outcomes.append(
-            [
-                *(any(one.verdict == verdict for one in found) for verdict in VERDICTS),
-                any(false for false, _ in verdicts),
-                all(covered for _, covered in verdicts),
-                seeds,
-            ]
-        )
-    return dict(zip(names, np.mean(outcomes, axis=0).tolist(), strict=True))
+def measure(name: str, studies: int) -> Rates:
+    """One scenario's rates over so many simulated studies; NaN where one does not apply."""
+    rates = scenarios()[name].run(studies, np.random.default_rng(zlib.crc32(name.encode())))
+    return {column: rates.get(column, math.nan) for column in COLUMNS}
 
 
 def main() -> None:
-    args = chosen(__doc__, SCENARIOS, 1000)
-    for name in args.scenarios:
-        slow = isinstance(SCENARIOS[name], Capacities) or name.startswith("until decided, 6")
-        rates = measure(name, math.ceil(args.repetitions / 5) if slow else args.repetitions)
-        print_row(name, rates, heading=name == args.scenarios[0])
+    """Prints the table, or the rows that the command line names."""
+    rows = scenarios()
+    arguments = chosen(__doc__, rows, 4000)
+    for name in arguments.scenarios:
+        rates = measure(name, math.ceil(arguments.repetitions / rows[name].cost))
+        print_row(name, rates, heading=name == arguments.scenarios[0])
 
 
 if __name__ == "__main__":
