@@ -10,10 +10,8 @@ from pathlib import Path
 import pytest
 
 from memlab.cli import main
-from memlab.sweep.board import Board
 from memlab.sweep.compose import compose
 from memlab.sweep.launch import check_machine
-from memlab.sweep.worker import claim_gpu
 from tests.support import CROSSING, SEARCH, run_command, tables, train
 
 
@@ -113,15 +111,6 @@ def test_an_unwritable_out_is_one_line(tmp_path, capsys):
     assert main([f"out={tmp_path / 'file' / 'out'}"]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert "out: cannot write" in line and (tmp_path / "file").read_text() == "mine"
-
-
-def test_workers_take_one_gpu_each_and_give_it_back(tmp_path):
-    board = Board.open(tmp_path)
-    with claim_gpu(board, 2) as first:
-        with claim_gpu(board, 2) as second, claim_gpu(board, 2) as third:
-            assert (first, second, third) == (0, 1, 0)
-        with claim_gpu(board, 2) as next_job:
-            assert next_job == 1
 
 
 @pytest.mark.slow

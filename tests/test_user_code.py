@@ -264,7 +264,10 @@ def test_an_edit_to_a_package_elsewhere_on_the_path_is_seen_and_run(tmp_path):
     for answer in (1, 2):
         (package / "impl.py").write_text(f"def rule(tokens): return {answer}")
         loaded.append(user_code.load({"_target_": "far_away.rule"}, "task"))
-    assert loaded[0].source != loaded[1].source and [code.found([]) for code in loaded] == [1, 2]
+    assert loaded[0].source != loaded[1].source and [code.definition([]) for code in loaded] == [
+        1,
+        2,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -282,7 +285,7 @@ def test_an_edit_to_a_file_imported_indirectly_is_seen_and_run(folder, line, tmp
         (home / f"helper_in_{folder}.py").write_text(f"def rule(tokens): return {answer}")
         loaded.append(user_code.load({"_target_": f"uses_{folder}.rule"}, "task"))
     assert loaded[0].source == loaded[1].source != loaded[2].source
-    assert [code.found([]) for code in loaded] == [1, 1, 2]
+    assert [code.definition([]) for code in loaded] == [1, 1, 2]
 
 
 @pytest.mark.parametrize(("kind", "names"), [("plain", 1), ("norm", 2)])
@@ -316,7 +319,7 @@ def test_a_rule_gives_the_data(capsys):
     [
         ("model._target_=net.Net model.leak=true", "it sees the answer"),
         ("model._target_=net.Net model.widht=3", "building it failed.*widht"),
-        ("model._target_=net.OneArgument", r"model\(inputs, targets, dropout\) failed"),
+        ("model._target_=net.OneArgument", "it returns a NoneType"),
         ("model._target_=net.Heads model.budget=1k", "budget_solves=null: name .* size, heads"),
         ("model._target_=net.Mixer model.budget=5", "model.budget=5: too small"),
         (
@@ -328,7 +331,7 @@ def test_a_rule_gives_the_data(capsys):
         ("model._target_=net.Flat", "its logits have shape"),
         ("model._target_=net.Missing", "no attribute 'Missing'"),
         ("model._target_=nowhere.Net", "No module named 'nowhere'"),
-        ("model._target_=rules.total", "subclass of torch.nn.Module"),
+        ("model._target_=rules.random", "subclass of torch.nn.Module"),
         ("model=custom", "write FILE.NAME"),
         ("task._target_=rules.total", "below task.target_vocabulary=10"),
         ("task._target_=rules.ragged", "one length"),

@@ -15,7 +15,7 @@ from memlab.config.fingerprint import Fingerprint
 from memlab.errors import SettingError
 
 PREFIX = "<python>."
-REFERENCE = re.compile(re.escape(PREFIX) + r"[^@]+@[0-9a-f]{20}")
+REFERENCE = re.compile(re.escape(PREFIX) + r"[^@']+@[0-9a-f]{20}")
 
 _objects: dict[str, Any] = {}  # by reference; they are kept so that `Results.model` can build one
 
@@ -37,6 +37,16 @@ def register(value: Any, name: str) -> str:
 def is_reference(target: Any) -> bool:
     """Whether a `_target_` names an object from Python, and not something to import."""
     return isinstance(target, str) and target.startswith(PREFIX)
+
+
+def with_names(text: str) -> str:
+    """Replaces each reference in some overrides, and any quotes around it, by its plain name."""
+    return re.sub(f"'?({REFERENCE.pattern})'?", lambda match: _name(match[1]), text)
+
+
+def _name(reference: str) -> str:
+    """Returns the name under which an object was registered."""
+    return reference.removeprefix(PREFIX).partition("@")[0]
 
 
 def find(reference: str, key: str) -> Any:
@@ -89,5 +99,5 @@ def _pickled(reference: str) -> bytes:
         try:
             return cloudpickle.dumps(value)
         except Exception as error:
-            name = reference.removeprefix(PREFIX).partition("@")[0]
-            raise SettingError(f"{name} cannot be sent to a worker ({error})") from error
+            reason = f"{_name(reference)} cannot be sent to a worker ({error})"
+            raise SettingError(reason) from error

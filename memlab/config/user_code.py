@@ -161,8 +161,9 @@ def _imported_names(tree: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
             for alias in node.names:
                 yield ".".join(filter(None, [*parents, node.module, alias.name]))
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
-            if node.args and isinstance(node.args[0], ast.Constant):
-                yield str(node.args[0].value)
+            name = node.args[0] if node.args else None
+            if isinstance(name, ast.Constant):
+                yield str(name.value)
 
 
 def _hash(sources: list[bytes]) -> str:

@@ -1,7 +1,7 @@
 """The user's own model: how it is built, and the checks that keep it from giving a wrong number.
 
 It comes in one of two forms. An ordinary classifier has `forward(x)`, and is wrapped in a
-`Classifier`. A model of token sequences has `forward(inputs, targets, dropout)`, as memlab's own do.
+`Classifier`. A model of token sequences has `forward(inputs, targets, dropout)`, like memlab's.
 """
 
 import copy
@@ -151,6 +151,8 @@ class UserModel(ModelSpec):
             model = self._construct(shape)
             if self.model_traits.reuses_layers:
                 model = copy.deepcopy(model)
+            if self._is_imported_sequence_model:  # its stored trials began as it was built
+                return model
             if self.model_traits.fast_path:
                 classifier.flatten_from_the_end(model.get_submodule("network"), shape)
             return model.cpu().train()

@@ -17,6 +17,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from memlab.answers.tables import Configuration
+from memlab.config import python_objects
 from memlab.errors import MemlabError
 from memlab.report.tracking import Tracker
 from memlab.store.files import write_atomically
@@ -36,21 +37,30 @@ HEARTBEAT_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Worker:
-    """The callable that the launcher sends to each process. `parent` is the command's process."""
+    """The callable that the launcher sends to each process.
+
+    Attributes:
+        board: Where it finds its job, and posts its progress.
+        parent: The id of the command's process.
+        on_cluster: Whether a scheduler starts it, perhaps on another machine.
+        objects: The pickled objects from Python that the jobs refer to.
+    """
 
     board: Board
     parent: int
     on_cluster: bool
+    objects: dict[str, bytes]
 
     def __call__(self, _: DictConfig) -> Status:
         """Runs the job as it was checked, even if its config files have been edited since."""
         if self.board.stopped:
             return Status("stopped")
+        python_objects.unpack(self.objects)
         attempt = Attempt(self.board, HydraConfig.get().job.num)
-        with worker_busy, ExitStack() as stack:
+        with worker_busy, ExitStack() as afterwards:
             if self.on_cluster or os.getpid() != self.parent:
                 log.addHandler(attempt)
-                stack.callback(log.removeHandler, attempt)
+                afterwards.callback(log.removeHandler, attempt)
             return attempt.run(self.on_cluster)
 
 
@@ -59,54 +69,65 @@ class Attempt(logging.Handler):
 
     def __init__(self, board: Board, number: int) -> None:
         super().__init__()
-        self.board, self.number, self.status = board, number, Status()
+        self.board = board
+        self.number = number
+        self.status = Status()
         self.posted_at = 0.0
-        self.signals: list[int] = []
+        self.signals: list[int] = []  # from a cluster's scheduler, held back until a checkpoint
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Adds a warning to the job's status."""
         self.status.warnings.append(record.getMessage())
 
     def run(self, on_cluster: bool) -> Status:
+        """Trains the job that the board has under this number, and returns how it ended."""
         self.board.post_status(self.number, self.status)
         posted = self.board.job(self.number)
         try:
-            job = make_job(posted["config"], posted["choices"])
-            if job.manifest.name != posted["name"]:
-                raise MemlabError(
-                    "its code or data file was edited after the sweep began, or differs on this "
-                    "machine; run it again"
-                )
-            if posted["share"]:
-                job = replace(job, own_runs=tuple(Run(*run) for run in posted["share"]))
+            job = _rebuild_job(posted)
         except MemlabError as error:
-            self.board.post_status(self.number, failed := Status("failed", note=str(error)))
-            return failed
+            self.status = Status("failed", note=str(error))
+        else:
+            self._train_and_log(job, posted, on_cluster)
+        self.board.post_status(self.number, self.status)
+        return self.status
+
+    def _train_and_log(self, job: Job, posted: dict[str, Any], on_cluster: bool) -> None:
+        """Trains a job as one run of its logger, and sets the status to how it ended."""
         tracker = Tracker(job.logger, job.store.folder, job.manifest)
         try:
             tracker.start(posted["label"])
-            finished = self._train(job, tracker, posted["cards"], on_cluster)
+            import_lightning()
+            if on_cluster:
+                finished = self._train_on_cluster(job, tracker)
+            else:
+                finished = self._train_locally(job, tracker, posted["gpus"])
             if tracker.active:
-                tracker.summarize(_tracked(job))
+                tracker.summarize(_logged_summary(job))
             self.status.state = "finished" if finished else "stopped"
         except (Exception, SystemExit) as error:  # joblib would end the sweep, with status 0
             if self.signals:  # the scheduler's handler is requeueing this job
                 raise
-            self.status.state, self.status.note = "failed", _explain(job, error)
+            self.status.state = "failed"
+            self.status.note = _explain_failure(job, error)
         finally:
             tracker.finish(self.status.state == "finished")
-        self.board.post_status(self.number, self.status)
-        return self.status
 
-    def _train(self, job: Job, tracker: Tracker, cards: list[int], on_cluster: bool) -> bool:
-        import_lightning()
+    def _train_locally(self, job: Job, tracker: Tracker, gpus: list[int]) -> bool:
+        """Trains a job on one of these GPUs, or else on the CPU; returns whether it finished."""
+        import torch
+
+        from memlab.training import fit
+
+        place, _ = keep_gpu(self.board, len(gpus))
+        device = torch.device("cpu") if place is None else torch.device("cuda", gpus[place])
+        return fit.fit(job, device, tracker, self._heartbeat)
+
+    def _train_on_cluster(self, job: Job, tracker: Tracker) -> bool:
+        """Trains a job under a scheduler's signals, and returns whether it finished."""
         from memlab.training import device, fit
 
-        if not on_cluster:
-            gpu, _ = keep_gpu(self.board, len(cards))
-            group = device.DeviceGroup([0], 1, () if gpu is None else (cards[gpu],))
-            return fit.fit(job, group.device, tracker, self._heartbeat)
-
-        (group,) = device.place([job], cores=1)  # only this node knows its cards
+        (group,) = device.place([job], cores=1)  # only this node knows its GPUs
         # Checkpoint first, then let submitit have the signal: it requeues the job on SIGUSR2, and
         # ignores SIGTERM so that SLURM still finds a job to pre-empt.
         while not self.board.stopped:
@@ -121,6 +142,7 @@ class Attempt(logging.Handler):
         return False
 
     def _heartbeat(self, study: "StudyCallback") -> bool:
+        """Posts the job's progress a few times a second, and returns whether to go on training."""
         if time.monotonic() - self.posted_at < HEARTBEAT_SECONDS:
             return True
         self.posted_at = time.monotonic()
@@ -130,9 +152,25 @@ class Attempt(logging.Handler):
         return not (self.signals or self.board.stopped)
 
 
+def _rebuild_job(posted: dict[str, Any]) -> Job:
+    """Builds the job that the command posted, and refuses it if it has come out otherwise here."""
+    job = make_job(posted["config"], posted["choices"])
+    if job.manifest.name != posted["name"]:
+        raise MemlabError(
+            "its code or data file was edited after the sweep began, or differs on this "
+            "machine; run it again"
+        )
+    if posted["share"]:
+        return replace(job, own_runs=tuple(Run(*run) for run in posted["share"]))
+    return job
+
+
 @contextmanager
 def claim_gpu(board: Board, gpus: int) -> Iterator[int | None]:
-    """Claims a GPU that no other worker has; once all are taken, they are shared in turn."""
+    """Claims one of so many `gpus` for the block, and gives its place; None if there are none.
+
+    It is one that no other worker has. Once all are taken, they are shared in turn.
+    """
     if not gpus:
         yield None
         return
@@ -150,19 +188,20 @@ def claim_gpu(board: Board, gpus: int) -> Iterator[int | None]:
 def keep_gpu(board: Board, gpus: int) -> tuple[int | None, ExitStack]:
     """Claims a GPU for all of this process's jobs. The cache keeps the claim alive.
 
-    A worker that moved would leave memory behind on each card that it had used.
+    A worker that moved would leave memory behind on each GPU that it had used.
     """
     claim = ExitStack()
     return claim.enter_context(claim_gpu(board, gpus)), claim
 
 
-def _tracked(job: Job) -> dict[str, Any]:
-    """The job's summary for the logger, from the study's tables of its runs alone."""
+def _logged_summary(job: Job) -> dict[str, Any]:
+    """Returns the job's summary for the logger, from the study's tables of its runs alone."""
     assert isinstance(job.study, Study)
     return dict(job.study.tracked(Configuration(job.manifest, job.traces())))
 
 
-def _explain(job: Job, error: BaseException) -> str:
+def _explain_failure(job: Job, error: BaseException) -> str:
+    """Returns one line on why a job failed. An unexpected error's traceback goes to a file."""
     if isinstance(error, MemlabError | OSError):
         return str(error)
     summary = f"{type(error).__name__}: {error}".splitlines()[0]
