@@ -331,7 +331,10 @@ def _effects_table(settings: pd.DataFrame, told: Sequence[SettingEffects]) -> Di
 def _needs(setting: SettingEffects) -> Iterator[Need]:
     """Asks for what would decide each of a setting's open comparisons."""
     for row in setting.stated:
-        reason, places = row.effect.reason, row.evidence.places
+        reason: str | None = row.effect.reason
+        places = row.evidence.places
+        if reason == "seeds" and any("models" in m.remedies for m in row.evidence.measures):
+            reason = "models"
         if reason == "seeds" and places:
             _, any_side = row.evidence.results[0][0]
             yield Need("seeds", places, paired=isinstance(any_side, Sample))

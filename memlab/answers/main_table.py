@@ -89,7 +89,8 @@ def _by_measure(overviews: Sequence[Overview]) -> _Layout:
 def _note(overviews: Sequence[Overview]) -> str:
     """Says how many seeds a cell has, how they were averaged, and what the brackets hold."""
     cells = [cell for overview in overviews for cell in overview.cells]
-    seeds = [cell.result.values.size for cell in cells if isinstance(cell.result, Sample)]
+    samples = [cell.result for cell in cells if isinstance(cell.result, Sample)]
+    seeds = [s.values.size for s in samples if not getattr(s, "is_jackknifed", False)]
     brackets = ""
     if any(cell.has_interval for cell in cells):
         brackets = ", with 95% confidence intervals in brackets"

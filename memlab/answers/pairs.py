@@ -16,7 +16,7 @@ from memlab.config.settings import suggestion
 from memlab.errors import SettingError
 
 # A measurement gets better when these are raised, or those lowered.
-RAISED = (*BUDGET_SETTINGS, "study.max_size")
+RAISED = (*BUDGET_SETTINGS, "study.max_size", "study.models")
 LOWERED = ("protocol.eval_every", "study.resolution")
 RATE = "protocol.lr"
 NULL = "null"  # stands for a missing value, which cannot be compared or be a key

@@ -19,8 +19,9 @@ Row = dict[str, Any]
 COMMON_TABLES = ("trials", "unfinished", "curves", "bits", "lr_search", "recall")
 BUDGET_SETTINGS = ("protocol.max_updates", "protocol.max_epochs")
 COMPARED = ("effects", "comparisons")
-# Too long to publish or log.
-DETAILED = ("trials", "unfinished", "curves", "cells", "lr_search", "missed")
+# Too long to publish or log, or full of the user's own text.
+DETAILED = {"trials", "unfinished", "curves", "cells", "lr_search", "missed"}
+DETAILED |= {"memorization", "membership_blocks", "roc"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Configuration:
     notes: list[str] = field(default_factory=list)  # warnings about it
     # Stored trials that no run leads to, as after merging searches that went different ways.
     unused: list[Trial] = field(default_factory=list)
+    folder: Path | None = None  # the results folder, which has its trials' example scores
 
     @property
     def commands(self) -> list[Command]:

@@ -27,6 +27,7 @@ PURPOSES = {
     "censored": "to let more runs reach an answer",
     "coarse": "to measure in finer steps",
     "range": "to try further sizes",
+    "models": "to train more models",
     "seeds": "to add seeds until it is decided",
 }
 LIST_SETTINGS = ("size", "protocol.lr_search")  # those that take several values

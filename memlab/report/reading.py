@@ -64,7 +64,7 @@ def read_studies(
     jobs: dict[str, list[tuple[Manifest, list[Trace]]]] = defaultdict(list)
     for job, traces in ledger.read(store, sorted(manifests, key=_order)):
         jobs[job.configuration].append((job, traces))
-    configurations = {key: _configuration(its_jobs) for key, its_jobs in jobs.items()}
+    configurations = {key: _configuration(its_jobs, store) for key, its_jobs in jobs.items()}
     if not only:
         _add_unused(configurations.values(), store)
 
@@ -97,7 +97,7 @@ def read_studies(
     return results
 
 
-def _configuration(read: Sequence[tuple[Manifest, list[Trace]]]) -> Configuration:
+def _configuration(read: Sequence[tuple[Manifest, list[Trace]]], store: Store) -> Configuration:
     """Joins the jobs of one configuration, each given with its runs, into a `Configuration`."""
     jobs = [job for job, _ in read]
     stated = sorted({job.bits_per_example for job in jobs if job.bits_per_example})
@@ -116,7 +116,9 @@ def _configuration(read: Sequence[tuple[Manifest, list[Trace]]]) -> Configuratio
         )
     runs = {trace.run: trace for _, traces in read for trace in traces}
     traces = [runs[run] for run in sorted(runs, key=lambda run: (run.size or 0, run.seed))]
-    return Configuration(first, traces, list(jobs), notes + _mixed_metrics(traces))
+    return Configuration(
+        first, traces, list(jobs), notes + _mixed_metrics(traces), folder=store.folder
+    )
 
 
 def _add_unused(configurations: Collection[Configuration], store: Store) -> None:

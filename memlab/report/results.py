@@ -101,8 +101,10 @@ class Results(Findings):
         """
         _, stored = self.find_trial(trial)
         if columns := Store(self.folder).examples(stored):
-            return pd.DataFrame(columns)
-        why = "only the bits and final studies, pretrained models and uneven frequencies keep them"
+            flat = {name: c for name, c in columns.items() if getattr(c, "ndim", 1) == 1}
+            return pd.DataFrame(flat)  # without any images
+        why = "a threshold, capacity or crossing study keeps them only for pretrained models or "
+        why += "uneven frequencies"
         if "examples" in stored.final:
             why = "its file in examples/ is missing or damaged"
         raise StoreError(f"trial {stored.spec.name} has no result for each example: {why}")
