@@ -5,13 +5,15 @@ Settings are text, so `register` keeps the object and returns a reference to sta
 from the process that starts them. Nothing is ever read from a results folder.
 """
 
+import functools
+import io
 import pickle
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from memlab.config.fingerprint import Fingerprint
+from memlab.config.fingerprint import Fingerprint, is_installed
 from memlab.errors import SettingError
 
 PREFIX = "<python>."
@@ -90,14 +92,25 @@ def _pickled(reference: str) -> bytes:
     """Pickles one registered object, with the code of the user's modules that it needs."""
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            """Sends a cached function of the user's with its code too, and not by its name."""
+            if isinstance(value, functools._lru_cache_wrapper):
+                function = value.__wrapped__
+                if not is_installed(function.__module__):
+                    return functools.cache, (function,)
+            return super().reducer_override(value)
+
     value = _objects[reference]
+    content = io.BytesIO()
     with ExitStack() as afterwards:
         for module in Fingerprint(value).modules:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 afterwards.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            return cloudpickle.dumps(value)
+            Pickler(content).dump(value)
         except Exception as error:
             reason = f"{_name(reference)} cannot be sent to a worker ({error})"
             raise SettingError(reason) from error
+    return content.getvalue()

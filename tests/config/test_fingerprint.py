@@ -121,8 +121,9 @@ def test_nor_does_building_copying_calling_or_pickling_the_model():
     model = run_cell(CELL)
     before = digest(model)
     copy.deepcopy(model())(torch.zeros(2, 4)).sum().backward()
-    python_objects.pack([python_objects.register(model, "net")])
+    (packed,) = python_objects.pack([python_objects.register(model, "net")]).values()
     assert digest(model) == before
+    assert pickle.loads(packed)()(torch.zeros(3, 4)).shape == (3, 2)
 
 
 def test_a_class_from_exec_without_a_module_name_is_not_taken_for_a_built_in():
