@@ -1,9 +1,9 @@
-"""Works out what each swept setting does to a result: `effects.csv` and `comparisons.csv`.
+"""Chooses the comparisons that a sweep gets, and makes `effects.csv` and `comparisons.csv`.
 
-An effect is averaged over the other settings and the sizes, but never over a swept learning rate:
-each side is taken at its best one. It is a trend where that describes every step of a numeric
-setting, and otherwise each value against the best one or a baseline.
-`memlab.answers.comparison` puts the effects into words.
+A setting's effect is averaged over the other settings and the sizes, but never over a swept
+learning rate: each side is taken at its best one. It is a trend where that describes every step of
+a numeric setting, and otherwise each value against the best one or a baseline.
+`memlab.analysis.effects` has the estimators, and `memlab.answers.comparison` the sentences.
 """
 
 import itertools
@@ -11,84 +11,192 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.effects import (
-    MOST_CENSORED,
-    NEGLIGIBLE,
-    NEGLIGIBLE_DIFFERENCE,
-    Block,
-    Effect,
-    Result,
-    Sample,
-    effect,
-    interaction,
-)
+from memlab.analysis.contrasts import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE, Effect
+from memlab.analysis.effects import Block, any_best, dunnett, effect, interaction
+from memlab.analysis.moderation import Prior, fit_prior
+from memlab.analysis.samples import MOST_CENSORED, Result, Sample, value_or_bound
 from memlab.answers.labels import distinguishing
 from memlab.answers.measured import Measured
 from memlab.answers.pairs import RATE, Pair, values_of
 from memlab.answers.statements import Place
 from memlab.answers.tables import Row, Tables
 
-MOST_ROWS = 1000  # of single pairs, which take seconds; past this only the question's are written
+MOST_ROWS = 1000  # of `comparisons.csv`; past this only the rows about the question are written
 DECIDED = ("higher", "lower")
-Family = list[
-    tuple[Any, Measured]
-]  # configurations that differ in one setting, each with its value
+
+# Configurations that differ in one setting, each with its value of it. The baseline comes first.
+Alternatives = list[tuple[Any, Measured]]
+Match = tuple[Pair, Measured, Measured]  # a pair of configurations, with one measure on each side
+
+
+class Entry(NamedTuple):
+    """One configuration's result at one size, as it enters a comparison."""
+
+    value: Any  # of the setting
+    measured: Measured
+    size: Any
+    is_sequential: bool  # whether its seeds were added until a verdict came
+
+    @property
+    def result(self) -> Result:
+        """The result itself."""
+        return self.measured.by_size[self.size]
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """The results that one effect is estimated from: a block for each family and size."""
+    """The results that an effect is estimated from.
 
-    blocks: list[list[tuple[float, Measured, Any]]]  # each result's place on the axis, and its size
-    anytime: bool
-    choices: int = 1  # the rates that each side was picked from, which its interval allows for
+    Attributes:
+        blocks: The entries that differ only in the setting: a block for each size, and for each
+            combination of the other settings.
+        choices: The learning rates that each side was picked from, which its interval allows for.
+        cell_prior: The noise of the sweep's cells, for a comparison within one block.
+        average_prior: The noise of the values' averages, for a comparison over all the blocks.
+        axis: Where each value lies: 0 and 1 for a pair, or its number for a trend.
+    """
+
+    blocks: list[list[Entry]]
+    choices: int
+    cell_prior: Prior | None
+    average_prior: Prior | None = None
+    axis: Mapping[Any, float] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, families: Iterable[Sequence[tuple[float, Measured]]], results: Tables, choices: int = 1
+        cls,
+        results: Tables,
+        families: Iterable[Alternatives],
+        cell_prior: Prior | None,
+        choices: int = 1,
     ) -> "Evidence":
-        blocks = [
-            [(place, measure, size) for place, measure in family if size in measure.by_size]
-            for family in families
-            for size in dict.fromkeys(size for _, measure in family for size in measure.by_size)
-        ]
-        blocks = [block for block in blocks if len({place for place, _, _ in block}) > 1]
-        # A size with a single run, such as a search's scout, has no spread to go by.
-        repeated = [b for b in blocks if all(_runs(m.by_size[size]) > 1 for _, m, size in b)]
-        own = (results.configurations.get(m.configuration) for b in blocks for _, m, _ in b)
-        return cls(repeated or blocks, any(each and each.is_sequential for each in own), choices)
+        """Gathers all of a setting's results. `along` then picks those of one comparison."""
+        blocks = []
+        for alternatives in families:
+            by_size = defaultdict(list)
+            for value, measured in alternatives:
+                configuration = results.configurations.get(measured.configuration)
+                is_sequential = bool(configuration and configuration.is_sequential)
+                for size in measured.by_size:
+                    by_size[size].append(Entry(value, measured, size, is_sequential))
+            blocks += by_size.values()
+        return cls(blocks, choices, cell_prior, _prior_of_averages(blocks))
+
+    def along(self, axis: Mapping[Any, float]) -> "Evidence":
+        """Keeps the values that `axis` has, in the blocks that have several of them."""
+        blocks = [[entry for entry in block if entry.value in axis] for block in self.blocks]
+        return replace(self, blocks=_usable(blocks), axis=axis)
+
+    def only(self, blocks: list[list[Entry]]) -> "Evidence":
+        """Keeps some of the blocks."""
+        return replace(self, blocks=blocks, average_prior=None)
+
+    def effect(self, comparisons: float = 1) -> Effect:
+        """Estimates the effect, as one of so many that are read together."""
+        if not self.blocks:
+            return Effect(reason="range")
+        return effect(self.results, comparisons * self.choices, self.anytime, self.prior)
+
+    @property
+    def prior(self) -> Prior | None:
+        """The noise that a comparison of these blocks can borrow."""
+        return self.cell_prior if len(self.blocks) == 1 else self.average_prior
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The entries of all the blocks."""
+        return [entry for block in self.blocks for entry in block]
+
+    @property
+    def anytime(self) -> bool:
+        """Whether the interval must hold however often it was looked at."""
+        return any(entry.is_sequential for entry in self.entries)
 
     @property
     def results(self) -> list[Block]:
-        return [[(place, m.by_size[size]) for place, m, size in block] for block in self.blocks]
+        """Each block's results, with their places on the axis."""
+        return [[(self.axis[e.value], e.result) for e in block] for block in self.blocks]
 
     @property
     def measures(self) -> list[Measured]:
-        return list({m.configuration: m for block in self.blocks for _, m, _ in block}.values())
+        """The measure in each of the configurations."""
+        return list({e.measured.configuration: e.measured for e in self.entries}.values())
 
     @property
     def places(self) -> tuple[Place, ...]:
         """The configurations and sizes at which more seeds would sharpen the effect."""
-        entries = (entry for block in self.blocks for entry in block)
-        return tuple({(m.configuration, s): 0 for _, m, size in entries for s in m.sizes or [size]})
+        places = [
+            (entry.measured.configuration, size)
+            for entry in self.entries
+            for size in entry.measured.sizes or [entry.size]
+        ]
+        return tuple(dict.fromkeys(places))
 
     @property
     def is_censored(self) -> bool:
         """Whether, at some value of the setting, too many runs ended without a result."""
         shares = defaultdict(list)
-        for place, result in itertools.chain(*self.results):
-            shares[place].append(result.censored_share if isinstance(result, Sample) else 0)
-        return any(np.mean(own) > MOST_CENSORED + 1e-9 for own in shares.values())
+        for entry in self.entries:
+            if isinstance(entry.result, Sample):
+                shares[entry.value].append(entry.result.censored_share)
+        return any(np.mean(at_value) > MOST_CENSORED + 1e-9 for at_value in shares.values())
 
-    def effect(self, tests: float = 1) -> Effect:
-        if not self.blocks:
-            return Effect(reason="range")
-        return effect(self.results, tests * self.choices, self.anytime)
+    def rough_slope(self) -> float:
+        """Estimates the effect only to put values in order. A bound stands in for a value."""
+        slopes = []
+        for block in self.blocks:
+            places = np.array([self.axis[entry.value] for entry in block], dtype=float)
+            places -= places.mean()
+            values = np.array([value_or_bound(entry.result) for entry in block])
+            if isinstance(block[0].result, Sample) and block[0].result.by_difference:
+                slopes.append(places @ values / (places @ places))
+            elif (values > 0).all():
+                slopes.append(places @ np.log(values) / (places @ places))
+        return float(np.mean(slopes)) if slopes else 0.0
+
+
+def _usable(blocks: list[list[Entry]]) -> list[list[Entry]]:
+    """Returns the blocks that have several values, and if possible several runs at each.
+
+    A size with a single run, such as a search's scout, has no spread to go by.
+    """
+    blocks = [block for block in blocks if len({entry.value for entry in block}) > 1]
+    return [block for block in blocks if all(_runs(e.result) > 1 for e in block)] or blocks
+
+
+def _runs(result: Result) -> int:
+    """Returns the number of runs behind a result."""
+    return result.values.size if isinstance(result, Sample) else result.trials
+
+
+def _prior_of_averages(blocks: list[list[Entry]]) -> Prior | None:
+    """Fits the noise of each value's average over the blocks, if every block has every value.
+
+    A seed may favour one value in all the blocks, so this cannot be told from single cells' noise.
+    """
+    blocks = _usable(blocks)
+    by_value = defaultdict(list)
+    for entry in itertools.chain(*blocks):
+        by_value[entry.value].append(entry.result)
+    if len(blocks) < 2 or any(len(results) != len(blocks) for results in by_value.values()):
+        return None
+    return fit_prior(list(by_value.values()))
+
+
+def _cell_priors(matches: Sequence[Match]) -> dict[Any, Prior | None]:
+    """Fits the noise of each measure, by its key, to all the cells that are compared."""
+    cells: dict[Any, dict[Result, None]] = defaultdict(dict)
+    for _, first, second in matches:
+        cells[first.key] |= dict.fromkeys([*first.by_size.values(), *second.by_size.values()])
+    return {key: fit_prior([[result] for result in results]) for key, results in cells.items()}
+
+
+# What is found
 
 
 @dataclass(frozen=True)
@@ -102,15 +210,15 @@ class Dependence:
 
     @property
     def matters(self) -> bool:
-        """Whether the effect changes sign, or is shown to differ by more than a slight factor."""
-        slight = abs(on_scale(self.difference)[0]) < _negligible(self.difference)
-        opposite = {each.verdict for each in self.effects} == set(DECIDED)
-        return opposite or (self.difference.verdict in DECIDED and not slight)
+        """Whether the effect changes sign, or is shown to differ by more than a slight amount."""
+        is_slight = abs(on_scale(self.difference)[0]) < _negligible(self.difference)
+        changes_sign = {side.verdict for side in self.effects} == set(DECIDED)
+        return changes_sign or (self.difference.is_different and not is_slight)
 
 
 @dataclass(frozen=True)
 class EffectRow:
-    """One effect of a setting: a trend from `baseline` to `value`, or the ratio of the two."""
+    """One effect of a setting: a trend from `baseline` to `value`, or the one against the other."""
 
     kind: Literal["trend", "pair"]
     baseline: Any
@@ -138,312 +246,12 @@ class SettingEffects:
     stated: list[EffectRow]  # those that the answer is made of
     others: list[EffectRow]
     of_the_best: bool  # whether the stated pairs are against the best value, and not a baseline
-    turn: Turn | None = None
-    families: Sequence[Family] = ()  # what was compared, each side at its best rate
-
-    def rows(self) -> Iterator[Row]:
-        """Its rows of `effects.csv`."""
-        measure = self.measured
-        for found in self.stated + self.others:
-            row = {"setting": self.setting, "kind": found.kind, "baseline": found.baseline}
-            row |= {"value": found.value, **_measured(measure), **asdict(found.effect)}
-            row |= {"title": measure.measure.title}
-            row |= {"per": found.per, **dict.fromkeys(("other", "other_baseline", "other_value"))}
-            yield row | {"question": measure.is_asked and any(found is s for s in self.stated)}
-            for each in found.dependences:
-                first, second = map(str, each.values)
-                other = {"other": each.other, "other_baseline": first, "other_value": second}
-                yield (
-                    row
-                    | asdict(each.difference)
-                    | other
-                    | {"kind": "interaction", "question": False}
-                )
-
-
-Match = tuple[Pair, Measured, Measured]
-
-
-def matched(
-    pairs: Sequence[Pair], measures: Iterable[Measured], with_sizes: bool = True
-) -> list[Match]:
-    """Joins each pair of configurations, or of sizes, with each measure that both sides have."""
-    own: dict[str, dict[tuple[object, ...], Measured]] = defaultdict(dict)
-    for measure in measures:
-        own[measure.configuration][tuple(_measured(measure).values())] = measure
-    by_size = [
-        (
-            Pair("size", m.configuration, m.configuration, sizes[0], size),
-            _at(m, sizes[0]),
-            _at(m, size),
-        )
-        for m in (
-            m for each in own.values() for m in each.values() if m.compares_sizes and with_sizes
-        )
-        if (sizes := sorted(m.by_size))
-        for size in sizes[1:]
-    ]
-    return by_size + [
-        (pair, first, own[pair.second][key])
-        for pair in pairs
-        for key, first in own[pair.first].items()
-        if key in own[pair.second]
-    ]
-
-
-def _at(measure: Measured, size: Any) -> Measured:
-    """A measure at one of its sizes, as if that were a configuration of its own."""
-    ceilings = {None: measure.ceilings[size]} if size in measure.ceilings else {}
-    return replace(
-        measure, by_size={None: measure.by_size[size]}, sizes=[size], ceilings=ceilings,
-    )  # fmt: skip
-
-
-def find_effects(
-    results: Tables, matches: Sequence[Match], baselines: Mapping[str, str | None]
-) -> list[SettingEffects]:
-    """The effects of each setting on each measure. `baselines` are those that the user named."""
-    grouped: dict[tuple[Any, ...], dict[str, Family]] = defaultdict(dict)
-    for pair, first, second in matches:
-        families = grouped[
-            pair.setting, *_measured(first).values(), first.is_asked and second.is_asked
-        ]
-        families.setdefault(pair.first, [(pair.baseline, first)]).append((pair.value, second))
-    found, tuned = [], set()
-    for key in sorted(grouped, key=lambda key: key[0] == RATE):
-        setting, *measured, asked = key
-        # Where the rate only tunes the other settings, its own effect is not the question.
-        asked = asked and not (
-            setting == RATE and tuple(measured) in tuned and RATE not in baselines
-        )
-        own = _Setting(results, setting, list(grouped[key].values()), asked)
-        tuned |= {tuple(measured)} if own.choices > 1 and setting != "size" else set()
-        found.append(own.effects(bool(baselines.get(setting))))
-    return found
-
-
-def _at_best_rates(results: Tables, name: str, families: list[Family]) -> tuple[list[Family], int]:
-    """Joins the families that differ only in their rate, with each value at its best one.
-
-    It also returns the most rates that a value was picked from.
-    """
-    firsts = results.settings.loc[[*dict.fromkeys(own[0][1].configuration for own in families)]]
-    others = distinguishing(firsts, [name] * (name in firsts))
-    if name == RATE or RATE not in others:
-        return families, 1
-    rest = firsts[[other for other in others if other != RATE]].astype(str)
-    candidates: dict[Any, dict[Any, list[Measured]]] = defaultdict(lambda: defaultdict(list))
-    for family in families:
-        for value, measure in family:
-            for size, result in measure.by_size.items():
-                alike = candidates[*rest.loc[family[0][1].configuration], size]
-                alike[value].append(replace(measure, by_size={size: result}))
-
-    def merit(measure: Measured) -> float:
-        (result,) = measure.by_size.values()
-        return _value_or_bound(result) * (-1 if measure.measure.better == "lower" else 1)
-
-    best = [[(v, max(own, key=merit)) for v, own in alike.items()] for alike in candidates.values()]
-    return best, max(len(own) for alike in candidates.values() for own in alike.values())
-
-
-class _Setting:
-    """Works out one setting's effects on one measure, from the families that vary it."""
-
-    def __init__(self, results: Tables, name: str, families: list[Family], asked: bool) -> None:
-        self.results, self.name = results, name
-        self.baseline, measure = families[0][0]
-        self.measure = replace(measure, is_asked=asked)
-        self.families, self.choices = _at_best_rates(results, name, families)
-        self.values = list(dict.fromkeys(value for family in families for value, _ in family))
-        self.numbers = {value: _as_number(value) for value in self.values}
-        self.is_numeric = len(set(self.numbers.values()) - {math.inf}) == len(self.values)
-        if self.is_numeric:
-            self.values.sort(key=self.numbers.__getitem__)
-
-    def effects(self, named_baseline: bool) -> SettingEffects:
-        """Chooses what to state: a trend, each value against the best, or against the baseline."""
-        count = len(self.values)
-        pairs = self._against(self.baseline, count - 1)
-        trend, steady = self._trend(pairs)
-        stated, of_the_best = pairs, False
-        if trend and steady and not named_baseline:
-            stated = [trend]
-        elif (
-            count > 2
-            and not named_baseline
-            and self.measure.is_asked
-            and self.measure.measure.better
-        ):
-            of_the_best, best = True, self._best(pairs)
-            if best != self.baseline:
-                stated = self._against(best, count - 1)
-                # The data chose this value, so a win over only some must allow for every pair.
-                if any(found.effect.verdict not in DECIDED for found in stated):
-                    stated = self._against(best, count * (count - 1) / 2)
-        turn = self._turn(pairs) if self.measure.is_asked and stated[0].kind == "pair" else None
-        others = [f for f in [trend, *pairs] if f and not any(f is s for s in stated)]
-        if self.measure.is_asked:
-            stated = [replace(f, dependences=[*self._dependences(f, len(stated))]) for f in stated]
-        return SettingEffects(
-            self.name, self.measure, stated, others, of_the_best, turn, self.families
-        )
-
-    def _pair(self, baseline: Any, value: Any, tests: float) -> EffectRow:
-        sides = (
-            [(0, a), (1, b)]
-            for family in self.families
-            for (first, a), (second, b) in itertools.permutations(family, 2)
-            if (first, second) == (baseline, value)
-        )
-        evidence = Evidence.of(sides, self.results, self.choices)
-        return EffectRow("pair", baseline, value, evidence, evidence.effect(tests))
-
-    def _against(self, baseline: Any, tests: float) -> list[EffectRow]:
-        return [self._pair(baseline, value, tests) for value in self.values if value != baseline]
-
-    def _best(self, pairs: Sequence[EffectRow]) -> Any:
-        sign = -1 if self.measure.measure.better == "lower" else 1
-        levels = self._levels(pairs)
-        return max(levels, key=lambda value: sign * levels[value])
-
-    def _levels(self, pairs: Sequence[EffectRow]) -> dict[Any, float]:
-        """Roughly how far each value's result lies above the baseline's."""
-        return {self.baseline: 0.0} | {found.value: _rough(found.evidence) for found in pairs}
-
-    def _trend(self, pairs: Sequence[EffectRow]) -> tuple[EffectRow | None, bool]:
-        """Fits a trend to a numeric setting, and says whether it describes every step."""
-        if not self.is_numeric or len(self.values) < 3:
-            return None, False
-        numbers = np.array([self.numbers[value] for value in self.values])
-        by_unit = (np.diff(numbers) == 1).all()
-        if numbers[0] <= 0 and not by_unit:  # 0 cannot be doubled
-            return None, False
-        axis = dict(zip(self.values, numbers if by_unit else np.log2(numbers), strict=True))
-        on_axis = ([(axis[value], m) for value, m in family] for family in self.families)
-        evidence = Evidence.of(on_axis, self.results, self.choices)
-        slope = on_scale(found := evidence.effect())[0]
-        if math.isnan(slope) or evidence.is_censored:
-            return None, False
-        per: Literal["doubling", "unit"] = "unit" if by_unit else "doubling"
-        trend = EffectRow("trend", self.values[0], self.values[-1], evidence, found, per)
-        steps = list(itertools.pairwise(self.values))
-
-        def describes(step: tuple[Any, Any]) -> bool:
-            own, expected = (
-                self._pair(*step, len(steps)).effect,
-                slope * (axis[step[1]] - axis[step[0]]),
-            )
-            seen, low, high = on_scale(own)
-            # Without an interval the noise is unknown, so only a slight misfit passes.
-            return low <= expected <= high and (
-                own.has_limits or abs(seen - expected) <= _negligible(own)
-            )
-
-        capped = any(m.is_at_ceiling(size) for block in evidence.blocks for _, m, size in block)
-        return trend, not capped and all(map(describes, steps))
-
-    def _turn(self, pairs: Sequence[EffectRow]) -> Turn | None:
-        """The deepest dip or else the highest peak, if it is shown against a value on each side."""
-        count, levels = len(self.values), self._levels(pairs)
-        if not self.is_numeric or count < 3:
-            return None
-        for kind, sign, verdict in ("dip", 1, "higher"), ("peak", -1, "lower"):
-            height = {value: sign * levels[value] for value in self.values}.__getitem__
-            turns = [
-                (max(self.values[:n], key=height), own, max(self.values[n + 1 :], key=height))
-                for n, own in enumerate(self.values[1:-1], 1)
-            ]
-            left, own, right = max(
-                turns, key=lambda t: min(height(t[0]), height(t[2])) - height(t[1])
-            )
-            # The data chose all three. Both sides must pass, so one side's pairs are allowed for.
-            tests = (count - 1) * (count - 2) / 2
-            if all(
-                self._pair(own, side, tests).effect.verdict == verdict for side in (left, right)
-            ):
-                return Turn(kind, (left, own, right))  # type: ignore[arg-type]
-        return None
-
-    def _dependences(self, found: EffectRow, findings: int) -> Iterator[Dependence]:
-        """For the size and each other setting, finds the values where the effect differs most."""
-        evidence = found.evidence
-        firsts = [block[0][1].configuration for block in evidence.blocks]
-        settings = self.results.settings.loc[list(dict.fromkeys(firsts))]
-        axes = {"size": [block[0][2] for block in evidence.blocks]}
-        for other in distinguishing(settings, [self.name] * (self.name in settings)):
-            if other != RATE or self.choices == 1:
-                axes[other] = [*map(values_of(settings, other).get, firsts)]
-        for other, values in axes.items():
-            parts: dict[Any, Evidence] = {}
-            for value, block in zip(values, evidence.blocks, strict=True):
-                # A model that lacks a setting differs by being that model, which is its own axis.
-                if value != "null" or other.partition(".")[0] not in axes:
-                    parts.setdefault(value, replace(evidence, blocks=[])).blocks.append(block)
-            if len(parts) > 1:
-                low, *_, high = sorted(parts, key=lambda value: _rough(parts[value]))
-                tests = findings * len(parts)
-                ends = parts[low].effect(tests), parts[high].effect(tests)
-                sides = parts[low].results, parts[high].results
-                tests *= evidence.choices
-                difference = interaction(*sides, tests * (len(parts) - 1) / 2, evidence.anytime)
-                yield Dependence(other, (low, high), ends, difference)
-
-
-def effects_table(found: Iterable[SettingEffects]) -> pd.DataFrame:
-    return _typed(row for each in found for row in each.rows())
-
-
-def pairs_table(results: Tables, matches: Sequence[Match], in_full: bool) -> pd.DataFrame:
-    """`comparisons.csv`: a row for each pair and measure, over all sizes and at each one.
-
-    An interval allows for the other pairs along its setting, and one at a size for the other sizes.
-    """
-
-    def sizes(first: Measured, second: Measured) -> list[Any]:
-        return [None, *(size for size in first.by_size if size and size in second.by_size)]
-
-    def family(pair: Pair, measure: Measured, size: Any) -> tuple[object, ...]:
-        return pair.setting, *_measured(measure).values(), size is None
-
-    if not in_full and sum(len(sizes(a, b)) for _, a, b in matches) > MOST_ROWS:
-        matches = [(pair, a, b) for pair, a, b in matches if a.is_asked and b.is_asked]
-    cells = [(pair, a, b, size) for pair, a, b in matches for size in sizes(a, b)]
-    counts, rows = Counter(family(pair, a, size) for pair, a, _, size in cells), []
-    for pair, a, b, size in cells:
-        evidence, tests = Evidence.of([[(0, a), (1, b)]], results), counts[family(pair, a, size)]
-        if size:
-            evidence = replace(evidence, blocks=[[(0, a, size), (1, b, size)]])
-        row = {"setting": pair.setting, "baseline": pair.baseline, "value": pair.value}
-        row |= {**_measured(a), "size": size, **asdict(evidence.effect(tests))}
-        row |= {"question": a.is_asked and b.is_asked, "tests": tests}
-        rows.append(row | {"baseline_configuration": pair.first, "configuration": pair.second})
-    table = _typed(rows).astype({"size": float, "tests": int})
-    return table.assign(size=table["size"].convert_dtypes())
-
-
-def _typed(rows: Iterable[Row]) -> pd.DataFrame:
-    estimates = (
-        f"{kind}{end}" for kind in ("ratio", "difference") for end in ("", "_low", "_high")
-    )
-    numbers = dict.fromkeys(("level", "p_value", *estimates), float)
-    table = pd.DataFrame(rows, dtype=object).astype(numbers | {"question": bool})
-    sides = table[["baseline", "value"]]
-    if sides.map(lambda value: isinstance(value, str | bool)).any(axis=None):
-        sides = sides.map(str)  # no logger takes numbers and text in one column
-    return table.assign(**sides)
-
-
-def _measured(measure: Measured) -> Row:
-    return {"measure": measure.measure.name, "split": measure.split, "level": measure.level}
-
-
-def _runs(result: Any) -> int:
-    return result.values.size if isinstance(result, Sample) else int(result.trials)
+    turn: Turn | None
+    families: Sequence[Alternatives]  # what was compared, each side at its best learning rate
 
 
 def on_scale(found: Effect) -> tuple[float, float, float]:
-    """An effect and its limits on the scale that judges it: a difference, or a log ratio."""
+    """Returns an effect and its limits on the scale that judges it: a difference or a log ratio."""
     if found.by_difference:
         return found.difference, found.difference_low, found.difference_high
     with np.errstate(divide="ignore"):
@@ -451,30 +259,387 @@ def on_scale(found: Effect) -> tuple[float, float, float]:
 
 
 def _negligible(found: Effect) -> float:
+    """Returns the largest effect that does not matter, on the scale of `on_scale`."""
     return NEGLIGIBLE_DIFFERENCE if found.by_difference else math.log(NEGLIGIBLE)
 
 
-def _rough(evidence: Evidence) -> float:
-    """A rough effect, only to put values in order. A bound stands in for an unknown value."""
-    slopes = []
-    for block in evidence.results:
-        places, values = np.array([(place, _value_or_bound(result)) for place, result in block]).T
-        centred, first = places - places.mean(), block[0][1]
-        if isinstance(first, Sample) and first.by_difference:
-            slopes.append(centred @ values / (centred @ centred))
-        elif (values > 0).all():
-            slopes.append(centred @ np.log(values) / (centred @ centred))
-    return float(np.mean(slopes)) if slopes else 0.0
+# Which comparisons a sweep gets
 
 
-def _value_or_bound(result: Result) -> float:
-    """A result's value. An N50 that lies beyond the sizes tried has only its one known limit."""
-    if isinstance(result, Sample) or not math.isnan(result.value):
-        return result.value
-    return result.high if result.high < math.inf else result.low
+def matched(
+    pairs: Sequence[Pair], measures: Iterable[Measured], with_sizes: bool = True
+) -> list[Match]:
+    """Joins each pair of configurations with each measure that both sides have.
+
+    With `with_sizes`, a measure that compares sizes also sets each size against its smallest.
+    """
+    by_configuration: dict[str, dict[Any, Measured]] = defaultdict(dict)
+    matches = []
+    for measured in measures:
+        key = measured.configuration
+        by_configuration[key][measured.key] = measured
+        if with_sizes and measured.compares_sizes and measured.by_size:
+            smallest, *larger = sorted(measured.by_size)
+            for size in larger:
+                pair = Pair("size", key, key, smallest, size)
+                matches.append((pair, _at_size(measured, smallest), _at_size(measured, size)))
+    for pair in pairs:
+        for first in by_configuration[pair.first].values():
+            if second := by_configuration[pair.second].get(first.key):
+                matches.append((pair, first, second))
+    return matches
 
 
-def _as_number(value: Any) -> float:
-    """A value as a number, which a log's group has as text; infinity if it is none."""
-    number = math.nan if isinstance(value, bool) else pd.to_numeric(value, errors="coerce")
-    return float(number) if math.isfinite(number) else math.inf
+def _at_size(measured: Measured, size: Any) -> Measured:
+    """Returns a measure at one of its sizes, as if that were a configuration of its own."""
+    ceilings = {None: measured.ceilings[size]} if size in measured.ceilings else {}
+    by_size = {None: measured.by_size[size]}
+    return replace(measured, by_size=by_size, sizes=[size], ceilings=ceilings)
+
+
+def _families(matches: Sequence[Match]) -> dict[tuple[str, Any, bool], list[Alternatives]]:
+    """Sorts the matches by setting, measure and whether it is asked, and then by baseline."""
+    grouped: dict[tuple[str, Any, bool], dict[str, Alternatives]] = defaultdict(dict)
+    for pair, first, second in matches:
+        by_baseline = grouped[pair.setting, first.key, first.is_asked and second.is_asked]
+        by_baseline.setdefault(pair.first, [(pair.baseline, first)]).append((pair.value, second))
+    return {key: list(by_baseline.values()) for key, by_baseline in grouped.items()}
+
+
+def find_effects(
+    results: Tables, matches: Sequence[Match], baselines: Mapping[str, str | None]
+) -> list[SettingEffects]:
+    """Works out the effects of each setting on each measure.
+
+    Args:
+        results: The folder's tables.
+        matches: From `matched`.
+        baselines: The settings that the user has asked about, each with its baseline if one is set.
+    """
+    grouped, priors = _families(matches), _cell_priors(matches)
+    effects, tuned = [], set()
+    for setting, measure, is_asked in sorted(grouped, key=lambda key: key[0] == RATE):
+        families = grouped[setting, measure, is_asked]
+        # Where the learning rate only tunes the other settings, its own effect is not the question.
+        if setting == RATE and measure in tuned and RATE not in baselines:
+            is_asked = False
+        compared = _Setting(results, setting, families, is_asked, priors[measure])
+        if compared.evidence.choices > 1 and setting != "size":
+            tuned.add(measure)
+        effects.append(compared.effects(has_named_baseline=bool(baselines.get(setting))))
+    return effects
+
+
+def _at_best_rates(
+    results: Tables, setting: str, families: list[Alternatives]
+) -> tuple[list[Alternatives], int]:
+    """Joins the families that differ only in their learning rate, with each value at its best one.
+
+    Also returns the most rates that a value was picked from. A measure with no direction has no
+    best rate, and so keeps its families.
+    """
+    baselines = [alternatives[0][1] for alternatives in families]
+    measure = baselines[0].measure
+    settings = results.settings.loc[list(dict.fromkeys(b.configuration for b in baselines))]
+    others = _other_settings(settings, setting)
+    if setting == RATE or RATE not in others or measure.better is None:
+        return families, 1
+    rest = settings[[other for other in others if other != RATE]].astype(str)
+    # By the other settings and the size, and then by value: a candidate for each rate.
+    candidates: dict[Any, dict[Any, list[Measured]]] = defaultdict(lambda: defaultdict(list))
+    for baseline, alternatives in zip(baselines, families, strict=True):
+        combination = tuple(rest.loc[baseline.configuration])
+        for value, measured in alternatives:
+            for size, result in measured.by_size.items():
+                at_size = replace(measured, by_size={size: result})
+                candidates[combination, size][value].append(at_size)
+
+    def merit(measured: Measured) -> float:
+        (result,) = measured.by_size.values()
+        return measure.merit(value_or_bound(result))
+
+    best = [
+        [(value, max(at_rates, key=merit)) for value, at_rates in by_value.items()]
+        for by_value in candidates.values()
+    ]
+    choices = max(len(rates) for by_value in candidates.values() for rates in by_value.values())
+    return best, choices
+
+
+def _other_settings(settings: pd.DataFrame, setting: str) -> list[str]:
+    """Returns the settings that tell these configurations apart, beside the compared one."""
+    return distinguishing(settings, [setting] if setting in settings else [])
+
+
+def _as_numbers(values: Sequence[Any]) -> dict[Any, float]:
+    """Returns each value's number, in rising order; nothing unless all are different numbers.
+
+    A log's groups have their numbers as text.
+    """
+    numbers = {value: float(pd.to_numeric(str(value), errors="coerce")) for value in values}
+    if len(set(filter(math.isfinite, numbers.values()))) < len(values):
+        return {}
+    return dict(sorted(numbers.items(), key=lambda item: item[1]))
+
+
+class _Setting:
+    """Works out one setting's effects on one measure, from the families that vary it."""
+
+    def __init__(
+        self,
+        results: Tables,
+        name: str,
+        families: list[Alternatives],
+        is_asked: bool,
+        cell_prior: Prior | None,
+    ) -> None:
+        self.settings = results.settings
+        self.name = name
+        self.baseline, measured = families[0][0]
+        self.measured = replace(measured, is_asked=is_asked)
+        self.families, choices = _at_best_rates(results, name, families)
+        self.evidence = Evidence.of(results, self.families, cell_prior, choices)
+        values = list(dict.fromkeys(value for family in families for value, _ in family))
+        self.numbers = _as_numbers(values)
+        self.values = list(self.numbers) or values
+
+    def effects(self, has_named_baseline: bool) -> SettingEffects:
+        """Chooses what to state: a trend, each value against the best, or against the baseline."""
+        is_asked, count = self.measured.is_asked, len(self.values)
+        comparisons = dunnett(count, self.evidence.prior)
+        trend = self._trend()
+        states_trend = trend and not has_named_baseline and self._describes_every_step(trend)
+        has_a_best = count > 2 and is_asked and self.measured.measure.better is not None
+        of_the_best = has_a_best and not has_named_baseline and not states_trend
+
+        control = self.baseline
+        if of_the_best:  # by the protected Dunnett's test, as in `Family.against_best`
+            levels = self._levels()
+            control = max(levels, key=lambda value: self.measured.measure.merit(levels[value]))
+            strict = any_best(count, self.evidence.prior)
+            if not any(row.effect.is_different for row in self._against(control, strict)):
+                comparisons = strict
+        # All pairs are at one level, so that A against B mirrors B against A.
+        stated = self._against(control, comparisons)
+        others = [] if control == self.baseline else self._against(self.baseline, comparisons)
+        if trend and states_trend:
+            stated, others = [trend], stated
+        elif trend:
+            others.insert(0, trend)
+
+        turn = self._turn() if is_asked and not states_trend else None
+        if is_asked:
+            stated = [self._with_dependences(row, len(stated)) for row in stated]
+        return SettingEffects(
+            self.name, self.measured, stated, others, of_the_best, turn, self.families
+        )
+
+    def _pair(self, baseline: Any, value: Any, comparisons: float) -> EffectRow:
+        """Compares one value of the setting with another."""
+        evidence = self.evidence.along({baseline: 0, value: 1})
+        return EffectRow("pair", baseline, value, evidence, evidence.effect(comparisons))
+
+    def _against(self, baseline: Any, comparisons: float) -> list[EffectRow]:
+        """Compares each other value with one of them."""
+        return [self._pair(baseline, v, comparisons) for v in self.values if v != baseline]
+
+    def _levels(self) -> dict[Any, float]:
+        """Returns roughly how far each value's result lies above the baseline's."""
+        levels = {self.baseline: 0.0}
+        for value in self.values:
+            if value != self.baseline:
+                levels[value] = self.evidence.along({self.baseline: 0, value: 1}).rough_slope()
+        return levels
+
+    def _trend(self) -> EffectRow | None:
+        """Fits a slope to three or more numbers: per unit if they count up, else per doubling."""
+        numbers = np.array(list(self.numbers.values()))
+        by_unit = bool((np.diff(numbers) == 1).all())
+        if numbers.size < 3 or (numbers[0] <= 0 and not by_unit):  # 0 cannot be doubled
+            return None
+        places = numbers if by_unit else np.log2(numbers)
+        evidence = self.evidence.along(dict(zip(self.values, places, strict=True)))
+        slope = evidence.effect()
+        if math.isnan(on_scale(slope)[0]) or evidence.is_censored:
+            return None
+        first, *_, last = self.values
+        return EffectRow("trend", first, last, evidence, slope, "unit" if by_unit else "doubling")
+
+    def _describes_every_step(self, trend: EffectRow) -> bool:
+        """Says whether each step's interval holds the trend, with no result at its ceiling."""
+        if any(entry.measured.is_at_ceiling(entry.size) for entry in trend.evidence.entries):
+            return False
+        axis = trend.evidence.axis
+        for before, after in itertools.pairwise(self.values):
+            step = self._pair(before, after, len(self.values) - 1).effect
+            expected = on_scale(trend.effect)[0] * (axis[after] - axis[before])
+            seen, low, high = on_scale(step)
+            if not step.has_limits:  # the noise is unknown, so only a slight misfit passes
+                low, high = seen - _negligible(step), seen + _negligible(step)
+            if not low <= expected <= high:
+                return False
+        return True
+
+    def _turn(self) -> Turn | None:
+        """Finds the deepest dip, or else the highest peak, that is shown on both of its sides."""
+        if (count := len(self.numbers)) < 3:
+            return None
+        # The data choose all three values. Both sides must pass, so one side's pairs are counted.
+        comparisons = math.comb(count - 1, 2)
+        levels = self._levels()
+        for is_dip in (True, False):
+            heights = [levels[value] if is_dip else -levels[value] for value in self.values]
+            left, middle, right = (self.values[index] for index in _deepest_dip(heights))
+            sides = [self._pair(middle, side, comparisons).effect for side in (left, right)]
+            if all(side.verdict == ("higher" if is_dip else "lower") for side in sides):
+                return Turn("dip" if is_dip else "peak", (left, middle, right))
+        return None
+
+    def _with_dependences(self, row: EffectRow, stated: int) -> EffectRow:
+        """Adds to one of so many `stated` rows how it varies with the size and other settings."""
+        evidence, dependences = row.evidence, []
+        for other, parts in self._split_by_others(evidence):
+            ranked = sorted(parts, key=lambda value: parts[value].rough_slope())
+            least, most = parts[ranked[0]], parts[ranked[-1]]
+            ends = least.effect(stated * len(parts)), most.effect(stated * len(parts))
+            # The data chose these two values, so every pair of them is counted.
+            comparisons = stated * evidence.choices * math.comb(len(parts), 2)
+            difference = interaction(least.results, most.results, comparisons, evidence.anytime)
+            dependences.append(Dependence(other, (ranked[0], ranked[-1]), ends, difference))
+        return replace(row, dependences=dependences)
+
+    def _split_by_others(self, evidence: Evidence) -> Iterator[tuple[str, dict[Any, Evidence]]]:
+        """Yields the size and each other setting that varies, with the evidence at its values."""
+        if len(evidence.blocks) < 2:
+            return
+        firsts = [min(block, key=lambda e: evidence.axis[e.value]) for block in evidence.blocks]
+        keys = [entry.measured.configuration for entry in firsts]
+        settings = self.settings.loc[list(dict.fromkeys(keys))]
+        values_by_other = {"size": [entry.size for entry in firsts]}
+        for other in _other_settings(settings, self.name):
+            if other != RATE or evidence.choices == 1:
+                values_by_other[other] = list(map(values_of(settings, other).get, keys))
+        for other, values in values_by_other.items():
+            blocks = defaultdict(list)
+            for value, block in zip(values, evidence.blocks, strict=True):
+                # A model that lacks a setting differs by being that model, which is its own axis.
+                if value != "null" or other.partition(".")[0] not in values_by_other:
+                    blocks[value].append(block)
+            if len(blocks) > 1:
+                yield other, {value: evidence.only(some) for value, some in blocks.items()}
+
+
+def _deepest_dip(heights: Sequence[float]) -> tuple[int, int, int]:
+    """Returns the indices of the inner point that lies furthest below both sides, and of those."""
+    dips = []
+    for middle in range(1, len(heights) - 1):
+        left = max(range(middle), key=heights.__getitem__)
+        right = max(range(middle + 1, len(heights)), key=heights.__getitem__)
+        dips.append((left, middle, right))
+    return max(dips, key=lambda dip: min(heights[dip[0]], heights[dip[2]]) - heights[dip[1]])
+
+
+# The two tables
+
+
+def effects_table(settings: Iterable[SettingEffects]) -> pd.DataFrame:
+    """Returns `effects.csv`: a row for each effect, and after it one for each interaction."""
+    rows = []
+    for setting in settings:
+        measured = setting.measured
+        for index, found in enumerate(setting.stated + setting.others):
+            row = {
+                "setting": setting.setting,
+                "kind": found.kind,
+                "baseline": found.baseline,
+                "value": found.value,
+                **_measure_columns(measured),
+                **asdict(found.effect),
+                "title": measured.measure.title,
+                "per": found.per,
+                "other": None,
+                "other_baseline": None,
+                "other_value": None,
+                "question": measured.is_asked and index < len(setting.stated),
+            }
+            rows.append(row)
+            for dependence in found.dependences:
+                changes = {
+                    "kind": "interaction",
+                    "other": dependence.other,
+                    "other_baseline": str(dependence.values[0]),
+                    "other_value": str(dependence.values[1]),
+                    "question": False,
+                }
+                rows.append(row | asdict(dependence.difference) | changes)
+    return _typed(rows)
+
+
+def pairs_table(results: Tables, matches: Sequence[Match], in_full: bool) -> pd.DataFrame:
+    """Returns `comparisons.csv`: a row for each pair and measure, over all sizes and at each one.
+
+    An interval allows for the other pairs along its setting, and one at a size for the other sizes:
+    by Dunnett's test among those that share a baseline, and by Bonferroni's beyond. Unless
+    `in_full`, a long table keeps to the question.
+    """
+    priors = _cell_priors(matches)
+    if not in_full and sum(len(_row_sizes(a, b)) for _, a, b in matches) > MOST_ROWS:
+        matches = [(pair, a, b) for pair, a, b in matches if a.is_asked and b.is_asked]
+    read_together = Counter(
+        (pair.setting, first.key, size is None)
+        for pair, first, second in matches
+        for size in _row_sizes(first, second)
+    )
+    by_baseline = defaultdict(list)
+    for pair, first, second in matches:
+        by_baseline[pair.setting, pair.first, first.key].append((pair, first, second))
+
+    rows = []
+    for (setting, _, measure), rivals in by_baseline.items():
+        # The sides go by their index, since two of them may have one value.
+        sides = [rivals[0][1]] + [second for _, _, second in rivals]
+        family = Evidence.of(results, [list(enumerate(sides))], priors[measure])
+        for index, (pair, first, second) in enumerate(rivals, 1):
+            for size in _row_sizes(first, second):
+                evidence = family
+                if size is not None:
+                    evidence = family.only([b for b in family.blocks if b[0].size == size])
+                count = read_together[setting, measure, size is None]
+                comparisons = count / len(rivals) * dunnett(len(sides), evidence.prior)
+                row = {
+                    "setting": setting,
+                    "baseline": pair.baseline,
+                    "value": pair.value,
+                    **_measure_columns(first),
+                    "size": size,
+                    **asdict(evidence.along({0: 0, index: 1}).effect(comparisons)),
+                    "question": first.is_asked and second.is_asked,
+                    "tests": count,
+                    "baseline_configuration": pair.first,
+                    "configuration": pair.second,
+                }
+                rows.append(row)
+    table = _typed(rows).astype({"size": float, "tests": int})
+    return table.assign(size=table["size"].convert_dtypes())
+
+
+def _row_sizes(first: Measured, second: Measured) -> list[Any]:
+    """Returns None, for the row over all sizes, and each size that both sides have."""
+    return [None, *(size for size in first.by_size if size and size in second.by_size)]
+
+
+def _measure_columns(measured: Measured) -> Row:
+    """Returns the columns that say what is compared."""
+    return {"measure": measured.measure.name, "split": measured.split, "level": measured.level}
+
+
+def _typed(rows: Iterable[Row]) -> pd.DataFrame:
+    """Returns rows as a table in which each column has one type, as the loggers need."""
+    ratios = ["ratio", "ratio_low", "ratio_high"]
+    differences = ["difference", "difference_low", "difference_high"]
+    types = dict.fromkeys(["level", "p_value", *ratios, *differences], float) | {"question": bool}
+    table = pd.DataFrame(rows, dtype=object).astype(types)
+    sides = table[["baseline", "value"]]
+    if sides.map(lambda value: isinstance(value, str | bool)).any(axis=None):
+        sides = sides.map(str)
+    return table.assign(**sides)
