@@ -6,9 +6,10 @@ python -m memlab task._target_=my_task.rotate task.by=2 study=crossing size=[50,
 
 
 def rotate(tokens, by=1):
+    """Moves the first `by` tokens to the end."""
     return tokens[by:] + tokens[:by]
 
 
 def without_repeats(tokens):
-    """Its inputs and answers vary in length: give task.min_length and task.target_length."""
+    """Sorts the distinct tokens. Lengths vary, so give task.min_length and task.target_length."""
     return sorted(set(tokens))

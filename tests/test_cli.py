@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -65,6 +66,18 @@ def test_help_and_bad_settings_load_nothing_slow():
     assert "transformer_64k" in run_command("--help").stdout
 
 
+def test_on_windows_help_works_and_training_names_wsl(monkeypatch, capsys):
+    script = "import sys; sys.modules['resource'] = None; import memlab.cli; memlab.cli.main()"
+    printed = subprocess.check_output([sys.executable, "-c", script, "--help"], text=True)
+    first_presets = printed.partition("start with these:")[2].partition("\n\n")[0]
+    assert "mlp_10k" in first_presets and "membership" in first_presets
+    monkeypatch.setattr("memlab.config.settings.sys", SimpleNamespace(**vars(sys)))
+    monkeypatch.setattr("memlab.config.settings.sys.platform", "win32")
+    assert main(["model=mlp"]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "WSL" in line
+
+
 def test_plan_shows_true_counts_what_is_done_and_the_time_left(tmp_path, capsys):
     assert (
         main(["plan", "+sweep=transformer_64k", "model.num_heads=1", f"out={tmp_path / 'no'}"]) == 0
@@ -87,6 +100,13 @@ def test_examples_prints_the_data_as_csv(capsys):
     row = next(csv.DictReader(io.StringIO(capsys.readouterr().out)))
     total, *bits = row["target"].split()
     assert int(total) == sum(map(int, row["input"].split())) and len(bits) == 4
+
+
+def test_examples_says_what_it_read_on_stderr(tmp_path, capsys):
+    (tmp_path / "table.csv").write_text("height,kind\n1.5,a\n2.5,b\n3.5,a\n")
+    assert main(["examples", "task=file", f"task.path={tmp_path / 'table.csv'}"]) == 0
+    printed = capsys.readouterr()
+    assert printed.err.startswith("Read 3 ") and printed.out.startswith("split,input,target")
 
 
 def test_a_paper_scale_preset_on_a_cpu_names_the_small_one(tmp_path, caplog):

@@ -240,13 +240,13 @@ class _Composer:
         """Composes the preset with a choice of groups, such as `["model=gpt"]`.
 
         Returns:
-            The config without Hydra's own part, the file of each group, and `chosen` with the
-            study that a pretrained model implies.
+            The config without Hydra's own part, the file of each group, and `chosen` with what
+            a pretrained model implies.
         """
         key = tuple(chosen)
         if key not in self._composed:
-            if not has_study_target and self._implies_finetuning(chosen):
-                chosen = [*chosen, "study=finetune"]
+            if not has_study_target:
+                chosen = [*chosen, *self._implied_by_pretrained_model(chosen)]
             whole = self._preset_with(chosen) if chosen else self.master
             choices = {k: v for k, v in whole.hydra.runtime.choices.items() if "hydra" not in k}
             config = OmegaConf.masked_copy(whole, [str(top) for top in whole if top != "hydra"])
@@ -254,15 +254,26 @@ class _Composer:
             self._composed[key] = config, choices, chosen
         return self._composed[key]
 
-    def _implies_finetuning(self, chosen: Sequence[str]) -> bool:
-        """Whether the model is pretrained, and neither the command nor its preset names a study."""
+    def _implied_by_pretrained_model(self, chosen: Sequence[str]) -> list[str]:
+        """Returns the groups that a pretrained model needs, where the user has not chosen them.
+
+        Without a study it is fine-tuned. A study may have a protocol `STUDY_pretrained` for it.
+        """
         if "model=pretrained" not in (*chosen, f"model={self.master.hydra.runtime.choices.model}"):
-            return False
+            return []
         words = [*self.base, *chosen]
         with _one_line(" ".join(words)):
             defaults = self.loader.compute_defaults_list("config", words, RunMode.RUN)
         named = defaults.overrides.override_choices
-        return named.get("model") == "pretrained" and "study" not in named
+        if named.get("model") != "pretrained":
+            return []
+        if "study" not in named:
+            return ["study=finetune"]
+        protocol = f"{named['study']}_pretrained"
+        has_protocol = self.preset or any(word.startswith("protocol=") for word in chosen)
+        if not has_protocol and protocol in self.loader.get_group_options("protocol"):
+            return [f"protocol={protocol}"]
+        return []
 
     def _preset_with(self, chosen: Sequence[str]) -> DictConfig:
         """Composes the preset with the groups that were typed.

@@ -168,3 +168,8 @@ def check_memory(job: Job, setting: str) -> None:
         f"{setting}: training {job.parameters:,} parameters{frozen} takes about "
         f"{needed / 1e9:,.1f} GB, and {limit / 1e9:,.1f} GB may be used"
     )
+
+
+def can_be_divided(job: Job) -> bool:
+    """Whether workers may each take some of a job's runs. They would each repeat an lr search."""
+    return getattr(job.study, "divides_runs", False) and not job.protocol.lr_search

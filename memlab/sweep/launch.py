@@ -1,6 +1,7 @@
 """Sends the unfinished jobs to Hydra's launcher, and accounts for each of them afterwards."""
 
 import logging
+import math
 import os
 import signal
 from collections.abc import Sequence, Sized
@@ -29,6 +30,7 @@ from memlab.sweep.board import (
     stop_signals,
 )
 from memlab.sweep.compose import Sweep
+from memlab.sweep.jobs import can_be_divided
 from memlab.sweep.worker import Worker
 from memlab.training.startup import import_torch
 
@@ -105,7 +107,7 @@ def launch(
     Returns:
         What went wrong, if anything. It is not raised, so that the tables can be written first.
     """
-    placed = [(piece, group) for group in groups for piece in pending if piece.job in group.jobs]
+    placed = [(piece, group) for group in groups for piece in _pieces_for(group, sweep, pending)]
     labels = [_label(sweep, piece) for piece, _ in placed]
     board = Board.open(sweep.jobs[0].store.folder)
     received: list[int] = []
@@ -149,6 +151,26 @@ def launch(
     return _problem(statuses, labels, stopped_by)
 
 
+def _pieces_for(
+    group: "DeviceGroup", sweep: Sweep, pending: Sequence[WorkPiece]
+) -> list[WorkPiece]:
+    """Returns a device group's pieces, with jobs divided where a core or GPU would be idle."""
+    pieces = [piece for piece in pending if piece.job in group.jobs]
+    devices = min(group.workers, len(group.cards) or group.workers)
+    divided = []
+    for piece in pieces:
+        job = sweep.jobs[piece.job]
+        if len(pieces) >= devices or not can_be_divided(job):
+            divided.append(piece)
+            continue
+        missing = [trace.run for trace in job.traces() if trace.missing]
+        length = max(1, math.ceil(len(missing) / math.ceil(devices / len(pieces))))
+        for start in range(0, len(missing), length):
+            runs = tuple(missing[start : start + length])
+            divided.append(WorkPiece(piece.job, len(runs), runs))
+    return divided
+
+
 def _problem(
     statuses: dict[int, Status], labels: Sequence[str], stopped_by: int | None
 ) -> SweepError | None:
@@ -170,7 +192,11 @@ def _problem(
 def _label(sweep: Sweep, piece: WorkPiece) -> str:
     """Names a piece of work by what sets it apart from the others, or else by its model."""
     row = sweep.rows[piece.job]
-    parts = [row.label, *(f"size={run.size} seed={run.seed}" for run in piece.share)]
+    parts = [row.label]
+    if piece.share:
+        parts.append(f"size={piece.share[0].size} seed={piece.share[0].seed}")
+    if len(piece.share) > 1:
+        parts.append(f"and {len(piece.share) - 1} more")
     model = row.choices["model"]
     if model == "custom":
         model = python_objects.with_names(row.config["model"]["_target_"])

@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import logging
+import math
+import statistics
 import time
 
 import joblib
@@ -13,9 +15,10 @@ from memlab.answers.statements import display
 from memlab.errors import counted
 from memlab.report.text import print_display
 from memlab.store.files import Store
-from memlab.store.trial import Trace, Trial
+from memlab.store.trial import Trace
 from memlab.study import Study
 from memlab.sweep.compose import Sweep
+from memlab.sweep.jobs import can_be_divided
 from memlab.training.device import CORE_RATE, DeviceGroup, arithmetic, place
 from memlab.training.job import Job
 
@@ -29,118 +32,160 @@ WORKER_START_SECONDS = 6  # for a new worker to import PyTorch and Lightning
 def print_plan(sweep: Sweep) -> None:
     """Prints a table of the jobs, and an estimate of the time left. Nothing is written."""
     groups = local_groups(sweep)
-    timers = {group.device: Timer(group.device) for group in groups}
-    devices = {number: group.device for group in groups for number in group.jobs}
     store = Store(sweep.jobs[0].store.folder)
+    traces = [job.traces(store) for job in sweep.jobs]
+    devices = {number: group.device for group in groups for number in group.jobs}
+    timers = {group.device: UpdateTimer(group.device) for group in groups}
+    first_stages: set[str] = set()
+    seconds = []
+    for number, job in enumerate(sweep.jobs):
+        examples = _examples_left(job, traces[number], first_stages)
+        timer = timers[devices[number]]
+        seconds.append(examples * timer.seconds_per_example(job) if examples else 0)
+    _print_jobs(sweep, traces, devices, seconds)
+    _print_time_left(sweep, groups, seconds)
+
+
+def _print_jobs(
+    sweep: Sweep, traces: list[list[Trace]], devices: dict[int, torch.device], seconds: list[float]
+) -> None:
+    """Prints a row for each job, from its runs, its device and the seconds that it still needs."""
     models = [job.manifest.recipe["model"] for job in sweep.jobs]
     dimensions = [key for key in published.DIMENSIONS if any(key in model for model in models)]
-    rows, times, starts = [], [], set[str]()
-    for number, (row, job, model) in enumerate(zip(sweep.rows, sweep.jobs, models, strict=True)):
-        traces = job.traces(store)
-        examples = sum(_examples_left(job, trace, starts) for trace in traces if trace.missing)
-        times.append(examples and examples * timers[devices[number]].seconds_per_example(job))
+    rows = []
+    for number, job in enumerate(sweep.jobs):
+        runs = traces[number]
+        stored = [trial for run in runs for trial in run.first_stages + run.trials + run.doubled]
+        frozen = f" (and {job.frozen:,} frozen)" if job.frozen else ""
         rows.append(
             [
-                row.label or job.choices["model"],
-                *(model.get(key, "-") for key in dimensions),
-                f"{job.parameters:,}" + (f" (and {job.frozen:,} frozen)" if job.frozen else ""),
-                f"{sum(not trace.missing for trace in traces)}/{len(traces)}",
-                len({t.spec.name for trace in traces for t in _own_trials(trace)}),
+                sweep.rows[number].label or job.choices["model"],
+                *(models[number].get(key, "-") for key in dimensions),
+                f"{job.parameters:,}{frozen}",
+                f"{sum(not run.missing for run in runs)}/{len(runs)}",
+                len({trial.spec.name for trial in stored}),
                 devices[number].type,
-                duration(times[-1]) if times[-1] else "done",
+                duration(seconds[number]) if seconds[number] else "done",
             ]
         )
-    headings = ["job", *dimensions, "parameters", "runs done", "trials stored"]
-    headings += ["device", "time left"]
-    print_display(
-        display(f"{counted(len(rows), 'job')}, with results in {store.folder}", headings, rows)
-    )
-    if not any(times):
-        rounds = " until=decided may add seeds." if sweep.jobs[0].options.until else ""
+    title = f"{counted(len(rows), 'job')}, with results in {sweep.jobs[0].store.folder}"
+    progress = ["runs done", "trials stored", "device", "time left"]
+    print_display(display(title, ["job", *dimensions, "parameters", *progress], rows))
+
+
+def _print_time_left(sweep: Sweep, groups: list[DeviceGroup], seconds: list[float]) -> None:
+    """Prints how long the whole sweep would take, from the seconds that each job still needs."""
+    adds_seeds = sweep.jobs[0].options.until
+    if not any(seconds):
+        rounds = " until=decided may add seeds." if adds_seeds else ""
         print(f"\nEverything is done.{rounds}")
         return
-    busy = [_time_left(sweep, g, times) for g in groups if any(times[n] for n in g.jobs)]
-    left, where = duration(sum(s for s, _ in busy)), " and then ".join(words for _, words in busy)
+    busy = [group for group in groups if any(seconds[number] for number in group.jobs)]
+    estimates = [_time_of_group(sweep, group, seconds) for group in busy]
+    total = duration(sum(group_seconds for group_seconds, _ in estimates))
+    workers = " and then ".join(phrase for _, phrase in estimates)
     basis = " or ".join(dict.fromkeys(_study(job).forecast_basis for job in sweep.jobs))
-    print(f"\nAbout {left} left on {where}, {basis}.")
-    if sweep.jobs[0].options.until:
+    print(f"\nAbout {total} left on {workers}, {basis}.")
+    if adds_seeds:
         print("That is the first round; until=decided then adds seeds where they are needed.")
-    if not groups[0].cards and (small := _small_preset(sweep)):
+    if not groups[0].cards and (small := _preset_for_a_cpu(sweep)):
         print(f"This preset is meant for a GPU; +sweep={small} suits a CPU.")
 
 
-def _time_left(sweep: Sweep, group: DeviceGroup, times: list[float]) -> tuple[float, str]:
-    """The seconds that a group of jobs still needs, and a phrase that names its workers."""
-    left = [number for number in group.jobs if times[number]]
-    # A job stays on one worker, unless its study goes in rounds.
-    whole = [times[number] for number in left if not sweep.jobs[number].study.in_rounds]
-    workers = min(group.workers, len(left)) if len(whole) == len(left) else group.workers
-    at_once = min(workers, len(group.cards) or workers)  # workers take turns on a card
-    shared = f" on {counted(at_once, 'card')}" if group.cards else ""
-    seconds = max([sum(times[number] for number in left) / at_once, *whole])
-    return seconds, counted(workers, f"{group.device.type} worker") + shared
-
-
-def warn_if_paper_scale(sweep: Sweep, workers: int) -> None:
-    """Warns that a preset meant for a GPU would take long on the cores.
-
-    The time comes from operation counts, because even one such update takes a CPU seconds.
-    """
-    if not (small := _small_preset(sweep)):
-        return
-    flops = sum(
-        _examples_left(job, trace) * job.flops_per_example
-        for job in sweep.jobs
-        for trace in job.traces(Store(job.store.folder))
-        if trace.missing
-    )
-    rate = matrix_product_rate(sweep.jobs[0].protocol.precision)
-    unasked = sweep.on_cluster and not requests_gpu(sweep)
-    ask = " Ask for one with hydra.launcher.gpus_per_node=1." if unasked else ""
-    log.warning(
-        "this preset is meant for a GPU: here its whole budget would take at least %s.%s "
-        "+sweep=%s suits a CPU. Stopping with Ctrl-C loses nothing.",
-        duration(flops / rate / workers), ask, small,
-    )  # fmt: skip
-
-
-def matrix_product_rate(precision: str, device: torch.device | None = None) -> float:
-    """Operations a second that PyTorch reaches on one core, or on a GPU."""
-    side = 8192 if device and device.type == "cuda" else 384
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    a = torch.ones(side, side, dtype=dtype, device=device)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    times: list[float] = []
-    while sum(times) < MEASURED_SECONDS or len(times) < 2:
-        start = time.perf_counter()
-        (a @ a)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    torch.set_num_threads(threads)
-    return 2 * side**3 / min(times)
+def _time_of_group(sweep: Sweep, group: DeviceGroup, seconds: list[float]) -> tuple[float, str]:
+    """Returns the seconds that a group of jobs still needs, and a phrase that names its workers."""
+    unfinished = [number for number in group.jobs if seconds[number]]
+    on_one_worker = [
+        seconds[number]
+        for number in unfinished
+        if not (sweep.jobs[number].study.in_rounds or can_be_divided(sweep.jobs[number]))
+    ]
+    workers = group.workers
+    if len(on_one_worker) == len(unfinished):
+        workers = min(workers, len(unfinished))
+    at_once = min(workers, len(group.cards) or workers)  # workers take turns on a GPU
+    phrase = counted(workers, f"{group.device.type} worker")
+    if group.cards:
+        phrase += f" on {counted(at_once, 'GPU')}"
+    evenly_spread = sum(seconds[number] for number in unfinished) / at_once
+    return max([evenly_spread, *on_one_worker]), phrase
 
 
 def duration(seconds: float) -> str:
+    """Writes a time roughly, in the largest unit of which it has at least two."""
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
     return f"{max(seconds, 1):.0f} s"
 
 
-class Timer:
-    """Times a few real updates of each model."""
+# How much work is left, and how fast it goes
+
+
+def _examples_left(job: Job, traces: list[Trace], first_stages: set[str] | None = None) -> float:
+    """Returns how many examples a job's runs have still to train on; a scored one counts a third.
+
+    Args:
+        job: The job.
+        traces: How far each of its runs has come.
+        first_stages: The names of the trials that other jobs have counted, since two-stage jobs
+            share them. This job's are added.
+    """
+    total = 0.0
+    for trace in filter(lambda trace: trace.missing, traces):
+        for trial in _study(job).forecast(job.manifest, trace, job.parameters):
+            if first_stages is not None and job.manifest.has_two_stages:
+                if trial.spec.name in first_stages:
+                    continue
+                first_stages.add(trial.spec.name)
+            protocol = job.protocol_for(trial.spec)
+            size = trial.spec.size
+            updates = protocol.budget(size)
+            trained = protocol.epochs(size, updates) * size
+            scored = trial.evaluated + (job.task.validation_size if trial.validated else 0)
+            evaluations = math.ceil(updates / protocol.interval(size))
+            total += trial.share * (trained + scored * evaluations / 3)
+    return total
+
+
+def _flops_left(job: Job) -> float:
+    """Returns the operations that a job's unfinished runs still need. Nothing is written."""
+    return _examples_left(job, job.traces(Store(job.store.folder))) * job.flops_per_example
+
+
+def matrix_product_rate(precision: str, device: torch.device | None = None) -> float:
+    """Measures the operations a second that a matrix product reaches on one core, or on a GPU."""
+    side = 8192 if device and device.type == "cuda" else 384
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+    matrix = torch.ones(side, side, dtype=dtype, device=device)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    times: list[float] = []
+    while sum(times) < MEASURED_SECONDS or len(times) < 2:
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        times.append(time.perf_counter() - start)
+    torch.set_num_threads(threads)
+    return 2 * side**3 / min(times)
+
+
+class UpdateTimer:
+    """Times a few real updates of each different model on one device."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.seconds_per_flop: dict[str, float] = {}
+        self.seconds_per_flop: dict[str, float] = {}  # by recipe
 
     def seconds_per_example(self, job: Job) -> float:
-        key, known = json.dumps(job.manifest.recipe), self.seconds_per_flop
-        if key not in known and len(known) < MEASURED_JOBS:
-            known[key] = self._measure(job) / job.flops_per_example
-        return job.flops_per_example * known.get(key, sum(known.values()) / len(known))
+        """Returns the time to train on one example, measured or else scaled from other jobs."""
+        recipe = json.dumps(job.manifest.recipe)
+        measured = self.seconds_per_flop
+        if recipe not in measured and len(measured) < MEASURED_JOBS:
+            measured[recipe] = self._measure(job) / job.flops_per_example
+        return job.flops_per_example * measured.get(recipe, statistics.fmean(measured.values()))
 
     def _measure(self, job: Job) -> float:
+        """Trains a stack of this job briefly, and returns the seconds for each example."""
         from memlab.training import data, fit  # they import Lightning
 
         batch = job.protocol.batch(max(job.sizes or [256]))
@@ -150,7 +195,8 @@ class Timer:
         options = dataclasses.replace(job.options, compile=False)
         job = dataclasses.replace(job, protocol=protocol, options=options)
         kind, width = fit.choose_stack(job, self.device)
-        width = width if self.device.type == "cuda" or batch * job.flops_per_example < 1e9 else 1
+        if self.device.type == "cpu" and batch * job.flops_per_example >= 1e9:
+            width = 1  # one such trial says enough
         with arithmetic(job, self.device):
             stack = kind(job, data.StackData(job, self.device), width)
             for seed in range(width):
@@ -166,47 +212,19 @@ class Timer:
 
 
 def _study(job: Job) -> Study:
+    """Returns a job's study as a `Study`, of which training knows only the rules."""
     assert isinstance(job.study, Study)
     return job.study
 
 
-def _small_preset(sweep: Sweep) -> str | None:
-    return sweep.rows[0].config.get("preset", {}).get("small")
-
-
-def _own_trials(trace: Trace) -> list[Trial]:
-    return trace.first_stages + trace.trials + trace.doubled
-
-
-def _examples_left(job: Job, trace: Trace, starts: set[str] | None = None) -> float:
-    """The examples that a run has still to train on; an evaluated one counts as a third.
-
-    `starts` gathers the first stages counted so far, since jobs share them.
-    """
-    total = 0.0
-    for trial in _study(job).forecast(job.manifest, trace, job.parameters):
-        if starts is not None and job.manifest.has_two_stages:
-            if trial.spec.name in starts:
-                continue
-            starts.add(trial.spec.name)
-        protocol, size = job.protocol_for(trial.spec), trial.spec.size
-        updates = protocol.budget(size)
-        evaluated = trial.evaluated + (job.task.validation_size if trial.validated else 0)
-        evaluations = -(-updates // protocol.interval(size))
-        total += trial.share * (protocol.epochs(size, updates) * size + evaluated * evaluations / 3)
-    return total
-
-
-def count_workers(sweep: Sweep, default: int = 0) -> int:
-    """How many workers to start: as asked, or else `default` if it is given, or one a core."""
-    n_jobs = sweep.master.hydra.launcher.get("n_jobs", 1)
-    return sweep.jobs[0].options.workers or (
-        n_jobs if n_jobs > 0 else default or joblib.cpu_count()
-    )
+# Where the jobs run
 
 
 def place_sweep(sweep: Sweep, pieces: int) -> list[DeviceGroup]:
-    """Decides where each job runs, and warns if a preset for a GPU has none."""
+    """Decides where each job runs, and warns if a preset for a GPU has none.
+
+    `pieces` is the number of pieces of work that are left; a cluster gives each its own worker.
+    """
     if sweep.on_cluster:
         if sweep.jobs[0].options.device == "cpu" or not requests_gpu(sweep):
             warn_if_paper_scale(sweep, pieces)
@@ -218,30 +236,42 @@ def place_sweep(sweep: Sweep, pieces: int) -> list[DeviceGroup]:
 
 
 def local_groups(sweep: Sweep) -> list[DeviceGroup]:
-    """The jobs for the cards, then those for the cores. `workers`, if it is set, holds for both."""
-    groups = place(sweep.jobs, cores=count_workers(sweep))
-    return [
-        dataclasses.replace(g, workers=count_workers(sweep, 1 if _brief(sweep, g) else g.workers))
-        for g in groups
-    ]
+    """Returns the jobs for this machine's GPUs, then those for its cores, with their workers.
+
+    `workers`, if it is set, holds for both.
+    """
+    groups = []
+    for group in place(sweep.jobs, cores=count_workers(sweep)):
+        default = 1 if _is_brief(sweep, group) else group.workers
+        groups.append(dataclasses.replace(group, workers=count_workers(sweep, default)))
+    return groups
 
 
-def _brief(sweep: Sweep, group: DeviceGroup) -> bool:
+def count_workers(sweep: Sweep, default: int = 0) -> int:
+    """Returns how many workers to start: as asked, or else `default`, or else one for each core."""
+    if workers := sweep.jobs[0].options.workers:
+        return workers
+    n_jobs = sweep.master.hydra.launcher.get("n_jobs", 1)
+    if n_jobs > 0:
+        return n_jobs
+    return default or joblib.cpu_count()
+
+
+def _is_brief(sweep: Sweep, group: DeviceGroup) -> bool:
     """Whether this process would finish a group's jobs before new workers had even started.
 
     That is known only for the C++ kernels, and for runs that are one trial with a fixed budget.
     """
     seconds = 0.0
-    for job in (sweep.jobs[n] for n in group.jobs):
-        kernels = job.fast_path and job.options.kernels and not job.options.compile
-        own_code = job.callbacks or job.metrics or job.study.origin or job.trains_alone
-        if group.cards or own_code or job.protocol.lr_search or not (kernels and job.sizes):
+    for number in group.jobs:
+        job = sweep.jobs[number]
+        uses_kernels = job.fast_path and job.options.kernels and not job.options.compile
+        runs_python = job.callbacks or job.metrics or job.study.origin or job.trains_alone
+        has_fixed_trials = job.sizes and not job.protocol.lr_search
+        if group.cards or runs_python or not (uses_kernels and has_fixed_trials):
             return False
-        waiting = (trace for trace in job.traces(Store(job.store.folder)) if trace.missing)
-        examples = sum(_examples_left(job, trace) for trace in waiting)
-        if (
-            seconds := seconds + examples * job.flops_per_example / CORE_RATE
-        ) > WORKER_START_SECONDS:
+        seconds += _flops_left(job) / CORE_RATE
+        if seconds > WORKER_START_SECONDS:
             return False
     return True
 
@@ -253,3 +283,29 @@ def requests_gpu(sweep: Sweep) -> bool:
     return any(
         "gpu" in (str(value) if key == "gres" else key) for key, value in options.items() if value
     )
+
+
+def warn_if_paper_scale(sweep: Sweep, workers: int) -> None:
+    """Warns that a preset meant for a GPU would take long on so many cores.
+
+    The time comes from operation counts, because even one such update takes a CPU seconds.
+    """
+    small = _preset_for_a_cpu(sweep)
+    if not small:
+        return
+    flops = sum(map(_flops_left, sweep.jobs))
+    seconds = flops / matrix_product_rate(sweep.jobs[0].protocol.precision) / workers
+    advice = f"+sweep={small} suits a CPU."
+    if sweep.on_cluster and not requests_gpu(sweep):
+        advice = f"Ask for one with hydra.launcher.gpus_per_node=1. {advice}"
+    log.warning(
+        "this preset is meant for a GPU: here its whole budget would take at least %s. %s "
+        "Stopping with Ctrl-C loses nothing.",
+        duration(seconds),
+        advice,
+    )
+
+
+def _preset_for_a_cpu(sweep: Sweep) -> str | None:
+    """Returns the smaller preset that a preset for a GPU names; None for any other sweep."""
+    return sweep.rows[0].config.get("preset", {}).get("small")

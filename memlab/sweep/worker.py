@@ -102,7 +102,8 @@ class Attempt(logging.Handler):
                 finished = self._train_on_cluster(job, tracker)
             else:
                 finished = self._train_locally(job, tracker, posted["gpus"])
-            if tracker.active:
+            is_part_of_a_job = job.own_runs and not job.study.in_rounds
+            if tracker.active and not is_part_of_a_job:  # its summary would be of some models only
                 tracker.summarize(_logged_summary(job))
             self.status.state = "finished" if finished else "stopped"
         except (Exception, SystemExit) as error:  # joblib would end the sweep, with status 0
@@ -197,7 +198,8 @@ def keep_gpu(board: Board, gpus: int) -> tuple[int | None, ExitStack]:
 def _logged_summary(job: Job) -> dict[str, Any]:
     """Returns the job's summary for the logger, from the study's tables of its runs alone."""
     assert isinstance(job.study, Study)
-    return dict(job.study.tracked(Configuration(job.manifest, job.traces())))
+    configuration = Configuration(job.manifest, job.traces(), folder=job.store.folder)
+    return dict(job.study.tracked(configuration))
 
 
 def _explain_failure(job: Job, error: BaseException) -> str:

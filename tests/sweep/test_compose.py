@@ -137,6 +137,7 @@ BAD = {
     "seed=true": "seed=True: must be a whole number",
     "seed=[]": "seed=[]",
     "size=5k": "size: a threshold search picks its own sizes",
+    "study=finetune size=20": "study=finetune: needs model=pretrained",
     "study=crossing": "size: a crossing study needs one",
     "+sweep=nw_cpu protocol.eval_every=null": "protocol.eval_every: a crossing study needs",
     "+sweep=nw_cpu protocol.max_updates=null protocol.max_epochs=9": "protocol.max_updates: a",

@@ -34,11 +34,12 @@ def start(*words):
 
 
 def workers(process):
-    found = []
+    children = []
     for child in process.children():
         with contextlib.suppress(psutil.Error):
-            found += [child] * ("LokyProcess" in " ".join(child.cmdline()))
-    return found
+            if "LokyProcess" in " ".join(child.cmdline()):
+                children.append(child)
+    return children
 
 
 def kill(process, victim, number):
@@ -78,10 +79,14 @@ def undisturbed(tmp_path_factory):
 @pytest.mark.parametrize(
     ("victim", "number"),
     [
-        ("terminal", signal.SIGINT), ("parent", signal.SIGTERM), ("parent", signal.SIGKILL),
-        ("worker", signal.SIGTERM), ("alone", signal.SIGTERM), ("terminal", signal.SIGHUP),
+        ("terminal", signal.SIGINT),
+        ("parent", signal.SIGTERM),
+        ("parent", signal.SIGKILL),
+        ("worker", signal.SIGTERM),
+        ("alone", signal.SIGTERM),
+        ("terminal", signal.SIGHUP),
     ],
-)  # fmt: skip
+)
 def test_a_signal_checkpoints_and_ends_everything(victim, number, tmp_path):
     count = 1 if victim == "alone" else 2
     process = start(*SWEEP, "protocol.max_updates=1M", f"workers={count}", f"out={tmp_path}")

@@ -23,7 +23,7 @@ from memlab.training import device
 from memlab.training.fit import choose_stack
 from tests.support import CPU, CROSSING, curves, job_for, train
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 NET = """\
 import torch
 from torch import nn
@@ -128,15 +128,18 @@ def working_directory(tmp_path, monkeypatch):
     monkeypatch.setattr(figures, "write_figures", lambda *_: {})
 
 
-@pytest.mark.parametrize("example", ["my_model.py", "my_task.py"])
+@pytest.mark.parametrize(
+    ("example", "number"), [("my_model.py", 0), ("my_model.py", 1), ("my_task.py", 0)]
+)
 @pytest.mark.slow
-def test_each_example_runs_the_command_in_its_docstring(example, tmp_path):
+def test_each_example_runs_the_commands_in_its_docstring(example, number, tmp_path):
     text = (EXAMPLES / example).read_text().replace("\\\n", "")
-    words = shlex.split(re.search("python -m memlab (.*)", text)[1])
+    words = shlex.split(re.findall("python -m memlab (.*)", text)[number])
     assert main([*words, "logger=none"]) == 0
     trials = memlab.load(tmp_path / "results/default").trials
     assert trials["exact_match"].iloc[-1] > 0.9
-    assert {"model.width", "task.by"} & set(trials) and not list(tmp_path.rglob("*.pyc"))
+    assert {"model.channels", "model.width", "task.by"} & set(trials)
+    assert not list(tmp_path.rglob("*.pyc"))
 
 
 @pytest.mark.parametrize("kind", ["plain", "dropout", "norm", "constant"])
@@ -204,17 +207,17 @@ def test_unused_weights_and_dropout_that_stays_on_are_noted():
         ("my_model.Recurrent", None),
     ],
 )
-def test_a_tensor_left_on_the_cpu_is_refused_only_if_the_job_takes_a_card(model, line, monkeypatch):
+def test_a_tensor_left_on_the_cpu_is_refused_only_if_the_job_takes_a_gpu(model, line, monkeypatch):
     monkeypatch.setattr(device, "usable_cards", lambda required: (0,))
     monkeypatch.setattr(device, "_fit_on_cards", lambda jobs, cards, cores: (cards, 1))
-    on_cpu, on_card = (job_for(f"model._target_={model} device={d}") for d in ("cpu", "cuda"))
+    on_cpu, on_gpu = (job_for(f"model._target_={model} device={d}") for d in ("cpu", "cuda"))
     assert not device.place([on_cpu], 1)[0].cards
     if line:
         number = NET[: NET.index(line)].count("\n") + 1
         with pytest.raises(SettingError, match=f"net.py, line {number}.* still on the CPU"):
-            device.place([on_card], 1)
+            device.place([on_gpu], 1)
     else:
-        assert device.place([on_card], 1)[0].cards == (0,)
+        assert device.place([on_gpu], 1)[0].cards == (0,)
 
 
 def test_a_model_too_large_for_memory_is_refused_unbuilt_and_its_width_is_named(monkeypatch):
@@ -308,8 +311,8 @@ def test_a_rule_gives_the_data(capsys):
     main(["examples", "task._target_=rules.Shift", "task.by=3", "task.held_out=2", "size=3"])
     main(["examples", "task._target_=rules.total", "task.target_vocabulary=55", "task.held_out=1"])
     rows = [line.split(",")[1:] for line in capsys.readouterr().out.splitlines()]
-    shifts, totals = ([[list(map(int, part.split())) for part in row] for row in some]
-                      for some in (rows[1:6], rows[7:]))  # fmt: skip
+    examples = [[list(map(int, part.split())) for part in row] for row in rows if row[0] != "input"]
+    shifts, totals = examples[:5], examples[5:]
     assert all(target == [(t + 3) % 10 for t in tokens] for tokens, target in shifts)
     assert len(totals) == 11 and all(target == [sum(tokens)] for tokens, target in totals)
 
