@@ -59,7 +59,7 @@ def stack_width(job: Job, device: torch.device) -> int:
     else:
         free = torch.cuda.mem_get_info(device)[0]
         width = min(card_width(job), free // 2 // bytes_per_trial(job))
-    return max(1, min(width, len(job.own_runs or job.manifest.runs)))
+    return max(1, min(width, job.run_count))
 
 
 def card_width(job: Job) -> int:
@@ -67,7 +67,7 @@ def card_width(job: Job) -> int:
     if job.parameters + job.frozen >= FILLS_A_GPU:
         return 1
     return min(
-        math.ceil(BUSIES_A_GPU / flops_per_update(job)), len(job.own_runs or job.manifest.runs)
+        math.ceil(BUSIES_A_GPU / flops_per_update(job)), job.run_count
     )
 
 

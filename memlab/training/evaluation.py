@@ -151,7 +151,7 @@ class StudyCallback(Callback):
                     self._score([slot])
 
     def _evaluate(self, slot: Slot, scores: dict[str, Score]) -> None:
-        job, size = self.job, slot.spec.size
+        job, size = self.job, len(slot.tokens)
         point = {"updates": slot.updates, "epochs": job.protocol.epochs(size, slot.updates)}
         point |= _declare(slot, self.measure(slot, scores))
         if job.shape.end_token is not None:  # bits are the loss times the number of real tokens
@@ -184,7 +184,7 @@ class StudyCallback(Callback):
             round(slot.seconds, 4),
             versions,
             self.metrics.pop(slot),
-            {} if outcome == "diverged" else self._score_finally(slot),
+            self.final_results(slot, outcome),
             slot.measures,
         )
         if earlier := self.job.store.find(slot.spec):
@@ -194,6 +194,10 @@ class StudyCallback(Callback):
         self.untrained.pop(slot, None)
         self.waiting.extendleft([*reversed(self.sharing), self.running.pop(slot)])
         self.sharing.clear()
+
+    def final_results(self, slot: Slot, outcome: str) -> dict[str, Any]:
+        """Measures what is wanted only at a trial's end, and returns `Trial.final`."""
+        return {} if outcome == "diverged" else self._score_finally(slot)
 
     def _score_finally(self, slot: Slot) -> dict[str, Any]:
         """Stores each example's result, if any is wanted, and returns `Trial.final`."""

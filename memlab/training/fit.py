@@ -182,7 +182,7 @@ def make_callbacks(job: Job, has_logger: bool) -> list[Callback]:
 
 def _make(key: str, config: Any, has_logger: bool) -> Callback:
     code = user_code.load(config if isinstance(config, dict) else {"_target_": config}, key)
-    kind, subject = code.found, f"{code.key}={code.target}"
+    kind, subject = code.definition, f"{code.key}={code.target}"
     if not (isinstance(kind, type) and issubclass(kind, Callback)):
         raise SettingError(f"{subject}: must be a subclass of lightning.Callback")
     if reason := _why_not(kind, has_logger):

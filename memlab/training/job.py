@@ -132,6 +132,13 @@ class Job:
         stored = self.study.in_rounds and Store(self.store.folder).manifest(self.manifest.name)
         return stored.runs if stored and stored.finished else self.study.runs(self.manifest, find)
 
+    @cached_property
+    def run_count(self) -> int:
+        """How many runs this process has to train, as far as that is known before training."""
+        if self.own_runs or self.study.in_rounds:
+            return len(self.own_runs or self.manifest.runs)
+        return len(self.study.runs(self.manifest, lambda spec: None))
+
     def trace(self, run: Run, find: Finder, store: Store | None = None) -> Trace:
         """How far a run has come, which the ledger then records."""
         rule = partial(rules.trace, self.study, self.manifest, run, find)
@@ -227,6 +234,7 @@ class Job:
 
     def any_spec(self, size: int = 1, seed: int = 0) -> TrialSpec:
         """A trial of this job's shape, for checks and timings."""
+        size = self.task.supply(max(size, 2))  # a study may train on a half of it
         lr = self.protocol.lr_search[0] if self.protocol.lr_search else self.protocol.lr
         spec = TrialSpec(self.manifest.recipe, size, seed).with_protocol(lr=lr)
         return self.study.starts_from(spec) or spec

@@ -92,7 +92,7 @@ def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[Me
     inputs, targets = (part.clone() for part in inputs_and_targets(job, sample))
     with seeded(0, tokens.device), code.blamed("calling it"):
         with torch.enable_grad():  # the block also undoes any change that the metric makes to it
-            result = code.found(model, inputs, targets)
+            result = code.definition(model, inputs, targets)
         if not isinstance(result, Mapping):
             result = {code.target.rpartition(".")[2]: result}
         values = {}

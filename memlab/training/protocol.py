@@ -70,6 +70,8 @@ class Protocol(Component):
         traits = self.examine_optimizer()
         if self.optimizer and traits and (self.optimizer.source or traits.is_muon):
             values["optimizer"]["revision"] = 2
+        if self.rehearse:
+            values["rehearsal_revision"] = 2  # it rehearses related text too
         # Revision 2 trains otherwise only where a batch or the warm-up may have to be cut short.
         if self.max_updates:
             may_be_cut = self.warmup(self.max_updates) < self.warmup_updates
@@ -99,7 +101,7 @@ class Protocol(Component):
         from memlab.training.optimizers import examine
 
         with code.blamed("taking a step"):
-            return examine(code.found, code.arguments, self.adamw_arguments)
+            return examine(code.definition, code.arguments, self.adamw_arguments)
 
     @property
     def resumable(self) -> bool:

@@ -49,6 +49,7 @@ class TrialRules(Component):
 
     home: ClassVar[str] = "custom"  # the built-in study that reports on it in a stored folder
     in_rounds: ClassVar[bool] = False  # whether `runs` grows; each run then goes to any free worker
+    divides_runs: ClassVar[bool] = False  # whether one job's runs may be shared among workers
     tuning_seeds: ClassVar[int] = 2  # for each rate that is tried
 
     # Which trials to train

@@ -97,7 +97,7 @@ def test_an_optimizer_takes_the_steps_of_an_ordinary_loop(name):
     parameters = list(model.parameters())
     if "weight_decay" in arguments and name != "OwnRates":
         parameters = groups(parameters)
-    optimizer = job.protocol.optimizer.found(parameters, lr=RATE, **arguments)
+    optimizer = job.protocol.optimizer.definition(parameters, lr=RATE, **arguments)
     getattr(optimizer, "train", list)()
     ordinary_loop(model, [optimizer], advance(stack, UPDATES), name in NEED_CLOSURE)
     getattr(optimizer, "eval", list)()

@@ -178,11 +178,11 @@ def test_a_sweep_sends_each_job_to_its_device_and_plan_shows_it(
     install(V100, H100)
     jobs = f"model=transformer model.hidden_size=16 model.d_ff=8,4096 {SEEDS}"
     sweep = compose(f"{jobs} workers=1 logger=none out={tmp_path}".split())
-    monkeypatch.setattr(plan.Timer, "_measure", lambda timer, job: 1e-4)
+    monkeypatch.setattr(plan.UpdateTimer, "_measure", lambda timer, job: 1e-4)
     plan.print_plan(sweep)
     said = capsys.readouterr().out
     assert re.search(r"d_ff=8 .* cpu .*d_ff=4096 .* cuda ", said, re.DOTALL)
-    assert "1 cuda worker on 1 card and then 1 cpu worker" in said
+    assert "1 cuda worker on 1 GPU and then 1 cpu worker" in said
 
     sent = []
     monkeypatch.setattr(fit, "fit", lambda job, on, *_: not sent.append((job.model.d_ff, str(on))))
