@@ -48,14 +48,16 @@ def mean_interval(
 ) -> tuple[float, float]:
     """Student's 95% interval of `sample.value`, on the sample's scale; NaN, NaN for one seed.
 
-    If a run is censored there is no upper limit, since that run might never have ended.
+    A censored run might never have ended, which leaves no upper limit. Only a mean speed can
+    bear a few of them.
     """
     if sample.values.size < 2:
         return math.nan, math.nan
     mean = contrast([sample], np.ones(1), Level(comparisons, anytime))
     if sample.by_difference:
         return mean.difference_low, mean.difference_high
-    return mean.ratio_low, math.inf if sample.censored_share else mean.ratio_high
+    is_open = sample.censored_share > (MOST_CENSORED if sample.kind == "time" else 0)
+    return mean.ratio_low, math.inf if is_open else mean.ratio_high
 
 
 def pair(baseline: Result, other: Result, comparisons: float = 1, anytime: bool = False) -> Effect:
@@ -111,6 +113,10 @@ class Family:
         return contrast(
             results, weights[weights != 0], Level(comparisons, self.anytime), self.prior
         )
+
+    def is_noisy(self, index: int) -> bool:
+        """Whether a result is shown to be noisier than the rest."""
+        return self.prior is not None and self.results[index] in self.prior.noisy
 
     def effective_comparisons(self, contrasts: ArrayLike, one_sided: bool = False) -> float:
         """The `comparisons` at which these contrasts, a row of weights each, hold together."""

@@ -38,6 +38,7 @@ class Sample:
     seeds: NDArray[Any]
     step: float
     kind: Kind
+    is_jackknifed: bool = False  # whether the values are one run's pseudo-values, and not seeds'
 
     @classmethod
     def of(
@@ -84,6 +85,13 @@ class Sample:
         order = np.lexsort((seeds, flags, values))
         return cls(values[order], flags[order], seeds[order], step, kind)
 
+    @classmethod
+    def of_pseudo_values(cls, values: ArrayLike, step: float) -> "Sample":
+        """An accuracy from jackknife pseudo-values, which may leave 0 to 1. They pair by index."""
+        values = np.asarray(values, dtype=float)
+        blocks = np.arange(values.size)
+        return cls(values, np.zeros(values.size, bool), blocks, step, "accuracy", True)
+
     @property
     def by_difference(self) -> bool:
         """Whether its means are compared by their difference, and not by their ratio."""
@@ -92,7 +100,9 @@ class Sample:
     @cached_property
     def value(self) -> float:
         """The mean, or for times the harmonic mean. A censored run counts with the budget."""
-        if self.by_difference:
+        if self.kind == "accuracy":
+            return float(np.clip(self.values.mean(), 0, 1))
+        if self.kind == "number":
             return float(self.values.mean())
         return float(self._weights @ self._capped**self._power) ** self._power
 
@@ -138,11 +148,6 @@ class Sample:
         step = self.step if self.by_difference else math.log1p(self.step / self.value)
         # Runs that tie share one rounding error, so only distinct values average it out.
         return (step * (1 - self.censored_share)) ** 2 / 12 / np.unique(self.values).size
-
-    @property
-    def shares(self) -> bool:
-        """Whether the values are accuracies."""
-        return self.kind == "accuracy"
 
     @property
     def _power(self) -> int:

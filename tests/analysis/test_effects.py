@@ -280,6 +280,19 @@ def test_a_mean_stays_within_what_is_possible():
     assert mean_interval(sample(FIRST, budget=12_500, step=1))[1] == math.inf
 
 
+def test_one_censored_run_of_many_leaves_a_mean_time_bounded():
+    times = [*FIRST, *SECOND, math.inf]
+    low, high = mean_interval(sample(times, 50_000, kind="time"))
+    assert low < stats.hmean(times) < high < 17_000
+    assert mean_interval(sample(FIRST, 11_000, kind="time"))[1] == math.inf
+
+
+def test_pseudo_values_get_students_interval_within_what_is_possible():
+    values = [-0.01, 0.03, 0.02, 0.05]
+    expected = stats.ttest_1samp(values, 0).confidence_interval().high
+    assert mean_interval(Sample.of_pseudo_values(values, 1e-4)) == pytest.approx((0, expected))
+
+
 def test_ties_do_not_make_a_mean_certain():
     low, high = mean_interval(sample([14, 14], step=1))
     assert low < 13 and high > 15

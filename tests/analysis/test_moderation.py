@@ -46,8 +46,8 @@ def test_two_cells_have_nothing_to_borrow():
 def test_a_noisy_cell_keeps_its_noise_and_does_not_spread_it(factor):
     runs = np.random.default_rng(0).standard_normal((8, 5))
     runs[0] = factor * stats.zscore(runs[0])
-    family = Family(samples := numbers(runs))
-    assert family.prior.noisy == {samples[0]}
+    family = Family(numbers(runs))
+    assert [*filter(family.is_noisy, range(8))] == [0]
     error = stats.sem(runs[1] - runs[0])
     assert margin(family.pair(0, 1)) >= stats.t.ppf(0.975, 10) * error * 0.999
     assert margin(family.pair(1, 2)) < 1.5 * stats.t.ppf(0.975, 4) * np.sqrt(2 / 5)
