@@ -1,19 +1,37 @@
-"""A study of your own: the final loss at each of a fixed grid of sizes.
+"""A study of your own: the final loss, and how many updates it takes to halve the loss.
 
 python -m memlab study._target_=my_study.FinalLoss size=[100,400,1600] seed=[0,1,2] \
     protocol.max_epochs=20
 """
 
 import pandas as pd
-from matplotlib.figure import Figure
 
+from memlab import AtLeast, Measure
 from memlab.study import Study
+
+HALVING = Measure("halving", kind="time", better="lower", title="updates to halve the loss")
 
 
 class FinalLoss(Study):
-    # By default a study trains each seed at each size to the end of its budget.
+    """By default a study trains each seed at each size to the end of its budget."""
 
-    def tables(self, configuration):
+    @classmethod
+    def score(cls, job, trial):
+        """Declares what is measured. The table, the comparisons and the curves follow from this."""
+        updates, losses = trial.curve["updates"], trial.curve["loss"]
+        halved = [
+            update
+            for update, loss in zip(updates, losses, strict=True)
+            if loss is not None and loss <= losses[0] / 2
+        ]
+        return {
+            trial.measure("loss"): trial.last("loss"),
+            HALVING: halved[0] if halved else AtLeast(updates[-1]),
+        }
+
+    @classmethod
+    def tables(cls, configuration):
+        """Adds final_loss.csv, which is also `results.final_loss`."""
         rows = [
             {"size": trial.spec.size, "seed": trial.spec.seed, "final_loss": trial.last("loss")}
             for trial in configuration.trials
@@ -22,18 +40,6 @@ class FinalLoss(Study):
 
     @classmethod
     def describe(cls, results):
-        for _, size, loss in mean_losses(results).itertuples(index=False):
-            yield f"At N = {size:,} the mean final loss is {loss:.3f}."
-
-    @classmethod
-    def figures(cls, results):
-        figure = Figure(layout="constrained")
-        axes = figure.add_subplot(xscale="log", xlabel="Training examples", ylabel="Final loss")
-        for _, line in mean_losses(results).groupby("configuration"):
-            axes.plot(line["size"], line["final_loss"], "o-")
-        yield "final_loss", "The loss at the end of training, averaged over seeds.", figure
-
-
-def mean_losses(results):
-    table = results.table("final_loss")
-    return table.groupby(["configuration", "size"], as_index=False)["final_loss"].mean()
+        """Gives the headline."""
+        losses = results.table("final_loss")["final_loss"]
+        yield f"The final loss is between {losses.min():.3f} and {losses.max():.3f}."

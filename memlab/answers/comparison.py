@@ -88,11 +88,11 @@ def _has_any_result(setting: SettingEffects) -> bool:
 
 
 def _best_combination(overview: Overview) -> Iterator[str]:
-    """Where the learning rate is tuned, names the best combination and those that may match it."""
-    best = overview.best()
-    if not (overview.is_tuned and best):
+    """Where the learning rate is swept too, names the best combination and those that may match it."""
+    if not (overview.is_tuned and overview.best()):
         return
-    rivals = [cell for cell in overview.cells if cell.size == best.size]
+    best = overview.best()[0]
+    rivals = [best, *(c for c in overview.cells if c.size == best.size and c is not best)]
     configuration = overview.results.configurations.get(best.measured.configuration)
     anytime = bool(configuration and configuration.is_sequential)
     ranking = rank([cell.result for cell in rivals], overview.measure.better, anytime)
@@ -107,9 +107,11 @@ def _best_combination(overview: Overview) -> Iterator[str]:
     elif len(close) == len(effects):
         verdict = "but no other combination is shown to be worse"
     else:
-        verdict = f"and it beats every other combination but {listed(close)}"
+        verdict = f"and it beats {len(effects) - len(close)} of the other {len(effects)}"
     result = f"{overview.measure.title} {best.in_a_sentence()}"
     yield f"The best is {best.name}, with {result}, {verdict}."
+    if 0 < len(close) < len(effects):
+        yield f"These may be as good: {listed(close)}."
 
 
 def _some_at_ceiling(overview: Overview) -> Iterator[Aside]:

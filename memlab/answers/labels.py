@@ -5,6 +5,7 @@ setting under its dotted name. A folder's display names, which replace any setti
 are in `settings.attrs["names"]`.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
@@ -18,6 +19,8 @@ RANK = "model.lora.rank"
 # The tables give these as an optimizer really uses them, which may be not at all.
 OPTIMIZER = "protocol.optimizer._target_"
 USED_BY_OPTIMIZER = ("protocol.beta1", "protocol.beta2", "protocol.eps", "protocol.weight_decay")
+# Where data or a language model that was given from Python is kept, within a results folder.
+SAVED_FROM_MEMORY = r".*/(?:data/(?:data|validation)-[0-9a-f]{16}\.\w+|base/[0-9a-f]{20})$"
 WIDTHS = ("hidden_size", "d_ff", "intermediate_size", "ffn_dim", "decoder_ffn_dim")
 
 
@@ -181,5 +184,8 @@ def _first_given(settings: pd.DataFrame, *columns: str) -> str:
     names = []
     for _, row in settings.filter(columns).iterrows():
         if column := row.first_valid_index():
-            names.append(value_name(settings, column, row[column]))
+            if re.match(SAVED_FROM_MEMORY, str(row[column])):
+                names.append("your data" if column.startswith("task") else "your model")
+            else:
+                names.append(value_name(settings, column, row[column]))
     return " and ".join(dict.fromkeys(names))

@@ -33,13 +33,13 @@ def main_table(overviews: Sequence[Overview]) -> Display:
         dict.fromkeys(name for column in layout.columns.values() for name in column),
         key=lambda name: [_sort_key(value) for value in name],
     )
-    best_cells = [overview.best() for overview in overviews]
+    best_cells = {cell for overview in overviews for cell in overview.best()}
     rows, marked = [], set()
     for name in row_names:
         row = [_text(value) for value in name]
         for column in layout.columns.values():
             cell = column.get(name)
-            if cell and any(cell is best for best in best_cells):
+            if cell in best_cells:
                 marked.add((len(rows), len(row)))
             row.append(cell.in_a_table() if cell else "-")
         rows.append(row + [column.get(name, "-") for column in layout.details.values()])

@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.analysis.effects import Result, Sample, mean_interval
+from memlab.analysis.effects import MOST_CENSORED, Result, Sample, mean_interval
 from memlab.answers.formatting import format_of, limits, quantity, with_interval
 from memlab.answers.labels import distinguishing, labels, setting_name
 from memlab.answers.measured import Measured, Shown
@@ -23,7 +23,7 @@ from memlab.measure import Measure
 SIZE = "N"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cell:
     """The result of one combination of settings at one size, in the units in which it is shown."""
 
@@ -134,17 +134,19 @@ class Overview:
                 places[key]["code"] = version or "the only version"
         return places
 
-    def best(self) -> Cell | None:
-        """Returns the cell with the best estimate, if any one is best.
+    def best(self) -> list[Cell]:
+        """Returns the cell with the best estimate, or several if they tie.
 
-        There is none if the measure has no direction, or if several cells tie.
+        It returns none if the measure has no direction, or if no cell is any worse.
         """
         known = [cell for cell in self.cells if not math.isnan(cell.value)]
-        if not self.measure.better or len(known) < 2:
-            return None
-        first, second, *_ = sorted(known, key=lambda cell: -self.measure.merit(cell.value))
-        is_open_toward_worse = first.bound and self.measure.better == "lower"
-        return None if is_open_toward_worse or first.value == second.value else first
+        if not self.measure.better or not known:
+            return []
+        top = max(self.measure.merit(cell.value) for cell in known)
+        best = [cell for cell in known if self.measure.merit(cell.value) == top]
+        if self.measure.better == "lower":  # a lower bound may hide any value
+            best = [cell for cell in best if not cell.bound]
+        return best if len(best) < len(known) else []
 
     def at_ceiling(self) -> list[Cell]:
         """Returns the cells that are as high as they can be."""
@@ -156,7 +158,7 @@ class Overview:
         rows = [
             cell.place
             | {"value": cell.value, "low": cell.low, "high": cell.high}
-            | {"bound": cell.bound, "best": cell is best}
+            | {"bound": cell.bound, "best": cell in best}
             for cell in self.cells
         ]
         numbers = dict.fromkeys(("value", "low", "high"), float)
@@ -182,7 +184,10 @@ def with_size(name: str, size: float) -> str:
 def _estimate(result: Result) -> Shown:
     """Returns a result's value with its own confidence interval, or else a lower bound on it."""
     if isinstance(result, Sample):
-        return Shown(result.value, *mean_interval(result), bound=bool(result.censored.any()))
+        # A few slow runs hardly move a harmonic mean.
+        tolerated = MOST_CENSORED if result.kind == "time" else 0
+        is_bound = result.censored_share > tolerated + 1e-9
+        return Shown(result.value, *mean_interval(result), bound=is_bound)
     if math.isnan(result.value) and result.low > 0 and math.isinf(result.high):
         return Shown(result.low, math.nan, math.nan, bound=True)
     return Shown(result.value, result.low, result.high, bound=False)

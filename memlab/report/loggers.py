@@ -27,11 +27,11 @@ def check(settings: TargetSettings) -> None:
     if str(settings._target_).endswith(".TensorBoardLogger") and not find_spec("tensorboard"):
         raise SettingError("logger=tensorboard: needs tensorboard, the `tensorboard` extra")
     code = user_code.load(vars(settings), "logger")
-    if not (isinstance(code.found, type) and issubclass(code.found, Logger)):
+    if not (isinstance(code.definition, type) and issubclass(code.definition, Logger)):
         raise SettingError(
             f"{code.key}={code.target}: must be a subclass of lightning.pytorch.loggers.Logger"
         )
-    if issubclass(code.found, WandbLogger):
+    if issubclass(code.definition, WandbLogger):
         raise SettingError(
             f"{code.key}={code.target}: it would put every job in one run; use logger=wandb"
         )
@@ -47,7 +47,7 @@ def check(settings: TargetSettings) -> None:
 def open_writer(settings: TargetSettings, heading: Heading) -> Writer | None:
     """Opens a run in a Lightning logger. Only TensorBoard takes the folder's summary."""
     code = user_code.load(vars(settings), "logger")
-    if issubclass(code.found, TensorBoardLogger):
+    if issubclass(code.definition, TensorBoardLogger):
         return TensorBoardWriter(code, heading)
     return AnyWriter(code, heading) if heading.label else None
 
@@ -55,12 +55,12 @@ def open_writer(settings: TargetSettings, heading: Heading) -> Writer | None:
 def build_logger(code: user_code.UserCode, folder: Path, run: str, **overrides: Any) -> Any:
     """Builds the logger. If it takes them, it gets a `save_dir` in `folder`, and the run's name."""
     arguments = instantiate(code.arguments, _convert_="all")
-    takes = _parameters(code.found)
+    takes = _parameters(code.definition)
     if "save_dir" in takes:
         arguments["save_dir"] = str(folder / (arguments.get("save_dir") or "logs"))
     if "name" in takes:  # jobs run side by side, so they cannot share the name that a user gives
         arguments["name"] = "/".join(filter(None, [str(arguments.get("name") or ""), run]))
-    return code.found(**arguments | overrides)
+    return code.definition(**arguments | overrides)
 
 
 def _parameters(kind: type) -> set[str]:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from memlab.answers.labels import SAVED_FROM_MEMORY, solved_by_budget
 from memlab.answers.tables import Configuration, common_tables, curve_table
 from memlab.errors import StoreError
 from memlab.report.results import Results
@@ -135,8 +136,13 @@ def _earlier_versions(settings: pd.DataFrame, store: Store) -> list[str]:
 
     A folder of an earlier format has no record of its commands' order, so its files' times tell.
     """
-    versions = settings.drop(columns=["sweep", "task.content"], errors="ignore").astype(str)
-    keys = list(versions.index[versions.duplicated(keep=False)])
+    versions = settings.drop(columns="sweep", errors="ignore").astype(str)
+    versions = versions.replace(SAVED_FROM_MEMORY, "", regex=True)  # their names hold their content
+    content = versions.get("task.content", pd.Series("", versions.index))
+    follow_from_the_data = ["task.content", "study.max_size"]
+    if "model.budget" in settings and settings["model.budget"].notna().all():
+        follow_from_the_data += solved_by_budget(settings)
+    chosen = versions.drop(columns=follow_from_the_data, errors="ignore")
     latest = store.latest_configurations()
 
     def last_asked(key: str) -> tuple[int, float]:
@@ -144,8 +150,16 @@ def _earlier_versions(settings: pd.DataFrame, store: Store) -> list[str]:
         written = max((path.stat().st_mtime for path in paths), default=0)
         return latest.index(key) if key in latest else -1, written
 
-    in_order = versions.loc[sorted(keys, key=last_asked)]
-    return list(in_order.index[in_order.duplicated(keep="last")])
+    keys = sorted(chosen.index[chosen.duplicated(keep=False)], key=last_asked)
+    return [
+        key
+        for place, key in enumerate(keys)
+        if any(
+            versions.loc[key].equals(versions.loc[later])
+            or (chosen.loc[key].equals(chosen.loc[later]) and content[key] != content[later])
+            for later in keys[place + 1 :]
+        )
+    ]
 
 
 def _mixed_metrics(traces: Iterable[Trace]) -> list[str]:

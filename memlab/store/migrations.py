@@ -401,7 +401,6 @@ def _further(found: Any) -> dict[str, list[int]]:
         return {}
     from memlab.analysis.findings import critical_size
 
-    # The limits that the search went by, which are narrower than those now reported.
     (_, low, high), further = critical_size(found.runs, fastest, tail=0.025), {}
     largest = found.largest
     sizes = sorted({size for size, seed in found.runs if seed // BLOCK == 1})

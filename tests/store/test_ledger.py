@@ -53,7 +53,7 @@ def change_the_rules(monkeypatch):
     return change
 
 
-@pytest.mark.parametrize("released", ["format_1", "format_2", "format_3"])
+@pytest.mark.parametrize("released", ["format_1", "format_2", "format_3", "format_4"])
 def test_a_released_folder_opens_whole_under_other_rules(released, tmp_path, change_the_rules):
     """Its CSV files were written with it."""
     change_the_rules()
@@ -68,22 +68,35 @@ def test_a_released_folder_opens_whole_under_other_rules(released, tmp_path, cha
             pd.read_csv(source, dtype={"configuration": str})
             for source in (path, io.StringIO(getattr(results, path.stem).to_csv()))
         )
-        if path.stem == "bits_by_size":  # it held no negative bits, and no raw ones apart
+        if (released, path.stem) == ("format_3", "bits_by_size"):
+            # it held no negative bits, and no raw ones apart
             now["bits_raw"], stored = now["bits_raw"].clip(lower=0), stored.query("size == 20")
             assert now.filter(regex="^bits_(stored|per)|^share_kept").isna().all(axis=None)
             stored = stored.drop(columns=stored.filter(regex="^bits_per|^share_kept"))
             now, stored = (table.query("size == 20").head(1) for table in (now, stored))
-        stored = stored.rename(columns=RENAMED).drop(columns=DROPPED, errors="ignore")
+        if released != "format_4":
+            stored = stored.rename(columns=RENAMED).drop(columns=DROPPED, errors="ignore")
         stored = stored.drop(columns=stored.filter(regex=ESTIMATED))
         order = [*stored.filter(["configuration", "seed", "size", "protocol.lr"])]
         now, stored = (
             t.sort_values(order, kind="stable", ignore_index=True) for t in (now, stored)
         )
         pd.testing.assert_frame_equal(now[stored.columns], stored, check_dtype=False, obj=path.name)
-    assert results.trials.query("outcome != 'diverged'")["bits_stored"].isna().all()
+    if released != "format_4":
+        assert results.trials.query("outcome != 'diverged'")["bits_stored"].isna().all()
 
     ledger.upgrade(Store(copy, repair=True))
     assert as_text(memlab.load(copy)) == as_text(results)
+
+
+def test_the_measures_of_format_4_get_their_declarations():
+    results = memlab.load(Path(__file__).with_name("format_4"))
+    declared = {name: (m.kind, m.better) for name, m in results.declarations.items()}
+    assert declared["train_glossary"] == declared["old"] == ("accuracy", "higher")
+    assert declared["val_loss"] == declared["loss"] == ("loss", "lower")
+    assert (declared["damage"], declared["perplexity"]) == (("ratio", "lower"), ("number", None))
+    assert results.declarations["val"].examples == 40 and "updates" not in declared
+    assert set(results.recall["count"]) == {1, 4, 8}
 
 
 @pytest.mark.parametrize("words", SEARCHES)

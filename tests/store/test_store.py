@@ -77,7 +77,7 @@ def test_how_a_job_is_typed_or_run_is_not_part_of_the_name():
 def test_a_stored_trial_holds_what_made_it(tmp_path):
     trial = train(SEARCH, tmp_path)[0]
     record = json.loads((tmp_path / "trials" / f"{trial.spec.name}.json").read_text())
-    assert (record["format"], record["outcome"]) == (4, "fitted")
+    assert (record["format"], record["outcome"]) == (5, "fitted")
     assert record["spec"]["model"]["hidden_size"] == 8 and record["curve"]["train"][-1] == 1
     assert record["versions"]["memlab"] == memlab.__version__ and "torch" in record["versions"]
 
@@ -95,10 +95,10 @@ def test_a_damaged_trial_is_named_set_aside_and_made_again(damage, tmp_path, cap
 
 def test_a_newer_format_is_refused_by_name_and_left_alone(tmp_path):
     path = tmp_path / "trials" / f"{train(SEARCH, tmp_path)[0].spec.name}.json"
-    path.write_text('{"format": 5}')
-    with pytest.raises(StoreError, match=f"{path.name} has format 5"):
+    path.write_text('{"format": 6}')
+    with pytest.raises(StoreError, match=f"{path.name} has format 6"):
         train(SEARCH, tmp_path)
-    assert path.read_text() == '{"format": 5}'
+    assert path.read_text() == '{"format": 6}'
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):

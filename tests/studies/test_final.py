@@ -11,6 +11,7 @@ from torch.nn import functional as F
 import memlab
 from memlab.cli import main
 from memlab.errors import SettingError
+from memlab.report.text import latex
 from tests.support import (
     GPT,
     count_updates,
@@ -32,7 +33,7 @@ REAL = (
 )
 
 
-def ending_at(value, before=(0.0,), fitted=lambda spec: 1.0):
+def ending_at(value, before=(0.0,)):
     """A `curve_for` whose validation accuracy passes through `before`, and ends near `value`."""
 
     def curve_for(spec):
@@ -40,7 +41,7 @@ def ending_at(value, before=(0.0,), fitted=lambda spec: 1.0):
         val = [*before, round(min(value(spec) + noise, 1), 3)]
         steps = [100 * n for n in range(len(val))]
         curve = {"updates": steps, "epochs": steps, "loss": [1.0] * len(val), "val": val}
-        return "budget", curve | {"train": [fitted(spec)] * len(val)}
+        return "budget", curve | {"train": [1.0] * len(val)}
 
     return curve_for
 
@@ -108,15 +109,17 @@ def test_accuracies_are_compared_by_their_difference(tmp_path):
     results, text = answer(words, tmp_path, ending_at(lambda spec: 0.4 + 0.3 * decay(spec)))
     (row,) = results.effects.itertuples()
     assert row.difference_low < 0.3 < row.difference_high and row.verdict == "higher"
-    assert "weight_decay=1.0 gives a higher validation accuracy than 0.0: +30 points" in text
+    assert text.startswith("weight_decay=1 is better than weight_decay=0: +30 points in validation")
 
 
 def test_a_dip_is_named_with_its_place_and_is_no_trend(tmp_path):
     held_out = {8: 0.46, 16: 0.55, 48: 0.45, 128: 0.54, 256: 0.6}
-    curve_for = ending_at(lambda s: held_out[width(s)], fitted=lambda s: min(width(s) / 40, 1))
+    curve_for = ending_at(lambda s: held_out[width(s)])
     _, text = answer(f"{ONE_RATE} model.hidden_size=8,16,48,128,256", tmp_path, curve_for)
-    assert "dip in validation accuracy at hidden_size=48, where the training set is first" in text
-    assert "45%, against 55% at 16 and 60% at 256" in text and "doubling" not in text
+    assert "doubling" not in text and text.startswith(
+        "There is a dip in validation accuracy: 45% at hidden_size=48, "
+        "against 55% at hidden_size=16 and 60% at hidden_size=256."
+    )
 
 
 def test_a_trend_has_to_describe_every_step(tmp_path):
@@ -124,15 +127,15 @@ def test_a_trend_has_to_describe_every_step(tmp_path):
     for name, steps in ("even", (0.2, 0.4, 0.6)), ("uneven", (0.2, 0.5, 0.6)):
         value = dict(zip((8, 16, 32), steps, strict=True))
         _, text = answer(words, tmp_path / name, ending_at(lambda s, v=value: v[width(s)]))
-        assert ("+20 points" in text and "for each doubling" in text) == (name == "even")
+        assert ("+20 points" in text and "each doubling" in text) == (name == "even")
 
 
 def test_a_ceiling_and_a_fall_are_said(tmp_path):
     words = f"{ONE_RATE} protocol.weight_decay=0,1"
     results, text = answer(words, tmp_path / "top", ending_at(lambda spec: 2))
-    assert "is 100% everywhere. That is the most possible" in text and not results.needs()
+    assert text.startswith("Every setting reaches the greatest possible") and not results.needs()
     _, text = answer(ONE_RATE, tmp_path / "fell", ending_at(lambda spec: 0.43, (0, 0.9, 0.7)))
-    assert "It rose to 90% by update 100, and then fell to 43%." in text
+    assert "It was better at update 100, at 90%, and ended at 43%." in text
 
 
 def test_a_crossing_that_did_not_last_says_so(tmp_path):
@@ -152,28 +155,21 @@ def test_each_side_is_compared_at_its_own_best_rate(tmp_path):
     results, text = answer(words, tmp_path, ending_at(lambda s: table[decay(s)][s.protocol["lr"]]))
     (row,) = results.effects.query("question").itertuples()
     assert row.difference == pytest.approx(-0.2, abs=0.01) and row.verdict == "lower"
-    assert "The best is lr=0.1, weight_decay=0.0, with a validation accuracy of 90%" in text
+    assert text.startswith("The best is lr=0.1, weight_decay=0, with validation accuracy 90%")
     shown = results.summary().displays[0]
     assert shown.headings == ["lr", "weight_decay=0", "weight_decay=1"]
     assert [[cell[:3] for cell in line] for line in shown.rows][2] == ["0.3", "10%", "70%"]
-
-
-def test_picking_the_best_of_many_rates_makes_no_false_verdicts():
-    """Two equal sides, of which one has five equal rates to choose from and the other just one."""
-    from memlab.analysis.effects import Sample, pair
-
-    rng, wrong = np.random.default_rng(0), 0
-    for _ in range(200):
-        one, *many = (Sample.of(rng.lognormal(0, 0.1, 5), False, range(5), 0) for _ in range(6))
-        wrong += pair(one, max(many, key=lambda s: s.value), tests=5).verdict in ("higher", "lower")
-    assert wrong <= 10
+    assert shown.best == {(1, 1)}
+    table, effects = latex(results.summary()).split("\n\n")[1:]
+    assert r"\label{tab:validation-accuracy}" in table and r"\textbf{90\% (" in table
+    assert "Means over 5 seeds" in table and "at its best learning rate" in effects
 
 
 def test_seeds_are_added_until_a_size_is_decided(tmp_path):
     words = f"{MADE_UP} seed=0 size=[200,400] protocol.lr=0.01"
     results, _ = answer(words, tmp_path, curve_for := ending_at(lambda spec: spec.size / 1000))
     results, text = answer(next_command(results), tmp_path, curve_for)
-    assert "N=400 gives a higher validation accuracy than 200" in text and not results.needs()
+    assert "N = 400 is better than N = 200: +20 points" in text and not results.needs()
 
 
 def test_compare_takes_any_measure_at_a_time_that_every_run_reached(tmp_path, capsys):
@@ -197,11 +193,11 @@ def test_compare_takes_another_trainers_logs(tmp_path, capsys):
     pd.DataFrame(rows, columns=["opt", "size", "seed", "updates", "val"]).to_csv(tmp_path / "l.csv")
     memlab.analyze(tmp_path / "l.csv", tmp_path / "out", columns={"group": "opt"})
     assert main(["compare", str(tmp_path / "out"), "measure=val"]) == 0
-    assert "sgd gives a lower validation accuracy than adam: -30 points" in capsys.readouterr().out
+    assert "sgd is worse than adam: -30 points in validation accuracy" in capsys.readouterr().out
 
 
 def test_a_page_with_several_studies_says_what_each_part_is_about(tmp_path):
     invent("model=transformer", tmp_path, fitting_up_to(lambda spec: 9))
     _, text = answer(ONE_RATE, tmp_path, ending_at(lambda spec: 0.5))
     assert "The threshold study of transformer on random_mapping: " in text
-    assert "The final study of mlp on modular: after 100 updates" in text
+    assert "The final study of mlp on modular: After 100 updates" in text

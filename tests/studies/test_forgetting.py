@@ -15,7 +15,7 @@ from memlab.cli import main
 from memlab.errors import SettingError
 from memlab.store import ledger
 from memlab.store.files import Store
-from memlab.studies.forgetting import answer, replaying_sampler
+from memlab.studies.forgetting import replaying_sampler, retention
 from memlab.sweep import rounds
 from memlab.sweep.compose import compose
 from memlab.training.sampler import choose_sampler
@@ -59,10 +59,12 @@ def plain_loop(job, replay, new_lr):
         sets = slice(OLD), slice(OLD, None)
         return [loss(s).item() for s in sets] + [right[s].mean().item() for s in sets]
 
-    def learn(batches, lr):
+    def learn(batches, lr, warmup=0):
         optimizer, curve = torch.optim.Adam(model.parameters(), betas=(0.9, 0.99)), [scores()]
         for update, rows in enumerate(batches):
-            optimizer.param_groups[0]["lr"] = lr * (1 - update / len(batches))
+            falling = 1 - (update - warmup) / (len(batches) - warmup)
+            height = (update + 1) / warmup if update < warmup else falling
+            optimizer.param_groups[0]["lr"] = lr * height
             optimizer.zero_grad()
             loss(rows).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1)
@@ -71,7 +73,8 @@ def plain_loop(job, replay, new_lr):
         return np.array(curve)
 
     learn(choose_sampler(job.protocol, 0, both.select(slice(OLD))).batches(0, FIRST), 0.03)
-    return learn(replaying_sampler(job.protocol, 0, OLD, NEW, replay).batches(0, SECOND), new_lr)
+    batches = replaying_sampler(job.protocol, 0, OLD, NEW, replay).batches(0, SECOND)
+    return learn(batches, new_lr, warmup=20)
 
 
 @pytest.mark.parametrize("path", ["", "kernels=false", SOLO])
@@ -84,6 +87,32 @@ def test_both_stages_are_those_of_a_plain_loop(tmp_path, path):
     found = np.transpose([curve[name] for name in ("loss", "new_loss", "old", "new")])
     assert found == pytest.approx(expected, rel=2e-3)
     assert min(curve["old"]) < 0.7 < curve["old"][0] and curve["new"][-1] > curve["new"][0]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "model.hidden_size=64 protocol.max_epochs=300",
+        pytest.param(
+            "model=gpt model.depth=1 model.hidden_size=32 protocol.max_epochs=1200",
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "model=pretrained model.source=EleutherAI/pythia-14m model.answers=task "
+            "task=phone_book task.syllables=2 task.digits=3 protocol.lr=2e-3 "
+            "protocol.batch_size=16 protocol.max_updates=400",
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["mlp", "gpt", "adapter"],
+)
+def test_new_data_makes_a_model_forget_and_a_restarted_optimizer_does_not(model, tmp_path):
+    for replay in 0, 1:
+        words = f"study=forgetting size=50 {model} study.new_updates=150 study.replay={replay}"
+        train(words, tmp_path)
+    runs = memlab.load(tmp_path).forgetting.set_index("study.replay")
+    assert runs.at[1, "old"] > 0.9 and runs.at[1, "censored"]
+    assert not runs.at[0, "censored"] and runs.at[0, "half_life"] > 2
 
 
 @pytest.mark.parametrize("share", [0, 1 / 32, 0.25, 1])
@@ -167,8 +196,8 @@ def trained(tmp_path_factory):
 
 def test_the_answer_says_what_replay_keeps_and_what_it_costs(trained):
     said = " ".join(trained.summary().findings)
-    assert "For replay=0.0, old recall halves after" in said
-    assert "replay=0.5 keeps more of the old set than 0.0" in said
+    assert said.startswith("For replay=0, old recall goes from ") and "halves after" in said
+    assert "replay=0.5 is better than replay=0: +" in said
     asked = trained.effects.query("question").set_index("measure")
     assert asked.loc["old", "difference"] > 0.8 and asked.loc["new_learned_after", "ratio"] > 1
     final = trained.final.groupby(["study.replay", "measure"])[["before", "value"]].mean().round()
@@ -208,7 +237,7 @@ def test_the_half_life(trained, old, guessing, half_life, censored):
     own = next(iter(trained.configurations.values()))
     curve = {"updates": [0, 10, 20, 40], "old": old, "new": [0, 0, 0.8, 1]}
     curve |= {"guessing": [guessing] * 4, "calibrated_length": [1] * 4}
-    row = answer._run(own.manifest, replace(own.trials[0], curve=curve))
+    row = retention.of_run(own.manifest, replace(own.trials[0], curve=curve))
     assert row["half_life"] == pytest.approx(half_life, nan_ok=True)
     assert (row["censored"], row["new_learned_after"]) == (censored, 30)
 

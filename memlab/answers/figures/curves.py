@@ -1,4 +1,4 @@
-"""Draws measures against updates: as means over the seeds with bands, or a line for each trial."""
+"""Draws measures against updates, as means over the seeds with bands for their range."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -68,7 +68,7 @@ def measure_curves(results: Tables, measures: Sequence[Measure], name: str) -> I
         _updates_axis(axes, curves["updates"])
     caption = f"{capitalized(listed([measure.title for measure in measures]))} during training"
     if by_setting["seed"].nunique().max() > 1:
-        legend["range of the seeds"] = Patch(color=GREY, alpha=BAND_OPACITY, linewidth=0)
+        legend |= _legend_of_bands()
         caption += ": the mean of the seeds, and their range"
     note = style.omitted(len(looks), len(by_setting), "lines")
     yield name, f"{caption}.", finish(figure, legend, note)
@@ -90,6 +90,11 @@ def _draw_band(axes: Axes, curves: pd.DataFrame, column: str, look: dict[str, An
             mean.index, lowest, highest, color=look["color"], alpha=BAND_OPACITY, linewidth=0
         )
     return np.asarray(mean, float)
+
+
+def _legend_of_bands() -> Key:
+    """Returns the legend's entry for the bands that `_draw_band` draws."""
+    return {"range of the seeds": Patch(color=GREY, alpha=BAND_OPACITY, linewidth=0)}
 
 
 def _updates_axis(axes: Axes, updates: pd.Series) -> None:
@@ -135,7 +140,7 @@ def line_styles(
     return looks, legend | {name: mark(GREY, line=dash) for name, dash in dashes.items() if name}
 
 
-# A line for each trial
+# Accuracies with a panel for each setting, and metrics
 
 
 def subset_figures(results: Tables) -> Iterator[Picture]:
@@ -149,7 +154,7 @@ def subset_figures(results: Tables) -> Iterator[Picture]:
     names = [measure.name for measure in measured]
     if "train_noisy" in names:
         drawn = {column: line for column, line in NOISE.items() if column in names}
-        caption = "Accuracy on training examples with right and wrong targets, a line per trial."
+        caption = "Accuracy on training examples with right and wrong targets."
         yield "noise", caption, accuracy_curves(results, curves.dropna(subset="train_noisy"), drawn)
     of_groups = [measure for measure in measured if measure.group and measure.name not in NOISE]
     colours = dict(zip(dict.fromkeys(m.group for m in of_groups), COLOURS, strict=False))
@@ -163,7 +168,7 @@ def subset_figures(results: Tables) -> Iterator[Picture]:
             for measure in of_groups
             if measure.group in colours
         }
-        caption = f"Accuracy on each group of examples (at most {len(COLOURS)}), a line per trial."
+        caption = f"Accuracy on each group of examples (at most {len(COLOURS)})."
         grouped = curves.dropna(subset=list(drawn), how="all")
         yield "groups", caption, accuracy_curves(results, grouped, drawn)
 
@@ -175,7 +180,7 @@ def accuracy_curves(
 
     Args:
         results: Gives the configurations their names.
-        curves: The rows to draw. Each trial gets a line.
+        curves: The rows to draw. Seeds are drawn as their mean, in a band of their range.
         drawn: The columns to draw, each with its name, colour and dashes.
         log: Whether the axis of updates is logarithmic.
     """
@@ -188,10 +193,16 @@ def accuracy_curves(
     figure, all_axes = style.panels(titles, "Updates", "Accuracy (exact match)")
     for axes, place in zip(all_axes, kept, strict=True):
         for column, (_, colour, dashes) in drawn.items():
-            _draw_trials(axes, groups[place], column, color=colour, linestyle=dashes)
+            look = {"color": colour, "linestyle": dashes}
+            if "trial" in curves and groups[place]["trial"].notna().any():
+                _draw_trials(axes, groups[place], column, **look)  # a search's probes
+            else:
+                _draw_band(axes, groups[place], column, look)
         _span_updates(axes, curves, log)
     axes.set_ylim(finite(curves[list(drawn)]).min(initial=0) - 0.04, 1.04)  # a gap may be negative
     legend: Key = {name: mark(colour, line=dashes) for name, colour, dashes in drawn.values()}
+    if any(groups[place]["seed"].nunique() > 1 for place in kept):
+        legend |= _legend_of_bands()
     return finish(figure, legend, style.omitted(len(kept), len(groups), "panels"))
 
 

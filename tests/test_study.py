@@ -10,9 +10,26 @@ import memlab
 from memlab.cli import main
 from tests.support import SEARCH, crossing_after, invent, scatter
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "my_study.py"
+EXAMPLE = Path(__file__).parents[1] / "examples" / "my_study.py"
 SMALL = [*SEARCH.split(), "protocol.max_epochs=5", "logger=none", "workers=1", "out=out"]
 GRID = [*SMALL, "study._target_=my_study.FinalLoss", "size=[4,16]", "seed=0,1"]
+BY_HAND = """
+import pandas as pd
+from matplotlib.figure import Figure
+from memlab.study import Study
+
+class ByHand(Study):
+    def tables(self, configuration):
+        yield "sizes", pd.DataFrame({"size": [t.spec.size for t in configuration.trials]})
+
+    @classmethod
+    def describe(cls, results):
+        yield f"There is {len(results.table('sizes'))} row."
+
+    @classmethod
+    def figures(cls, results):
+        yield "blank", "Nothing.", Figure()
+"""
 IMPATIENT = """
 from dataclasses import dataclass
 from memlab.studies.threshold import ThresholdStudy
@@ -35,9 +52,13 @@ def test_it_gets_its_table_sentences_and_figure_and_its_folder_opens_without_it(
     assert main(["plan", *GRID]) == 0 and "left on" in capsys.readouterr().out
     results = memlab.run(GRID)
     assert results.final_loss["final_loss"].tolist() == results.trials["loss"].tolist()
-    mean = results.trials.query("size == 16")["loss"].mean()
-    assert f"{mean:.3f}" in results.summary().findings[1]
-    assert Path("out/figures/final_loss.png").exists() and len(results.curves) == 4 * 5
+    summary, mean = results.summary(), results.trials.query("size == 16")["loss"].mean()
+    assert summary.findings[0].startswith("The final loss is between ")
+    assert "N = 16 " in summary.findings[1] and "times the training loss" in summary.findings[1]
+    table = summary.displays[0]
+    assert table.headings == ["N", "training loss", "updates to halve the loss"]
+    assert table.rows[1][1].startswith(f"{mean:#.3g} (")
+    assert Path("out/figures/curves.png").exists() and len(results.curves) == 4 * 5
 
     Path("my_study.py").write_text("open('ran', 'w')")
     del sys.modules["my_study"]
@@ -46,6 +67,13 @@ def test_it_gets_its_table_sentences_and_figure_and_its_folder_opens_without_it(
     assert not Path("ran").exists() and Path("out/final_loss.csv").exists()
     for folder in ("out", "merged"):
         assert memlab.load(folder).trials.equals(results.trials)
+
+
+def test_a_study_may_also_write_its_own_sentences_and_figures():
+    Path("by_hand.py").write_text(BY_HAND)
+    results = memlab.run([*SMALL, "study._target_=by_hand.ByHand", "size=4"])
+    assert results.summary().findings == ["There is 1 row."]
+    assert Path("out/figures/blank.png").exists() and results.sizes["size"].tolist() == [4]
 
 
 def test_a_subclass_shares_no_trial_with_the_built_in_study(no_figures):

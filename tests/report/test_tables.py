@@ -8,6 +8,7 @@ import pytest
 
 import memlab
 from memlab.cli import main
+from memlab.report.files import spreadsheet_safe
 from memlab.store.files import Store
 from memlab.sweep.compose import compose
 from memlab.training.job import GROUPS
@@ -157,3 +158,28 @@ def test_a_users_name_stays_text_in_a_spreadsheet(name, tmp_path, no_figures):
     assert main(["report", str(tmp_path)]) == 0
     wanted = name.replace("=", "'=").replace("\r", "\n").replace("\udcff", "?")
     assert pd.read_csv(tmp_path / "thresholds.csv")["sweep"].tolist() == [wanted] * 2
+
+
+def test_no_column_of_any_table_holds_a_live_formula():
+    cells = ["=1+1", "+cmd", "-x", "@SUM(A1)", " =1", "\t=1"]
+    table = pd.DataFrame({"wrote": cells, "=heading": pd.array(cells, "string"), "loss": -1.5})
+    safe = spreadsheet_safe(table)
+    assert list(safe) == ["wrote", "'=heading", "loss"] and set(safe["loss"]) == {-1.5}
+    assert list(safe["wrote"]) == list(safe["'=heading"]) == [f"'{cell}" for cell in cells]
+
+
+def test_after_a_file_is_edited_the_answer_is_about_the_version_that_was_run_last(tmp_path):
+    def run_on(rows):
+        (tmp_path / "facts.csv").write_text("input,target\n" + "\n".join(rows))
+        words = f"task=file task.path={tmp_path}/facts.csv seed=[0,1]"
+        invent(words, tmp_path / "out", fits_up_to([len(rows)] * 2))
+        return memlab.load(tmp_path / "out")
+
+    short, long = ([f"q{n},a{n}" for n in range(count)] for count in (4, 9))
+    run_on(short)
+    for rows in long, short:
+        results = run_on(rows)
+        summary = results.summary()
+        assert f" {len(rows)} examples" in summary.findings[0] and results.effects.empty
+        assert any("before your data or code was changed" in text for text in summary.warnings)
+        assert not summary.next_steps and len(results.thresholds) == 4
