@@ -66,9 +66,7 @@ def card_width(job: Job) -> int:
     """The trials that a GPU with room for them trains at once."""
     if job.parameters + job.frozen >= FILLS_A_GPU:
         return 1
-    return min(
-        math.ceil(BUSIES_A_GPU / flops_per_update(job)), job.run_count
-    )
+    return min(math.ceil(BUSIES_A_GPU / flops_per_update(job)), job.run_count)
 
 
 def flops_per_update(job: Job) -> int:

@@ -12,12 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memlab.tasks.base import Examples
-from memlab.tasks.randomness import evenly_spaced, stream
+from memlab.tasks.randomness import evenly_spaced
 from memlab.training.protocol import Protocol
+from memlab.training.seeding import streams
 
 Indices = NDArray[np.int64]
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2  # the fractions of its multiples spread evenly over 0 to 1
 DRAWS_AT_ONCE = 2**16
+# Epochs are shuffled ahead of their use, in chunks of at most so many draws and generators.
+CHUNK_DRAWS = 2**15
+CHUNK_GENERATORS = 256
 
 
 class Order(ABC):
@@ -25,45 +29,66 @@ class Order(ABC):
 
     @abstractmethod
     def draws(self, start: int, stop: int) -> Indices:
-        """The examples' indices, from draw number `start` up to `stop`."""
+        """Returns the examples' indices, from draw number `start` up to `stop`."""
 
 
 @dataclass(frozen=True)
 class Unshuffled(Order):
-    """For batches of the whole set, where the order does not change the gradient."""
+    """The examples in turn: for batches of the whole set, where order does not matter."""
 
     size: int
 
     def draws(self, start: int, stop: int) -> Indices:
+        """Returns the examples' indices, from draw number `start` up to `stop`."""
         return np.arange(start, stop) % self.size
 
 
 class Shuffled(Order):
-    """Each of `size` examples once in each epoch, in a new order every time."""
+    """Each example once in each epoch, in a new order every time.
+
+    Args:
+        seed: The trial's seed.
+        size: The number of examples.
+        purpose: The name of the random stream.
+        epochs_at_once: How many epochs make a block, which one generator shuffles.
+    """
 
     def __init__(self, seed: int, size: int, purpose: str = "order", epochs_at_once: int = 1):
-        self.seed, self.size, self.purpose = seed, size, purpose
-        self.epochs_at_once = epochs_at_once  # a block of them shares one generator
-        self._latest = -1, np.empty(0, np.int32)  # a block's number and its draws
+        self.seed = seed
+        self.size = size
+        self.purpose = purpose
+        self.epochs_at_once = epochs_at_once
+        block_draws = size * epochs_at_once
+        self._blocks_in_chunk = min(max(1, CHUNK_DRAWS // block_draws), CHUNK_GENERATORS)
+        self._chunk_draws = self._blocks_in_chunk * block_draws
+        self._latest_number = -1
+        self._latest_chunk = np.empty(0, np.int32)
 
     def draws(self, start: int, stop: int) -> Indices:
-        length = self.size * self.epochs_at_once
+        """Returns the examples' indices, from draw number `start` up to `stop`."""
+        length = self._chunk_draws
         pieces = [
-            self._block(number)[max(start - number * length, 0) : stop - number * length]
+            self._chunk(number)[max(start - number * length, 0) : stop - number * length]
             for number in range(start // length, max(start, stop - 1) // length + 1)
         ]
         return np.concatenate(pieces, dtype=np.int64)
 
-    def members(self, block: int) -> Indices:
-        """The `size` draws of an epoch, before they are shuffled."""
-        return np.arange(self.size)
+    def members(self, blocks: range) -> Indices:
+        """Returns the draws of an epoch before they are shuffled, as a row for each block."""
+        return np.tile(np.arange(self.size), (len(blocks), 1))
 
-    def _block(self, number: int) -> NDArray[np.int32]:
-        if self._latest[0] != number:
-            epochs = np.tile(self.members(number), (self.epochs_at_once, 1))
-            shuffled = stream(self.seed, self.purpose, number).permuted(epochs, axis=1)
-            self._latest = number, shuffled.ravel().astype(np.int32)
-        return self._latest[1]
+    def _chunk(self, number: int) -> NDArray[np.int32]:
+        """Returns the draws of one chunk of consecutive blocks. The latest chunk is kept."""
+        if number != self._latest_number:
+            blocks = range(number * self._blocks_in_chunk, (number + 1) * self._blocks_in_chunk)
+            draws = self.members(blocks).repeat(self.epochs_at_once, axis=0)
+            generators = streams(self.seed, self.purpose, blocks)
+            by_block = draws.reshape(len(blocks), self.epochs_at_once, self.size)
+            for generator, epochs in zip(generators, by_block, strict=True):
+                generator.permuted(epochs, axis=1, out=epochs)
+            self._latest_number = number
+            self._latest_chunk = draws.ravel().astype(np.int32)
+        return self._latest_chunk
 
 
 class Weighted(Shuffled):
@@ -77,46 +102,64 @@ class Weighted(Shuffled):
         total = np.cumsum(counts)
         self.ends = total / total[-1] * self.size  # of each example's stretch of an epoch
 
-    def members(self, block: int) -> Indices:
-        offset = (block + 1) * GOLDEN_RATIO % 1
-        reached = np.minimum((self.ends + offset).astype(np.int64), self.size)
-        return np.repeat(np.arange(self.size), np.diff(reached, prepend=0))
+    def members(self, blocks: range) -> Indices:
+        """Returns the draws of an epoch before they are shuffled, as a row for each block."""
+        offsets = (np.arange(blocks.start, blocks.stop) + 1) * GOLDEN_RATIO % 1
+        reached = np.minimum((self.ends + offsets[:, None]).astype(np.int64), self.size)
+        times_drawn = np.diff(reached, prepend=0, axis=1)
+        return super().members(blocks).repeat(times_drawn.ravel()).reshape(-1, self.size)
 
 
 class TwoSets(Order):
-    """One set takes an evenly spaced `share` of the draws, and the other examples the rest."""
+    """The `repeated` examples take an evenly spaced `share` of the draws, and the others the rest."""
 
     def __init__(self, seed: int, repeated: NDArray[np.bool_], share: float) -> None:
         self.share = share
-        self.sets = np.flatnonzero(repeated), np.flatnonzero(~repeated)
-        # A generator for each epoch of a tiny set would cost more than the updates do.
-        self.orders = [
-            Shuffled(seed, len(members), purpose, max(1, DRAWS_AT_ONCE // len(members)))
-            for members, purpose in zip(self.sets, ("repeated order", "order"), strict=True)
-        ]
+        self._repeated = _Subset(seed, np.flatnonzero(repeated), "repeated order")
+        self._others = _Subset(seed, np.flatnonzero(~repeated), "order")
 
     def draws(self, start: int, stop: int) -> Indices:
-        flags, earlier = evenly_spaced(self.share, start, stop)
+        """Returns the examples' indices, from draw number `start` up to `stop`."""
+        is_repeated, repeated_before = evenly_spaced(self.share, start, stop)
+        repeated_now = int(is_repeated.sum())
         drawn = np.empty(stop - start, np.int64)
-        parts = zip(
-            self.sets, self.orders, (flags, ~flags), (earlier, start - earlier), strict=True
+        drawn[is_repeated] = self._repeated.draws(repeated_before, repeated_before + repeated_now)
+        drawn[~is_repeated] = self._others.draws(
+            start - repeated_before, stop - repeated_before - repeated_now
         )
-        for members, order, places, first in parts:
-            drawn[places] = members[order.draws(first, first + int(places.sum()))]
         return drawn
+
+
+class _Subset(Order):
+    """Some of the examples, each once in each of the subset's own epochs."""
+
+    def __init__(self, seed: int, indices: Indices, purpose: str) -> None:
+        self.indices = indices
+        self.order = Shuffled(seed, len(indices), purpose, max(1, DRAWS_AT_ONCE // len(indices)))
+
+    def draws(self, start: int, stop: int) -> Indices:
+        """Returns the examples' indices, from draw number `start` up to `stop`."""
+        return self.indices[self.order.draws(start, stop)]
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Cuts one trial's draws into batches. Every kind of stack trains on these."""
+    """Cuts one trial's draws into batches. Every kind of stack trains on these.
+
+    Attributes:
+        order: The sequence of draws.
+        size: The number of examples, which is also that of the draws in an epoch.
+        batch: The examples in a full batch.
+        span: The places in an epoch: `size` draws, and then any padding of its last batch.
+    """
 
     order: Order
     size: int
     batch: int
-    span: int  # the places in an epoch: `size` draws, then any padding of its last batch
+    span: int
 
     def batches(self, first: int, count: int) -> Indices:
-        """The examples' indices for `count` updates from update `first`; -1 pads a short row."""
+        """Returns a row of indices for each of `count` updates from `first`; -1 pads a short one."""
         drawn = self.order.draws(self._drawn_by(first), self._drawn_by(first + count))
         if self.span == self.size:
             return drawn.reshape(count, self.batch)
@@ -126,28 +169,33 @@ class Sampler:
         return padded.reshape(count, self.batch)
 
     def times_seen(self, updates: int) -> Indices:
-        """How many times each example was drawn in the first `updates` updates."""
-        seen, total = np.zeros(self.size, np.int64), self._drawn_by(updates)
-        for start in range(0, total, step := max(DRAWS_AT_ONCE, self.size)):
+        """Returns how many times each example was drawn in the first `updates` updates."""
+        seen = np.zeros(self.size, np.int64)
+        total = self._drawn_by(updates)
+        step = max(DRAWS_AT_ONCE, self.size)
+        for start in range(0, total, step):
             drawn = self.order.draws(start, min(start + step, total))
             seen += np.bincount(drawn, minlength=self.size)
         return seen
 
     def _drawn_by(self, updates: int) -> int:
+        """Returns the number of draws that so many updates take."""
         epochs, places = divmod(updates * self.batch, self.span)
         return epochs * self.size + places
 
 
 def choose_sampler(protocol: Protocol, seed: int, examples: Examples) -> Sampler:
-    """The sampler for a trial with this seed and these training examples."""
-    size, counts = len(examples.inputs), examples.counts
+    """Returns the sampler for a trial with this seed and these training examples."""
+    size = len(examples.inputs)
     order: Order
     if examples.repeated is not None:
         order = TwoSets(seed, examples.repeated, examples.repeated_share)
-    elif counts is not None:
-        order = Weighted(seed, counts)
+    elif examples.counts is not None:
+        order = Weighted(seed, examples.counts)
+    elif protocol.batch_size:
+        order = Shuffled(seed, size)
     else:
-        order = Shuffled(seed, size) if protocol.batch_size else Unshuffled(size)
+        order = Unshuffled(size)
     batch = protocol.batch(size)
     padded = protocol.batches_per_epoch(size) * batch
     return Sampler(order, size, batch, padded if protocol.last_batch == "short" else size)
