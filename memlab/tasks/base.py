@@ -3,13 +3,14 @@
 Those are noisy or random labels, a random suffix, and examples drawn more often than others.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -147,6 +148,10 @@ class Task(Component, ABC):
 
     def validation_set(self) -> Examples | None:
         return None
+
+    def without_validation(self) -> Self:
+        """Returns the task as it would be without any validation file; itself if it has none."""
+        return self
 
     def new_set(self) -> Examples | None:
         """The examples to be learned after the training set, if the task names its own."""
@@ -374,7 +379,11 @@ class Task(Component, ABC):
 
         Targets that are random already do stay, and so keep their entropy.
         """
-        if not self._uses("random_labels") or replace(self, random_labels=False).bits_per_example():
+        if not self._uses("random_labels"):
+            return None
+        plain = copy.copy(self)  # `replace` would build it anew, and read any file again
+        object.__setattr__(plain, "random_labels", False)
+        if plain.bits_per_example():
             return None
         if len(labels := np.unique(self.draw(0, self.supply(POOL)).targets, axis=0)) < 2:
             raise SettingError("task.random_labels: the targets are all alike, so none can differ")

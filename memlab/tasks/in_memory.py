@@ -217,7 +217,7 @@ def _as_numpy(value: Any) -> NDArray[Any]:
 
 
 def _from_hugging_face(dataset: Any) -> pd.DataFrame:
-    """Returns a Hugging Face `Dataset` as a table, with images decoded and any transform applied."""
+    """Returns a Hugging Face `Dataset` as a table, with its images decoded and transformed."""
     if not hasattr(dataset, "format"):
         raise SettingError("is streamed; give its examples, as in Dataset.from_list(list(data))")
     if dataset.format["type"] == "custom":

@@ -178,7 +178,7 @@ class UserTask(RuleTask, StatedEntropy):
             )
         for key in (key for key in OPTIONAL if getattr(self, key)):
             with self.code.blamed("reading its arguments"):
-                taken = key in inspect.signature(self.code.found).parameters
+                taken = key in inspect.signature(self.code.definition).parameters
             if taken:
                 raise self._refusal(f"task.{key} is memlab's own setting; rename that argument")
 
@@ -247,7 +247,7 @@ class UserTask(RuleTask, StatedEntropy):
 
     @cached_property
     def _rule(self) -> Callable[[list[int]], Sequence[int] | int]:
-        found, arguments = self.code.found, self.code.arguments
+        found, arguments = self.code.definition, self.code.arguments
         if isinstance(found, type):
             return found(**arguments)
         return functools.partial(found, **arguments)

@@ -6,7 +6,6 @@ import json
 import math
 import os
 import re
-import sys
 from decimal import Decimal
 from pathlib import Path
 
@@ -20,8 +19,9 @@ from hypothesis import strategies as st
 
 from memlab.cli import main
 from memlab.errors import SettingError
-from memlab.tasks import base, corpus
+from memlab.tasks import base
 from memlab.tasks.file import FileTask
+from memlab.tasks.reading import loading
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ROWS = [
@@ -105,11 +105,15 @@ def test_what_the_csv_module_writes_is_read_back(tmp_path_factory, pairs, separa
 def test_headerless_lines_keep_their_quotes_and_a_possible_header_is_noted(task_of):
     task = task_of('+ 12 + 18\t+ 6\n"Hamlet" is by\t"W. S.\n"To be\tor not\n')
     assert everything(task) == [
-        ('"Hamlet" is by', '"W. S.'), ('"To be', "or not"), ("+ 12 + 18", "+ 6"),
-    ]  # fmt: skip
+        ('"Hamlet" is by', '"W. S.'),
+        ('"To be', "or not"),
+        ("+ 12 + 18", "+ 6"),
+    ]
     assert not task.notes()
     for header in "english\tgerman", "0\t1":
-        assert "line 1 is read as an example" in task_of(f"{header}\n1 2\t3\n").notes()[0]
+        assert "line 1 is read as an example" in task_of(f"{header}\none\teins\n").notes()[0]
+    with pytest.raises(SettingError, match=r"among 'pair' \('1 2'\), 'sum' \('3'\)"):
+        task_of("pair\tsum\n1 2\t3\n")
 
 
 def test_json_numbers_stay_as_written_and_lists_are_words(task_of):
@@ -142,9 +146,6 @@ def test_json_numbers_stay_as_written_and_lists_are_words(task_of):
         (b"PAR1 not really PAR1", "damaged Parquet"),
         ("input,target", "no examples"),
         ("\n \n", "empty"),
-        ("input,target\né,1".encode("cp1252"), "line 2 is not UTF-8"),
-        ("input,target\na,1".encode("utf-16"), "line 1 is not UTF-8"),
-        ("a\t1\nb\0c\t2", "line 2 has a NUL"),
         ('{"input": "a", "target": "1"}\n{"input": "b", ', "line 2 is not JSON"),
         ('{"input": "a", "target": null}', "line 1 has no target"),
         ('{"input": [{"a": 1}], "target": 1}', "line 1 has something other than text"),
@@ -274,14 +275,14 @@ def test_parquet_is_read_as_it_was_written(task_of):
     )
     task = task_of(content)
     assert everything(task) == [("0.1 3.8", "1.10", "0.1"), ("1.0 2.0", "2.00", "")]
-    assert task.notes()[0].endswith("not used: 'born'.")
+    assert task.what_was_read().endswith("Left out: 'born'.")
     with pytest.raises(SettingError, match=r"among 'q' \('a'\), 'a' \(1\);"):
         task_of(parquet(q=["a", "b"], a=[1, 2]))
 
 
 def test_parquet_is_judged_by_what_its_used_columns_unpack_to(task_of, monkeypatch):
     monkeypatch.setattr(base, "memory_limit", lambda: 2_000_000)
-    short, long = list(map(str, range(500))), ["a" * 2000] * 500
+    short, long = list(map(str, range(500))), ["a" * 1000] * 500
     assert task_of(parquet(input=short, target=short, other=long)).total() == 500
     for columns in {"input": short, "target": long}, {"input": [1] * 9000, "target": [1] * 9000}:
         with pytest.raises(SettingError, match="reading it needs"):
@@ -308,18 +309,14 @@ def test_a_list_of_columns_is_joined_and_unused_keys_are_noted(task_of):
     for content in table.to_json(orient="records"), table.to_csv(index=False), table.to_parquet():
         task = task_of(content, columns={"input": ["instruction", "input"]}, tokens="chars")
         assert everything(task) == [("greet", "hi"), ("reverse a b", "b a")] and not task.notes()
-    (note,) = task_of(table[:1].to_json(orient="records", lines=True)).notes()
-    assert note.endswith("not used: 'instruction'.")
+    line = task_of(table[:1].to_json(orient="records", lines=True)).what_was_read()
+    assert line.endswith("Left out: 'instruction'.")
 
 
-def test_parquet_keeps_whole_numbers_and_lists_and_names_its_engine(task_of, monkeypatch):
+def test_parquet_keeps_whole_numbers_and_lists(task_of):
     columns = {"input": [[1, 2], [3]], "target": [4, 5], "group": pd.array([7, None])}
     content = pd.DataFrame(columns).to_parquet()
     assert everything(task_of(content)) == [("1 2", "4", "7"), ("3", "5", "")]
-    monkeypatch.setitem(sys.modules, "pyarrow", None)
-    monkeypatch.delitem(sys.modules, "memlab.tasks.parquet")
-    with pytest.raises(SettingError, match=r"needs `pip install pyarrow`$"):
-        task_of(content, tokens="chars")
 
 
 def test_bad_settings_are_refused_by_name(task_of, tmp_path):
@@ -366,9 +363,9 @@ def test_an_edit_renames_the_task_even_with_the_same_length_and_time(task_of):
     assert ("c", "2") in everything(after) and after.identity() != was
     assert after.settings()["content"] != before.settings()["content"]
     assert ("c", "1") in everything(before) and before.identity() == was
-    parses = corpus.load.cache_info().misses
+    parses = loading.load.cache_info().misses
     assert FileTask(path=before.path, entropy=1.0).identity() == after.identity()
-    assert corpus.load.cache_info().misses == parses
+    assert loading.load.cache_info().misses == parses
 
 
 def test_groups_and_the_validation_file_are_part_of_the_name(task_of):

@@ -117,7 +117,7 @@ def with_cell(cell, row=3, column="b", **options):
         (with_cell("inf"), "line 5 has 'inf' in column 'b'"),
         (with_cell("high", row=0, header=False), r"line 1 has 'high' in column 1 \(counted"),
         (with_cell("1,234", sep=";"), "line 5 has '1,234' in column 'b', whose comma"),
-        (with_cell("NA", column="label"), "line 5 has 'NA', .* in column 'label'"),
+        (with_cell("NA", column="label"), "line 5 has no label in column 'label'"),
         (with_cell("l", column="label"), "line 5 has 'l', which seems not to be a class"),
         (FRAME.assign(label=["cat", "dog"] * 5 + ["cat", "Cat"]).to_csv(), "13 has 'Cat'"),
         (CSV + "0.5,1.5\n", "line 14 has no label in column 'label'"),
@@ -126,7 +126,7 @@ def with_cell(cell, row=3, column="b", **options):
         (FRAME.assign(a=Y).to_csv(header=False, index=False), "add task.columns.target"),
         (CSV + CSV.split("\n")[1][:-1] + "1", "line 2 and line 14 give .* two targets"),
         (npz(x=np.where(X[4, 2] == X, np.nan, X), y=Y), r"row 4 has nan at x\[4, 2\]"),
-        (npz(x=X, y=Y.astype(object)), "not an .npz of plain arrays.*allow_pickle"),
+        (npz(x=X, y=Y.astype(object)), "has Python objects in x or y"),
         (npz(x=X, y=np.eye(3)[Y]), "one label for each example"),
         (npz(data=X, y=Y), r"no array 'x' among \['data', 'y'\]"),
         (npz(x=X, y=Y)[:-30], "not an .npz"),
@@ -139,7 +139,7 @@ def test_a_refusal_names_the_place_and_the_cause(read, content, message):
 
 
 def test_a_validation_file_must_have_the_same_columns(read):
-    with pytest.raises(SettingError, match=r"validation_path.*has the column 'c'"):
+    with pytest.raises(SettingError, match=r"validation_path.*lacks the column 'c'"):
         read(CSV, FRAME.drop(columns="c").to_csv())
     with pytest.raises(SettingError, match=r"the shape \(2,\), and those of task.path \(3,\)"):
         read(npz(x=X, y=Y), npz(x=X[:, :2], y=Y))

@@ -36,6 +36,16 @@ def parquet(records):
 FORMS = {
     "messages": lambda q, a: {"messages": said(q, a)},
     "parts": lambda q, a: {"messages": said(in_parts(q), in_parts(a))},
+    "parts with a value": lambda q, a: {
+        "messages": said(*([{"type": "text", "value": text}] for text in (q, a)))
+    },
+    "preferences": lambda q, a: {"prompt": q, "chosen": a, "rejected": "No"},
+    "sharegpt preferences": lambda q, a: {
+        "conversations": [{"from": "human", "value": q}],
+        "chosen": {"from": "gpt", "value": a},
+        "rejected": {"from": "gpt", "value": "No"},
+    },
+    "squad": lambda q, a: {"question": q, "answers": {"text": [a], "answer_start": [3]}},
     "sharegpt": lambda q, a: {
         "id": q,
         "conversations": said(q, a, "Thanks", roles=("human", "gpt"), keys=("from", "value")),
@@ -86,10 +96,6 @@ def test_each_answer_is_an_example_with_all_that_was_said_before(task_of):
 @pytest.mark.parametrize(
     ("messages", "fault"),
     [
-        (said("a"), "has no answer"),
-        (said("a", "b")[1:], "has no answer"),
-        ([], "has no answer"),
-        (said("a", ""), "has no target"),
         (said([{"type": "image"}], "b"), "has content that is not text: .*image"),
         (said("a \ud83d", "b"), "has content that is not text"),
         (said("a", "b", roles=("user", "tool")), "has .*'tool'.*, not a message"),
@@ -99,6 +105,29 @@ def test_each_answer_is_an_example_with_all_that_was_said_before(task_of):
 def test_a_conversation_that_cannot_be_learned_is_refused(task_of, messages, fault):
     with pytest.raises(SettingError, match=f"line 2 {fault}"):
         task_of(lines([{"messages": said("q", "r")}, {"messages": messages}]))
+
+
+@pytest.mark.parametrize("messages", [said("a"), said("a", "b")[1:], [], said("a", "")])
+def test_a_conversation_with_nothing_to_learn_is_skipped_and_counted(task_of, messages):
+    task = task_of(lines([{"messages": messages}, {"messages": said("q", "r")}]))
+    assert everything(task) == [("q", "r")] and task.as_columns(0, 1)["place"] == [1]
+    assert "Left out: 1 row in which no reply" in task.what_was_read()
+
+
+def test_several_replies_to_a_prompt_are_all_learned_and_any_counts(task_of):
+    pairs = [("Hi", "Good day."), ("Hi", "Good day."), ("Hi", "Hello."), ("Colour?", "Green.")]
+    records = [{"messages": said(*pair)} for pair in pairs]
+    task = task_of(lines(records))
+    assert everything(task) == sorted(set(pairs))
+    assert task.other_answers() == {pairs[0]: ["Hello."], pairs[2]: ["Good day."]}
+    assert task.identity() == task_of(lines(records[::-1])).identity()
+
+    validated = task_of(lines(records), lines([{"messages": said("Colour?", "Red.")}]))
+    assert validated.other_answers() == task.other_answers()
+    held = task_of(lines(records), held_out=1)
+    assert held.as_text(held.validation_set()) == [pairs[3]]
+    with pytest.raises(SettingError, match="only 1 examples can be held out"):
+        task_of(lines(records), held_out=2)
 
 
 def test_a_template_builds_the_input_and_other_braces_stay(task_of):
@@ -122,7 +151,7 @@ def test_a_passage_is_cut_after_a_share_or_a_number_of_its_words(task_of):
     assert everything(task) == [("a b c", "d")]
     assert task.identity() != task_of("a b c\td").identity()
     for content, prefix, fault in [
-        ("a b c\nd e", "2", "line 2 has nothing left"),
+        ("a b\nd e", "2", "no examples but 2 rows with nothing left"),
         ("a b", "100%", "give a share"),
         ("It was late.", None, "task.prefix=50%"),
         (lines([{"text": "a b"}]), None, "task.prefix=50%"),

@@ -17,7 +17,7 @@ import yaml
 from memlab.tasks.file import FileTask
 from memlab.tasks.packaged import Digits
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 X = (np.random.default_rng(0).normal(size=(64, 3)) * [1, 50, 0.2] + [0, 1e4, -3]).round(3)
 Y = np.arange(64) % 3
 TABLE = pd.DataFrame(X, columns=["a", "b", "c"]).assign(label=Y)
@@ -172,7 +172,9 @@ CASES = {
         tokens="numbers",
     ),
     "npz": case(npz(x=X.astype(np.float32), y=Y)),
-    "npz of images": case(npz(x=(X[:, None, :, None] * [100, 200]).astype(int), y=Y[:, None] * 1.0)),
+    "npz of images": case(
+        npz(x=(X[:, None, :, None] * [100, 200]).astype(int), y=Y[:, None] * 1.0)
+    ),
     "npz, named": case(
         npz(x_train=X, y_train=Y, x_test=X + 1, y_test=Y),
         columns={"input": "x_train", "target": "y_train"},
