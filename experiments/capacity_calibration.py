@@ -34,6 +34,8 @@ LINKS: dict[str, Callable[[float], float]] = {
 
 @dataclass(frozen=True)
 class Truth:
+    """A simulated model: how its chance of fitting falls with the size, and how it is searched."""
+
     spread: float
     n50: float = 500
     lapse: float = 0.0  # the chance of failing at any size
@@ -44,6 +46,7 @@ class Truth:
     widening: float = 1.0  # of the spread, on the ratio's other side
 
     def fits(self, size: int, rng: np.random.Generator) -> bool:
+        """Draws whether one trial of this size is fitted."""
         lapsed, draw = rng.random(2).tolist()
         link = LINKS[self.link]
         # The shift keeps the chance at N50 one half despite the lapses.
@@ -53,6 +56,8 @@ class Truth:
 
 @dataclass(frozen=True)
 class Rates:
+    """How often the intervals of N50 and of a ratio cover the truth, and how wide they are."""
+
     covered: float
     ratio_covered: float
     unknown: float  # the share of studies whose N50 is NaN
@@ -86,11 +91,13 @@ def draw(scenario: Truth, rng: np.random.Generator) -> tuple[Truth, int]:
 
 
 def as_estimate(sizes, fitted) -> Estimate:
-    found = estimate(sizes, fitted)
-    return Estimate(found.n50, found.n50_low, found.n50_high, len(sizes))
+    """Returns the N50 of some trials in the form in which results are compared."""
+    capacity = estimate(sizes, fitted)
+    return Estimate(capacity.n50, capacity.n50_low, capacity.n50_high, len(sizes))
 
 
 def run_chain(truth: Truth, first_size: int, trials: int, rng: np.random.Generator) -> History:
+    """Simulates one seed's capacity search, and returns each trial's size and outcome."""
     history: History = []
     for _ in range(trials):
         size = next_size(history, first_size, MAX_SIZE)
@@ -102,7 +109,8 @@ def run_bisections(
     truth: Truth, first_size: int, trials: int, resolution: int, rng: np.random.Generator
 ) -> float:
     """The mean midpoint of the searches that finish in time, or else of the unfinished one."""
-    finished, probes = [], {}
+    finished = []
+    probes = {}
     for _ in range(trials):
         size = bisect(probes, first_size, MAX_SIZE, resolution)
         probes[size] = truth.fits(size, rng)
@@ -123,12 +131,14 @@ def measure(name: str, repetitions: int, budgets: Sequence[int] = TRIALS) -> lis
 
 
 def _study(scenario: Truth, budgets: Sequence[int], rng: np.random.Generator) -> list[list[float]]:
+    """Simulates one study, and returns its values of the fields of `Rates` at each budget."""
     truth, first_size = draw(scenario, rng)
     length = max(budgets) // truth.chains
     chains = [run_chain(truth, first_size, length, rng) for _ in range(truth.chains)]
     overloads = [round(truth.n50 * factor) for factor in np.geomspace(1.5, 8, truth.overloaded)]
     extra = [(size, truth.fits(size, rng)) for size in overloads]
-    gain, widening = rng.uniform(1, 1.3), truth.widening * 1.5 ** rng.uniform(-1, 1)
+    gain = rng.uniform(1, 1.3)
+    widening = truth.widening * 1.5 ** rng.uniform(-1, 1)
     longer = replace(truth, n50=truth.n50 * gain, spread=truth.spread * widening)
 
     rows = []
@@ -140,8 +150,8 @@ def _study(scenario: Truth, budgets: Sequence[int], rng: np.random.Generator) ->
         # A study without an estimate is scored by its last size, so that it is not let off.
         n50 = history[-1][0] if unknown else capacity.n50
         after = zip(*run_chain(longer, round(n50), RATIO_TRIALS, rng), strict=True)
-        found = pair(as_estimate(*before), as_estimate(*after))
-        low, high = found.ratio_low, found.ratio_high
+        effect = pair(as_estimate(*before), as_estimate(*after))
+        low, high = effect.ratio_low, effect.ratio_high
         rows.append(
             [
                 capacity.n50_low <= truth.n50 <= capacity.n50_high,
@@ -156,6 +166,7 @@ def _study(scenario: Truth, budgets: Sequence[int], rng: np.random.Generator) ->
 
 
 def _margin(low: float, high: float) -> float:
+    """Returns half the width of an interval, in natural logarithms."""
     return math.log(high / low) / 2 if low else math.inf
 
 
@@ -165,12 +176,12 @@ def bisection_error(name: str, repetitions: int, trials: int) -> float:
     errors = []
     for resolution in sorted({1, math.ceil(0.02 * SCENARIOS[name].n50)}):
         draws = [draw(SCENARIOS[name], rng) for _ in range(repetitions)]
-        found = [
+        ratios = [
             run_bisections(truth, first_size, trials + truth.overloaded, resolution, rng)
             / truth.n50
             for truth, first_size in draws
         ]
-        errors.append(float(np.abs(np.log(found)).mean()))
+        errors.append(float(np.abs(np.log(ratios)).mean()))
     return min(errors)
 
 
@@ -180,15 +191,19 @@ def exponent_coverage(models: int, scatter: float, noise: float, repetitions: in
     parameters = np.geomspace(2_000, 100_000, models)
     covered = 0
     for _ in range(repetitions):
-        own = noise * 3 ** rng.uniform(-1, 1, models)
-        values = 0.1 * parameters**0.9 * np.exp(rng.normal(0, np.hypot(scatter, own)))
-        law = fit_power_law(parameters, values, *(values * np.exp(z * own) for z in (-1.96, 1.96)))
+        errors = noise * 3 ** rng.uniform(-1, 1, models)
+        values = 0.1 * parameters**0.9 * np.exp(rng.normal(0, np.hypot(scatter, errors)))
+        law = fit_power_law(
+            parameters, values, *(values * np.exp(z * errors) for z in (-1.96, 1.96))
+        )
         covered += law.exponent_low <= 0.9 <= law.exponent_high
     return covered / repetitions
 
 
 def main() -> None:
-    args, heading = chosen(__doc__, [*SCENARIOS, "scaling law"], 200), True
+    """Prints a row for each scenario that the command line names, or for all of them."""
+    args = chosen(__doc__, [*SCENARIOS, "scaling law"], 200)
+    heading = True
     blank = dict.fromkeys([field.name for field in fields(Rates)] + ["bisection_error"], math.nan)
     for name in args.scenarios:
         if name in SCENARIOS:

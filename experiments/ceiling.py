@@ -14,6 +14,7 @@ SEEDS = [0, 1, 2, 3, 4]
 
 
 def compare(out, task, *overrides):
+    """Returns each seed's threshold under both protocols, and its share of the exact ceiling."""
     words = ["model.num_layers=0", "protocol=memorization,converged", f"seed={SEEDS}"]
     words += [f"task.length={task.length}", f"task.vocabulary={task.vocabulary}", f"out={out}"]
     table = memlab.run([*words, *overrides]).thresholds

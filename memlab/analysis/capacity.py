@@ -1,8 +1,9 @@
 """N50, the dataset size that a model fits half the time, from trials that each fitted or failed.
 
-The chance of fitting is logistic in ln N, less a small chance of failing at any size. Estimates are
-quantiles of the posterior, which exists under complete separation and does not depend on the rule
-that placed the trials.
+This is Bayesian logistic regression on ln N with a lapse rate, as for a psychometric function: a
+trial may fail at any size. Estimates are the median and the equal-tailed credible interval of the
+posterior, which is computed on a grid. It exists under complete separation, and does not depend on
+the rule that placed the trials.
 """
 
 import functools
@@ -34,7 +35,7 @@ class Capacity:
     spread: float  # the logistic scale in ln N; NaN also if no fit lies above a failure
 
     def probability(self, sizes: ArrayLike) -> Floats:
-        """The fitted chance at each size, lapses aside: a step if only `spread` is NaN."""
+        """Returns the chance of fitting each size, lapses aside: a step if only `spread` is NaN."""
         below = np.log(self.n50 / np.asarray(sizes, dtype=float))
         if math.isnan(self.spread):
             return np.heaviside(below, 0.5)
@@ -50,12 +51,22 @@ class _Posterior:
     mass: Floats  # by location and scale
 
     def location(self, share: float) -> float:
-        """The quantile of ln N50 at this share."""
+        """Returns the quantile of ln N50 below which this share of the posterior lies."""
         return _quantile(self.locations, self.mass.sum(axis=1), share)
 
 
 def estimate(sizes: ArrayLike, fitted: ArrayLike, tail: float = TAIL) -> Capacity:
-    """Estimates N50 from independent trials, each with a seed of its own."""
+    """Estimates N50 from independent trials, each with a seed of its own.
+
+    Args:
+        sizes: Each trial's number of examples.
+        fitted: Whether each was fitted.
+        tail: The share of the posterior beyond each limit.
+
+    Returns:
+        N50 and its limits. With fewer than `MIN_TRIALS` nothing is known, and with only fits or
+        only failures just one limit is.
+    """
     counts, flags = _checked(sizes, fitted)
     if counts.size < MIN_TRIALS:
         return Capacity(math.nan, 0.0, math.inf, math.nan)
@@ -73,17 +84,19 @@ def estimate(sizes: ArrayLike, fitted: ArrayLike, tail: float = TAIL) -> Capacit
     if not logs[0] < middle < logs[-1]:
         return Capacity(math.nan, low, high, math.nan)
     spread = math.exp(_quantile(posterior.scales, posterior.mass.sum(axis=0), 0.5))
-    largest_fit, least_failure = float(counts[flags][-1]), float(counts[~flags][0])
+    largest_fit = float(counts[flags][-1])
+    least_failure = float(counts[~flags][0])
     if largest_fit <= least_failure:
-        # A step anywhere in the gap explains every trial.
-        low, high, spread = min(low, largest_fit), max(high, least_failure), math.nan
+        # Complete separation: a step anywhere in the gap explains every trial.
+        return Capacity(math.exp(middle), min(low, largest_fit), max(high, least_failure), math.nan)
     return Capacity(math.exp(middle), low, high, spread)
 
 
 @functools.lru_cache(maxsize=64)  # a table, a comparison and a logger all ask
 def _resolved(log_sizes: tuple[float, ...], fitted: tuple[bool, ...]) -> _Posterior:
-    """Computes the posterior, and refines its grid until that is fine enough."""
+    """Computes the posterior of trials sorted by size, on a grid that it refines as needed."""
     logs, flags = np.array(log_sizes), np.array(fitted)
+    # The grid starts out centred on the size that best splits the fits from the failures.
     split = logs[np.where(flags, 1, -1).cumsum().argmax()]
     posterior = _posterior(logs, flags, split, np.log(_SPREADS))
     # Many trials make the posterior narrower than the grid, so look again until it is resolved.
@@ -111,7 +124,14 @@ def _checked(sizes: ArrayLike, fitted: ArrayLike) -> tuple[Floats, Flags]:
 
 
 def _posterior(logs: Floats, flags: Flags, centre: float, span: Floats) -> _Posterior:
-    """The posterior on a grid that is densest at ln N50 = `centre`; `span` is in ln spread."""
+    """Computes the posterior on one grid, summed over the lapse rates.
+
+    Args:
+        logs: The trials' sizes as rising natural logarithms.
+        flags: Whether each was fitted.
+        centre: The ln N50 at which the grid is densest.
+        span: The least and the greatest ln spread.
+    """
     unit = 0.002
     ends = np.arcsinh((np.array([logs[0] - _REACH, logs[-1] + _REACH]) - centre) / unit)
     edges = centre + unit * np.sinh(np.linspace(ends[0], ends[1], 129))
@@ -123,11 +143,11 @@ def _posterior(logs: Floats, flags: Flags, centre: float, span: Floats) -> _Post
     log_mass = log_mass + np.log(np.diff(edges))[:, None]
     for outcome in (False, True):
         # Trials in one cell of the grid count at their mean, which bounds the cost.
-        own = logs[flags == outcome]
+        outcome_logs = logs[flags == outcome]
         _, starts, repeats = np.unique(
-            np.searchsorted(edges, own), return_index=True, return_counts=True
+            np.searchsorted(edges, outcome_logs), return_index=True, return_counts=True
         )
-        above = np.add.reduceat(own, starts)[:, None] / repeats[:, None] - locations
+        above = np.add.reduceat(outcome_logs, starts)[:, None] / repeats[:, None] - locations
         odds = np.exp(np.clip(above[:, None, :, None] / spreads, -30, 30))
         # The factor on the odds keeps the chance at N50 one half, whatever the lapse rate.
         chance = (1 - lapses) / (1 + (1 - 2 * lapses) * odds)
@@ -137,13 +157,15 @@ def _posterior(logs: Floats, flags: Flags, centre: float, span: Floats) -> _Post
 
 
 def _prior(spreads: Floats) -> Floats:
-    """The spread's prior: flat in its log, but higher for wide curves, which few trials miss."""
+    """Returns the prior density of ln spread: flat, but higher for wide curves, which hide well."""
     return 1 + spreads / _WIDE
 
 
 def _middles(edges: Floats) -> Floats:
+    """Returns the middle of each cell between these edges."""
     return (edges[:-1] + edges[1:]) / 2
 
 
 def _quantile(edges: Floats, mass: Floats, share: float) -> float:
+    """Returns a quantile of the histogram that has this `mass` between these `edges`."""
     return float(np.interp(share, np.append(0, mass.cumsum()), edges))

@@ -18,23 +18,25 @@ WEIGHTS = np.array([*np.geomspace(0.001, 1000, 13), 1e12])[:, None]
 
 
 def answer_entropy(answers: Sequence[str]) -> float:
-    """The mean bits in an answer."""
-    spaces = [answer[:place].count(" ") for answer in answers for place in range(len(answer) + 1)]
-    spelled = np.bincount(spaces, _spelling(answers))  # for the first word, the second, and so on
-    words = [answer.split(" ") for answer in answers]
-    by_word = sum(
-        min(bits, _listing([(own[n], len(own) > n + 1) for own in words if len(own) > n]))
-        for n, bits in enumerate(spelled)
-    )
-    return float(min(by_word, _listing(answers)) / len(answers))
+    """Estimates the mean bits in an answer: the cheaper of naming it whole or word by word."""
+    word_places = [answer[:end].count(" ") for answer in answers for end in range(len(answer) + 1)]
+    spelled = np.bincount(word_places, _spelling_bits(answers))  # for the first word, and so on
+    sentences = [answer.split(" ") for answer in answers]
+    by_word = 0.0
+    for place, spelled_bits in enumerate(spelled):
+        # Naming a word includes saying whether another follows it.
+        choices = [(words[place], len(words) > place + 1) for words in sentences if words[place:]]
+        by_word += min(spelled_bits, _listing_bits(choices))
+    return float(min(by_word, _listing_bits(answers)) / len(answers))
 
 
-def _listing(items: Sequence[Hashable]) -> float:
-    """The bits in all the items, as draws from a short list; infinite if few of them recur.
+def _listing_bits(items: Sequence[Hashable]) -> float:
+    """Returns the bits in all the items, as draws from a short list; infinite if few recur.
 
-    This is Chao and Shen's (2003) estimate, which allows for the items that were never drawn.
+    This is the Chao-Shen (2003) entropy estimator, which allows for items that were never drawn.
     """
-    counts, total = np.array([*Counter(items).values()]), len(items)
+    counts = np.array(list(Counter(items).values()))
+    total = len(items)
     once, twice = (counts == 1).sum(), (counts == 2).sum()
     if once > 4 * twice + total / 20:
         return math.inf
@@ -42,29 +44,35 @@ def _listing(items: Sequence[Hashable]) -> float:
     return float(-total * (chances * np.log2(chances) / (1 - (1 - chances) ** total)).sum())
 
 
-def _spelling(answers: Sequence[str]) -> NDArray[np.float64]:
-    """The bits for each character and each end, as predicted from all the other answers."""
+def _spelling_bits(answers: Sequence[str]) -> NDArray[np.float64]:
+    """Returns the bits for each character and each end, as predicted from all the other answers.
+
+    The predictor is a character n-gram model with Dirichlet smoothing, scored leave-one-out.
+    """
     characters = [character for answer in answers for character in (*answer, END)]
     owners = [number for number, answer in enumerate(answers) for _ in range(len(answer) + 1)]
+    by_character = [contexts for answer in answers for contexts in _contexts(answer)]
     chances = np.full(len(characters), 1 / len(set(characters)))
     # Each kind of context refines the chances so far, as much as that helps.
-    for contexts in zip(*(each for answer in answers for each in _contexts(answer)), strict=True):
-        same = _among_others(list(zip(contexts, characters, strict=True)), owners)
-        refined = (same + WEIGHTS * chances) / (_among_others(contexts, owners) + WEIGHTS)
+    for contexts in zip(*by_character, strict=True):
+        matches = _count_in_others(list(zip(contexts, characters, strict=True)), owners)
+        refined = (matches + WEIGHTS * chances) / (_count_in_others(contexts, owners) + WEIGHTS)
         chances = refined[np.log(refined).sum(1).argmax()]
     return -np.log2(chances)
 
 
 def _contexts(answer: str) -> Iterator[tuple[Hashable, ...]]:
-    """For each character and for the end: ever more of what precedes it, from nothing to all."""
+    """Yields for each character, and for the end, ever more of what precedes it: none to all."""
     for place in range(len(answer) + 1):
         before = answer[:place]
-        words, word = before.count(" "), before.rpartition(" ")[2]
+        words = before.count(" ")
+        word = before.rpartition(" ")[2]
         yield (), (words, len(word)), before[-1:], before[-3:], (words, word), hash(before)
 
 
-def _among_others(items: Sequence[Hashable], owners: Sequence[int]) -> NDArray[np.int64]:
-    """How often each item occurs in the answers other than its own."""
-    owned = list(zip(items, owners, strict=True))
-    anywhere, in_own = Counter(items), Counter(owned)
-    return np.array([anywhere[item] - in_own[item, owner] for item, owner in owned])
+def _count_in_others(items: Sequence[Hashable], owners: Sequence[int]) -> NDArray[np.int64]:
+    """Returns how often each item occurs in other answers. `owners` numbers each item's answer."""
+    with_owner = list(zip(items, owners, strict=True))
+    anywhere = Counter(items)
+    in_its_answer = Counter(with_owner)
+    return np.array([anywhere[item] - in_its_answer[item, owner] for item, owner in with_owner])

@@ -1,8 +1,10 @@
 """Chooses the size of the next trial when looking for the largest dataset that a model fits.
 
-`bisect` is the threshold study's rule, and `next_size` the capacity study's. Stored trials are
-found again by replaying them, so any change strands those trials. For the same reason `next_size`
-works in integers: logarithms are in ticks, 256 to a doubling.
+`bisect` is the threshold study's rule: exponential search, and then bisection. `next_size` is the
+capacity study's: Bayesian adaptive design by expected information, like the psi method of
+psychophysics. An interrupted search finds its trials again by replaying the rule, which must so
+give the same sizes on every machine. That is why `next_size` works in integers: logarithms are in
+ticks, 256 to a doubling.
 """
 
 import functools
@@ -31,9 +33,16 @@ _MOVES = (0, 2, 4, 7, 11, 16, 24, 36, 54, 80, 120, 180, 256)  # candidates, as t
 def bisect(
     fitted: Mapping[int, bool], first_size: int, max_size: int, resolution: int
 ) -> int | None:
-    """Doubles the size until one fails, then halves the gap. None when the search is over.
+    """Returns the next size to try: double until one fails, and then halve the gap.
 
-    `fitted` says of each size so far whether it was fitted.
+    Args:
+        fitted: Whether each size so far was fitted.
+        first_size: The size to start with.
+        max_size: The largest size to try.
+        resolution: The gap between a fitted size and a failed one at which to stop.
+
+    Returns:
+        A size, or None when the search is over.
     """
     low, high = bracket(fitted)
     if high is None:
@@ -42,25 +51,27 @@ def bisect(
 
 
 def bracket(fitted: Mapping[int, bool]) -> tuple[int, int | None]:
-    """The largest size fitted, or 0, and the least size failed, or None."""
+    """Returns the largest size that was fitted, or 0, and the least that failed, or None."""
     low = max((size for size, success in fitted.items() if success), default=0)
     return low, min((size for size, success in fitted.items() if not success), default=None)
 
 
 def next_size(history: Sequence[tuple[int, bool]], first_size: int, max_size: int) -> int:
-    """The size to try after `history`, which holds (size, fitted) in the order run.
+    """Returns the size to try after `history`, which holds (size, fitted) in the order run.
 
     Doubles or halves until both outcomes are seen. Then takes the size whose outcome is expected
     to tell most about N50, the slope being unknown. Of equals it takes the smallest.
     """
     # A NumPy integer would overflow in `_ticks`.
-    sizes, max_size = [int(size) for size, _ in history], int(max_size)
+    sizes = [int(size) for size, _ in history]
+    max_size = int(max_size)
     if min(first_size, max_size, *sizes) < 1:
         raise ValueError("sizes must be at least 1")
     if not history:
         return min(int(first_size), max_size)
     fitted = np.array([success for _, success in history], dtype=bool)
-    least, most = min(max(min(sizes) // 2, 1), max_size), min(2 * max(sizes), max_size)
+    least = min(max(min(sizes) // 2, 1), max_size)
+    most = min(2 * max(sizes), max_size)
     if fitted.all():
         return most
     if not fitted.any():
@@ -75,7 +86,10 @@ def next_size(history: Sequence[tuple[int, bool]], first_size: int, max_size: in
 
 
 def _posterior(ticks: Integers, fitted: NDArray[np.bool_]) -> tuple[Integers, Integers]:
-    """Guesses at N50, and the weight of each pair of guess and slope."""
+    """Returns guesses at N50 in ticks, and the posterior weight of each pair of guess and slope.
+
+    `ticks` are the sizes of the trials so far, and `fitted` their outcomes.
+    """
     order = np.lexsort((~fitted, ticks))
     split = ticks[order][np.where(fitted[order], 1, -1).cumsum().argmax()]
     guesses = split + _OFFSETS
@@ -91,21 +105,31 @@ def _posterior(ticks: Integers, fitted: NDArray[np.bool_]) -> tuple[Integers, In
 
 
 def _information(ticks: Integers, guesses: Integers, weights: Integers) -> Integers:
-    """How much a trial at each size would tell about N50: mutual information, up to a factor."""
+    """Returns the mutual information of N50 and a trial's outcome at each size, up to a factor.
+
+    `ticks` are those sizes, and `guesses` and `weights` are from `_posterior`.
+    """
     chance, _ = _curves()
     fitting = np.einsum("tgs,gs->tg", chance[_rows(ticks, guesses)], weights) // (_ONE // _LEVELS)
-    mass, entropy = weights.sum(axis=1), _entropy()
-    return mass.sum() * entropy[fitting.sum(axis=1) // mass.sum()] - entropy[fitting // mass] @ mass
+    mass = weights.sum(axis=1)
+    of_outcome = mass.sum() * _entropy()[fitting.sum(axis=1) // mass.sum()]
+    given_n50 = _entropy()[fitting // mass] @ mass
+    return of_outcome - given_n50
 
 
 def _rows(ticks: Integers, guesses: Integers) -> Integers:
-    """For each trial and guess at N50, the row of `_curves` for the distance between them."""
+    """Returns the row of `_curves` for the distance between each trial and each guess at N50."""
     return np.clip(ticks[:, None] - guesses, -_FAR, _FAR) + _FAR
 
 
 @functools.cache
 def _curves() -> tuple[Integers, Integers]:
-    """By distance above N50 and slope: the chance of fitting, and each outcome's surprise."""
+    """Tabulates the logistic model by the distance above N50, in ticks, and by the slope.
+
+    Returns:
+        The chance of fitting, out of `_ONE`; and the negative log-likelihood in ticks of a failure
+        and of a fit, along a first axis.
+    """
     logit = np.arange(-_FAR, _FAR + 1, dtype=np.int64)[:, None] * _SLOPES
     odds = _decay()[np.minimum(abs(logit), 12 * _DOUBLING)]
     chance = np.where(logit > 0, odds, _ONE) * _ONE // (_ONE + odds)
@@ -115,7 +139,10 @@ def _curves() -> tuple[Integers, Integers]:
 
 @functools.cache
 def _entropy() -> Integers:
-    """The entropy of each level of chance. No entry is near enough a half to round differently."""
+    """Tabulates the binary entropy of each of the `_LEVELS` of chance, in 65,536ths of a nat.
+
+    No entry is near enough a half to be rounded differently on another machine.
+    """
     chance = np.arange(1, _LEVELS) / _LEVELS
     nats = -chance * np.log(chance) - (1 - chance) * np.log(1 - chance)
     return np.pad(np.rint(nats * 2**16).astype(np.int64), 1)
@@ -123,24 +150,25 @@ def _entropy() -> Integers:
 
 @functools.cache
 def _decay() -> Integers:
-    """`_ONE` halved every 256 entries, down to 0."""
+    """Tabulates `_ONE` times 2 ** (-ticks / 256), from 0 ticks until it is 0."""
     first = np.array([_size(_ticks(_ONE) - tick) for tick in range(_DOUBLING)], dtype=np.int64)
     return np.concatenate([first >> halvings for halvings in range(26)])
 
 
 def _logs(sizes: Sequence[int]) -> Integers:
+    """Returns the base-2 logarithms of some sizes, in ticks."""
     return np.array([_ticks(size) for size in sizes], dtype=np.int64)
 
 
 @functools.cache
 def _ticks(size: int) -> int:
-    """The base-2 logarithm of a size, in ticks, rounded down."""
+    """Returns the base-2 logarithm of a size, in ticks, rounded down."""
     return (size**_DOUBLING).bit_length() - 1
 
 
 @functools.cache
 def _size(ticks: int) -> int:
-    """The whole number nearest to 2 ** (ticks / 256)."""
+    """Returns the whole number nearest to 2 ** (ticks / 256)."""
     twice = 1 << (ticks + _DOUBLING)
     for _ in range(8):
         twice = math.isqrt(twice)

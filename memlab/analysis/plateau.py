@@ -1,7 +1,8 @@
 """Finds the top of a curve of bits against dataset size, and says whether it has levelled off.
 
-The top is the largest of several noisy means, which luck pushes up. So its lower limit allows for
-every size that could have come out on top.
+The top is the largest of several noisy means, which luck pushes up (the winner's curse). So its
+lower confidence limit has a Bonferroni correction for every size that could have come out on top.
+A plateau is shown by an equivalence test: the interval of a ratio must lie close to 1.
 """
 
 import math
@@ -31,16 +32,24 @@ class Point:
 
     @property
     def mean(self) -> float:
+        """The mean bits over the seeds."""
         return float(self.bits.mean())
 
     @property
     def sample(self) -> Sample:
+        """The seeds' bits, in the form in which results are compared."""
         return Sample.of(self.bits, False, self.seeds)
 
-    def limits(self, tests: float = 1, anytime: bool = False) -> tuple[float, float]:
-        """The 95% interval of the mean. One seed leaves it anywhere from 0 to the entropy."""
-        low, high = mean_interval(self.sample, tests, anytime)
-        return (0, self.entropy) if math.isnan(low) else (low, min(high, self.entropy))
+    def limits(self, comparisons: float = 1) -> tuple[float, float]:
+        """Returns Student's 95% confidence interval of the mean, cut to between 0 and the entropy.
+
+        One seed leaves the mean anywhere in that range. `comparisons` is a Bonferroni count.
+        """
+        in_bits = Sample.of(self.bits, False, self.seeds, step=1, kind="number")
+        low, high = mean_interval(in_bits, comparisons)
+        if math.isnan(low):
+            return 0, self.entropy
+        return max(low, 0), min(high, self.entropy)
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,7 @@ class Top:
     """The most that a model stores at any of the sizes, and how the curve ends."""
 
     point: Point
-    low: float  # NaN with a single seed
+    low: float  # of the 95% confidence interval; NaN with a single seed
     high: float
     rivals: list[Point]  # those with enough data to be the top
     shape: CurveShape
@@ -58,22 +67,30 @@ class Top:
 
     @property
     def sample(self) -> Sample:
+        """The seeds' bits at the top. They count as censored if the curve may still rise."""
         return Sample.of(self.point.bits, self.is_bound, self.point.seeds)
 
 
 def find_top(points: Sequence[Point], anytime: bool = False) -> Top:
-    """The top of a curve whose points are in order of size."""
-    best, rivals = _best(points)
-    low = max(point.limits(len(rivals), anytime)[0] for point in rivals)
-    high = max(point.limits(1, anytime)[1] for point in rivals)
-    if len(best.bits) < 2:
-        low = high = math.nan
+    """Returns the top of a curve, and the verdict on how it ends.
 
-    last, before, change = points[-1], None, Effect(reason="range")
+    Args:
+        points: The curve, in order of size.
+        anytime: Whether seeds were added until the verdict came, which it must then allow for.
+    """
+    best, rivals = _best(points)
+    low = high = math.nan
+    if len(best.bits) > 1:
+        low = max(point.limits(len(rivals))[0] for point in rivals)
+        high = max(point.limits()[1] for point in rivals)
+
+    last = points[-1]
+    before = None
+    change = Effect(reason="range")
     shape: CurveShape = "unknown"
     if earlier := [point for point in points if APART * point.size <= last.size]:
-        before, choices = _best(earlier)
-        change = pair(before.sample, last.sample, len(choices), anytime)
+        before, candidates = _best(earlier)
+        change = pair(before.sample, last.sample, len(candidates), anytime)
         shape = _shape(change)
     if last.bits.min() >= WHOLE * last.entropy > 0:
         shape = "rising"
@@ -83,12 +100,17 @@ def find_top(points: Sequence[Point], anytime: bool = False) -> Top:
 
 
 def _best(points: Sequence[Point]) -> tuple[Point, list[Point]]:
-    """The point that stores most, and all the points whose data hold enough bits to beat it."""
+    """Returns the point that stores most, and all those whose data hold enough bits to match it."""
     best = max(points, key=lambda point: point.mean)
     return best, [point for point in points if point is best or point.entropy > best.mean]
 
 
 def _shape(change: Effect) -> CurveShape:
+    """Returns what the ratio of the bits at a larger size to those at a smaller one shows."""
     if change.ratio_low >= 1 / LEVEL and change.ratio_high <= LEVEL:
         return "plateau"
-    return "rising" if change.ratio_low > 1 else "falling" if change.ratio_high < 1 else "undecided"
+    if change.ratio_low > 1:
+        return "rising"
+    if change.ratio_high < 1:
+        return "falling"
+    return "undecided"

@@ -18,15 +18,22 @@ Integers = NDArray[np.int64]
 
 
 def linear_ceiling(inputs: ArrayLike, targets: ArrayLike, vocabulary: int) -> int:
-    """The longest prefix that one linear layer on one-hot inputs can fit; a tie is wrong.
+    """Returns how many of the first examples one linear layer on one-hot inputs can fit.
 
-    Raises RuntimeError if the solver cannot decide.
+    Args:
+        inputs: Tokens, of shape [examples, input length].
+        targets: Tokens, of shape [examples, target length]. A tie for the best score is wrong.
+        vocabulary: The number of distinct tokens.
+
+    Raises:
+        RuntimeError: If the linear programme cannot decide.
     """
     tokens, labels = _checked(inputs, vocabulary), _checked(targets, vocabulary)
     if len(tokens) != len(labels):
         raise ValueError("inputs and targets must have one row per example")
 
     def fits(position: int, exact: bool, size: int) -> bool:
+        """Says whether the first `size` examples fit at a position. Only `exact` proves a no."""
         margins = _margins(tokens[:size], labels[:size, position])
         if not margins.shape[0]:
             return True
@@ -38,26 +45,27 @@ def linear_ceiling(inputs: ArrayLike, targets: ArrayLike, vocabulary: int) -> in
 
     # Descent finds weights far faster than the programme does, but cannot show that there are none.
     # So it locates the tightest position, and as a rule one programme confirms the next size fails.
-    shown, least = [], len(tokens)
+    known_to_fit = []
+    least = len(tokens)
     for position in range(labels.shape[1]):
         quickly = functools.partial(fits, position, False)
         if least == len(tokens) or not quickly(least):
             least = _longest(quickly, 0, least)
-        shown.append(least)
+        known_to_fit.append(least)
     ceiling = len(tokens)
-    for position in sorted(range(len(shown)), key=shown.__getitem__):
-        ceiling = _longest(functools.partial(fits, position, True), shown[position], ceiling)
+    for position in sorted(range(len(known_to_fit)), key=known_to_fit.__getitem__):
+        ceiling = _longest(functools.partial(fits, position, True), known_to_fit[position], ceiling)
     return ceiling
 
 
 def is_separable(points: ArrayLike, sides: ArrayLike) -> bool:
-    """Whether some hyperplane has the points with a true `side` on one side, and the rest apart."""
+    """Says whether a hyperplane separates the points whose `sides` are true from the others."""
     with_bias = np.pad(np.asarray(points, float), [(0, 0), (0, 1)], constant_values=1)
     return _solves(sparse.csr_array(np.where(np.reshape(sides, (-1, 1)), with_bias, -with_bias)))
 
 
 def cover_share(size: ArrayLike, weights: int) -> Floats:
-    """The share of the labellings of `size` points that a linear unit can fit (Cover, 1965).
+    """Returns the share of the labellings of `size` points that a linear unit fits (Cover, 1965).
 
     The points are in general position, and a bias counts among the `weights`.
     """
@@ -65,6 +73,7 @@ def cover_share(size: ArrayLike, weights: int) -> Floats:
 
 
 def _checked(array: ArrayLike, vocabulary: int) -> Integers:
+    """Returns a table of tokens as 64-bit integers, or raises ValueError if it is none."""
     tokens = np.asarray(array)
     if tokens.ndim != 2 or not np.issubdtype(tokens.dtype, np.integer):
         raise ValueError("inputs and targets must be integer arrays of shape [examples, length]")
@@ -74,18 +83,19 @@ def _checked(array: ArrayLike, vocabulary: int) -> Integers:
 
 
 def _longest(fits: Callable[[int], bool], low: int, limit: int) -> int:
-    """The largest size up to `limit` that fits, given that `low` does; searches up from there."""
+    """Returns the largest size up to `limit` that fits, by exponential search from `low` on."""
     step = 1
     while low < limit:
         size = min(low + step, limit)
         if not fits(size):
             return low + bisect.bisect(range(low + 1, size), False, key=lambda n: not fits(n))
-        low, step = size, 2 * step
+        low = size
+        step *= 2
     return limit
 
 
 def _margins(tokens: Integers, labels: Integers) -> sparse.csr_array:
-    """The map from weights to the right token's lead, with a row per example and wrong token.
+    """Returns the map from weights to the right token's lead: a row per example and wrong token.
 
     The bias can stand in for one input token at each position, one target's scores can be held at
     0, and a target that never occurs can be scored below all others. None of these needs weights.
@@ -94,9 +104,11 @@ def _margins(tokens: Integers, labels: Integers) -> sparse.csr_array:
     one_hot = [sparse.csr_array(column[:, None] == np.unique(column)[1:]) for column in tokens.T]
     features = sparse.hstack([*one_hot, sparse.csr_array(np.ones((len(tokens), 1)))], format="csr")
     example, wrong = np.nonzero(right[:, None] != np.arange(classes.size))
-    entries, width = features[example].tocoo(), features.shape[1]
+    entries = features[example].tocoo()
+    width = features.shape[1]
 
     def scores(target: Integers) -> sparse.csr_array:
+        """Returns the map from weights to each row's score for the token in `target`."""
         places = entries.row, target[entries.row] * width + entries.col
         return sparse.csr_array((entries.data, places), shape=(example.size, classes.size * width))
 
@@ -104,15 +116,19 @@ def _margins(tokens: Integers, labels: Integers) -> sparse.csr_array:
 
 
 def _separated(leads: Floats) -> bool:
-    """Both solvers aim for leads of 1, so half of that is far beyond rounding."""
+    """Says whether all leads are positive beyond rounding. Both solvers aim for leads of 1."""
     return bool(leads.min() > 0.5)
 
 
 def _descend(margins: sparse.csr_array) -> Floats:
-    """The leads after minimizing their squared shortfall from 1. A failure proves nothing."""
+    """Minimizes the squared hinge loss by L-BFGS and Newton's method, and returns the leads.
+
+    Positive leads prove that the examples can be fitted. Any others prove nothing.
+    """
     transposed = margins.T.tocsr()
 
     def loss(weights: Floats) -> tuple[float, Floats]:
+        """Returns the squared hinge loss and its gradient."""
         shortfall = np.maximum(1 - margins @ weights, 0)
         return shortfall @ shortfall, -2 * (transposed @ shortfall)
 
@@ -136,9 +152,10 @@ def _descend(margins: sparse.csr_array) -> Floats:
 
 
 def _solves(margins: sparse.csr_array) -> bool:
-    """Whether weights exist, by the dual of: minimize the total shortfall of the leads from 1.
+    """Says whether some weights give every row a positive lead, by linear programming.
 
-    That total is 0 if they do and at least 1 if not, so any other result is the solver's fault.
+    It solves the dual of minimizing the hinge loss. That loss is 0 if such weights exist and at
+    least 1 if not, so any other result is the solver's fault.
     """
     rows, columns = margins.shape
     result = optimize.linprog(

@@ -9,6 +9,7 @@ from scipy.stats import mannwhitneyu
 from torch.nn import functional as F
 
 import memlab
+from memlab.answers.formatting import factor, limits
 from memlab.errors import SettingError, StoreError
 from memlab.training.calibration import calibrated_length
 from tests.support import count_updates, invent, job_for, next_command, scatter, train
@@ -68,7 +69,13 @@ def test_every_number_is_that_of_the_saved_model(tmp_path):
     assert table["weight_bits"].fillna(32).tolist() == [32, 8, 4]
     kept = (by_seed[:, 1:, 0] / by_seed[:, :1, 0]).mean(0)
     assert table["share_kept"].to_numpy()[1:] == pytest.approx(kept, rel=1e-3)
-    assert f"of what is stored; to 4 bits, {kept[1]:.0%}." in str(results.summary())
+    summary = results.summary()
+    assert f"at 8 bits and {kept[1]:.0%} at 4 bits." in str(summary)
+    shown = dict(zip(summary.displays[0].headings, summary.displays[0].rows[1], strict=True))
+    assert shown["N"] == "60" and shown["kept at 4 bits"] == f"{kept[1]:.0%}"
+    assert shown["loss-attack AUC"] == f"{found[0, 3]:.2f}"
+    (attack,) = [text for text in summary.findings + summary.notes if "AUC" in text]
+    assert "only a lower bound on what leaks; study=membership" in attack
 
 
 def test_only_a_new_precision_trains_again_and_the_earlier_ones_stay(tmp_path, monkeypatch):
@@ -89,7 +96,7 @@ def test_recall_is_reported_against_the_times_seen(tmp_path):
     assert results.recall["exact_match"].tolist() == pytest.approx([rare, 1])
     assert results.recall["examples"].tolist() == [380, 20]
     assert results.recall["times_seen"].tolist() == pytest.approx([1600 / 190, 640])
-    told = f"{rare * 380:.0f} of the 380 examples seen 8 to 9 times and 20 of the 20 examples seen"
+    told = f"(20 of 20 from there on, and {rare * 380:.0f} of 380 at up to 8)"
     assert told in str(results.summary().findings) and "recall" in results.figures()
 
     for path in tmp_path.glob("examples/*"):
@@ -109,7 +116,7 @@ def test_groups_and_counts_are_never_pooled(tmp_path):
     results = memlab.load(tmp_path / "out")
     assert results.recall["group"].tolist() == ["rare", "fact", "middling", "common"]
     assert results.recall["examples"].tolist() == [4, 20, 4, 4]
-    assert "and 4 of the 4 examples in common seen 17" in results.summary().findings[-1]
+    assert "In common, 4 of 4 are recited at 17" in str(results.summary().findings)
 
 
 def test_sizes_follow_from_the_parameters_and_end_with_the_data():
@@ -183,7 +190,7 @@ def test_a_rising_curve_can_beat_a_plateau_and_cannot_lose_to_it(tmp_path):
 def test_a_falling_curve_blames_a_budget_of_updates_and_asks_for_smaller_sizes(tmp_path):
     words = f"{FIVE} protocol.max_epochs=null protocol.max_updates=500"
     results, text = answer(words, tmp_path, lambda spec: (200 / spec.size) ** 0.5)
-    assert "the curve falls" in text and "500 updates is then spread thin" in text
+    assert "the curve falls" in text and "500 updates is spread thin" in text
     assert "size=[50,100,200," in next_command(results)
 
 
@@ -201,9 +208,7 @@ def test_exposures_get_a_trend_and_seeds_are_added_until_it_is_decided(tmp_path)
         words, tmp_path, lambda spec: 0.5 * 1.3 ** math.log2(spec.protocol["max_epochs"] / 100)
     )
     (trend,) = results.effects.query("kind == 'trend'").itertuples()
-    assert (
-        trend.ratio == pytest.approx(1.3) and "More epochs store more: 1.30 times the bits" in text
-    )
+    assert trend.ratio == pytest.approx(1.3) and "each doubling gives 1.30 times the bits" in text
     assert set(results.bits["shape"]) == {"plateau"} and not results.needs()
     seeds = results.bits_by_size.groupby("size")["seeds"].min()
     assert seeds[10] == 1 and seeds[200] == seeds[800] >= 5  # ten examples cannot be the top
@@ -217,4 +222,13 @@ def test_models_of_one_budget_are_compared_at_their_own_tops(tmp_path):
     words = "size=[400,800,1600] seed=[0,1,2] model=mlp,gpt model.budget=4k"
     results, text = answer(words, tmp_path, bits, noise=0.001)
     assert sorted(results.bits["peak_size"]) == [400, 800]
-    assert "gpt stores less than mlp: 0.80 times the bits" in text and "hidden_size" not in text
+    assert "gpt is worse than mlp: 0.80 times the bits" in text
+    assert "hidden_size" not in text
+    # The table has the same interval as the sentence: the one that allows for the choice of size.
+    top = results.bits.set_index("model").loc["mlp"]
+    low, high = top[["peak_bits_per_parameter_low", "peak_bits_per_parameter_high"]]
+    shown = limits(low, high, factor)
+    assert f"(95% CI {shown}), at 400 examples, with model=mlp." in text
+    assert ["mlp", f"2.00 ({shown})", "1,000", "400", "falling"] in results.summary().displays[
+        0
+    ].rows

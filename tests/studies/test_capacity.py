@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import numpy as np
 import pytest
@@ -10,12 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import memlab
+from memlab.analysis.separability import is_separable
 from memlab.cli import main
 from memlab.models.layers import Dropout
 from memlab.models.specs import MLPSpec
 from memlab.store.trial import TUNING_SEED, Trial
 from memlab.training import rules
-from tests.support import curves, invent, job_for, train
+from tests.support import curves, fitting_up_to, invent, job_for, train
 
 RATES = [3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0]
 TINY = (
@@ -77,7 +79,7 @@ def test_capacity_recovers_an_invented_truth_and_what_twice_the_budget_gains(tmp
     assert 250 < row["n50_low"] < 300 < row["n50_high"] < 350 and row["protocol.lr"] == 0.1
     assert 1 < row["doubling_low"] < 2**0.5 < row["doubling_high"]
     assert row["set_by"] == "budget" and "twice the budget" in row["warning"]
-    assert f"interval {row['doubling_low']:.2f} to {row['doubling_high']:.2f}" in row["warning"]
+    assert f"95% CI {row['doubling_low']:.2f} to {row['doubling_high']:.2f}" in row["warning"]
     assert row["bits_per_parameter"] == pytest.approx(row["n50"] * 33.219 / 1000, rel=1e-4)
 
     trials = results.trials
@@ -210,3 +212,79 @@ def test_converged_turns_dropout_off():
     for chosen in ("protocol=converged", "study=capacity"):
         assert job_for(f"model=transformer {chosen}").model.dropout == 0
     assert job_for("model=transformer study=capacity protocol=memorization").model.dropout == 0.1
+
+
+@pytest.mark.parametrize(("most_fitted", "is_advised"), [(1000, False), (9, True)])
+def test_more_training_is_advised_only_if_a_separable_set_was_not_fitted(
+    most_fitted, is_advised, tmp_path
+):
+    words = "task=gaussian task.dimension=4 task.classes=2 model.num_layers=0 study=capacity"
+    words += " protocol.lr=0.1 study.trials=14 study.overload=null"
+    task = job_for(words).task
+
+    def curve_for(spec):
+        examples = task.draw(spec.seed, spec.size)
+        separable = is_separable(task.vectors.values[examples.inputs[:, 0]], examples.targets)
+        return ending(spec, most_fitted if separable else 0.5)
+
+    invent(words, tmp_path, curve_for)
+    results = memlab.load(tmp_path)
+    summary, (row,) = results.summary(), results.capacity.itertuples()
+    assert (results.cover["fitted"] < results.cover["separable"]).any() == is_advised
+    assert row.doubling_verdict == "undecided" and "Cover's theorem" in summary.findings[1]
+    assert bool(summary.next_steps) == ("Twice the budget" in str(summary)) == is_advised
+    assert is_advised or row.set_by == ""
+
+
+def test_a_sweeps_answer_is_its_scaling_law_and_its_table_has_each_n50(tmp_path):
+    def width(spec):
+        return spec.recipe["model"]["hidden_size"]
+
+    words = "study=capacity protocol.lr=0.1 protocol.double_budget=false study.trials=8"
+    fits = fitting_up_to(lambda spec: 10 * width(spec))
+    invent(f"{words} model.hidden_size=10,40,160", tmp_path, fits, parameters=width)
+    results = memlab.load(tmp_path)
+    summary = results.summary()
+    assert summary.findings[0].startswith("N50 grows as the parameters to the power 1.0")
+    rows = results.capacity.sort_values("parameters").itertuples()
+    assert [row[1:3] for row in summary.displays[0].rows] == [
+        [f"{row.n50:,.0f} ({row.n50_low:,.0f} to {row.n50_high:,.0f})", str(row.parameters)]
+        for row in rows
+    ]
+
+
+ONE_ROW = {
+    "threshold": "study=threshold study.max_size=1",
+    "capacity": "study=capacity protocol.lr=0.1 study.first_size=1 study.max_size=1 study.trials=2",
+    "bits": "study=bits protocol.lr=0.1 size=1",
+}
+
+
+@pytest.mark.parametrize(
+    "ended",
+    [
+        "nothing",
+        "one trial",
+        *(pytest.param(outcome, marks=pytest.mark.slow) for outcome in ("budget", "diverged")),
+    ],
+)
+@pytest.mark.parametrize("study", ONE_ROW)
+def test_empty_and_one_row_tables_give_an_answer_and_figures(study, ended, tmp_path):
+    allowed = {"nothing": 0, "one trial": 1}.get(ended, math.inf)
+
+    def curve_for(spec):
+        outcome = "fitted" if ended == "one trial" else ended
+        curve = {"updates": [1], "epochs": [1], "train": [float(outcome == "fitted")]}
+        return outcome, curve | {"loss": [None if ended == "diverged" else 0.1]}
+
+    def skip(spec):
+        return len(list(tmp_path.glob("trials/*"))) >= allowed
+
+    invent(ONE_ROW[study], tmp_path, curve_for, skip)
+    results = memlab.load(tmp_path)
+    summary = results.summary()
+    assert 1 <= len(summary.findings) <= 3 and not re.search(r"(?i)\bnan\b", str(summary))
+    if ended == "nothing":
+        assert summary.findings == ["There is no result yet."] and not results.figures()
+    else:
+        assert results.figures() and summary.displays

@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import memlab
+from memlab.answers.overview import overviews
 from memlab.store.trial import Run, Trial
 from memlab.studies.fitting import on_plateau
-from memlab.studies.threshold.answer import search_result
+from memlab.studies.threshold.tables import search_result
 from memlab.training import rules
-from tests.support import job_for
+from tests.support import fitting_up_to, invent, job_for
 
 
 def search(outcome, **settings):
@@ -40,9 +42,11 @@ def test_it_doubles_then_bisects():
 
 
 @given(
-    truth=st.integers(0, 5000), first=st.integers(1, 300), extra=st.integers(0, 6000),
+    truth=st.integers(0, 5000),
+    first=st.integers(1, 300),
+    extra=st.integers(0, 6000),
     resolution=st.integers(1, 40),
-)  # fmt: skip
+)
 def test_a_monotone_truth_is_bracketed_to_the_resolution(truth, first, extra, resolution):
     largest = first + extra
     sizes, result = search(up_to(truth), first_size=first, max_size=largest, resolution=resolution)
@@ -127,3 +131,41 @@ def test_the_plateau_rule_is_hugging_faces():
             )
             state.best_metric = min(losses[1:])
             assert on_plateau(losses[1:], 3, 1e-4) == (theirs.early_stopping_patience_counter >= 3)
+
+
+def test_the_first_presets_answer_names_the_most_and_the_recipe_beside_the_papers_table(tmp_path):
+    limits = {0: 270, 1: 540, 2: 460}
+    fits = fitting_up_to(lambda spec: limits[spec.recipe["model"]["num_layers"]] + 2 * spec.seed)
+    invent("+sweep=mlp_10k model.num_layers=0,1,2 seed=[0,1,2]", tmp_path, fits)
+    summary = memlab.load(tmp_path).summary()
+    first, comparison, recipe = summary.findings
+    assert first == (
+        "Under the paper's recipe, the most that a model memorizes is 542 examples "
+        "(95% CI 537 to 547), or 18 bits a parameter, with num_layers=1."
+    )
+    assert "peak" in comparison and "so more may fit" in recipe
+    table = summary.displays[0]
+    assert table.headings[2:] == ["parameters", "bits a parameter", "published mean"]
+    assert table.rows[1] == ["1", "542 (537 to 547)", "1,000", "18", "467"]
+    assert table.best == {(1, 1)}
+
+
+@pytest.mark.parametrize("limits", [(1, 20, 3), (0, 0, 1), (0, 0, 0), (1, 60, 60)])
+def test_the_mean_is_the_tables_and_its_limits_are_possible_thresholds(limits, tmp_path):
+    fits = fitting_up_to(lambda spec: limits[spec.seed])
+    invent("seed=[0,1,2] task.length=3 task.vocabulary=4", tmp_path, fits)  # 64 inputs in all
+    results = memlab.load(tmp_path)
+    (overview,) = overviews(results, results.measures())
+    (cell,) = overview.cells
+    assert cell.value == pytest.approx(sum(limits) / 3)
+    if any(limits):
+        assert 0 < cell.low <= cell.value <= cell.high <= 64
+    else:
+        assert "memorizes 0 examples, or" in results.summary().findings[0]
+
+
+def test_a_coarse_search_that_fitted_nothing_claims_nothing(tmp_path):
+    invent("study.first_size=100 study.resolution=1e6", tmp_path, fitting_up_to(lambda spec: 50))
+    summary = memlab.load(tmp_path).summary()
+    assert summary.displays[0].rows[0][0] == "at least 0"
+    assert "study.resolution" in summary.warnings[0]

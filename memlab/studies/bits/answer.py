@@ -1,19 +1,15 @@
-"""The tables and sentences of a bits study: the most that a model stores, and if that is its limit.
+"""The answer of a bits study: the most that a model stores, and whether that is its limit.
 
-It also says how much of that survives rounding the weights, and how well the loss gives away which
-examples were trained on.
+It also says how much of that outlasts rounding the weights, and how well the loss alone gives away
+which examples were trained on.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
-from memlab.analysis.effects import Sample, mean_interval
-from memlab.analysis.plateau import APART, WHOLE, Point, Top, find_top
+from memlab.analysis.plateau import WHOLE
 from memlab.answers.formatting import (
     about,
     factor,
@@ -24,394 +20,233 @@ from memlab.answers.formatting import (
     ratio_limits,
     span,
 )
-from memlab.answers.information import bits_raw, bits_stored, final_scores, new_bits, only_guesses
+from memlab.answers.information import only_guesses
 from memlab.answers.labels import labels
-from memlab.answers.measured import Measured
-from memlab.answers.overview import Overview
+from memlab.answers.measured import Measured, Shown
+from memlab.answers.overview import overviews
 from memlab.answers.pairs import superseded
-from memlab.answers.statements import (
-    Aside,
-    Caution,
-    Changes,
-    Display,
-    Need,
-    Panel,
-    Statement,
-    display_columns,
-)
-from memlab.answers.tables import (
-    BUDGET_SETTINGS,
-    Configuration,
-    Row,
-    Tables,
-    curve_table,
-    peak_columns,
-    table_of,
-)
+from memlab.answers.statements import Aside, Caution, Changes, Need, Statement
+from memlab.answers.tables import BUDGET_SETTINGS, Tables
 from memlab.errors import counted
 from memlab.measure import Measure
-from memlab.store.trial import Manifest, Trial
+from memlab.studies.bits.storage import StorageCurve
 
 PEAK_BITS = Measure("peak_bits", "ratio", "higher", "bits a parameter")
+BITS_AT_A_SIZE = Measure("bits_stored", "ratio", "higher", "bits stored a parameter")
 SHORT_BUDGET = 200  # updates, within which no learning rate stores much
-MOST_NAMED = 3  # configurations in one sentence
-ENDINGS = {
-    "plateau": "has reached a plateau",
-    "rising": "still rises",
-    "falling": "falls again",
-    "undecided": "may or may not have levelled off",
-    "unknown": "needs more sizes",
-    "empty": "stays at nothing",
+VERDICTS = {
+    "plateau": "That is a plateau, at this training budget",
+    "rising": "The curve still rises, so that is not its limit",
+    "falling": "Beyond that the curve falls",
+    "undecided": "Whether that is a plateau is undecided",
 }
 
 
-# Tables
-
-
-def tables(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
-    """One configuration's `bits_by_size` and `curves`, and its row of `bits`, about the peak."""
-    if not (trials := configuration.trials):
-        return
-    yield "bits_by_size", table_of(_size_rows(configuration), counts=["weight_bits"])
-    yield "curves", curve_table(trials)
-    if not _is_calibrated(configuration):
-        return
-    top, parameters = _top(configuration), trials[0].parameters
-    below, above = _sizes_to_add(configuration, top)
-    is_bound = bool(below or above or top.is_bound)
-    row = peak_columns(top.point.size, top.point.mean, parameters, is_bound) | {
-        "peak_bits_per_parameter_low": top.low / parameters,
-        "peak_bits_per_parameter_high": top.high / parameters,
-        "shape": _shape(configuration, top),
-        "peak_bits_raw": max(_raw(configuration, own) for own in _by_size(configuration).values()),
+def _curves(results: Tables) -> dict[str, StorageCurve]:
+    """Returns the curve of each configuration whose bits are known, by its hash."""
+    curves = {
+        key: StorageCurve(configuration)
+        for key, configuration in results.configurations.items()
+        if configuration.trials
     }
-    yield "bits", pd.DataFrame([row])
+    return {key: curve for key, curve in curves.items() if curve.is_known}
 
 
-def tracked(configuration: Configuration) -> Row:
-    """Each finished trial's main results, for the logger."""
-    return {
-        f"size_{trial.spec.size}/seed_{trial.spec.seed}/{name}": value
-        for trial in configuration.trials
-        for name, value in (
-            ("bits_per_parameter", _held(configuration.manifest, trial) / trial.parameters),
-            ("membership_auc", trial.final.get("membership_auc")),
-        )
-    }
-
-
-def _is_calibrated(configuration: Configuration) -> bool:
-    """False for trials that were stored with only their raw bits."""
-    trials = configuration.trials
-    return bool(trials) and all(trial.is_calibrated for trial in trials)
-
-
-def _raw(configuration: Configuration, trials: list[Trial], bits: int | None = None) -> float:
-    return _mean(bits_raw(configuration.manifest, trial, bits) for trial in trials)
-
-
-def _held(manifest: Manifest, trial: Trial, weight_bits: int | None = None) -> float:
-    bits = bits_stored(manifest, trial, weight_bits)
-    return math.nan if bits is None else bits
-
-
-def _by_size(configuration: Configuration) -> dict[int, list[Trial]]:
-    groups = defaultdict(list)
-    for trial in sorted(configuration.trials, key=lambda trial: trial.spec.size):
-        groups[trial.spec.size].append(trial)
-    return groups
-
-
-def _point(manifest: Manifest, trials: Sequence[Trial], weight_bits: int | None = None) -> Point:
-    size, bits = trials[0].spec.size, np.array([_held(manifest, t, weight_bits) for t in trials])
-    whole = _mean(new_bits(manifest, size, trial.final) for trial in trials)
-    return Point(size, 0 if math.isnan(whole) else whole, bits, [t.spec.seed for t in trials])
-
-
-def _top(configuration: Configuration) -> Top:
-    points = [_point(configuration.manifest, own) for own in _by_size(configuration).values()]
-    return find_top(points, configuration.is_sequential)
-
-
-def _shape(configuration: Configuration, top: Top) -> str:
-    empty = all(only_guesses(configuration.manifest, trial) for trial in configuration.trials)
-    return "empty" if empty else top.shape
-
-
-def _size_rows(configuration: Configuration) -> Iterator[Row]:
-    for trials in _by_size(configuration).values():
-        yield _size_row(configuration, trials, None)
-        for bits in sorted({int(b) for t in trials for b in t.final.get("quantized", ())})[::-1]:
-            scored = [t for t in trials if t.outcome == "diverged" or final_scores(t, bits)]
-            yield _size_row(configuration, scored, bits)
-
-
-def _size_row(configuration: Configuration, trials: list[Trial], weight_bits: int | None) -> Row:
-    """The means over the seeds at one size, as trained or with rounded weights."""
-    manifest, anytime, first = configuration.manifest, configuration.is_sequential, trials[0]
-    point, trained = _point(manifest, trials, weight_bits), _point(manifest, trials).bits
-    low = high = math.nan
-    if len(trials) > 1 and not math.isnan(point.mean):
-        low, high = point.limits(1, anytime)
-    kept = point.bits[trained > 0] / trained[trained > 0] if weight_bits else np.empty(0)
-    kept_low = kept_high = math.nan
-    if kept.size:
-        sample = Sample.of(kept, False, range(kept.size), 1 / trained.mean(), signed=True)
-        kept_low, kept_high = mean_interval(sample, 1, anytime)
-    scores = [final_scores(trial, weight_bits) for trial in trials]
-    return {
-        "size": point.size,
-        "weight_bits": weight_bits,
-        "seeds": len(trials),
-        "entropy": point.entropy,
-        "bits_stored": point.mean,
-        "bits_per_parameter": point.mean / first.parameters,
-        "bits_per_parameter_low": low / first.parameters,
-        "bits_per_parameter_high": high / first.parameters,
-        "share_kept": _mean(kept),
-        "share_kept_low": max(kept_low, 0),
-        "share_kept_high": kept_high,
-        "exact_match": _mean(own.get("exact_match", 0) for own in scores),
-        "membership_auc": _mean(own.get("membership_auc") for own in scores),
-        "epochs": max(trial.last("epochs") for trial in trials),
-        "parameters": first.parameters,
-        "protocol.lr": first.spec.protocol["lr"],
-        "bits_raw": _raw(configuration, trials, weight_bits),
-    }
-
-
-def _mean(values: Iterable[float | None]) -> float:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else math.nan
-
-
-def _sizes_to_add(configuration: Configuration, top: Top) -> tuple[list[int], list[int]]:
-    """The smaller and the larger sizes at which the model might store more than at any tried."""
-    sizes, point = [*_by_size(configuration)], top.point
-    # A smaller size can store more only if its data hold more bits than the peak.
-    smaller = point.size == sizes[0] > 1 and point.entropy / APART > point.mean
-    larger = top.shape in ("rising", "unknown")
-    return [max(sizes[0] // n, 1) for n in (4, 2) if smaller], [
-        sizes[-1] * n for n in (2, 4) if larger
-    ]
-
-
-def _more_budget(configuration: Configuration) -> Changes:
-    settings = configuration.manifest.settings
-    return {key: 10 * settings[key] for key in BUDGET_SETTINGS if settings[key]}
-
-
-def _most_possible(configuration: Configuration) -> float:
-    """The bits in the largest set."""
-    return (
-        _point(configuration.manifest, [*_by_size(configuration).values()][-1]).entropy or math.inf
-    )
+# The main table
 
 
 def measures(results: Tables) -> Iterator[Measured]:
-    """Each configuration's bits at its own best size, which is where they are compared."""
-    for key, own in results.configurations.items():
-        if _is_calibrated(own):
-            top = _top(own)
-            yield Measured(
-                key, PEAK_BITS, {None: top.sample},
-                remedies={"level": _more_budget(own)}, sizes=[point.size for point in top.rivals],
-                scale=1 / own.trials[0].parameters, ceilings={None: _most_possible(own)},
-            )  # fmt: skip
+    """Yields each configuration's bits at its own best size, which is where they are compared.
+
+    A sweep's table has a row for each of those. A single configuration's has one for each size.
+    """
+    curves = _curves(results)
+    current = curves.keys() - superseded(results)
+    for key, curve in curves.items():
+        by_size = results.measured["bits_by_size"]
+        rows = by_size[by_size["configuration"] == key]
+        top = curve.top
+        details = {"parameters": number(curve.parameters), "at N": number(top.point.size)}
+        if len(curve.points) > 1:
+            details["with more data"] = curve.shape
+        yield Measured(
+            key,
+            PEAK_BITS,
+            {None: top.sample},
+            remedies={"level": _more_budget(curve)},
+            in_table=len(current) > 1,
+            sizes=[point.size for point in top.rivals],
+            scale=1 / curve.parameters,
+            ceilings={None: curve.points[-1].entropy or math.inf},
+            details={None: details | _kept_when_rounded(rows, top.point.size)},
+            shown={None: Shown(top.point.mean, top.low, top.high, top.is_bound)},
+        )
+        if current == {key}:
+            yield _at_each_size(key, curve, rows)
 
 
-def panels(results: Tables) -> Iterator[Panel]:
-    for run in sorted({t.run for each in results.configurations.values() for t in each.traces}):
-        series = f"size_{run.size}/seed_{run.seed}"
-        title = f"Raw bits per parameter, N = {run.size}, seed {run.seed}"
-        yield Panel("Bits", title, f"{series}/updates", (f"{series}/bits_raw_per_parameter",))
+def _at_each_size(key: str, curve: StorageCurve, rows: pd.DataFrame) -> Measured:
+    """Returns one configuration's bits at each size. `rows` are its own of `bits_by_size`."""
+    details, shown = {}, {}
+    for row in rows[rows["weight_bits"].isna()].itertuples():
+        limits = row.bits_per_parameter_low, row.bits_per_parameter_high
+        shown[row.size] = Shown(row.bits_per_parameter, *limits, False)
+        details[row.size] = {
+            "in the data": factor(row.entropy / row.parameters),
+            "recalled": percent(row.exact_match),
+        }
+        if pd.notna(row.membership_auc):
+            details[row.size]["loss-attack AUC"] = number(row.membership_auc, 2)
+        details[row.size] |= _kept_when_rounded(rows, row.size)
+    samples = {point.size: point.sample for point in curve.points}
+    return Measured(key, BITS_AT_A_SIZE, samples, is_asked=False, details=details, shown=shown)
 
 
-# Sentences
+def _kept_when_rounded(rows: pd.DataFrame, size: int) -> dict[str, str]:
+    """Returns a column for each precision in `bits_by_size`, with the share kept at one size."""
+    rounded = rows[rows["size"] == size].dropna(subset="weight_bits")
+    return {
+        f"kept at {row.weight_bits} bits": percent(row.share_kept) for row in rounded.itertuples()
+    }
+
+
+# The sentences
 
 
 def describe(results: Tables) -> Iterator[Statement]:
-    """Says the most stored and how the curve ends, then what rounding and the loss show."""
-    if "bits_by_size" not in results.measured:
+    """Says the most that is stored and how the curve ends, then what rounding and the loss show."""
+    replaced = superseded(results)
+    curves = {key: curve for key, curve in _curves(results).items() if key not in replaced}
+    if not curves:
         return
-    yield from _uncalibrated(results)
-    if not (own := {key: c for key, c in results.configurations.items() if _is_calibrated(c)}):
-        return
-    tops, names = {key: _top(each) for key, each in own.items()}, labels(results.settings)
-    peaks = results.measured["bits"].set_index("configuration").loc[list(own)]
-    rows = results.measured["bits_by_size"].query("configuration in @own")
-    rows = rows.assign(sizes=rows["size"].nunique())
-    at_peak = rows[rows["size"] == rows["configuration"].map(peaks["peak_size"])]
-
-    best = next(peaks.nlargest(1, "peak_bits_per_parameter").itertuples())
-    if (peaks["shape"] == "empty").all():
-        yield ("Next to nothing is stored: every trial ended hardly better than guessing.")
-    elif all(_knew_it_all(each) for each in own.values()):
+    names = labels(results.settings.drop(index=replaced, errors="ignore"))
+    trials = [trial for curve in curves.values() for trial in curve.configuration.trials]
+    if all(curve.shape == "empty" for curve in curves.values()):
+        yield "Next to nothing is stored: every trial ended hardly better than guessing."
+    elif all(trial.final.get("base", {}).get("known") == 1 for trial in trials):
         yield "Nothing new is stored, because the model knew the answers already."
         return
-    elif len(own) == 1:
-        limit = "at least" if tops[best.Index].is_bound else "up to"
-        opening = about(names[best.Index], f"the model stores {limit} {_amount(best)}")
-        yield f"{opening} {_ending(own[best.Index], tops[best.Index])}"
-    elif not Overview(results, [*measures(results)]).is_tuned:  # or the best is named already
-        most = f"The most stored is {_amount(best)}, with {names[best.Index]}."
-        yield most if rows["size"].nunique() == 1 else f"{most} {_endings(peaks['shape'], names)}"
-    if len(own) > 1 and rows["size"].nunique() > 1 and any(t.is_bound for t in tops.values()):
-        yield "The top of a curve that may still rise is only a lower bound on the model's limit."
-    yield from _rounding(at_peak)
-    yield from _membership(rows[rows["weight_bits"].isna()])
+    elif len(curves) == 1:
+        ((key, curve),) = curves.items()
+        bound = "at least" if curve.top.is_bound else "up to"
+        yield about(names[key], f"the model stores {bound} {_top(curve)}")
+        yield _ending(curve)
+    else:
+        yield from _of_a_sweep(results, curves, names)
 
-    for key, each in own.items():
-        yield from _open_questions(key, each, tops[key], names[key])
-    yield _by_size_table(rows) if len(own) == 1 else _by_model_table(peaks, at_peak, names)
-
-
-def _uncalibrated(results: Tables) -> Iterator[Statement]:
-    """Gives the raw bits of trials that have no others, unless they have been trained again."""
-    outdone, names = superseded(results), labels(results.settings)
-    for key, own in results.configurations.items():
-        if own.trials and not _is_calibrated(own) and key not in outdone:
-            raw = max(_raw(own, trials) for trials in _by_size(own).values())
-            amount = f"{factor(max(raw, 0) / own.trials[0].parameters)} bits a parameter"
-            clause = f"the stored trials give only raw bits, which may be far too few: {amount}"
-            yield about(names[key], clause if raw == raw else "the stored trials give no bits")
-            yield Need("calibration", ((key, None),))
+    rows = results.measured["bits_by_size"]
+    rows = rows[rows["configuration"].isin(curves)]
+    top_sizes = {key: curve.top.point.size for key, curve in curves.items()}
+    yield from _rounding(rows[rows["size"] == rows["configuration"].map(top_sizes)])
+    yield from _loss_attack(rows[rows["weight_bits"].isna()])
+    for key, curve in curves.items():
+        yield from _open_questions(key, curve, names[key])
 
 
-def _knew_it_all(configuration: Configuration) -> bool:
-    return all(t.final.get("base", {}).get("known") == 1 for t in configuration.trials)
+def _top(curve: StorageCurve) -> str:
+    """Writes a curve's top as in "2.03 bits a parameter (95% CI 1.95 to 2.09), at 450 examples"."""
+    top, parameters = curve.top, curve.parameters
+    confidence = "one seed"
+    if not math.isnan(top.low):
+        confidence = f"95% CI {limits(top.low / parameters, top.high / parameters, factor)}"
+    bits = f"{factor(top.point.mean / parameters)} bits a parameter"
+    return f"{bits} ({confidence}), at {counted(top.point.size, 'example')}"
 
 
-def _amount(peak: Any) -> str:
-    low, high = peak.peak_bits_per_parameter_low, peak.peak_bits_per_parameter_high
-    known = "one seed" if math.isnan(low) else f"95% interval {limits(low, high, factor)}"
-    bits = f"{factor(peak.peak_bits_per_parameter)} bits a parameter ({known})"
-    return f"{bits}, at {counted(peak.peak_size, 'example')}"
-
-
-def _ending(configuration: Configuration, top: Top) -> str:
-    """Says whether one configuration's curve still rises, is level or falls, with the evidence."""
-    last = configuration.trials[-1]
+def _ending(curve: StorageCurve) -> str:
+    """Says whether a curve still rises, is level or falls, and on what evidence."""
+    top = curve.top
     if top.shape == "unknown":
         return "It takes more sizes to tell whether that is its limit."
     if top.shape == "rising" and top.point.mean >= WHOLE * top.point.entropy:
         return "That is nearly all of the data, so the model's limit lies further on."
     assert top.before
-    change, evidence = top.change, f"{last.spec.size:,} examples give"
-    if math.isnan(change.ratio):
-        evidence += f" {'nothing' if top.before.mean else 'the first bits'}"
-    else:
-        known = f" ({ratio_limits(change.ratio_low, change.ratio_high)})" * change.has_limits
-        evidence += f" {factor(change.ratio)} times the bits of {top.before.size:,}{known}"
-    opening = {
-        "plateau": "That is a plateau, at this training budget",
-        "rising": "The curve still rises, so that is not its limit",
-        "falling": "Beyond that the curve falls",
-        "undecided": "Whether that is a plateau is undecided",
-    }
-    text = f"{opening[top.shape]}: {evidence}."
+    largest = curve.points[-1].size
+    verdict = VERDICTS[top.shape]
+    last = curve.trials[largest][-1]
     if top.shape == "falling" and (updates := last.spec.protocol["max_updates"]):
-        seen = f"each example is seen {factor(last.last('epochs'))} times"
-        text += f" The budget of {updates:,} updates is then spread thin: {seen}."
-    return text
+        epochs = factor(last.last("epochs"))
+        verdict += f", as the budget of {updates:,} updates is spread thin ({epochs} epochs)"
+    change = top.change
+    if math.isnan(change.ratio):
+        evidence = "nothing" if top.before.mean else "the first bits"
+    else:
+        evidence = f"{factor(change.ratio)} times the bits of {top.before.size:,}"
+        if change.has_limits:
+            evidence += f" (95% CI {ratio_limits(change.ratio_low, change.ratio_high)})"
+    return f"{verdict}: {largest:,} examples give {evidence}."
 
 
-def _endings(shapes: pd.Series, names: pd.Series) -> str:
-    """How the curves of several configurations end."""
-    if shapes.nunique() == 1:
-        return f"At the largest sizes, each curve {ENDINGS[shapes.iloc[0]]}."
-    parts = [
-        f"{ENDINGS[shape]} for {listed([*names[keys]])}"
-        if len(shapes) <= MOST_NAMED
-        else f"{ENDINGS[shape]} in {len(keys)} of {len(shapes)} cases"
-        for shape in ENDINGS
-        if len(keys := shapes.index[shapes == shape])
+def _of_a_sweep(
+    results: Tables, curves: dict[str, StorageCurve], names: pd.Series
+) -> Iterator[Statement]:
+    """Names the highest top, unless the comparison does so, and the curves that may still rise."""
+    (overview,) = overviews(results, measures(results))
+    if not overview.is_tuned:
+        key = max(overview.cells, key=lambda cell: cell.value).measured.configuration
+        bound = "at least " if curves[key].top.is_bound else ""
+        yield f"The most that a model stores is {bound}{_top(curves[key])}, with {names[key]}."
+    rising = [names[key] for key, curve in curves.items() if curve.top.is_bound]
+    if rising:
+        clause = "the curve may still rise with more data, so its top is only a lower bound"
+        yield Aside(about(listed(rising), clause))
+
+
+def _rounding(at_the_tops: pd.DataFrame) -> Iterator[Aside]:
+    """Says what share of the bits each precision keeps, from rows of `bits_by_size`."""
+    rounded = at_the_tops.dropna(subset="share_kept").sort_values("weight_bits", ascending=False)
+    shares = [
+        f"{span(rows['share_kept'], percent)} at {weight_bits} bits"
+        for weight_bits, rows in rounded.groupby("weight_bits", sort=False)
     ]
-    return f"At the largest sizes, the curve {'; it '.join(parts)}."
+    if shares:
+        yield Aside(f"Of what is stored, rounding the weights keeps {listed(shares)}.")
 
 
-def _rounding(at_peak: pd.DataFrame) -> Iterator[Aside]:
-    shares = at_peak.dropna(subset="share_kept").groupby("weight_bits")["share_kept"]
-    if kept := [(bits, span(own, percent)) for bits, own in shares][::-1]:
-        parts = ["Rounded to {} bits, the weights keep {} of what is stored".format(*kept[0])]
-        parts += [f"to {bits} bits, {share}" for bits, share in kept[1:]]
-        yield Aside(f"{'; '.join(parts)}.")
-
-
-def _membership(trained: pd.DataFrame) -> Iterator[Aside]:
-    if (known := trained.dropna(subset="membership_auc")).empty:
-        return
-    curves, parts = known.groupby("configuration", sort=False), []
-    for ends, word in (curves.head(1), "smallest"), (curves.tail(1), "largest"):
-        sizes = ends["size"].unique()
-        where = counted(sizes[0], "example") if len(sizes) == 1 else f"the {word} size"
-        parts.append(f"{span(ends['membership_auc'], '{:.2f}'.format)} at {where}")
-    auc = f"an AUC of {listed([*dict.fromkeys(parts)])} (0.5 is chance)"
-    auc += ", depending on the settings" * (" to " in auc)
-    yield Aside(f"The loss tells training examples from fresh ones with {auc}.")
-
-
-def _open_questions(key: str, own: Configuration, top: Top, name: str) -> Iterator[Statement]:
-    """Warns of what may have lowered the bits, and asks for more budget, sizes or seeds."""
-    everywhere = tuple((key, size) for size in _by_size(own))
-    searched = own.manifest.settings["protocol.lr_search"]  # then the rate is not to blame
-    remedy = Need("level", everywhere, _more_budget(own))
-    if not (searched or own.trials[0].budget < SHORT_BUDGET):
-        remedy = Need("rates", everywhere, {"protocol.lr": "null"})
-    if _shape(own, top) == "empty":
-        yield remedy
-        return
-    lost = [t for t in own.trials if t.outcome != "diverged" and only_guesses(own.manifest, t)]
-    if lost:
-        sizes = listed([number(size) for size in dict.fromkeys(t.spec.size for t in lost)])
-        ended = f"{counted(len(lost), 'trial')} ended hardly better than guessing (N = {sizes})"
-        cause = (
-            "the budget is too small" if remedy.reason == "level" else "the rate may not suit them"
+def _loss_attack(as_trained: pd.DataFrame) -> Iterator[Aside]:
+    """Gives the AUC of a membership attack that uses only the loss, from rows of `bits_by_size`."""
+    aucs = as_trained["membership_auc"].dropna()
+    if len(aucs):
+        yield Aside(
+            f"A membership attack on the loss alone has an AUC of {span(aucs, '{:.2f}'.format)} "
+            "(0.5 is chance), which is only a lower bound on what leaks; study=membership runs a "
+            "stronger one."
         )
-        yield Caution(f"{ended}; {cause}", name)
+
+
+def _open_questions(key: str, curve: StorageCurve, name: str) -> Iterator[Statement]:
+    """Warns of what may have lowered one curve, and asks for more budget, sizes or seeds."""
+    trials, top = curve.configuration.trials, curve.top
+    every_size = tuple((key, size) for size in curve.trials)
+    if curve.job.settings["protocol.lr_search"] or trials[0].budget < SHORT_BUDGET:
+        cause = "the budget is too small"
+        remedy = Need("level", every_size, _more_budget(curve))
+    else:
+        cause = "the learning rate may not suit them"
+        remedy = Need("rates", every_size, {"protocol.lr": "null"})
+    if curve.shape == "empty":
         yield remedy
-    below, above = _sizes_to_add(own, top)
-    if below and not above:
+        return
+    failed_sizes = [
+        trial.spec.size
+        for trial in trials
+        if trial.outcome != "diverged" and only_guesses(curve.job, trial)
+    ]
+    if failed_sizes:
+        failures = counted(len(failed_sizes), "trial")
+        sizes = listed([number(size) for size in sorted(set(failed_sizes))])
+        yield Caution(f"{failures} ended hardly better than guessing (N = {sizes}); {cause}", name)
+        yield remedy
+    if curve.smaller_sizes and not curve.larger_sizes:
         yield Aside(about(name, "the smallest size stores most, so a smaller one may store more"))
-    if below or above:
-        yield Need("range", everywhere, {"size": below + above})
+    if further := curve.smaller_sizes + curve.larger_sizes:
+        yield Need("range", every_size, {"size": further})
     if (top.shape == "undecided" and top.change.reason != "level") or math.isnan(top.low):
-        points = [*top.rivals, *filter(None, [top.before])]
+        points = [*top.rivals, top.before] if top.before else top.rivals
         yield Need("seeds", tuple((key, point.size) for point in points))
 
 
-def _kept_columns(rows: pd.DataFrame, by: str, order: Iterable[Any]) -> dict[str, list[str]]:
-    shares = [*rows.set_index(by).groupby("weight_bits")["share_kept"]][::-1]
-    return {f"kept at {bits} bits": [percent(own.get(i)) for i in order] for bits, own in shares}
-
-
-def _by_size_table(rows: pd.DataFrame) -> Display:
-    trained = rows[rows["weight_bits"].isna()]
-    lows, highs = trained["bits_per_parameter_low"], trained["bits_per_parameter_high"]
-    columns = {
-        "examples": map(number, trained["size"]),
-        "bits/param in the data": map(factor, trained["entropy"] / trained["parameters"]),
-        "stored bits/param": map(factor, trained["bits_per_parameter"]),
-        "95% interval": [limits(low, high, factor) for low, high in zip(lows, highs, strict=True)],
-        "recalled": map(percent, trained["exact_match"]),
-        "AUC": [number(auc, 2) for auc in trained["membership_auc"]],
-        **_kept_columns(rows, "size", trained["size"]),
-    }
-    title = f"What a model of {trained['parameters'].iloc[0]:,} parameters stores at each size"
-    return display_columns(title, columns)
-
-
-def _by_model_table(peaks: pd.DataFrame, at_peak: pd.DataFrame, names: pd.Series) -> Display:
-    lows, highs = peaks["peak_bits_per_parameter_low"], peaks["peak_bits_per_parameter_high"]
-    columns = {
-        "": names[peaks.index],
-        "params": map(number, peaks["parameters"]),
-        "at examples": map(number, peaks["peak_size"]),
-        "bits/param": map(factor, peaks["peak_bits_per_parameter"]),
-        "95% interval": [limits(low, high, factor) for low, high in zip(lows, highs, strict=True)],
-        "with more data": peaks["shape"].replace("unknown", "-")
-        if at_peak["sizes"].max() > 1
-        else "-" * len(peaks),
-        **_kept_columns(at_peak, "configuration", peaks.index),
-    }
-    return display_columns("The most that each model stores", columns)
+def _more_budget(curve: StorageCurve) -> Changes:
+    """Returns the settings that give a configuration ten times its budget."""
+    settings = curve.job.settings
+    return {key: 10 * settings[key] for key in BUDGET_SETTINGS if settings[key]}

@@ -10,7 +10,7 @@ from memlab.training.evaluation import StudyCallback
 
 
 class BitsRecorder(StudyCallback):
-    """For a bits study: logs the raw bits so far, and scores each example at the end."""
+    """Logs the raw bits so far, and has each example scored when a trial ends."""
 
     keeps_examples = membership = True
 
@@ -19,17 +19,18 @@ class BitsRecorder(StudyCallback):
         self.weight_bits = getattr(self.job.study, "quantize", None) or ()
 
     def log_curve(self, spec: TrialSpec, curve: Curve) -> None:
-        if spec.seed == TUNING_SEED:  # its trials differ in their rate, and would share one series
+        """Logs a trial's curve, with the raw bits a parameter that its loss amounts to."""
+        if spec.seed == TUNING_SEED:  # these differ only in learning rate, and would share a series
             return
-        manifest, losses = self.job.manifest, np.array(curve["loss"], float)
+        losses = np.array(curve["loss"], float)
         tokens = curve["tokens"][-1] if "tokens" in curve else None
-        stored = bits_at_loss(manifest, spec.size, self._base(spec), losses, tokens)
+        stored = bits_at_loss(self.job.manifest, spec.size, self._base(spec), losses, tokens)
         if stored is not None:  # a pretrained model that diverged keeps no record of its base
             curve = curve | {"bits_raw_per_parameter": (stored / self.job.parameters).tolist()}
         super().log_curve(spec, curve)
 
     def _base(self, spec: TrialSpec) -> dict[str, Any]:
-        """What a pretrained model knew before a live or a stored trial, as `Trial.final` has it."""
+        """Returns what a pretrained model knew before a trial, in the form of `Trial.final`."""
         for slot, (summary, _) in self.untrained.items():
             if slot.spec.name == spec.name:
                 return summary

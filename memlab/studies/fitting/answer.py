@@ -1,32 +1,24 @@
-"""What the threshold and capacity answers share, above all the diagnosis of what set a limit.
+"""The words that the threshold and capacity answers share."""
 
-A measured limit may be the model's, or only the training recipe's: a trial that the plateau rule
-stopped might have been fitted without it.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
 from memlab.analysis import published
-from memlab.answers.formatting import about, factor, listed, number
-from memlab.answers.information import entropy, new_bits
-from memlab.answers.labels import labels, setting_name, varying
-from memlab.answers.statements import Aside, Changes, Display, Panel, display_columns
-from memlab.answers.tables import (
-    BUDGET_SETTINGS,
-    Configuration,
-    Row,
-    Tables,
-    curve_table,
-)
-from memlab.store.trial import Trial
+from memlab.analysis.effects import Sample
+from memlab.answers.formatting import about, factor, limits, listed, number
+from memlab.answers.labels import labels
+from memlab.answers.measured import Measured
+from memlab.answers.overview import Cell, overviews
+from memlab.answers.pairs import superseded
+from memlab.answers.statements import Aside, Changes
+from memlab.answers.tables import BUDGET_SETTINGS, Configuration, Tables
+from memlab.errors import counted
+from memlab.studies.fitting.tables import learning_rate
 
-DIMENSIONS = ("model.hidden_size", "model.d_ff", "model.num_layers", "model.num_heads")
-PLAIN_MEASURES = {"updates", "epochs", "loss", "train", "tokens"}
-FAILURES = ("plateau", "budget", "diverged")
-CAUSES = (*FAILURES, "last_batch")
+BITS = "bits a parameter"  # the heading of that column of the main table
 ENDED_BY = {
     "plateau": "the plateau rule ended",
     "budget": "the limit on training ended",
@@ -34,185 +26,112 @@ ENDED_BY = {
     "last_batch": "a very short last batch may have ended",
     "resolution": "study.resolution cut short",
 }
-MEASURES_THE_MODEL = "protocol=converged_short trains to convergence."
-SHORT = 1 / 8  # of a full batch
-SETTLED = 1.1  # if twice the budget gains no more than this, the budget did not set the answer
+HOW_TO_CONVERGE = "protocol=converged_short trains to convergence"
 
 
-def diagnose(
-    trials: Sequence[Trial],
-    deciding: Sequence[Trial],
-    doubling: float | None,
-    limits: str = "",
-    others: Mapping[str, str] | None = None,
-) -> dict[str, Any]:
-    """Says why the failures at a limit failed, as the columns `set_by`, `warning` and `failed_*`.
+def current_rows(results: Tables, name: str) -> pd.DataFrame:
+    """Returns a table's rows, without those of configurations that a later command has replaced."""
+    table = results.measured[name]
+    return table[~table["configuration"].isin(superseded(results))]
 
-    `deciding` are the failures next to the limit, and a cause counts if half of them have it.
-    `doubling` is the factor that twice the budget gained, if that is known, and `limits` says how
-    well. `others` are further causes, each with its warning.
+
+def model_details(
+    configuration: Configuration, bits_per_parameter: float, is_bound: bool = False
+) -> dict[str, str]:
+    """Returns the main table's parameters, bits a parameter and any searched learning rate."""
+    details = {"parameters": number(configuration.trials[0].parameters)}
+    if pd.notna(bits_per_parameter):
+        details[BITS] = at_least(factor(bits_per_parameter), is_bound)
+    if configuration.manifest.settings.get("protocol.lr_search"):
+        details["learning rate"] = f"{learning_rate(configuration):g}"
+    return details
+
+
+def at_least(amount: str, is_bound: bool) -> str:
+    """Puts "at least" before an amount that is only a lower bound."""
+    return f"at least {amount}" if is_bound else amount
+
+
+def headline(
+    results: Tables, measures: Iterable[Measured], of_one: str, of_most: str
+) -> Iterator[str]:
+    """States a single configuration's result, or the highest in a sweep.
+
+    A sweep that tunes the learning rate gets nothing, since its comparison names the best.
+
+    Args:
+        results: One study's configurations.
+        measures: Their thresholds or N50s.
+        of_one: The clause for a single result, with `{}` in the place of its amount.
+        of_most: The clause for the highest of several.
     """
-
-    def common(holds: Callable[[Trial], bool]) -> Trial | None:
-        found = [trial for trial in deciding if holds(trial)]
-        enough = found and 2 * len(found) >= len(deciding)
-        return min(found, key=lambda trial: trial.spec.size) if enough else None
-
-    causes = {}
-    if trial := common(lambda t: t.outcome == "plateau"):
-        used = trial.last("updates") / trial.budget
-        causes["plateau"] = (
-            f"the plateau rule stopped N={trial.spec.size} after {used:.0%} of its budget"
-        )
-    if trial := common(lambda t: t.outcome == "budget"):
-        if doubling is None:
-            causes["budget"] = (
-                f"N={trial.spec.size} used up its budget and more might fit it{limits}"
-            )
-        elif doubling > SETTLED:
-            causes["budget"] = f"twice the budget fits {doubling:.2f} times as many{limits}"
-    if trial := common(lambda t: t.outcome == "diverged"):
-        causes["diverged"] = f"N={trial.spec.size} diverged"
-    if trial := common(lambda t: bool(_short_last_batch(t))):
-        causes["last_batch"] = (
-            f"N={trial.spec.size} ends each epoch on a batch of {_short_last_batch(trial)}"
-        )
-    causes |= others or {}
-    return {
-        **{f"failed_{name}": sum(t.outcome == name for t in trials) for name in FAILURES},
-        "set_by": " ".join(causes),
-        "warning": "; ".join(causes.values()),
-    }
+    names = labels(results.settings.drop(index=superseded(results), errors="ignore"))
+    condition = "under the paper's recipe, " if follows_the_paper(results) else ""
+    for overview in overviews(results, measures):
+        cells = [cell for cell in overview.cells if not math.isnan(cell.value)]
+        if not cells or overview.is_tuned:
+            continue
+        highest = max(cells, key=lambda cell: cell.value)
+        name, amount = names[highest.measured.configuration], _examples(highest)
+        if bits := highest.measured.details[None].get(BITS):
+            amount += f", or {bits} {BITS}"
+        if len(cells) == 1:
+            yield about(name, condition + of_one.format(amount))
+        else:
+            yield about("", f"{condition}{of_most.format(amount)}, with {name}")
 
 
-def _short_last_batch(trial: Trial) -> int:
-    """The size of a very short last batch, or 0. Its few examples weigh as much as a full one."""
-    protocol = trial.spec.protocol
-    if protocol["batch_size"] is None:
-        return 0
-    full, rest = divmod(trial.spec.size, protocol["batch_size"])
-    short = protocol["last_batch"] == "short" and full and rest <= SHORT * protocol["batch_size"]
-    return rest if short else 0
+def _examples(cell: Cell) -> str:
+    """Writes a result as in "544 examples (95% CI 538 to 551)"."""
+    amount = at_least(counted(round(cell.value), "example"), cell.bound)
+    if isinstance(cell.result, Sample) and cell.result.values.size == 1:
+        return f"{amount} (one seed)"
+    if cell.has_interval:
+        return f"{amount} (95% CI {limits(cell.low, cell.high, number)})"
+    return amount
 
 
-def recipe_limits(results: Tables, causes: Mapping[str, int], total: int) -> Iterator[Aside]:
+def follows_the_paper(results: Tables) -> bool:
+    """Says whether every configuration was trained with the recipe of Krishnan et al."""
+    jobs = [configuration.manifest for configuration in results.configurations.values()]
+    return all(published.follows_threshold_recipe(job.settings) for job in jobs)
+
+
+def recipe_limits(results: Tables, set_by: pd.Series) -> Iterator[Aside]:
     """Says so where the training recipe, and not the model, may have set the results.
 
-    `causes` counts the searches, of `total`, that each cause ended.
+    Args:
+        results: One study's configurations.
+        set_by: Each search's causes, as in that column of its table.
     """
-    parts = list[str]()
-    for cause, count in causes.items():
-        share = f"all {total} searches" if count == total else f"{count} of the {total} searches"
-        share = share.replace("all 2 ", "both ")
-        share = "the search" if total == 1 else f"{count} of them" if parts else share
-        parts += [f"{ENDED_BY[cause]} {share}"] if count else []
-    jobs = [configuration.manifest for configuration in results.configurations.values()]
-    if all(published.follows_threshold_recipe(job.settings) for job in jobs):
+    if set_by.empty:
+        return
+    if follows_the_paper(results):
         yield Aside(
-            f"Krishnan et al. stop when the loss stalls, so more may fit; {MEASURES_THE_MODEL}"
+            f"Krishnan et al. stop when the loss stalls, so more may fit; {HOW_TO_CONVERGE}."
         )
-        if causes.get("resolution"):
-            yield Aside("A lower study.resolution would find the threshold more closely.")
-    elif parts:
-        better = f"; {MEASURES_THE_MODEL}" if causes.get("plateau") else "."
-        yield Aside(f"Other training may fit more, since {listed(parts)}{better}")
-
-
-def more_room(configuration: Configuration) -> dict[str, Changes]:
-    """For each reason why a search found no limit, the change of settings that would help."""
-    settings, trials = configuration.manifest.settings, configuration.trials
-    further = {"study.max_size": 4 * settings["study.max_size"]}
-    remedies = {"censored": further, "range": further}
-    if any(trial.outcome == "budget" for trial in trials):  # where not even one example was fitted
-        remedies["level"] = {key: 2 * settings[key] for key in BUDGET_SETTINGS if settings[key]}
-    return remedies
-
-
-def probe_curves(configuration: Configuration) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The curves of the trials that measured anything extra, such as a metric."""
-    trials = [
-        t for t in configuration.trials + configuration.doubled if t.curve.keys() - PLAIN_MEASURES
+        return
+    counts = Counter(cause for causes in set_by for cause in causes.split())
+    clauses = [
+        f"{ENDED_BY[cause]} {searches(count, len(set_by))}" for cause, count in counts.items()
     ]
-    if trials:  # a search may train one seed at one size twice, so rows also name their trial
-        names = [trial.spec.name for trial in trials for _ in trial.curve["updates"]]
-        yield "curves", curve_table(trials).assign(trial=names)
+    if clauses:
+        remedy = f"; {HOW_TO_CONVERGE}" if "plateau" in counts else ""
+        yield Aside(f"Other training may fit more, since {listed(clauses)}{remedy}.")
 
 
-def per_parameter(configuration: Configuration, trials: Sequence[Trial], size: float | None) -> Row:
-    """The number of parameters, and the bits that each holds if `size` examples are fitted."""
-    parameters = trials[0].parameters if trials else None
-    whole = configuration.manifest.settings["study.fit_accuracy"] == 1  # else a fit is partial
-    bits = entropy(configuration.manifest, size) if whole and size is not None else None
-    if bits and size and (known := [t for t in trials if "base" in t.final]):
-        new = sum(new_bits(configuration.manifest, t.spec.size, t.final) or 0 for t in known)
-        bits = size * new / sum(trial.spec.size for trial in known)
-    stored = bits / parameters if bits is not None and parameters else None
-    return {"parameters": parameters, "bits_per_parameter": stored}
+def searches(count: int, total: int) -> str:
+    """Writes a part of all the searches, as in "the search" or "2 of the 5 searches"."""
+    if count < total:
+        return f"{count} of the {total} searches"
+    return "the search" if total == 1 else "every search"
 
 
-def chosen_rate(configuration: Configuration) -> Row:
-    """The learning rate that the trials had, which a search may have chosen."""
-    trials = configuration.trials
-    recipe = trials[0].spec.recipe if trials else configuration.manifest.recipe
-    return {"protocol.lr": recipe["protocol"]["lr"]}
-
-
-def tracked_model(configuration: Configuration) -> Row:
-    """The model's layers, heads, parameters and rate, for a job's summary in the logger."""
-    model, trials = configuration.manifest.recipe["model"], configuration.trials
-    values = {key: model[key] for key in ("num_layers", "num_heads") if key in model}
-    if trials:
-        values |= {"parameters": trials[0].parameters, "lr": trials[0].spec.protocol["lr"]}
-    return values
-
-
-def probe_panels(results: Tables) -> Iterator[Panel]:
-    """For each seed, the sizes that its search tried, and each metric at them."""
-    traces = [trace for c in results.configurations.values() for trace in c.traces]
-    metrics = [m for trace in traces for trial in trace.trials for m in trial.metrics.values()]
-    for seed in sorted({trace.run.seed for trace in traces if trace.trials}):
-        series = f"seed_{seed}"
-        title = f"Sizes tried, seed {seed}"
-        yield Panel("Probes", title, f"{series}/probe", (f"{series}/size",), log_y=True)
-        for name in dict.fromkeys(c for metric in metrics for c in metric["columns"]):
-            yield Panel(name, f"{name}, seed {seed}", f"{series}/probe", (f"{series}/{name}",))
-
-
-def bounded(value: Any, digits: int, is_lower_bound: Any) -> str:
-    """A number, with `>=` before it if it is only a lower bound."""
-    return (">=" if is_lower_bound and pd.notna(value) else "") + number(value, digits)
-
-
-def in_bits(bits_per_parameter: float) -> str:
-    """The clause ", or 1.20 bits a parameter"; nothing if the bits are not known."""
-    known = pd.notna(bits_per_parameter)
-    return f", or {factor(bits_per_parameter)} bits a parameter" if known else ""
-
-
-def extremes(
-    results: Tables, table: pd.DataFrame, column: str, say: Callable[[Any], str]
-) -> Iterator[str]:
-    """States a model's result; of several that were not compared, the least and the most."""
-    if "effects" not in results.measured:
-        names = labels(results.settings.loc[table["configuration"]])
-        rows = list(table.dropna(subset=column).sort_values(column).itertuples())
-        yield from (about(names[row.configuration], say(row)) for row in rows[:1] + rows[1:][-1:])
-
-
-def by_model(
-    title: str, table: pd.DataFrame, all_settings: pd.DataFrame, own: Mapping[str, Iterable[Any]]
-) -> Display:
-    """A table with a row for each configuration: its dimensions, then the study's `own` columns."""
-    settings = all_settings.loc[table["configuration"]]
-    dimensions = [c for c in DIMENSIONS if c in settings and settings[c].notna().any()]
-    columns: dict[str, Iterable[Any]] = {}
-    if set(varying(settings)) - set(dimensions):
-        columns[""] = labels(settings, dimensions).replace("", "-")
-    for column in dimensions:
-        name = setting_name(settings, column).removeprefix("num_").removesuffix("_size")
-        columns[name] = settings[column]
-    columns["params"] = map(number, table["parameters"])
-    if settings.filter(["protocol.lr_search"]).notna().any(axis=None):
-        columns["lr"] = ["-" if pd.isna(lr) else f"{lr:g}" for lr in table["protocol.lr"]]
-    unfinished = [count or "-" for count in table["unfinished"]]
-    return display_columns(title, {**columns, **own, "unfinished": unfinished})
+def remedies(configuration: Configuration) -> dict[str, Changes]:
+    """Returns, for each reason why a search may find no limit, the settings that would help."""
+    settings = configuration.manifest.settings
+    larger = {"study.max_size": 4 * settings["study.max_size"]}
+    changes = {"censored": larger, "range": larger}
+    if any(trial.outcome == "budget" for trial in configuration.trials):
+        changes["level"] = {key: 2 * settings[key] for key in BUDGET_SETTINGS if settings[key]}
+    return changes

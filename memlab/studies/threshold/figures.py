@@ -1,17 +1,15 @@
 """A threshold study's figures: the threshold against depth, against heads, or for each model."""
 
 from collections.abc import Iterator
-from typing import cast
 
 import pandas as pd
 
-from memlab.analysis.effects import Sample, mean_interval
 from memlab.answers.figures.estimates import lines, named_rows
 from memlab.answers.figures.style import GREY, Key, Picture, finish, mark
 from memlab.answers.labels import labels
-from memlab.answers.tables import Tables
-from memlab.studies.threshold.answer import measures
+from memlab.answers.overview import Overview
 
+# For each setting that gets a figure: the figure's name, and the label of its x axis.
 AXES = {
     "model.num_layers": ("threshold_vs_depth", "Layers"),
     "model.num_heads": ("threshold_vs_heads", "Attention heads"),
@@ -19,43 +17,33 @@ AXES = {
 THRESHOLD = "Examples memorized"
 
 
-def figures(results: Tables) -> Iterator[Picture]:
-    """A figure for each of depth and heads that the models have, the one with more values first.
+def figures(overview: Overview) -> Iterator[Picture]:
+    """Yields the thresholds against depth and against heads, beside the published means.
 
-    Where the sweep varies neither, a figure with a row for each configuration leads.
+    The setting with more values leads. If the sweep varies neither, a figure with a row for each
+    configuration does.
     """
-    cells = _means(results)
-    if cells.empty:
-        return
+    settings, cells = overview.settings, _cells(overview)
     published: Key = {}
     if cells["reference"].count():
         published["published mean"] = mark(marker="x")
-    values = {c: cells[c].nunique() for c in AXES if c in cells and cells[c].count()}
-    if not values or (max(values.values()) == 1 and len(cells) > 1):
-        names = labels(results.settings.loc[cells.index])
-        figure, key = named_rows(cells.assign(x=names), THRESHOLD)
+    distinct = settings.filter(list(AXES)).dropna(axis="columns", how="all").nunique()
+    if distinct.empty or (distinct.max() == 1 and len(cells) > 1):
+        figure, legend = named_rows(cells.assign(x=labels(settings)), THRESHOLD)
         figure.axes[0].plot(cells["reference"], range(len(cells)), "x", color=GREY)
         caption = "The largest dataset that each model memorizes, as the mean of its seeds."
-        yield "thresholds", caption, finish(figure, key | published)
-    for column in sorted(values, key=lambda column: -values[column]):
-        name, title = AXES[column]
-        own = cells.dropna(subset=column)
-        own = own.assign(x=own[column], line=labels(results.settings.loc[own.index], [column]))
-        figure, key = lines(own, title, THRESHOLD)
-        caption = f"The largest dataset memorized (the seeds' mean), against {title.lower()}."
-        yield name, caption, finish(figure, key | published)
+        yield "thresholds", caption, finish(figure, legend | published)
+    for setting in distinct.sort_values(ascending=False, kind="stable").index:
+        name, label = AXES[setting]
+        models = settings.dropna(subset=setting)
+        drawn = cells.loc[models.index].assign(x=models[setting], line=labels(models, [setting]))
+        figure, legend = lines(drawn, label, THRESHOLD)
+        caption = f"The largest dataset memorized (the seeds' mean), against {label.lower()}."
+        yield name, caption, finish(figure, legend | published)
 
 
-def _means(results: Tables) -> pd.DataFrame:
-    """Each finished configuration's mean, with the interval that its sentence gives."""
-    done = results.table("threshold_summary").set_index("configuration").query("seeds > 0")
-    bound = done["lower_bounds"] + done["set_by_resolution"] > 0
-    limits = {
-        measure.configuration: mean_interval(cast(Sample, measure.by_size[None]))
-        for measure in measures(results)
-        if not bound[measure.configuration]
-    }
-    done = done.join(pd.DataFrame(limits.values(), list(limits), ["low", "high"], float))
-    return done.assign(
-        value=done["mean"], bound=bound, reference=done["published_mean"].astype(float)
-    )
+def _cells(overview: Overview) -> pd.DataFrame:
+    """Returns each configuration's estimate, with its published mean as `reference`."""
+    summaries = overview.results.measured["threshold_summary"].set_index("configuration")
+    cells = overview.frame()[["value", "low", "high", "bound"]].set_axis(overview.settings.index)
+    return cells.join(summaries["published_mean"].astype(float).rename("reference"))
