@@ -13,18 +13,9 @@ import pandas as pd
 
 from memlab.logs.cells import UNSET, LogError
 from memlab.logs.options import SETTINGS, SPLIT_NAMES, Columns
-from memlab.tasks.rows import (
-    Record,
-    RowReader,
-    TextLayout,
-    Unreadable,
-    Where,
-    cells_of,
-    flattened,
-    folded,
-    in_words,
-    printable,
-)
+from memlab.tasks.reading.delimited import Expected
+from memlab.tasks.reading.frames import Record, flattened, is_parquet, read_table, regrouped
+from memlab.tasks.reading.table import Table, Unreadable, Where, folded, in_words, printable
 
 NUMBER = re.compile(r"\d[\d.,]*(e[-+]?\d+)? ?[kK%]?")
 # The held-out accuracy, as the guides of Lightning, Keras and Hugging Face name it.
@@ -94,33 +85,37 @@ def read_sheets(paths: Sequence[Path], columns: Columns) -> list[Sheet]:
     try:
         if is_events(path):
             return [_events(paths)]
-        rows = _LogReader(columns).read(path.read_bytes(), path.name)
+        table = _LogReader(columns).read(path.read_bytes(), path.name)
     except OSError as error:
         raise LogError(f"{error.filename or path}: cannot be read: {error.strerror}") from error
     except Unreadable as error:
         raise LogError(f"{', '.join(filter(None, [str(path), error.where]))}: {error}") from error
-    header = in_words(rows.layout.line) if rows.layout else ""
-    return _runs_of_chart(Sheet(path, _as_text(rows.cells), header), columns)
+    header = in_words(table.line or "")
+    return _runs_of_chart(Sheet(path, _as_text(table.cells.astype(object)), header), columns)
 
 
-class _LogReader(RowReader):
+class _LogReader:
+    """Reads a log that is a table, JSON or Parquet, knowing which columns are wanted."""
+
     def __init__(self, columns: Columns) -> None:
         clock = folded(getattr(columns, columns.clock))
         self.clocks = {clock, *(STEPS if clock == Columns.updates else ())}
         known = [*self.clocks, *(ACCURACIES if columns.val == Columns.val else ())]
-        super().__init__(filter(None, [*vars(columns).values(), *known]))
+        self.wanted = {folded(name) for name in [*vars(columns).values(), *known] if name}
         self.settings = {folded(name) for role in SETTINGS if (name := getattr(columns, role))}
 
-    def layout(self, likeliest: TextLayout, top: list[str]) -> TextLayout:
-        rows = [cells_of(line, likeliest.separator) for line in top[: likeliest.line]]
-        if not self.found_in(likeliest.names):  # a row may have more filled cells than the header
-            first = next(n for n, row in enumerate(rows) if len(row) == len(likeliest.names))
-            return TextLayout(first + 1, likeliest.separator, rows[first])
-        for number, row in enumerate(rows[:-1], 1):
+    def read(self, content: bytes, name: str) -> Table:
+        """Returns the table in a log's bytes. Its header is the line with most wanted names."""
+        expected = Expected(headers=[{column} for column in self.wanted], always=True)
+        table = read_table(content, name, expected, self.records)
+        for line, cells in table.above.items():
             # As when a header is sorted in with the rows.
-            if sum(bool(NUMBER.fullmatch(cell)) for cell in row) > 1 and len(row) >= len(rows[-1]):
-                raise Unreadable(f"looks like data, but the header is on line {len(rows)}", number)
-        return likeliest
+            numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
+            if numbers > 1 and len(cells) >= len(table.cells.columns):
+                raise Unreadable(f"looks like data, but the header is on line {table.line}", line)
+        if table.short_row:
+            raise table.short_row
+        return regrouped(table, self.records) if is_parquet(content) else table
 
     def records(
         self, value: Any, where: Where, inherited: Record | None = None
@@ -142,7 +137,7 @@ class _LogReader(RowReader):
         if self.clocks.isdisjoint(map(folded, row)):  # among settings, null is a value and no gap
             settings |= {key: UNSET for key, item in settings.items() if item is None}
         settings = (inherited or {}) | settings
-        yield where, row | (settings if self.found_in(row) else {})
+        yield where, row | ({} if self.wanted.isdisjoint(map(folded, row)) else settings)
         for n, cells in enumerate(zip_longest(*columns.values())):
             own = dict(zip(columns, cells, strict=True))
             yield f"{where} index {n}".strip(), {**(settings if lengths else {}), "index": n, **own}

@@ -21,7 +21,7 @@ from memlab.logs.cells import (
 from memlab.logs.formats import Sheet
 from memlab.logs.options import SETTINGS, SPLIT_NAMES, Columns, LogOptions, read_place
 from memlab.logs.trainers import step_offset, unused_labels, with_known_names
-from memlab.tasks.rows import with_samples
+from memlab.tasks.reading.table import with_samples
 
 Texts = dict[str, pd.Series]  # a sheet's columns, by the roles that `Columns` names
 STAND_INS = {"size": "N", "seed": "S"}  # blanks for the options that stand in for a column

@@ -12,7 +12,7 @@ import yaml
 from memlab.config.settings import CONF, Between, Share, build, convert, suggestion
 from memlab.errors import SettingError
 from memlab.logs.cells import MAX_COUNT, read_count, read_size
-from memlab.tasks.rows import folded
+from memlab.tasks.reading.table import folded
 
 USAGE = "memlab analyze LOG [LOG ...] out=DIR"
 Count = Annotated[int, Between(1, MAX_COUNT)]

@@ -13,7 +13,7 @@ from memlab.config.settings import convert
 from memlab.logs.analyze import logged_crossings
 from memlab.logs.cells import BELOW_ONE_PERCENT, ROUNDING, LogError
 from memlab.logs.options import checked_levels
-from memlab.report.files import with_safe_seeds
+from memlab.report.files import spreadsheet_safe
 from memlab.store.files import write_atomically
 
 log = logging.getLogger("memlab")
@@ -57,7 +57,7 @@ class CrossingRecorder(Callback):
 
     def save(self, path: str | Path, *, size: int | str, seed: int | str) -> None:
         """Writes this run as a file for `analyze`, replacing any file of that name."""
-        rows = with_safe_seeds(self.curve.assign(size=size, seed=seed))
+        rows = spreadsheet_safe(self.curve.assign(size=size, seed=seed))
         text = rows[["size", "seed", "updates", *self.names]].to_csv(index=False)
         write_atomically(Path(path).expanduser(), text.encode())
 

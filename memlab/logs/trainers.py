@@ -7,7 +7,7 @@ import pandas as pd
 
 from memlab.logs.formats import ACCURACIES, STEPS, Sheet, is_events
 from memlab.logs.options import SPLIT_NAMES, Columns
-from memlab.tasks.rows import folded, with_samples
+from memlab.tasks.reading.table import folded, with_samples
 
 # Columns that, in a log with a row per metric, say which metric it is.
 LABELS = ("split", "phase", "stage", "mode", "set", "subset", "tag", "metric")
