@@ -77,6 +77,7 @@ class Cell:
     shared: float = 0  # the share of the variance that a seed carries to every cell
     collapsed: float = 0  # the chance that a run fails altogether
     budget: float = math.inf
+    most_seeds: int | None = None  # if it has fewer than the other cells
     shown: bool = False  # whether only the studies in which one of its runs collapsed are kept
 
     def draw(self, seed_effects: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -98,9 +99,10 @@ class Cell:
         values = np.where(failed, 1e9 if self.kind == "time" else 1, self.typical * np.exp(change))
         return np.ceil(values / self.step) * self.step if self.step else values
 
-    def sample(self, values: np.ndarray, seeds: Sequence[int] | None = None) -> Sample:
+    def sample(self, values: np.ndarray) -> Sample:
         """The runs as memlab sees them."""
-        seen, seeds = np.minimum(values, self.budget), seeds or range(values.size)
+        values = values[: self.most_seeds]
+        seen, seeds = np.minimum(values, self.budget), range(values.size)
         return Sample.of(seen, values > self.budget, seeds, self.step, self.kind)
 
     def scaled(self, values: np.ndarray, log_odds: bool = False) -> np.ndarray:
@@ -254,6 +256,8 @@ class Sweep:
                 effects = family.against(control)
             intervals.append([limits(found) for found in effects.values()])
             truths.append(means[list(effects)] - means[control])
+        if any(cell.most_seeds for cell in cells):
+            return judged(intervals, truths)
         rates = beside_textbook(intervals, truths, *self._dunnett(values))
         return rates | {"width": math.nan} if cells[0].kind == "accuracy" else rates
 
@@ -386,6 +390,12 @@ def scenarios() -> dict[str, Any]:
             "7 against a baseline, noise from 1/3 to 3": Sweep(scattered, seeds, 4),
         }
         rows |= {f"{name}, {seeds} seeds": sweep for name, sweep in sweeps.items()}
+
+    for shared in (0, 0.9):
+        many, few = (replace(NUMBER, shared=shared, most_seeds=most) for most in (None, 3))
+        for name, cells in ("2", [many] * 2 + [few] * 6), ("7", [many] * 7 + [few]):
+            name = f"7 against a baseline, {name} with 12 seeds and the rest 3"
+            rows[f"{name}, seed effect {shared:.0%}"] = Sweep(cells, 12, 0)
 
     noisy_times = replace(TIMES, noise=0.45, shift=0.09)  # the shift keeps the mean speed
     for budget, share in (24_000, "a fifth"), (15_000, "half"), (13_000, "most"):

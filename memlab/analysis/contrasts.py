@@ -130,11 +130,13 @@ def _ratio(
     is_hidden = math.log(NEGLIGIBLE) - least_margin < abs(estimate) < least_margin
     if is_hidden and 3 * lower.error <= least_margin:
         reason = "coarse"
-    if most_censored := max(sample.censored_share for sample in samples):
+    if any(sample.censored_share for sample in samples):
         lower = _end(samples, weights, prior, impute=-1)
         upper = _end(samples, weights, prior, impute=1)
-        if most_censored > MOST_CENSORED or math.isinf(upper.centre - lower.centre):
-            estimate = lower.centre + upper.centre - estimate  # with both sides imputed
+        shares = np.array([sample.censored_share for sample in samples])
+        for side in (weights > 0, weights < 0):
+            if np.abs(weights[side]) @ (shares[side] - MOST_CENSORED) > 1e-9:
+                estimate = math.nan  # that side's mean is only a bound
         # More seeds would only draw the limits in to these two centres.
         if _verdict(lower.centre, upper.centre, math.log(NEGLIGIBLE) / span) == "undecided":
             reason = "censored"

@@ -6,8 +6,10 @@ number of intervals that are read together: the chance of any error among them i
 """
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -72,10 +74,16 @@ def effect(
     prior: Prior | None = None,
 ) -> Effect:
     """The least-squares slope of the results along the axis, with an intercept for each block."""
-    if not (blocks := _informative(blocks)):
+    if not (informative := _informative(blocks)):
         return Effect(reason="censored")
-    span = max(np.ptp([place for place, _ in block]) for block in blocks)
-    return contrast(*_slope(blocks), Level(comparisons, anytime), prior, float(span))
+    results, weights = _slope(informative)
+    span = float(max(np.ptp([place for place, _ in block]) for block in informative))
+    slope = contrast(results, weights, Level(comparisons, anytime), prior, span)
+    has_ratios = all(isinstance(r, Sample) and not (r.by_difference or r.is_zero) for r in results)
+    if has_ratios and math.isnan(slope.ratio) and slope.has_limits:
+        ratio = np.clip(np.exp(_recensored_slope(blocks, span)), slope.ratio_low, slope.ratio_high)
+        return replace(slope, ratio=float(ratio))
+    return slope
 
 
 def interaction(
@@ -199,6 +207,33 @@ def _informative(blocks: Sequence[Block]) -> list[Block]:
         if len({place for place, _ in block}) > 1
         and not all(_is_mostly_censored(result) for _, result in block)
     ]
+
+
+def _recensored_slope(blocks: Sequence[Sequence[tuple[float, Any]]], span: float) -> float:
+    """Estimates a slope under heavy censoring, as accelerated failure time models do.
+
+    It is the slope that leaves none, once it is divided out and each block's samples are censored
+    alike, at their least budget. NaN if the runs only bound it.
+    """
+
+    def left_over(slope: float) -> float:
+        total = 0.0
+        for block in blocks:
+            middle = sum(place for place, _ in block) / len(block)
+            cap = min(sample.budget / math.exp(slope * (place - middle)) for place, sample in block)
+            for place, sample in block:
+                factor = math.exp(slope * (place - middle))
+                total += (place - middle) * math.log(sample.restricted_value(cap * factor) / factor)
+        return total
+
+    def slope_at(index: float) -> float:  # a fine grid, up to a ratio of 10,000 either way
+        return math.log(10_000) / span * (index / 2**16 - 1)
+
+    grid = range(2**17 + 1)
+    first, last = (
+        bisect(grid, edge, key=lambda i: -left_over(slope_at(i))) for edge in (-1e-12, 1e-12)
+    )
+    return slope_at((first + last - 1) / 2) if first > 0 and last < len(grid) else math.nan
 
 
 def _slope(blocks: Sequence[Block]) -> tuple[list[Result], Floats]:

@@ -104,7 +104,18 @@ class Sample:
             return float(np.clip(self.values.mean(), 0, 1))
         if self.kind == "number":
             return float(self.values.mean())
-        return float(self._weights @ self._capped**self._power) ** self._power
+        return self.restricted_value(math.inf)
+
+    def restricted_value(self, cap: float) -> float:
+        """`value` as it would be if no run had been watched beyond `cap`."""
+        return float(self._weights @ np.minimum(self._capped, cap) ** self._power) ** self._power
+
+    @cached_property
+    def budget(self) -> float:
+        """The value up to which every unfinished run was watched; inf if the last one finished."""
+        last = self.values[~self.censored].max(initial=0)
+        budget = self.values[self.censored & (self.values >= last)].min(initial=math.inf)
+        return float(budget) or self.step / 2
 
     @cached_property
     def censored_share(self) -> float:
@@ -136,8 +147,8 @@ class Sample:
         finished = 1 - self.censored_share
         z = special.ndtri(finished)
         density = math.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
-        sigma = self._weights @ np.log(self._budget / self._capped) / (density + z * finished)
-        expected = self._budget * math.exp(sigma * (density / self.censored_share - z))
+        sigma = self._weights @ np.log(self.budget / self._capped) / (density + z * finished)
+        expected = self.budget * math.exp(sigma * (density / self.censored_share - z))
         return self._jackknife(np.where(self.censored, expected, self._capped))
 
     @cached_property
@@ -155,22 +166,15 @@ class Sample:
         return -1 if self.kind == "time" else 1
 
     @cached_property
-    def _budget(self) -> float:
-        """The value up to which every unfinished run was watched; inf if the last one finished."""
-        last = self.values[~self.censored].max(initial=0)
-        budget = self.values[self.censored & (self.values >= last)].min(initial=math.inf)
-        return float(budget) or self.step / 2
-
-    @cached_property
     def _capped(self) -> Floats:
         """The values up to the budget, with half a step for 0 so that they have logarithms."""
-        return np.minimum(np.where(self.values > 0, self.values, self.step / 2), self._budget)
+        return np.minimum(np.where(self.values > 0, self.values, self.step / 2), self.budget)
 
     @cached_property
     def _weights(self) -> Floats:
         """Each run's Kaplan-Meier weight: one stopped early hands its own to the later ones."""
         weights = np.full(self.values.size, 1 / self.values.size)
-        for run in np.flatnonzero(self.censored & (self._capped < self._budget)):
+        for run in np.flatnonzero(self.censored & (self._capped < self.budget)):
             weights[run + 1 :] += weights[run] / weights[run + 1 :].size
             weights[run] = 0
         return weights

@@ -133,6 +133,11 @@ def test_a_ratio_under_heavy_censoring_is_not_shrunk():
     assert found.ratio == pytest.approx(stats.hmean(second) / stats.hmean(first), rel=0.03)
 
 
+def test_a_ratio_is_exact_under_censoring_if_the_sides_differ_only_in_scale():
+    found = pair(sample(FIRST, 16_000, kind="time"), sample(1.5 * FIRST, 16_000, kind="time"))
+    assert found.ratio == pytest.approx(1.5, rel=1e-3)
+
+
 def test_a_few_lucky_runs_do_not_put_a_side_ahead():
     lucky = sample([*FIRST, *FIRST, *[math.inf] * 40], 15_000, kind="time")
     found = pair(lucky, sample([math.inf] * 50, 15_000, kind="time"))
