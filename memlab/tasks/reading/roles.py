@@ -268,7 +268,8 @@ def _holds_numbers(table: Table, columns: list[Column], roles: Roles, request: R
         return roles.inputs[0].holds_floats
     if roles.inputs:
         kinds = {column.kind for column in roles.inputs}
-        if "fractions" in kinds and "words" not in kinds:
+        has_classes = all(column.kind != "fractions" for column in roles.targets)
+        if "fractions" in kinds and "words" not in kinds and has_classes:
             return True
         has_floats = any(column.holds_floats for column in roles.inputs)
         return has_floats and not any(column.is_prose for column in roles.inputs)
@@ -315,6 +316,10 @@ def _roles_among_numbers(
     table: Table, columns: list[Column], roles: Roles, request: Request
 ) -> Roles:
     """Completes the roles of a table of numbers: one target, and all that is left as the input."""
+    if not request.input:  # the well-known layouts are those of text
+        roles = replace(roles, inputs=_find(columns, "input"))
+    if not request.target:
+        roles = replace(roles, targets=_find(_others(columns, roles.inputs), "target"))
     # Among measurements, a column of numbers that is named `group` or `count` is one more.
     if request.group is None and not roles.inputs:
         roles = replace(roles, group=[c for c in roles.group if c.kind == "words"])
@@ -325,23 +330,34 @@ def _roles_among_numbers(
     free = _others(free, left_out)
 
     targets = roles.targets
-    if not request.target and [column.key for column in targets] != ["target"]:
+    if not targets:
         named = [column for column in _others(columns, roles.inputs) if column.key in TARGETS]
-        targets = [_only_target(table, named or _possible_targets(free))]
+        unchosen = sorted(free if request.group else free + roles.group, key=lambda c: c.place)
+        targets = [_only_target(table, named or _possible_targets(unchosen))]
     if len(targets) > 1:
         raise Unreadable("must have one column of targets, where inputs are numbers")
     inputs = roles.inputs
     if not inputs:
         free = _others(free, targets)
-        for column in free:
-            if column.kind == "words" and not _is_category(column):
-                left_out[column] = f"{column.distinct:,} different texts"
+        left_out |= {column: reason for column in free if (reason := _why_no_category(column))}
         inputs = _others(free, left_out)
     if not inputs:
         raise _no_such_columns(table, {"input": "input"}, request)
     if len(_others(inputs, targets)) < len(inputs):
         raise Unreadable("must have columns of inputs, and the target in another")
     return replace(roles, kind="numbers", inputs=inputs, targets=targets, left_out=left_out)
+
+
+def _why_no_category(column: Column) -> str:
+    """Returns why a column of words is not made one-hot, or "" if it is or if it has numbers."""
+    if column.kind != "words":
+        return ""
+    if not _is_category(column):
+        return f"{column.distinct:,} different texts"
+    if column.distinct == 1:
+        return "one value"
+    is_mostly_empty = 2 * column.strings.to_pylist().count("") > len(column.cells)
+    return "mostly empty" if is_mostly_empty else ""
 
 
 def _possible_targets(free: list[Column]) -> list[Column]:

@@ -65,6 +65,9 @@ floats, chosen: 606fbfc78e7c
 floats, target by position: cf60b7437d72
 floats, a feature named count: f1654f4bd89a
 floats, groups: f6b6033ee166
+floats, the group is the class: e1cbb76e5b8a
+floats under the names of text: cf60b7437d72
+sums of decimals: 5ee61035b72d
 floats, counts: b0e83d62f1c8
 floats, flags: 6bd9821be418
 floats, json: cf60b7437d72

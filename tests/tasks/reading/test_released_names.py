@@ -151,6 +151,13 @@ CASES = {
     "floats, target by position": case(TABLE.to_csv(index=False), columns={"target": 3}),
     "floats, a feature named count": case(TABLE.assign(count=Y**2).to_csv(index=False)),
     "floats, groups": case(TABLE.assign(group=np.where(Y, "p", "q")).to_csv(index=False)),
+    "floats, the group is the class": case(SPECIES.rename(columns={"kind": "group"}).to_csv()),
+    "floats under the names of text": case(
+        TABLE.set_axis(["question", "answer", "c", "d"], axis=1).to_csv()
+    ),
+    "sums of decimals": case(
+        "a,b,c\n0.5,1.5,2.0\n1.5,1.0,2.5", columns={"input": ["a", "b"], "target": "c"}
+    ),
     "floats, counts": case(TABLE.assign(n=Y + 1).to_csv(index=False), columns={"count": "n"}),
     "floats, flags": case(TABLE.assign(d=Y > 1).to_json(orient="records", lines=True)),
     "floats, json": case(TABLE.to_json(orient="values"), name="a.json"),

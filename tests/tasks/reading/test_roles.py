@@ -55,6 +55,7 @@ WITH_ROW_NUMBERS = {
     "shuffled since": csv(TABLE.assign(n=range(ROWS)).sample(frac=1, random_state=0)),
     "thinned out since": TABLE.set_axis(SPARSE_NUMBERS).to_csv(header=False),
     "named as an id": csv(TABLE.assign(PatientId=RNG.permutation(SPARSE_NUMBERS))),
+    "remarks": csv(TABLE.assign(remarks=["check"] * 3 + [""] * 57)),
     "names": csv(TABLE.assign(who=[f"p{n}" for n in range(ROWS)])),
 }
 
@@ -63,7 +64,7 @@ WITH_ROW_NUMBERS = {
 def test_a_column_that_only_tells_the_rows_apart_is_left_out_and_named(task_of, content):
     task = task_of(content)
     assert task.identity() == task_of(csv(TABLE)).identity()
-    assert re.search(r"Left out: .*\((row numbers|60 different texts)\)", task.what_was_read())
+    assert re.search(r"Left out: .*\((row numbers|60 different texts|mostly empty)\)", task.what_was_read())
 
 
 @pytest.mark.parametrize(
