@@ -19,8 +19,8 @@ RANK = "model.lora.rank"
 # The tables give these as an optimizer really uses them, which may be not at all.
 OPTIMIZER = "protocol.optimizer._target_"
 USED_BY_OPTIMIZER = ("protocol.beta1", "protocol.beta2", "protocol.eps", "protocol.weight_decay")
-# Where data or a language model that was given from Python is kept, within a results folder.
-SAVED_FROM_MEMORY = r".*/(?:data/(?:data|validation)-[0-9a-f]{16}\.\w+|base/[0-9a-f]{20})$"
+# Where a language model that was given from Python is kept, within a results folder.
+SAVED_FROM_MEMORY = r".*/base/[0-9a-f]{20}$"
 WIDTHS = ("hidden_size", "d_ff", "intermediate_size", "ffn_dim", "decoder_ffn_dim")
 
 
@@ -185,7 +185,7 @@ def _first_given(settings: pd.DataFrame, *columns: str) -> str:
     for _, row in settings.filter(columns).iterrows():
         if column := row.first_valid_index():
             if re.match(SAVED_FROM_MEMORY, str(row[column])):
-                names.append("your data" if column.startswith("task") else "your model")
+                names.append("your model")
             else:
                 names.append(value_name(settings, column, row[column]))
     return " and ".join(dict.fromkeys(names))

@@ -137,7 +137,7 @@ def _earlier_versions(settings: pd.DataFrame, store: Store) -> list[str]:
     A folder of an earlier format has no record of its commands' order, so its files' times tell.
     """
     versions = settings.drop(columns="sweep", errors="ignore").astype(str)
-    versions = versions.replace(SAVED_FROM_MEMORY, "", regex=True)  # their names hold their content
+    versions = versions.replace(SAVED_FROM_MEMORY, "", regex=True)  # its name holds its content
     content = versions.get("task.content", pd.Series("", versions.index))
     follow_from_the_data = ["task.content", "study.max_size"]
     if "model.budget" in settings and settings["model.budget"].notna().all():

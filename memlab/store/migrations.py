@@ -1,4 +1,7 @@
-"""Brings what earlier releases stored up to today's format, as it is read.
+"""All that memlab knows of its earlier releases: their files, and the names of their trials.
+
+What they stored is brought up to today's format as it is read. Formats 1 to 4 have no declarations
+of their measures, so those are worked out from the names that each format used.
 
 Format 1 has no checksums, so its files are checked by what they say. Formats 1 to 3 have no ledger,
 so each trial's run and role are worked out from its seed, size, rate and budget. These rules are
@@ -36,6 +39,45 @@ OTHER_MEASURES = {
     "text_damage": Measure("text_damage", "ratio", "lower", "damage on your text"),
     "new_loss": Measure("new_loss", "loss", "lower", "loss on the new set"),
 }
+
+
+# The names of trials
+#
+# A change that makes only some trials train otherwise gives a new name to those alone, so that all
+# the others are still reused. Each function takes a component's plain identity, and returns the one
+# that names its trials.
+
+
+def protocol_identity(identity: dict[str, Any], is_muon: bool) -> dict[str, Any]:
+    """Marks the protocols whose trials train otherwise than in an earlier release."""
+    identity = dict(identity)
+    optimizer = identity.get("optimizer")
+    if optimizer and (optimizer["source"] or is_muon):  # these are now built otherwise
+        identity["optimizer"] = optimizer | {"revision": 2}
+    if identity.get("rehearse"):  # it now takes in text that is related to the facts
+        identity["rehearsal_revision"] = 2
+    # The warm-up is now cut to half of the budget, and a full batch to the size of the set.
+    if identity["max_updates"]:
+        may_be_cut = identity["warmup_updates"] > identity["max_updates"] // 2
+    else:
+        has_full_batches = identity["last_batch"] == "full" and identity["batch_size"]
+        may_be_cut = identity["warmup_updates"] or has_full_batches
+    if may_be_cut:
+        identity["revision"] = 2
+    return identity
+
+
+def hugging_face_identity(identity: dict[str, Any]) -> dict[str, Any]:
+    """Marks the architectures that have unused weights, which were once counted as parameters."""
+    identity = dict(identity)
+    if identity.pop("unused", None):
+        identity["revision"] += 1
+    return identity
+
+
+def users_task_identity(identity: dict[str, Any]) -> dict[str, Any]:
+    """Adds a setting that is gone, but that every stored trial of a user's rule has in its name."""
+    return identity | {"answer_vocabulary": None}
 
 
 # Single files
@@ -171,30 +213,32 @@ def _check_trial(trial: Trial) -> None:
 
 
 def trace_of(job: Manifest, run: Run, trials: Sequence[Trial]) -> Trace:
-    """The run that a job's study would have made of these trials, which have its recipe."""
+    """Returns the run that a job's study would have made of these trials, which have its recipe."""
     tuning, rate = _tuning(job, run, trials)
-    own = {t.spec.name: t for t in trials if t.spec.seed < TUNING_SEED}
+    by_name = {trial.spec.name: trial for trial in trials if trial.spec.seed < TUNING_SEED}
     size = run.size or job.settings.get("study.first_size", 1)
     first = TrialSpec(job.recipe, size, run.seed).with_protocol(lr=rate)
     if job.study not in ("threshold", "capacity"):
-        trial = own.get(first.name)
-        found = Trace(run, [trial] if trial else [], None if trial else first, tuning)
-        start = first.second_stage and own.get(first.first_stage.name)
-        return replace(found, first_stages=[start] if start else [])
+        first_stages = []
+        if first.second_stage and first.first_stage.name in by_name:
+            first_stages = [by_name[first.first_stage.name]]
+        if first.name in by_name:
+            return Trace(run, [by_name[first.name]], None, tuning, first_stages=first_stages)
+        return Trace(run, [], first, tuning, first_stages=first_stages)
 
-    search = _bisection if job.study == "threshold" else _chains
-    probes, missing = search(job.group("study"), first, own, [])
+    search = _bisection if job.study == "threshold" else _capacity_search
+    probes, missing = search(job.group("study"), first, by_name, [])
     if missing or not job.settings.get("protocol.double_budget"):
         return Trace(run, probes, missing, tuning)
     twice = {key: 2 * first.protocol[key] for key in BUDGETS if first.protocol[key]}
-    doubled, missing = search(job.group("study"), first.with_protocol(**twice), own, probes)
+    doubled, missing = search(job.group("study"), first.with_protocol(**twice), by_name, probes)
     return Trace(run, probes, missing, tuning, doubled)
 
 
 def _tuning(job: Manifest, run: Run, trials: Sequence[Trial]) -> tuple[list[Trial], float | None]:
-    """The trials of the search for a rate, and the rate that it chose."""
-    protocol = job.recipe["protocol"]
-    if not (rates := job.settings.get("protocol.lr_search")):
+    """Returns the trials of a run's search for a learning rate, and the one that it chose."""
+    protocol, rates = job.recipe["protocol"], job.settings.get("protocol.lr_search")
+    if not rates:
         return [], protocol["lr"]
     alike = [t for t in trials if all(t.spec.protocol[key] == protocol[key] for key in BUDGETS)]
     tuning = [t for t in alike if t.spec.seed >= TUNING_SEED and t.spec.protocol["lr"] in rates]
@@ -205,14 +249,16 @@ def _tuning(job: Manifest, run: Run, trials: Sequence[Trial]) -> tuple[list[Tria
     used = {t.spec.protocol["lr"] for t in alike if Run(t.spec.seed, t.spec.size) == run}
 
     def rank(rate: float) -> tuple[float, ...]:
-        own = [trial for trial in tuning if trial.spec.protocol["lr"] == rate]
-        loss = sum(math.inf if t.last("loss") is None else t.last("loss") for t in own)
-        if not (levels := job.settings.get("study.levels")):
+        """A sort key: the speed to the highest level if there is one, then accuracy and loss."""
+        at_rate = [trial for trial in tuning if trial.spec.protocol["lr"] == rate]
+        loss = sum(math.inf if t.last("loss") is None else t.last("loss") for t in at_rate)
+        levels = job.settings.get("study.levels")
+        if not levels:
             return (loss,)
-        split = "val" if "val" in own[0].curve else "train"
-        rows = (row for t in own for row in crossings(t.curve, [max(levels)]))
+        split = "val" if "val" in at_rate[0].curve else "train"
+        rows = (row for trial in at_rate for row in crossings(trial.curve, [max(levels)]))
         speed = sum(1 / r["updates"] for r in rows if r["split"] == split and not r["censored"])
-        return -speed, -sum(max(trial.curve[split]) for trial in own), loss
+        return -speed, -sum(max(trial.curve[split]) for trial in at_rate), loss
 
     tried = sorted({trial.spec.protocol["lr"] for trial in tuning} & used)
     return tuning, min(tried, key=rank, default=None)
@@ -221,7 +267,11 @@ def _tuning(job: Manifest, run: Run, trials: Sequence[Trial]) -> tuple[list[Tria
 def _climb(
     rates: list[float], largest: int, stored: Sequence[Trial]
 ) -> tuple[list[Trial], float | None]:
-    """The rate search of a threshold or capacity study, whose sizes grew while a rate fitted."""
+    """Follows a threshold or capacity study's search for a learning rate through stored trials.
+
+    It was a hill climb over `rates`, at sizes that grew up to `largest` while the best one fitted.
+    Returns its trials, and the learning rate that it chose; None if it was unfinished.
+    """
     by_place = {(t.spec.size, t.spec.seed, rates.index(t.spec.protocol["lr"])): t for t in stored}
 
     def rank(trial: Trial) -> tuple[int, float]:
@@ -229,9 +279,12 @@ def _climb(
             return 2, trial.spec.protocol["lr"]
         return (0, trial.last("updates")) if trial.fitted else (1, trial.last("loss"))
 
-    trials, best, size = list[Trial](), len(rates) // 2, min(16, largest)
+    trials: list[Trial] = []
+    best = len(rates) // 2
+    size = min(16, largest)
     for seed in count(TUNING_SEED):
-        tried, wanted = dict[int, Trial](), [best]
+        tried: dict[int, Trial] = {}
+        wanted = [best]
         while wanted := [i for i in wanted if 0 <= i < len(rates) and i not in tried]:
             if any((size, seed, i) not in by_place for i in wanted):
                 return [*trials, *tried.values()], None
@@ -245,56 +298,85 @@ def _climb(
     return trials, rates[best]
 
 
-Found = tuple[list[Trial], TrialSpec | None]  # a search's trials, and the one that it lacks
+Search = tuple[list[Trial], TrialSpec | None]  # its trials, and the one that it lacks
 
 
 def _bisection(
-    study: dict[str, Any], first: TrialSpec, own: dict[str, Trial], _: list[Trial]
-) -> Found:
-    """A threshold search: the size doubles until one fails, and then the gap is halved."""
+    study: dict[str, Any], first: TrialSpec, stored: dict[str, Trial], earlier: list[Trial]
+) -> Search:
+    """Follows a threshold search: the size doubles until one fails, and then the gap is halved.
+
+    Args:
+        study: The study's settings.
+        first: The search's first trial.
+        stored: The trials that it may have made, by name.
+        earlier: Not used, since a repeat with twice the budget started anew.
+    """
     trials: list[Trial] = []
-    low, high = 0, None
-    while low < study["max_size"] if high is None else high - low > study["resolution"]:
-        size = (low + high) // 2 if high else min(2 * low or first.size, study["max_size"])
-        trial = own.get((spec := replace(first, size=size)).name)
+    fitted, failed = 0, None
+    while fitted < study["max_size"] if failed is None else failed - fitted > study["resolution"]:
+        doubled = min(2 * fitted or first.size, study["max_size"])
+        spec = replace(first, size=(fitted + failed) // 2 if failed else doubled)
+        trial = stored.get(spec.name)
         if trial and trial.outcome == "budget" and study.get("rerun_epochs"):
             trials.append(trial)
-            trial = own.get((spec := spec.with_protocol(max_epochs=study["rerun_epochs"])).name)
+            spec = spec.with_protocol(max_epochs=study["rerun_epochs"])
+            trial = stored.get(spec.name)
         if not trial:
             return trials, spec
         trials.append(trial)
-        low, high = (size, high) if trial.fitted else (low, size)
+        if trial.fitted:
+            fitted = spec.size
+        else:
+            failed = spec.size
     return trials, None
 
 
-def _chains(
-    study: dict[str, Any], first: TrialSpec, own: dict[str, Trial], earlier: list[Trial]
-) -> Found:
-    """A capacity search, whose trials took their seeds in order. `earlier` is what it repeats."""
-    trials: list[Trial] = []
-    base, start, largest = first.seed * BLOCK, first.size, study["max_size"]
+def _capacity_search(
+    study: dict[str, Any], first: TrialSpec, stored: dict[str, Trial], earlier: list[Trial]
+) -> Search:
+    """Follows a capacity search, whose trials took their seeds in order from the run's block.
 
-    def centre(some: Sequence[Trial]) -> int:
-        placed = [(t.spec.size, t.fitted) for t in some if t.spec.seed < base + OVERLOAD_SEEDS]
-        return next_size(placed, start, largest)
+    Args:
+        study: The study's settings.
+        first: The search's first trial.
+        stored: The trials that it may have made, by name.
+        earlier: The search that this one repeats with twice the budget, if it is such a repeat.
+    """
+    first_seed, largest = first.seed * BLOCK, study["max_size"]
+    start = first.size
 
-    def stored(seed: int, near: float) -> Trial | None:
+    def centre(trials: Sequence[Trial]) -> int:
+        """The size at which the search would place its next trial."""
+        placed = [t for t in trials if t.spec.seed < first_seed + OVERLOAD_SEEDS]
+        return next_size([(trial.spec.size, trial.fitted) for trial in placed], start, largest)
+
+    def with_seed(seed: int, size: float) -> Trial | None:
         """The trial with this seed. Only where several jobs have one does its size matter."""
-        found = [t for t in own.values() if t.spec.seed == seed and t.spec.size <= largest]
-        found = [trial for trial in found if trial.spec.protocol == first.protocol]
-        return min(found, key=lambda t: abs(math.log(t.spec.size / near)), default=None)
+        matches = [t for t in stored.values() if t.spec.seed == seed and t.spec.size <= largest]
+        matches = [trial for trial in matches if trial.spec.protocol == first.protocol]
+        return min(matches, key=lambda t: abs(math.log(t.spec.size / size)), default=None)
 
-    start, wanted = (centre(earlier), study["trials"] // 2) if earlier else (start, study["trials"])
-    for seed in count(base + DOUBLED_SEEDS * bool(earlier)):
+    wanted, seeds = study["trials"], count(first_seed)
+    if earlier:
+        start = centre(earlier)
+        wanted, seeds = study["trials"] // 2, count(first_seed + DOUBLED_SEEDS)
+    trials: list[Trial] = []
+    for seed in seeds:
+        # The first trials only doubled or halved toward N50, and did not count.
         turns = (a.fitted != b.fitted or a.spec.size == b.spec.size for a, b in pairwise(trials))
-        if len(trials) - next((n for n, turn in enumerate(turns) if turn), len(trials)) >= wanted:
+        approach = next((step for step, turned in enumerate(turns) if turned), len(trials))
+        if len(trials) - approach >= wanted:
             break
-        if not (trial := stored(seed, size := centre(trials))):
+        size = centre(trials)
+        if not (trial := with_seed(seed, size)):
             return trials, replace(first, size=size, seed=seed)
         trials.append(trial)
-    beyond = {min(round(factor * centre(trials)), largest) for factor in study["overload"] or ()}
-    for seed, size in enumerate([] if earlier else sorted(beyond), base + OVERLOAD_SEEDS):
-        if not (trial := stored(seed, size)):
+    if earlier:
+        return trials, None
+    overloads = {min(round(factor * centre(trials)), largest) for factor in study["overload"] or ()}
+    for seed, size in enumerate(sorted(overloads), first_seed + OVERLOAD_SEEDS):
+        if not (trial := with_seed(seed, size)):
             return trials, replace(first, size=size, seed=seed)
         trials.append(trial)
     return trials, None
@@ -309,23 +391,26 @@ def with_runs(job: Manifest, trials: Sequence[Trial]) -> Manifest:
         return replace(job, asked=[[run.seed, run.size] for run in job.runs])
     least, largest = job.settings["study.min_size"], job.settings["study.max_size"]
     places = {Run(t.spec.seed, t.spec.size) for t in trials if least <= t.spec.size <= largest}
-    found = (trace_of(job, run, trials).trials for run in sorted(places) if run.seed < TUNING_SEED)
-    own = {(t.spec.size, t.spec.seed): t for some in found for t in some}
+    traces = [trace_of(job, run, trials) for run in sorted(places) if run.seed < TUNING_SEED]
+    by_place = {(t.spec.size, t.spec.seed): t for trace in traces for t in trace.trials}
     if job.study != "sweet_spot":
-        return replace(job, asked=[[seed, size] for size, seed in own])
-    return _search(job, own)
+        return replace(job, asked=[[seed, size] for size, seed in by_place])
+    return _search(job, by_place)
 
 
 def _search(job: Manifest, trials: dict[tuple[int, int], Trial]) -> Manifest:
-    """A sweet-spot search, as far as its whole rounds go, and the trials of an unfinished one."""
+    """Returns a sweet-spot job of format 3 with its runs and choices, from its trials.
+
+    Its runs are its whole rounds, and then any unfinished one. `trials` are by size and seed.
+    """
     from memlab.analysis.findings import Findings, times_of  # it imports SciPy
 
     study, largest = job.group("study"), job.settings["study.max_size"]
     times = {
         at: times_of(crossings(t.curve, study["levels"]), t.budget) for at, t in trials.items()
     }
-    found = Findings(times, largest, job.settings["protocol.eval_every"], [], {})
-    whole, partial, rivals = _pilot(found, study["min_size"])
+    findings = Findings(times, largest, job.settings["protocol.eval_every"], [], {})
+    whole, partial, rivals = _pilot(findings, study["min_size"])
     tests = [at for at in trials if at[1] // BLOCK == 1 and not partial]
     located = sorted(
         (at for at in trials if at[1] // BLOCK == 2 and not partial), key=lambda at: at[1]
@@ -343,13 +428,13 @@ def _search(job: Manifest, trials: dict[tuple[int, int], Trial]) -> Manifest:
     whole += [at for at in tests if at not in partial] + located[:rounds]
     partial += located[rounds:]
 
-    found = replace(found, runs={at: times[at] for at in whole}, rivals=rivals)
+    findings = replace(findings, runs={at: times[at] for at in whole}, rivals=rivals)
     # A search stops short of its limit by up to a round.
     near_limit = len(whole) >= 0.75 * study["max_trials"]
     at_limit = len(whole) + 4 > study["max_trials"] and not job.max_seeds
     choices = {
         "rivals": rivals,
-        "further": _further(found) if study["all_claims"] else {},
+        "further": _further(findings) if study["all_claims"] else {},
         "needed": max(len(whole), study["max_trials"]) + 1 if near_limit and not partial else None,
         "complete": len(whole),
     }
@@ -366,7 +451,8 @@ def _pilot(stored: Any, least: int) -> tuple[Places, Places, list[int]]:
 
     `stored` is the `Findings` of all the trials, some of which a grid may have asked for.
     """
-    largest, asked = stored.largest, list[tuple[int, int]]()
+    largest = stored.largest
+    asked: Places = []
     sizes = {digit * 10**power for power in range(len(str(largest))) for digit in (1, 2, 5)}
     inner = {size for size in sizes if 6 * least <= 5 * size and 6 * size <= 5 * largest}
     rungs = sorted({least, largest, *inner}, reverse=True)
@@ -378,12 +464,7 @@ def _pilot(stored: Any, least: int) -> tuple[Places, Places, list[int]]:
         ]
         wanted = [(size, 0) for size in rungs[len(tried) :][:3]]
         if not wanted or (crossed and crossed[-1] != tried[-1]):
-            weights = np.array([len(known.seeds(size, 0)) * (size in crossed) for size in tried])
-            speeds = np.array([1 / known.pilot_time("val", size) for size in tried])
-            near = sum(np.eye(len(tried), k=k) / (1 + abs(k)) for k in (-1, 0, 1))
-            speed = dict(
-                zip(tried, near @ (weights * speeds) / np.maximum(near @ weights, 1), strict=True)
-            )
+            speed = _smoothed_speeds(known, tried, crossed)
             apart = [size for size in tried if 1.5 * size <= largest] or tried[1:]
             ranked = sorted({*apart} & {*crossed}, key=lambda size: (-round(speed[size], 12), size))
             below = rungs[rungs.index(crossed[-1]) + 1 :][:1] if crossed else []
@@ -395,23 +476,36 @@ def _pilot(stored: Any, least: int) -> tuple[Places, Places, list[int]]:
         asked += wanted
 
 
-def _further(found: Any) -> dict[str, list[int]]:
-    """The sizes of the two further claims, from among those that have test seeds."""
-    if not (fastest := found.fastest):
+def _smoothed_speeds(pilot: Any, sizes: list[int], crossed: list[int]) -> dict[int, float]:
+    """Returns each size's speed in a pilot's `Findings`, averaged with its two neighbours'.
+
+    A neighbour counts half, and a size that is not among those that `crossed` does not count.
+    """
+    weights = np.array([len(pilot.seeds(size, 0)) if size in crossed else 0 for size in sizes])
+    speeds = np.array([1 / pilot.pilot_time("val", size) for size in sizes])
+    kernel = sum(np.eye(len(sizes), k=k) / (1 + abs(k)) for k in (-1, 0, 1))
+    smoothed = kernel @ (weights * speeds) / np.maximum(kernel @ weights, 1)
+    return dict(zip(sizes, smoothed, strict=True))
+
+
+def _further(findings: Any) -> dict[str, list[int]]:
+    """Returns the sizes that a search's two further claims compared, given its `Findings`."""
+    if not (fastest := findings.fastest):
         return {}
     from memlab.analysis.findings import critical_size
 
-    (_, low, high), further = critical_size(found.runs, fastest, tail=0.025), {}
-    largest = found.largest
-    sizes = sorted({size for size, seed in found.runs if seed // BLOCK == 1})
+    _, low, high = critical_size(findings.runs, fastest, tail=0.025)
+    further = {}
+    largest = findings.largest
+    sizes = sorted({size for size, seed in findings.runs if seed // BLOCK == 1})
     edge = min((size for size in sizes if size >= (high if low else 0)), default=largest)
     if edge < largest:
         beyond = min((size for size in sizes if size >= 2 * edge), default=largest)
         further["val"] = [edge, fastest if fastest > edge else beyond]
-    rose = (size for (size, seed), run in found.runs.items() if seed < 2 and run.rose)
+    rose = (size for (size, seed), run in findings.runs.items() if seed < 2 and run.rose)
     top = max(edge, 2 * min(rose, default=edge))
-    band = [size for size in sizes if size <= top and found.seeds(size, 0)]
+    band = [size for size in sizes if size <= top and findings.seeds(size, 0)]
     if pairs := [*combinations(band, 2)]:
-        time = {size: found.pilot_time("train", size) for size in band}
+        time = {size: findings.pilot_time("train", size) for size in band}
         further["train"] = [*max(pairs, key=lambda pair: time[pair[0]] / time[pair[1]])]
     return further
