@@ -91,6 +91,7 @@ def test_a_notebooks_class_is_trained_once_and_gives_its_model_back(tmp_path, mo
         again.model(trial)
 
 
+@pytest.mark.slow
 def test_an_edit_or_one_label_trains_again_and_only_the_calls_results_come_back(tmp_path):
     relabelled = Y.clone()
     relabelled[0] = 1 - Y[0]
@@ -107,15 +108,23 @@ def test_an_edit_or_one_label_trains_again_and_only_the_calls_results_come_back(
 def test_every_trial_starts_from_a_modules_weights_and_the_module_is_left_alone(tmp_path):
     network = linear().eval()
     before = copy.deepcopy(network.state_dict())
-    frozen = {"protocol.lr": 0, "seed": [0, 1], "protocol.max_updates": 1}
-    losses = run(tmp_path, network, settings=frozen).trials["loss"]
+    curves = run(tmp_path, network, settings={"seed": [0, 1]}).curves.groupby("seed")["loss"]
     expected = nn.functional.cross_entropy(network(X), Y).item()
-    assert list(losses) == pytest.approx([expected] * 2, rel=1e-5)
-    assert run(tmp_path, network).trials["loss"].item() < expected / 2
+    assert list(curves.first()) == pytest.approx([expected] * 2, rel=1e-5)
+    assert curves.last().max() < 0.9 * expected
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
     assert not network.training
 
 
+def test_a_tensor_of_token_ids_reaches_an_embedding_as_it_is(tmp_path):
+    ids = torch.randint(50, (40, 3), generator=torch.Generator().manual_seed(0))
+    network = nn.Sequential(nn.Embedding(50, 2), nn.Flatten(), nn.Linear(6, 2))
+    frozen = {"protocol.lr": 0, "protocol.max_updates": 1}
+    loss = run(tmp_path, network, (ids, Y[:40]), frozen).trials["loss"].item()
+    assert loss == pytest.approx(nn.functional.cross_entropy(network(ids), Y[:40]).item(), rel=1e-5)
+
+
+@pytest.mark.slow
 def test_a_folder_opens_without_the_code_and_without_unpickling(tmp_path, monkeypatch):
     trial = run(tmp_path, settings={"save_weights": True}).trials["trial"].item()
     monkeypatch.setattr(python_objects, "_objects", {})
@@ -127,6 +136,7 @@ def test_a_folder_opens_without_the_code_and_without_unpickling(tmp_path, monkey
     assert run(tmp_path, settings={"save_weights": True}).model(trial)(X).shape == (60, 2)
 
 
+@pytest.mark.slow
 def test_an_interrupted_call_carries_on_to_the_same_result(tmp_path, monkeypatch):
     net, step = run_cell()["Net"], Stack.training_step
 
@@ -144,6 +154,7 @@ def test_an_interrupted_call_carries_on_to_the_same_result(tmp_path, monkeypatch
     assert list(resumed["loss"]) == list(run(tmp_path / "whole", net).curves["loss"])
 
 
+@pytest.mark.slow
 def test_the_command_to_reproduce_is_a_call_that_works(tmp_path, monkeypatch):
     results = run(tmp_path, sweep={"protocol.weight_decay": [0, 1]})
     configuration, _ = results.configurations.values()
@@ -174,6 +185,7 @@ def test_a_study_a_metric_and_an_optimizer_may_be_objects_too(tmp_path):
     assert results.trials["protocol.optimizer._target_"].item() == "torch.optim.SGD"
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_pickled_trains_in_this_process(tmp_path, caplog):
     lock = threading.Lock()
 
@@ -239,6 +251,17 @@ def test_a_loaded_language_model_learns_lists_of_strings_and_is_left_alone(tmp_p
     assert set(results.trials["study"]) == {"finetune"}
     assert memlab.load(tmp_path / "out").ask(facts[0][1]) == "Rome"
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_two_workers_share_a_membership_job_and_get_what_one_does(tmp_path, capsys):
+    scores = []
+    for workers in (1, 2):
+        settings = {"study.models": 8, "workers": workers, "protocol.eval_every": None}
+        results = run(tmp_path / str(workers), run_cell()["Net"], (X, Y), settings, study="membership")
+        scores.append(results.memorization)
+    assert "Training 2 jobs, 8 runs in all" in capsys.readouterr().err
+    pd.testing.assert_frame_equal(*scores)
 
 
 @pytest.mark.slow

@@ -143,6 +143,18 @@ def flatten_from_the_end(network: nn.Module, shape: Shape) -> None:
             layer.end_dim = -1
 
 
+def give_embeddings_integers(network: nn.Module) -> None:
+    """Makes each embedding take float indices, as all of a task's numbers are held in float32."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+            layer.register_forward_pre_hook(_with_integer_indices)
+
+
+def _with_integer_indices(_: nn.Module, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Casts the first of an embedding's positional arguments to int64."""
+    return (arguments[0].long(), *arguments[1:]) if arguments else arguments
+
+
 def _is_customized(layer: nn.Module) -> bool:
     """Whether hooks or a replaced `forward` may make a layer differ from others of its class."""
     hooks = [

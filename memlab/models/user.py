@@ -155,6 +155,8 @@ class UserModel(ModelSpec):
                 return model
             if self.model_traits.fast_path:
                 classifier.flatten_from_the_end(model.get_submodule("network"), shape)
+            if isinstance(model, Classifier) and shape.input_shape:
+                classifier.give_embeddings_integers(model)
             return model.cpu().train()
 
     def fast_path(self) -> FastPath | None:

@@ -172,4 +172,4 @@ def check_memory(job: Job, setting: str) -> None:
 
 def can_be_divided(job: Job) -> bool:
     """Whether workers may each take some of a job's runs. They would each repeat an lr search."""
-    return getattr(job.study, "divides_runs", False) and not job.protocol.lr_search
+    return job.study.divides_runs and not job.protocol.lr_search

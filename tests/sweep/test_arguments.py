@@ -102,6 +102,19 @@ def test_a_model_of_ones_own_gets_its_arrays_unscaled(model, data, as_given):
     np.testing.assert_allclose(np.sort(job.vectors.values, 0), np.sort(expected, 0), atol=1e-5)
 
 
+def test_a_trials_name_holds_the_data_and_the_values_that_the_model_closes_over():
+    def name(width=2, labels=Y, out="here"):
+        def model():
+            return nn.Sequential(nn.Linear(4, width), nn.ReLU(), nn.Linear(width, 3))
+
+        (job,) = sweep_of(model=model, data=(X.copy(), labels), out=out, **FINAL).jobs
+        return job.any_spec().name
+
+    relabelled = np.where(np.arange(12) == 5, 0, Y)
+    assert name() == name(out="elsewhere")
+    assert len({name(), name(width=3), name(labels=relabelled)}) == 3
+
+
 def test_a_subclass_of_a_built_in_study_gets_that_studys_settings():
     class Mine(FinalStudy):
         pass
