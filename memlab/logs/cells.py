@@ -1,4 +1,8 @@
-"""Reads one cell of a log, as people and spreadsheets write it, or refuses it as ambiguous."""
+"""Reads one cell of a log, as people and spreadsheets write it, or refuses it as ambiguous.
+
+Each reader raises ValueError with the words that follow the cell in a message, such as
+"is not a number".
+"""
 
 import math
 import re
@@ -17,24 +21,31 @@ BELOW_ONE_PERCENT = (
 )
 MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "none", "-"}
 SHARE = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,3})?) ?(%?)")
+# Digits in groups of three, with the mark between them, and any fraction that is only zeros.
 GROUPED = re.compile(r"([1-9]\d{0,2}([.,_ '\u2019])\d{3}(?:\2\d{3})*)((?!\2)[.,]0+)?")
 
 
 def read_share(text: str, percent: bool) -> float:
-    """An accuracy from 0 to 1. With `percent` it is written out of 100. A comma is decimal."""
+    """Reads an accuracy as 0 to 1, or NaN if it is missing. With `percent` it is out of 100."""
     if text.lower() in MISSING:
         return math.nan
-    if math.isnan(share := _number(text, percent)):
+    share = _number(text, percent)
+    if math.isnan(share):
         raise ValueError("is not a number")
     if not 0 <= share <= 1 + ROUNDING:
-        hint = "; for accuracies out of 100, add percent=true"
-        fixable = 1 < share <= 100 and not (percent or text.endswith("%"))
-        raise ValueError(f"is not a share between 0 and 1{hint if fixable else ''}")
+        problem = "is not a share between 0 and 1"
+        if 1 < share <= 100 and not (percent or text.endswith("%")):
+            problem += "; for accuracies out of 100, add percent=true"
+        raise ValueError(problem)
     return share
 
 
 def read_count(text: str, least: int = 0, decimal: str | None = None) -> int:
-    """A whole number. `decimal` is the mark that the file's accuracies use, if they agree."""
+    """Reads a whole number of at least `least`, such as 5000, 5e3, 5k or "5 000".
+
+    `decimal` is the mark that the file's accuracies use, if they agree. Without it, 5,000 and 5.000
+    are refused, since each could be five.
+    """
     if match := GROUPED.fullmatch(read_name(text)):
         digits, mark, fraction = match.groups()
         text = digits.replace(mark, "")
@@ -53,7 +64,7 @@ def read_count(text: str, least: int = 0, decimal: str | None = None) -> int:
 
 
 def read_size(text: str, total: int | None = None, decimal: str | None = None) -> float:
-    """A number of examples, or a fraction of them all, which `total` turns into a number."""
+    """Reads a number of examples, or a fraction of them all, which `total` turns into a number."""
     fraction = _number(text)
     if total:
         if not 0.5 / total < fraction <= 1:
@@ -65,7 +76,7 @@ def read_size(text: str, total: int | None = None, decimal: str | None = None) -
 
 
 def read_epochs(text: str, decimal: str | None = None) -> float:
-    """A number of epochs, which may have a fractional part."""
+    """Reads a number of epochs, which may have a fraction. `decimal` is as for `read_count`."""
     grouped = GROUPED.fullmatch(text)
     if (grouped and grouped[2] != decimal) or text.endswith("%") or not _number(text) >= 0:
         return read_count(text, 0, decimal)
@@ -73,18 +84,19 @@ def read_epochs(text: str, decimal: str | None = None) -> float:
 
 
 def read_name(text: str) -> str:
+    """Returns a cell's text, which may not be empty."""
     if not text:
         raise ValueError("is empty; every row with an accuracy needs one")
     return text
 
 
 def read_seed(text: str) -> str:
-    """A seed, as text. A column with gaps is often exported as floats, so 3.0 is seed 3."""
+    """Reads a seed as text. A column with gaps is often exported as floats, so 3.0 is seed 3."""
     return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", read_name(text))
 
 
 def _number(text: str, percent: bool = False) -> float:
-    """A plain number, or else NaN. A comma is decimal, and a % sign divides by 100."""
+    """Reads a plain number, or else gives NaN. A comma is decimal, and a % sign divides by 100."""
     if not (match := SHARE.fullmatch(text)):
         return math.nan
     # In floats, 57.7 / 100 is not 0.577.

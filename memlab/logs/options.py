@@ -31,6 +31,7 @@ MATCHES = {
 }
 # A star never begins or ends inside a number, or *{size} would read 5 from n0.25.
 EDGE = r"(?!(?<=\d)[.e]?\d|(?<=\d[.e])\d)"
+# What may follow a match: the rest of the path, or a log's suffix.
 ENDING = r"(?:/.*|\.(?:[ct]sv|jsonl?|ndjson))?"
 
 
@@ -49,7 +50,7 @@ class Columns:
 
     @property
     def clock(self) -> str:
-        """The role that measures time."""
+        """The role of the column that measures time: `epochs` or `updates`."""
         return "epochs" if self.epochs else "updates"
 
 
@@ -69,13 +70,15 @@ class LogOptions:
 
     @property
     def placeholders(self) -> list[str]:
+        """The roles that `place` reads from a path."""
         return PLACEHOLDER.findall(self.place or "")
 
 
 def checked_options(values: Mapping[str, Any]) -> LogOptions:
+    """Returns the options with these values, or raises SettingError at the first wrong one."""
     known = ["out", "levels", *vars(LogOptions()), *(f"columns.{role}" for role in vars(Columns()))]
-    for key in values.keys() - known:
-        raise SettingError(f"{key}: no such option{suggestion(key, known)}")
+    if unknown := [key for key in values if key not in known]:
+        raise SettingError(f"{unknown[0]}: no such option{suggestion(unknown[0], known)}")
     texts = {key: str(values[key]) for key in ("size", "baseline") if values.get(key) is not None}
     options = build(LogOptions, {**values, **texts})
     for key in ("total", "batch_size", "horizon", "size"):
@@ -96,36 +99,43 @@ def checked_options(values: Mapping[str, Any]) -> LogOptions:
 
 
 def checked_levels(levels: Sequence[float] | float | None) -> tuple[float, ...]:
+    """Returns the accuracies to time, from 0 to 1; by default those of the crossing study."""
     if levels is None:
         levels = yaml.safe_load((CONF / "study" / "crossing.yaml").read_text())["levels"]
     return convert(levels, tuple[Share, ...], "levels")
 
 
 def checked_columns(names: Mapping[str, str | None]) -> Columns:
+    """Returns the columns with these names, by their roles. An unknown role is refused."""
     return build(Columns, names, "columns.")
 
 
 def check_together(columns: Columns, options: LogOptions) -> None:
+    """Raises SettingError if the columns and the options contradict each other."""
     if columns.epochs and columns.updates != Columns.updates:
         raise SettingError("columns.epochs: stands in for columns.updates; give one of the two")
     if columns.epochs and not options.batch_size:
         raise SettingError("batch_size: is needed to turn columns.epochs into updates")
     if options.batch_size and not columns.epochs:
         raise SettingError("batch_size: only turns epochs into updates; add columns.epochs=NAME")
-    for role in {"group", "split"}.intersection(options.placeholders):
-        if getattr(columns, role):
+    for role in "group", "split":
+        if role in options.placeholders and getattr(columns, role):
             raise SettingError(f"columns.{role}: place gives a {role} too; use one of the two")
-    one_column = columns.split or "split" in options.placeholders  # it serves both splits
-    roles: dict[str, str] = {}
-    for role in ("size", "seed", columns.clock, "val", "group", "split", "train"):
-        name = None if role == "train" and one_column else getattr(columns, role)
-        if name and (other := roles.setdefault(folded(name), role)) != role:
-            raise SettingError(f"columns.{role}={name}: that is also the column for {other}")
+    roles = ["size", "seed", columns.clock, "val", "group", "split"]
+    if not (columns.split or "split" in options.placeholders):  # or one column serves both splits
+        roles.append("train")
+    taken: dict[str, str] = {}
+    for role in roles:
+        if name := getattr(columns, role):
+            first = taken.setdefault(folded(name), role)
+            if first != role:
+                raise SettingError(f"columns.{role}={name}: that is also the column for {first}")
 
 
 def from_words(words: Sequence[str]) -> dict[str, Any]:
-    """The command line as arguments of `analyze`. Hydra would refuse many names and paths."""
-    files, values = [], {}
+    """Turns a command line into `analyze`'s arguments. Hydra would refuse many names and paths."""
+    files = []
+    values = {}
     for word in words:
         key, equals, value = word.partition("=")
         if not equals or "/" in key or Path(word).is_file():  # as in size=5k/seed=0/metrics.csv
@@ -143,6 +153,7 @@ def from_words(words: Sequence[str]) -> dict[str, Any]:
 
 
 def _typed(key: str, value: str) -> Any:
+    """Returns the value of an option as it was typed: a list, true, false, null or just text."""
     if key == "levels":
         try:
             return [float(level) for level in value.strip("[]").split(",")]
@@ -152,9 +163,13 @@ def _typed(key: str, value: str) -> Any:
 
 
 def read_place(address: str, place: str) -> dict[str, str] | None:
-    """What a path says of its run, by a pattern such as `n{size}/*_seed_{seed}`.
+    """Reads what a path says of its run, by a pattern such as `n{size}/*_seed_{seed}`.
 
-    Raises ValueError if the path can be read in two ways, as `n500_123` can by `n{size}`.
+    Returns:
+        The text for each placeholder, or None if the path does not match.
+
+    Raises:
+        ValueError: If the path can be read in two ways, as `n500_123` can by `n{size}`.
     """
     plain, grouped = (_match(address, place, MATCHES | {"size": size}) for size in SIZE_PATTERNS)
     if plain and grouped and plain != grouped:
@@ -166,11 +181,16 @@ def read_place(address: str, place: str) -> dict[str, str] | None:
 
 
 def _match(address: str, place: str, matches: Mapping[str, str]) -> dict[str, str] | None:
-    """Matches a path to `place`, by whole names and then by parts; nearest the file wins."""
-    parts = PLACEHOLDER.split(place.strip("/"))
-    pattern = "".join(
-        f"(?P<{part}>{matches[part]})" if n % 2 else re.escape(part) for n, part in enumerate(parts)
-    ).replace(r"\*", f"{EDGE}[^/]*{EDGE}")
+    """Matches a path to `place`, by whole names and then by parts; nearest the file wins.
+
+    `matches` has the regular expression for each placeholder.
+    """
+    pattern = ""
+    for index, part in enumerate(PLACEHOLDER.split(place.strip("/"))):
+        if index % 2:  # the parts alternate between plain text and a placeholder's role
+            pattern += f"(?P<{part}>{matches[part]})"
+        else:
+            pattern += re.escape(part).replace(r"\*", f"{EDGE}[^/]*{EDGE}")
     # A part ends at a separator, or n{size} would read 1 from n1x5. A seed or a group may hold
     # separators itself, so one that ends the pattern runs to the end of the name.
     rest = "" if place.rstrip("/").endswith(("{seed}", "{group}")) else r"(?:[-_, ][^/]*)?"

@@ -155,3 +155,35 @@ def test_a_command_that_is_killed_while_it_draws_leaves_no_figure_behind(tmp_pat
         memlab.analyze(other, out)
     memlab.analyze(EXAMPLE, out)
     assert {path.name for path in out.glob("figures/[!.]*")} == {"own.png", "own.pdf"}
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "5,0,10,,1,a",
+        pytest.param("5,0,10,0,0,a", marks=pytest.mark.slow),
+        pytest.param("5,0,0,1,1,a", marks=pytest.mark.slow),
+        pytest.param("5,0,10,,0,a 5,0,10,,0,b", marks=pytest.mark.slow),
+        pytest.param("5,0,10,,0,a 9,0,10,,,b", marks=pytest.mark.slow),
+    ],
+)
+def test_a_row_for_each_group_gives_an_answer_and_figures(rows, write):
+    path = write("\n".join(["size,seed,updates,train,val,kind", *rows.split()]))
+    results = memlab.analyze(path, levels=[0.5], columns={"group": "kind"})
+    assert "validation accuracy" in results.summary().findings[0] and results.figures()
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".json", ".parquet"])
+def test_a_table_with_no_rows_is_refused_in_one_line(suffix, tmp_path, capsys):
+    empty = pd.DataFrame(columns=["size", "seed", "updates", "val"], dtype=float)
+    contents = {
+        ".csv": empty.to_csv(index=False).encode(),
+        ".jsonl": b"",
+        ".json": b"[]",
+        ".parquet": empty.to_parquet(),
+    }
+    path = tmp_path / f"log{suffix}"
+    path.write_bytes(contents[suffix])
+    assert main(["analyze", str(path), f"out={tmp_path / 'out'}"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert str(path) in line and not (tmp_path / "out").exists()

@@ -62,7 +62,8 @@ def test_lists_with_no_count_have_an_index(write):
         ("a.jsonl", lines(*RECORDS) + '{"step": 1', "a.jsonl, line 4: is not JSON"),
         ("a.json", "[" * 100_000 + "]" * 100_000, "a.json: is nested too deeply"),
         ("a.jsonl", lines({"step": 1, "acc": "\ud83d"}), r"acc '\\ud83d' is not a number"),
-        ("text.log", "step:100 acc:0.41\nstep:200 acc:0.93\n", "among 'step:100 acc:0.41'"),
+        ("text.log", "step:100 acc:0.41\nstep:200 acc:0.93\n", "numbers named 'step', 'acc'"),
+        ("named.csv", "run,t,top1\nlr=0.1 wd=0,100,0.41\n", "among 'run' ('lr=0.1 wd=0')"),
         ("index.csv", ",t,top1\n0,100,0.41\n", "among '' ('0'), 't' ('100'), 'top1' ('0.41')"),
         ("a.npy", b"\x93NUMPY\x01\x00", "memlab reads CSV"),
         ("a.jsonl", lines(*RECORDS, {"step": 7, "acc": 7}), "line 4: acc '7' is not a share"),
@@ -271,15 +272,28 @@ def test_what_hugging_faces_trainer_writes(tmp_path, monkeypatch):
     monkeypatch.setenv("TENSORBOARD_LOGGING_DIR", str(tmp_path / "events"))
     data = [{"labels": 0}] * 10
     arguments = TrainingArguments(
-        tmp_path, per_device_train_batch_size=3, num_train_epochs=3, optim="sgd", learning_rate=1,
-        lr_scheduler_type="constant", max_grad_norm=0, eval_strategy="steps", eval_steps=3,
-        logging_steps=2, save_strategy="no", report_to="tensorboard", use_cpu=True,
+        tmp_path,
+        per_device_train_batch_size=3,
+        num_train_epochs=3,
+        optim="sgd",
+        learning_rate=1,
+        lr_scheduler_type="constant",
+        max_grad_norm=0,
+        eval_strategy="steps",
+        eval_steps=3,
+        logging_steps=2,
+        save_strategy="no",
+        report_to="tensorboard",
+        use_cpu=True,
         disable_tqdm=True,
-    )  # fmt: skip
+    )
     trainer = Trainer(
-        Counter(), arguments, train_dataset=data, eval_dataset=data,
+        Counter(),
+        arguments,
+        train_dataset=data,
+        eval_dataset=data,
         compute_metrics=lambda result: {"accuracy": float(result.predictions[0]) / 16},
-    )  # fmt: skip
+    )
     trainer.train()
     trainer.save_state()
 

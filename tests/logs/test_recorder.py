@@ -47,9 +47,12 @@ class Counter(lightning.LightningModule):
 def fit(*callbacks, model=None, resume=None, **options):
     options = {"logger": False, "enable_checkpointing": len(callbacks) > 1} | options
     trainer = lightning.Trainer(
-        callbacks=list(callbacks), accelerator="cpu", enable_progress_bar=False,
-        enable_model_summary=False, **options,
-    )  # fmt: skip
+        callbacks=list(callbacks),
+        accelerator="cpu",
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **options,
+    )
     trainer.fit(model or Counter(), BATCHES, BATCHES[:1], ckpt_path=resume, weights_only=True)
     return trainer
 
