@@ -16,7 +16,7 @@ from collections import Counter
 from functools import partial
 from itertools import product
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import pandas as pd
 import torch
@@ -141,6 +141,42 @@ def forgetting(quick):
     print(f"  memlab {ours:.1f} s, plain loop {theirs:.1f} s, {theirs / ours:.2f} x memlab")
 
 
+def membership(quick):
+    """The digits preset's 64 models at 1,500 updates, in CPU time and in alternating rounds.
+
+    memlab's time includes scoring and storing each model. The peers train some of the models, and
+    their times are scaled up.
+    """
+    preset = "+sweep=membership protocol.max_updates"
+    brief = fresh_job(f"{preset}=2 study.models=8")
+    fit(brief, CPU, NoListener(), lambda _: True)  # imports are not counted against any tool
+    tools = {
+        "plain loop": (peers.plain_membership, 3),
+        "stacks of 8": (peers.stacked_membership, 8),
+        "stacks of 32": (peers.stacked_membership, 32),
+    }
+    for peer, _ in tools.values():
+        peer(brief, 1)
+    seconds, accuracy = {name: [] for name in ("memlab", *tools)}, {}
+    for _ in range(1 if quick else 3):
+        job, start = fresh_job(f"{preset}=1500"), time.process_time()
+        fit(job, CPU, NoListener(), lambda _: True)
+        seconds["memlab"].append(time.process_time() - start)
+        for name, (peer, models) in tools.items():
+            start = time.process_time()
+            accuracy[name] = peer(job, models)
+            seconds[name].append((time.process_time() - start) * job.study.models / models)
+    trials = [trace.trials[0] for trace in job.traces()]
+    accuracy["memlab"] = mean((t.last("train") + t.last("accuracy_out")) / 2 for t in trials)
+    print(f"Membership, {job.study.models} MLPs 64 x 1 on halves of 1,200 digits")
+    for name, taken in seconds.items():
+        ratio = median(a / b for a, b in zip(taken, seconds["memlab"], strict=True))
+        print(
+            f"  {name:12} {median(taken):6.1f} s, {ratio:5.2f} x memlab, "
+            f"accuracy on the pool {accuracy[name]:.3f}"
+        )
+
+
 def _stack(job):
     stack = choose_stack(job, CPU)[0](job, StackData(job, CPU), 1)
     slot = stack.admit(job.any_spec(job.sizes[0], 0))
@@ -236,6 +272,7 @@ SECTIONS = {  # each is told whether to be quick
     "heads8": partial(searches, TRANSFORMER.format(8), WIDE.format(8)),
     "gpt": lambda quick: updates(*GPT, 5 if quick else 21),
     "forgetting": forgetting,
+    "membership": membership,
     "mlp": partial(searches, "MLP 149 x 1", "protocol=memorization model.hidden_size=149"),
     "double_descent": double_descent,
     "small_study": small_study,

@@ -230,3 +230,64 @@ def plain_forgetting(job, trace, learned):
         learned[seed] = model
     model, scored_at = copy.deepcopy(learned[seed]), set(second.curve["updates"])
     return plain_stage(job, model, sets, job.study.replay, second.budget, scored_at)[0]
+
+
+def _membership_pool(job):
+    """The inputs and the labels of a membership study's pool."""
+    examples = job.task.training_set(job.seeds[0], job.sizes[0])
+    inputs = torch.tensor(job.task.vectors.values[examples.inputs[:, 0]]).flatten(1)
+    return inputs, torch.tensor(examples.targets[:, 0]).long()
+
+
+def _decaying_adam(parameters, protocol):
+    """Returns a function that makes one update, given its loss and its number. It does not clip."""
+    betas = protocol.beta1, protocol.beta2
+    optimizer = torch.optim.Adam(parameters, protocol.lr, betas, fused=True)
+
+    def step(loss, update):
+        optimizer.param_groups[0]["lr"] = protocol.lr * (1 - update / protocol.max_updates)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def plain_membership(job, models):
+    """Trains one-layer MLPs on halves of the pool, in turn; returns their accuracy on the pool."""
+    (inputs, labels), protocol, width = _membership_pool(job), job.protocol, job.model.hidden_size
+    accuracies = []
+    for _ in range(models):
+        half = torch.randperm(len(inputs))[: len(inputs) // 2]
+        head = nn.Linear(width, job.shape.target_vocabulary)
+        model = nn.Sequential(nn.Linear(inputs.shape[1], width), nn.ReLU(), head)
+        step = _decaying_adam(model.parameters(), protocol)
+        batches = half[torch.randint(len(half), (protocol.max_updates, protocol.batch_size))]
+        for update, batch in enumerate(batches):
+            step(F.cross_entropy(model(inputs[batch]), labels[batch]), update)
+        with torch.inference_mode():
+            accuracies.append((model(inputs).argmax(1) == labels).float().mean().item())
+    return statistics.mean(accuracies)
+
+
+def stacked_membership(job, models):
+    """Does the same with all the models' weights stacked by hand, in batched matrix products."""
+    (inputs, labels), protocol, width = _membership_pool(job), job.protocol, job.model.hidden_size
+    features, classes = inputs.shape[1], job.shape.target_vocabulary
+
+    def weights(rows, columns, fan_in):
+        return nn.Parameter((2 * torch.rand(models, rows, columns) - 1) / math.sqrt(fan_in))
+
+    first, first_bias = weights(features, width, features), weights(1, width, features)
+    head, head_bias = weights(width, classes, width), weights(1, classes, width)
+
+    def logits(x):
+        return torch.baddbmm(head_bias, torch.baddbmm(first_bias, x, first).relu(), head)
+
+    halves = torch.rand(models, len(inputs)).argsort(1)[:, : len(inputs) // 2]
+    step = _decaying_adam([first, first_bias, head, head_bias], protocol)
+    for update in range(protocol.max_updates):
+        batch = halves.gather(1, torch.randint(halves.shape[1], (models, protocol.batch_size)))
+        step(models * F.cross_entropy(logits(inputs[batch]).mT, labels[batch]), update)
+    with torch.inference_mode():
+        return (logits(inputs.expand(models, -1, -1)).argmax(2) == labels).float().mean().item()
