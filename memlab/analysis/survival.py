@@ -16,7 +16,7 @@ _ROUNDING = 1e-10
 
 
 def median(updates: ArrayLike, censored: ArrayLike) -> float:
-    """The first time at which the survival curve is at or below one half; NaN if there is none.
+    """Returns the first time at which the survival curve is at or below one half, or else NaN.
 
     Where the curve rests at exactly one half this is the start of that stretch, not its midpoint,
     so a median is always a time at which some run crossed.
@@ -25,23 +25,24 @@ def median(updates: ArrayLike, censored: ArrayLike) -> float:
 
 
 def median_range(updates: ArrayLike, censored: ArrayLike) -> tuple[float, float]:
-    """The median, and the time at which the survival curve falls below one half.
+    """Returns the median, and the time at which the survival curve falls below one half.
 
     They differ where the curve rests at exactly one half, as between the times of two runs. The
     second is inf if the curve never falls further. Both are NaN if it never reaches one half.
     """
     times, survival = _kaplan_meier(updates, censored)
-    reached, passed = times[survival <= 0.5 + _ROUNDING], times[survival < 0.5 - _ROUNDING]
+    reached = times[survival <= 0.5 + _ROUNDING]
+    passed = times[survival < 0.5 - _ROUNDING]
     if not reached.size:
         return math.nan, math.nan
     return float(reached[0]), float(passed[0]) if passed.size else math.inf
 
 
 def restricted_mean(updates: ArrayLike, censored: ArrayLike, horizon: float) -> float:
-    """The mean of min(crossing time, horizon): the area under the survival curve.
+    """Returns the mean of min(crossing time, horizon): the area under the survival curve.
 
-    NaN if observation ends before the horizon with a run yet to cross, as the curve is unknown
-    from there on.
+    It is NaN if observation ends before the horizon with a run yet to cross, as the curve is
+    unknown from there on.
     """
     if not 0 <= horizon < math.inf:
         raise ValueError(f"horizon must be finite and not negative, got {horizon}")
@@ -53,8 +54,9 @@ def restricted_mean(updates: ArrayLike, censored: ArrayLike, horizon: float) -> 
 
 
 def checked_runs(updates: ArrayLike, censored: ArrayLike) -> tuple[Floats, Flags]:
-    """Both columns as arrays, refusing anything that would turn into a wrong number."""
-    times, flags = np.asarray(updates, dtype=float), np.asarray(censored)
+    """Returns both columns as arrays. Raises ValueError at any that would give a wrong number."""
+    times = np.asarray(updates, dtype=float)
+    flags = np.asarray(censored)
     if times.ndim != 1 or times.shape != flags.shape:
         raise ValueError("updates and censored must have one entry per run")
     if not np.all(np.isfinite(times) & (times >= 0)):
@@ -66,11 +68,12 @@ def checked_runs(updates: ArrayLike, censored: ArrayLike) -> tuple[Floats, Flags
 
 
 def _kaplan_meier(updates: ArrayLike, censored: ArrayLike) -> tuple[Floats, Floats]:
-    """Each distinct time, and the share of runs that are yet to cross after it.
+    """Returns each distinct time, and the share of runs that are yet to cross after it.
 
     `scipy.stats.ecdf` gives the same, but takes a second to import.
     """
     times, flags = checked_runs(updates, censored)
-    distinct, place, ending = np.unique(times, return_inverse=True, return_counts=True)
-    watched = ending[::-1].cumsum()[::-1]
-    return distinct, np.cumprod(1 - np.bincount(place, ~flags, distinct.size) / watched)
+    distinct, index, ending = np.unique(times, return_inverse=True, return_counts=True)
+    at_risk = ending[::-1].cumsum()[::-1]
+    crossing = np.bincount(index, ~flags, distinct.size)
+    return distinct, np.cumprod(1 - crossing / at_risk)

@@ -78,7 +78,7 @@ def test_a_level_met_before_training_is_no_sweet_spot() -> None:
 def test_a_slowdown_is_the_comparison_that_any_two_configurations_get(budget: int) -> None:
     sizes, *runs = study(around(10_000), [19_000, 18_000, 22_000, 20_500, 26_000], budget=budget)
     seeds = np.tile(range(5), 2)
-    sides = (Sample.of(*(c[sizes == n] for c in (*runs, seeds)), 100, True) for n in (1, 2))
+    sides = (Sample.of(*(c[sizes == n] for c in (*runs, seeds)), 100, kind="time") for n in (1, 2))
     expected, spot = pair(*sides), find_sweet_spot(sizes, *runs, step=100, seeds=seeds)
     assert (spot.slowdown, spot.slowdown_low) == (expected.ratio, expected.ratio_low)
     assert spot.slowdown_high == expected.ratio_high

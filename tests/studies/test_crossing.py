@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from memlab.studies.crossing import crossings
+from memlab.store.trial import crossings
 from memlab.studies.crossing.recorder import cell_accuracy
 from tests.support import CROSSING, job_for, train
 

@@ -1,24 +1,28 @@
 """A crossing study's figures: the phase diagram, crossing times against size, and the curves."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from memlab.answers.figures import style
-from memlab.answers.figures.curves import Lines, accuracy_curves
-from memlab.answers.figures.estimates import log_range
+from memlab.answers.figures.curves import BAND_OPACITY, Lines, accuracy_curves
+from memlab.answers.figures.estimates import finite, intervals, log_range
 from memlab.answers.figures.settings import grid_of_cells
 from memlab.answers.figures.style import BLUE, GREY, ORANGE, SIZE, Key, Picture, finish, mark
-from memlab.answers.formatting import quantity
+from memlab.answers.formatting import capitalized, quantity
 from memlab.answers.labels import labels, setting_name, value_name
+from memlab.answers.measured import Measured
+from memlab.answers.overview import with_size
 from memlab.answers.tables import Tables
-from memlab.studies.crossing.answer import size_text, with_enough_runs
-from memlab.studies.crossing.tables import LATE, phase_axes
+from memlab.studies.crossing import answer
+from memlab.studies.crossing.tables import LATE, at_highest_level, phase_axes
+from memlab.studies.crossing.times import share_text
 
 CURVES: Lines = {
     "train": ("training", ORANGE, "-"),
@@ -26,247 +30,377 @@ CURVES: Lines = {
     "suffix": ("random suffix (training)", style.GREEN, "-"),
     "gap": ("gap G", style.RED, "-"),
 }
-# Training's marks are smaller, so that they show inside validation's where the two coincide.
+# Training's marks are smaller and drawn last, so that they show where the two splits coincide.
 SPLIT_LOOKS: dict[str, dict[str, Any]] = {
-    "val": {"linestyle": "-", "ms": 5},
-    "train": {"linestyle": "--", "ms": 2.5},
+    "val": {"color": BLUE, "linestyle": "-", "ms": 4.5},
+    "train": {"color": ORANGE, "linestyle": "--", "ms": 2.5},
 }
 PHASE_COLOURS = {
-    "generalized": "#7fceb9", "grokked": "#8fc4e8", "memorized": "#f5cd73", "neither": "#d0d0d0",
-}  # fmt: skip
+    "generalized": "#7fceb9",
+    "grokked": "#8fc4e8",
+    "memorized": "#f5cd73",
+    "neither": "#d0d0d0",
+}
 FASTEST = "#d9f0e8"
-UNREACHED = "not reached by then"
+CENSORED = "not there yet (runs)"
+REACH = 1.5  # a confidence limit that is further than this factor from all else runs off the axis
 
 
-def figures(results: Tables) -> Iterator[Picture]:
-    """The phase diagram if there is one, then crossing times, then the curves behind them."""
+def figures(results: Tables, measures: Iterable[Measured]) -> Iterator[Picture]:
+    """Yields the phase diagram if there is one, then crossing times, and then the curves."""
     if "crossings" not in results.measured:
         return
-    runs, summary, curves = (
-        results.measured[name] for name in ("crossings", "crossing_summary", "curves")
-    )
-    runs, summary = (table[table["split"].isin(list(SPLIT_LOOKS))] for table in (runs, summary))
-    summary = with_enough_runs(results, summary)
-    names = labels(results.settings.loc[summary["configuration"].unique()])
     if "phases" in results.measured:
         caption = (
             f"What most seeds do within the budget. A run grokked if validation took {LATE} or "
             "more times as long as training. Where seeds disagree, a fraction says how many agree."
         )
-        yield "phases", caption, _phases(results)
+        yield "phases", caption, _phase_diagram(results)
+
+    times = _time_table(results, measures)
     caption = (
-        "When each run reached the highest level of accuracy. A number beside a triangle counts "
-        "the runs that never did."
+        "Updates to the highest level: the harmonic mean over the seeds, with its 95% confidence "
+        "interval. A triangle marks where runs ended short of the level, and counts them."
     )
-    spots = results.measured.get("sweet_spot")
-    yield "crossings_by_seed", caption, _by_seed(names, _highest(runs), _highest(summary), spots)
+    if results.measured["crossings"]["size"].nunique() == 1:
+        yield "crossings_by_seed", caption, _times_in_rows(results, times)
+    else:
+        yield "crossings_by_seed", caption, _times_against_size(results, times)
+
     caption = "When the median run reached each level of accuracy."
-    yield "crossings", caption, _levels(names, runs, summary, "updates", "median")
-    if runs["epochs"].notna().any():  # another trainer's log may have none
+    yield "crossings", caption, _all_levels(results, times, "updates", "median")
+    if results.measured["crossings"]["epochs"].notna().any():  # another trainer's log may have none
         caption = "When the median run reached each level, in passes over the training set."
-        figure = _levels(names, runs, summary, "epochs", "median_epochs")
-        yield "crossings_in_epochs", caption, figure
+        yield "crossings_in_epochs", caption, _all_levels(results, times, "epochs", "median_epochs")
+    yield from _curves(results)
+
+
+def _curves(results: Tables) -> Iterator[Picture]:
+    """Yields the accuracies during training; with a random suffix, also its accuracy and gap."""
 
     def drawn(table: pd.DataFrame, *columns: str, log: bool = False) -> Figure:
-        lines = {c: CURVES[c] for c in columns if c in table and table[c].count()}
-        return accuracy_curves(results, table, lines, log)
+        """Draws those of some columns of the curves that have values."""
+        measured = [column for column in columns if column in table and table[column].count()]
+        return accuracy_curves(results, table, {name: CURVES[name] for name in measured}, log)
 
-    caption = "Accuracy during training, with a line per seed."
-    yield "learning_curves", caption, drawn(curves, "train", "val", log=True)
-    if "suffix" in curves and len(probed := curves.dropna(subset="suffix")):
+    curves = results.measured["curves"]
+    yield "learning_curves", "Accuracy during training.", drawn(curves, "train", "val", log=True)
+    if "suffix" in curves and curves["suffix"].count():
+        probed = curves.dropna(subset="suffix")
         caption = "Accuracy on the answer and on the random suffix, which can only be memorized."
         yield "suffix", caption, drawn(probed, "train", "val", "suffix")
         caption = "Validation accuracy, and the gap in training accuracy between answer and suffix."
         yield "gap", caption, drawn(probed, "val", "gap")
 
 
-def _highest(table: pd.DataFrame) -> pd.DataFrame:
-    return table[table["level"] == table.groupby("configuration")["level"].transform("max")]
+# The main figure
 
 
-def _phases(results: Tables) -> Figure:
-    """A cell for each pair of values of the first two axes; further axes get a panel each."""
+def _time_table(results: Tables, measures: Iterable[Measured]) -> pd.DataFrame:
+    """Returns the main table's numbers, with a row for each configuration, split and size.
+
+    `value`, `low` and `high` are NaN where most runs did not cross. `censored` counts the runs that
+    did not, and `ended` is when the last of them stopped.
+    """
+    rows = []
+    by_split = answer.highest_level_times(results, measures)
+    for split in SPLIT_LOOKS:
+        for cell in by_split.get(split, ()):
+            sample = answer.sample_of(cell)
+            row = {
+                "configuration": cell.measured.configuration,
+                "split": split,
+                "level": cell.measured.level,
+                "size": cell.size,
+                "bound": cell.bound,
+                "censored": int(sample.censored.sum()),
+                "ended": sample.values[sample.censored].max(initial=0) or math.nan,
+            }
+            if answer.mostly_crossed(cell):
+                rows.append(row | {"value": cell.value, "low": cell.low, "high": cell.high})
+            else:
+                rows.append(row | dict.fromkeys(("value", "low", "high"), math.nan))
+    return pd.DataFrame(rows)
+
+
+def _names_and_label(results: Tables, times: pd.DataFrame) -> tuple[dict[str, str], str]:
+    """Returns each configuration's name, and the label of the axis of times.
+
+    The level goes into the label, or into the names if the configurations have different ones.
+    """
+    levels = dict(zip(times["configuration"], times["level"], strict=True))
+    names = labels(results.settings.loc[list(levels)]).to_dict()
+    if times["level"].nunique() == 1:
+        return names, f"Updates to accuracy {times['level'].max():g}"
+    with_levels = {key: f"{name}, level {levels[key]:g}".strip(", ") for key, name in names.items()}
+    return with_levels, "Updates to the level"
+
+
+def _times_against_size(results: Tables, times: pd.DataFrame) -> Figure:
+    """Draws each configuration's times against size, with what the answer says of the sizes."""
+    names, label = _names_and_label(results, times)
+    titles = list(names.values())[: style.MAX_PANELS]
+    figure, all_axes = style.panels(titles, SIZE, label, height=2.1 if len(names) == 1 else 0)
+    runs = at_highest_level(results.measured["crossings"])
+    summary = at_highest_level(results.measured["crossing_summary"])
+    scouted = runs[~_at_places(runs, times)]
+    heights = times["value"], times["ended"], scouted["updates"], summary["published_mean"]
+    _set_time_axis(all_axes[0], np.concatenate([finite(column) for column in heights]), times)
+    spots = results.measured.get("sweet_spot", pd.DataFrame())
+    spots = {spot.configuration: spot for spot in spots.itertuples() if spot.question}
+
+    legend: Key = {}
+    extras: Key = {}
+    headline = ""
+    for axes, key in zip(all_axes, names, strict=False):
+        log_range(axes, runs["size"])
+        its_times = times[times["configuration"] == key]
+        for split, line in its_times.groupby("split", sort=False):
+            look = SPLIT_LOOKS[split]
+            legend[CURVES[split][0]] = mark(look["color"], "o", look["linestyle"], ms=look["ms"])
+            extras |= _draw_line(axes, line, look)
+            extras |= _draw_censored(axes, line, split)
+            extras |= _draw_single_runs(axes, _rows_of(scouted, key, split), look)
+            extras |= _draw_published(axes, _rows_of(summary, key, split), look)
+        spot = spots.get(key)
+        if spot and pd.notna(spot.sweet_spot) and str(spot.reason) != "level":
+            extras |= _mark_sizes(axes, spot, with_numbers=len(names) == 1)
+            if len(names) == 1 and (spot.sizes_crossed > 1 or spot.slowdown_low > 1):
+                headline = capitalized(answer.slowdown_verdict(spot))
+                _mark_slowdown(axes, spot, its_times[its_times["split"] == "val"])
+    legend |= {text: extras[text] for text in sorted(extras, key=len)}
+    return finish(figure, legend, headline or style.omitted(len(all_axes), len(names), "panels"))
+
+
+def _at_places(table: pd.DataFrame, times: pd.DataFrame) -> np.ndarray:
+    """Says of each row of a table whether `times` has its configuration and size."""
+    places = set(zip(times["configuration"], times["size"], strict=True))
+    rows = zip(table["configuration"], table["size"], strict=True)
+    return np.array([place in places for place in rows], bool)
+
+
+def _rows_of(table: pd.DataFrame, key: str, split: str) -> pd.DataFrame:
+    """Returns a table's rows for one configuration and split."""
+    return table[(table["configuration"] == key) & (table["split"] == split)]
+
+
+def _set_time_axis(axes: Axes, heights: np.ndarray, times: pd.DataFrame) -> None:
+    """Gives all panels one log scale that holds the `heights`, and the limits of the `times`."""
+    heights = heights[heights > 0]
+    if not heights.size:  # every level was met before training
+        return
+    limits = finite(times[["low", "high"]]).clip(heights.min() / REACH, heights.max() * REACH)
+    least = limits.min(initial=heights.min())
+    most = limits.max(initial=heights.max())
+    extent = max(most / least, 1.5)
+    room_above = 0.12 if len(axes.figure.axes) == 1 else 0.28  # for the counts of censored runs
+    axes.set(yscale="log", ylim=(least / extent**0.12, most * extent**room_above))
+
+
+def _draw_line(axes: Axes, line: pd.DataFrame, look: dict[str, Any]) -> Key:
+    """Draws one split's times in their confidence band. A lower bound gets a hollow point."""
+    axes.plot(line["size"], line["value"], marker="o", **look)
+    legend: Key = {}
+    bounds = line[line["bound"] & line["value"].notna()]
+    if len(bounds):
+        axes.plot(
+            bounds["size"], bounds["value"], marker="o", mfc="white", **look | {"linestyle": ""}
+        )
+        legend["at least this"] = mark(marker="o", mfc="white", ms=4.5)
+    if line["low"].notna().any():
+        low, high = (line[limit].clip(*axes.get_ylim()) for limit in ("low", "high"))
+        shading = {"color": look["color"], "alpha": BAND_OPACITY}
+        axes.fill_between(line["size"], low, high, linewidth=0, **shading)
+        # A size with no neighbour on the line has no band to show its interval.
+        is_alone = low.shift(1).isna() & low.shift(-1).isna()
+        axes.vlines(line["size"][is_alone], low[is_alone], high[is_alone], linewidth=7, **shading)
+        legend["95% CI"] = Patch(color=GREY, alpha=BAND_OPACITY, linewidth=0)
+    return legend
+
+
+def _draw_censored(axes: Axes, times: pd.DataFrame, split: str, across: str = "size") -> Key:
+    """Draws a triangle where runs ended short of the level, with their number beside it.
+
+    `across` is `size` if time runs upward, and otherwise the column with each time's row.
+    """
+    times = times.dropna(subset="ended")
+    if times.empty:
+        return {}
+    look = SPLIT_LOOKS[split]
+    if across == "size":
+        x, y, triangle = times["size"], times["ended"], "^"
+        offset = (0, 8) if split == "val" else (0, -8)
+    else:
+        x, y, triangle = times["ended"], times[across], ">"
+        offset = (8, 0)
+    axes.plot(x, y, triangle, color=look["color"], mfc="none", ms=look["ms"] + 1.5)
+    text = {"color": look["color"], "ha": "center", "va": "center", "in_layout": False}
+    for count, *place in zip(times["censored"], x, y, strict=True):
+        if count > 1:
+            axes.annotate(str(count), tuple(place), offset, textcoords="offset points", **text)
+    return {CENSORED: mark(marker=triangle, mfc="none", ms=6)}
+
+
+def _draw_single_runs(axes: Axes, runs: pd.DataFrame, look: dict[str, Any]) -> Key:
+    """Draws the runs at the sizes that a search only scouted, as dots and small triangles."""
+    legend: Key = {}
+    crossed, censored = runs[~runs["censored"]], runs[runs["censored"]]
+    faint = {"color": look["color"], "alpha": 0.6, "ms": look["ms"]}
+    if len(crossed):
+        axes.plot(crossed["size"], crossed["updates"], ".", mew=0, **faint)
+        legend["single runs"] = mark(marker=".", mew=0, ms=4.5)
+    if len(censored):
+        axes.plot(censored["size"], censored["updates"], "^", mfc="none", **faint)
+        legend[CENSORED] = mark(marker="^", mfc="none", ms=6)
+    return legend
+
+
+def _draw_published(axes: Axes, summary: pd.DataFrame, look: dict[str, Any]) -> Key:
+    """Draws the paper's mean times, if it has any for these rows of `crossing_summary`."""
+    if summary["published_mean"].isna().all():
+        return {}
+    axes.plot(summary["size"], summary["published_mean"], "x:", color=look["color"], linewidth=0.8)
+    return {"published": mark(marker="x", line=":", linewidth=0.8)}
+
+
+def _mark_sizes(axes: Axes, spot: Any, with_numbers: bool) -> Key:
+    """Shades where the fastest size lies, and draws a bar at the foot for the critical size."""
+    legend: Key = {}
+    if spot.sizes_crossed > 1 or spot.slowdown_low > 1:
+        width = 8 if spot.fastest_low == spot.fastest_high else 0
+        axes.axvspan(spot.fastest_low, spot.fastest_high, color=FASTEST, linewidth=width, zorder=0)
+        text = f"fastest: {answer.fastest_sizes(spot)}" if with_numbers else "fastest size"
+        legend[text] = Patch(color=FASTEST)
+
+    low, high = answer.critical_limits(spot)
+    if math.isinf(high):
+        return legend
+    left, right = axes.get_xlim()
+    axes.set_xlim(min(left, low / 1.1) if low else left, max(right, high * 1.1))
+    at_the_foot: dict[str, Any] = {"color": "black", "transform": axes.get_xaxis_transform()}
+    axes.plot(
+        [low or left, high], [0.04, 0.04], "|-", markevery=None if low else [1], **at_the_foot
+    )
+    text = f"critical size: {answer.critical_sizes(spot)}" if with_numbers else "critical size"
+    return legend | {text: mark("black", "|", "-")}
+
+
+def _mark_slowdown(axes: Axes, spot: Any, validation: pd.DataFrame) -> None:
+    """If the largest size is shown to be slower, draws an arrow up to it from the fastest time."""
+    by_size = validation.set_index("size")
+    if not spot.slowdown_low > 1 or spot.sweet_spot not in by_size.index:
+        return
+    largest = by_size.index.max()
+    heights = by_size["value"].fillna(by_size["ended"])
+    fast, slow = heights[spot.sweet_spot], heights[largest]
+    axes.plot([spot.sweet_spot, largest], [fast, fast], ":", color="black", linewidth=0.7)
+    arrow = {"arrowstyle": "-|>", "color": "black", "linewidth": 0.8, "shrinkA": 0, "shrinkB": 3}
+    axes.annotate("", (largest, slow), (largest, fast), arrowprops=arrow)
+    text = f"{answer.slowdown_amount(spot)} times as long"
+    axes.annotate(text, (largest, fast), (2, -3), textcoords="offset points", ha="right", va="top")
+
+
+def _times_in_rows(results: Tables, times: pd.DataFrame) -> Figure:
+    """Draws each configuration's times in a row, since with one size there is no curve to draw."""
+    names, label = _names_and_label(results, times)
+    shown = list(names)[: style.MAX_ROWS]
+    size = times["size"].iloc[0]
+    if len(names) == 1:
+        figure, axes = style.rows([with_size("", size)], label)
+    else:
+        figure, axes = style.rows(
+            [names[key] for key in shown], f"{label}, at N = {quantity(size)}"
+        )
+    times = times[times["configuration"].isin(shown)]
+    known = finite(times[["value", "ended"]])
+    log_range(axes, np.concatenate([known / REACH, known * REACH]))
+
+    legend: Key = {}
+    censored: Key = {}
+    for split, line in times.groupby("split", sort=False):
+        offset = 0.2 if split == "val" else -0.2
+        line = line.assign(row=[shown.index(key) + offset for key in line["configuration"]])
+        crossed = line.dropna(subset="value")
+        name, colour, _ = CURVES[split]
+        intervals(axes, "x", crossed["row"], crossed, colour)
+        legend[name] = mark(colour, "o", "-")
+        censored |= _draw_censored(axes, line, split, across="row")
+    return finish(figure, legend | censored, style.omitted(len(shown), len(names), "rows"))
+
+
+# The other figures
+
+
+def _all_levels(results: Tables, times: pd.DataFrame, unit: str, median: str) -> Figure:
+    """Draws the median time to every level, at the sizes that `times` has.
+
+    `unit` is the column of `crossings` with the time, and `median` that of `crossing_summary`.
+    """
+    runs, summary = results.measured["crossings"], results.measured["crossing_summary"]
+    runs = runs[_at_places(runs, times) & runs["split"].isin(list(SPLIT_LOOKS))]
+    summary = summary[_at_places(summary, times) & summary["split"].isin(list(SPLIT_LOOKS))]
+    censored = runs[runs["censored"] & (runs["updates"] > 0)]  # a log axis has no place for 0
+    names = labels(results.settings.loc[times["configuration"].unique()])
+    titles = list(names)[: style.MAX_PANELS]
+    figure, all_axes = style.panels(titles, SIZE, f"Median {unit} to the level")
+    log_range(all_axes[0], [*finite(summary[median]), *finite(censored[unit])], "y")
+
+    colours = style.shades(summary["level"])
+    legend: Key = {f"level {level:g}": mark(colour, line="-") for level, colour in colours.items()}
+    for axes, key in zip(all_axes, names.index, strict=False):
+        log_range(axes, times["size"])
+        medians = summary[summary["configuration"] == key]
+        for (split, level), line in medians.groupby(["split", "level"]):
+            dashes = SPLIT_LOOKS[split]["linestyle"]
+            face = "white" if split == "train" else None
+            axes.plot(line["size"], line[median], f"o{dashes}", c=colours[level], ms=3, mfc=face)
+            legend[CURVES[split][0]] = mark(GREY, "o", dashes, ms=3, mfc=face)
+        ends = censored[censored["configuration"] == key].drop_duplicates(["size", unit])
+        if len(ends):
+            axes.plot(ends["size"], ends[unit], "^", color=GREY, mfc="none", ms=6)
+            legend["not there yet"] = mark(marker="^", mfc="none", ms=6)
+    return finish(figure, legend, style.omitted(len(all_axes), len(names), "panels"))
+
+
+def _phase_diagram(results: Tables) -> Figure:
+    """Draws a cell for each pair of values of the first two axes; further axes get panels."""
     columns, settings = phase_axes(results)[:2], results.settings
     cells = results.table("phases")
-    others = labels(
-        settings.loc[cells["configuration"].unique()], settings.columns.intersection(columns)
-    )
-    cells = cells.assign(panel=cells["configuration"].map(others)).sort_values([*columns, "panel"])
-    titles, texts = [], []
+    its_settings = settings.loc[cells["configuration"].unique()]
+    panels = labels(its_settings, settings.columns.intersection(columns))
+    cells = cells.assign(panel=cells["configuration"].map(panels)).sort_values([*columns, "panel"])
+    titles, ticks = [], []
     for column in columns:
         if column == "size":
             titles.append(SIZE)
-            texts.append([size_text(row) for row in cells.itertuples()])
+            ticks.append([_size_tick(row) for row in cells.itertuples()])
         else:
             titles.append(setting_name(settings, column))
-            texts.append([value_name(settings, column, v) for v in cells[column].astype(object)])
-    named = len(set(texts[0])) * others.nunique() <= 4  # or else there is no room
-    written = [
-        f"{row.phase * named}\n{f'{agree}/{row.runs}' * (agree < row.runs)}".strip()
-        for row in cells.itertuples()
-        for agree in [getattr(row, row.phase)]
-    ]
-    phases = cells["phase"].map(list(PHASE_COLOURS).index)
-    cells = cells.assign(x=texts[0], y=texts[1], value=phases, text=written)
+            values = cells[column].astype(object)
+            ticks.append([value_name(settings, column, value) for value in values])
+    has_room = len(set(ticks[0])) * panels.nunique() <= 4
+    texts = [_phase_text(row, has_room) for row in cells.itertuples()]
+    order = cells["phase"].map(list(PHASE_COLOURS).index)
+    cells = cells.assign(x=ticks[0], y=ticks[1], value=order, text=texts)
     colours = list(PHASE_COLOURS.values())
     figure = grid_of_cells(cells, *titles, cmap=colours, vmin=0, vmax=len(colours) - 1)
     longer = {"grokked": "grokked: generalized late", "memorized": "only memorized"}
-    return finish(figure, {longer.get(p, p): Patch(color=c) for p, c in PHASE_COLOURS.items()})
-
-
-def _by_seed(
-    names: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame, spots: pd.DataFrame | None
-) -> Figure:
-    """Every run at the highest level, with what the tables say about the sizes."""
-    levels = summary.groupby("configuration")["level"].max()
-    title = f"Updates to accuracy {levels.max():g}"
-    if levels.nunique() > 1:
-        title = "Updates to the level"
-        names = (names + ", level " + levels[names.index].map("{:g}".format)).str.strip(", ")
-    if len(names) > 1 and runs["size"].nunique() == 1:
-        return _by_configuration(names, runs, summary, title)
-
-    figure, all_axes = style.panels(list(names)[: style.MAX_PANELS], SIZE, title)
-    asked = {} if spots is None else {s.configuration: s for s in spots.itertuples() if s.question}
-    _span_times(all_axes[0], [*runs["updates"], *summary["published_mean"]], below=0.16)
-    key: Key = {}
-    for axes, configuration in zip(all_axes, names.index, strict=False):
-        own, medians = (t[t["configuration"] == configuration] for t in (runs, summary))
-        log_range(axes, runs["size"])
-        for split, line in medians.groupby("split", sort=False):
-            seeds, colour = own[own["split"] == split], CURVES[split][1]
-            key |= _draw_runs(axes, split, seeds, line, "size", "updates")
-            key |= _mark_median_ranges(axes, line, "median", seeds, "updates", colour)
-            if line["published_mean"].notna().any():
-                axes.plot(line["size"], line["published_mean"], "x:", color=colour, linewidth=0.8)
-                key["published mean"] = mark(marker="x", line=":", linewidth=0.8)
-        if configuration in asked and own["size"].nunique() > 1:
-            key |= _mark_sizes(axes, asked[configuration], alone=len(names) == 1)
-    order = sorted(key, key=lambda text: 0 if text.endswith(", median") else len(text))
-    note = style.omitted(len(all_axes), len(names), "panels")
-    return finish(figure, {text: key[text] for text in order}, note)
-
-
-def _draw_runs(
-    axes: Axes, split: str, runs: pd.DataFrame, medians: pd.DataFrame, x: str, y: str
-) -> Key:
-    """A dot for each run and a diamond for each median. One of `x` and `y` is "updates"."""
-    (name, colour, _), look = CURVES[split], SPLIT_LOOKS[split]
-    crossed = runs[~runs["censored"]].drop_duplicates([x, y])
-    axes.plot(crossed[x], crossed[y], ".", color=colour, alpha=0.55, mew=0, ms=look["ms"] + 1)
-    medians = medians.assign(updates=medians["median"])
-    look = look | {"linestyle": ""} if x == "updates" else look
-    (line,) = axes.plot(medians[x], medians[y], color=colour, marker="D", mfc="white", **look)
-    key: Key = {f"{name}, median": line, "one run": mark(marker=".", mew=0, ms=5)}
-    return key | _mark_censored(axes, runs, medians["size"], x, y, split)
-
-
-def _mark_sizes(axes: Axes, spot: Any, alone: bool) -> Key:
-    """Marks the sizes that may be the fastest, and the critical size. `alone` adds the values."""
-    key: Key = {}
-    if pd.isna(spot.sweet_spot) or str(spot.reason) == "level":
-        return key
-    if spot.sizes_crossed > 1 or spot.slowdown_low > 1:
-        ends = spot.fastest_low, spot.fastest_high
-        axes.axvspan(*ends, color=FASTEST, linewidth=8 if ends[0] == ends[1] else 0, zorder=0)
-        sizes = " to ".join(dict.fromkeys(map(quantity, ends)))
-        key["may be the fastest" + f": {sizes}" * alone] = Patch(color=FASTEST)
-
-    # A grid's critical size is only its smallest size that generalized. A search has limits.
-    low, high = (getattr(spot, f"critical_size_{end}", math.nan) for end in ("low", "high"))
-    if pd.isna(high):
-        low, high = 0, spot.critical_size
-    if math.isinf(high):
-        return key
-    left, right = axes.get_xlim()
-    look: dict[str, Any] = {"color": "black", "transform": axes.get_xaxis_transform(), "ms": 4}
-    if low and pd.notna(spot.critical_size):
-        axes.set_xlim(min(left, low / 1.1), max(right, high * 1.1))
-        axes.plot([low, high], [0.05] * 2, "|-", **look)
-        limits = f": {quantity(low)} to {quantity(high)}" if alone else ""
-        return key | {f"critical size{limits} (95%)": mark("black", "|", "-")}
-    axes.set_xlim(left, max(right, high * 1.1))
-    axes.plot([left, high], [0.05] * 2, "|-", markevery=[1], **look)
-    axes.plot([left], [0.05], "<", clip_on=False, **look)
-    return key | {
-        f"critical size: at most {quantity(high) if alone else 'this'}": mark("black", "<", "-")
+    legend: Key = {
+        longer.get(phase, phase): Patch(color=colour) for phase, colour in PHASE_COLOURS.items()
     }
+    return finish(figure, legend)
 
 
-def _by_configuration(
-    names: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame, title: str
-) -> Figure:
-    """With one size there is no curve to draw, so each configuration gets a row."""
-    title = f"{title}, at N = {quantity(runs['size'].iloc[0])}"
-    shown = names.head(style.MAX_ROWS)
-    figure, axes = style.rows(list(shown), title)
-    row = pd.Series(range(len(shown)), shown.index)
-    key: Key = {}
-    for split, offset in ("val", 0.2), ("train", -0.2):
-        own = (t[t["split"] == split] for t in (runs, summary))
-        seeds, line = (t.assign(row=t["configuration"].map(row) + offset) for t in own)
-        if len(line):
-            key |= _draw_runs(axes, split, seeds, line, "updates", "row")
-    if runs["updates"].min() > 0:
-        log_range(axes, [*runs["updates"], runs["updates"].max() * 1.2])
-    return finish(figure, key, style.omitted(len(shown), len(names), "rows"))
+def _size_tick(row: Any) -> str:
+    """Writes a table row's size, with its share of the task if it was asked for as one."""
+    share = share_text(row)
+    return f"{quantity(row.size)} ({share})" if share else quantity(row.size)
 
 
-def _levels(
-    names: pd.Series, runs: pd.DataFrame, summary: pd.DataFrame, unit: str, median: str
-) -> Figure:
-    title = f"Median {unit} to the level"
-    figure, all_axes = style.panels(list(names)[: style.MAX_PANELS], SIZE, title)
-    _span_times(all_axes[0], [*summary[median], *runs.loc[runs["censored"], unit]])
-    colours = style.shades(summary["level"])
-    key: Key = {f"level {level:g}": mark(colour, line="-") for level, colour in colours.items()}
-    for axes, configuration in zip(all_axes, names.index, strict=False):
-        own, medians = (t[t["configuration"] == configuration] for t in (runs, summary))
-        log_range(axes, runs["size"])
-        for (split, level), line in medians.groupby(["split", "level"]):
-            dashes, face = ("--", "white") if split == "train" else ("-", None)
-            axes.plot(line["size"], line[median], f"o{dashes}", c=colours[level], ms=3, mfc=face)
-            key[CURVES[split][0]] = mark(GREY, "o", dashes, ms=3, mfc=face)
-            key |= _mark_median_ranges(axes, line, median, own, unit, colours[level])
-        key |= _mark_censored(axes, own[own["size"].isin(medians["size"])], [], "size", unit)
-    return finish(figure, key, style.omitted(len(all_axes), len(names), "panels"))
-
-
-def _mark_median_ranges(
-    axes: Axes, line: pd.DataFrame, median: str, runs: pd.DataFrame, unit: str, colour: Any
-) -> Key:
-    """Draws a bar where a median is a range, because exactly half of the runs had crossed."""
-    wide = line[(line["median_high"] > line["median"]) & (line["median"] > 0)]
-    if wide.empty:
-        return {}
-    last_seen = wide["size"].map(runs.groupby("size")[unit].max())
-    high = wide[median] * wide["median_high"] / wide["median"]
-    axes.vlines(wide["size"], wide[median], high.clip(upper=last_seen), colour)
-    return {"median's range": mark(marker="|", ms=8, mew=1.1)}
-
-
-def _mark_censored(
-    axes: Axes, runs: pd.DataFrame, counted: Any, x: str, y: str, split: str = ""
-) -> Key:
-    """A triangle where runs ended short of the level, with their number at the `counted` sizes."""
-    runs = runs[runs["censored"] & (runs["updates"] > 0)]  # a log axis has no place for 0
-    if runs.empty:
-        return {}
-    colour, triangle = CURVES[split][1] if split else GREY, ">" if x == "updates" else "^"
-    ends = runs.drop_duplicates([x, y])
-    axes.plot(ends[x], ends[y], triangle, color=colour, mfc="none", ms=3 if split == "train" else 6)
-    offset = (7, 0) if x == "updates" else (0, 8) if split == "val" else (0, -8)
-    look: dict[str, Any] = {"color": colour, "ha": "center", "va": "center", "in_layout": False}
-    for place, count in runs[runs["size"].isin(counted)].groupby([x, y])["seed"].nunique().items():
-        if count > 1:
-            axes.annotate(str(count), place, offset, textcoords="offset points", **look)
-    return {UNREACHED: mark(marker=triangle, mfc="none", ms=6)}
-
-
-def _span_times(axes: Axes, times: list[Any], below: float = 0.08) -> None:
-    """One log scale for all panels, with room above for the counts and `below` for other marks."""
-    # Every level may have been met before training.
-    if known := [time for time in times if pd.notna(time) and 0 < time < math.inf]:
-        span = max(max(known) / min(known), 1.5)
-        above = 0.12 if len(axes.figure.axes) == 1 else 0.28
-        axes.set(yscale="log", ylim=(min(known) / span**below, max(known) * span**above))
+def _phase_text(row: Any, with_name: bool) -> str:
+    """Returns the text of a cell of the phase diagram: its phase, and the runs that agree."""
+    lines = [row.phase] if with_name else []
+    agreeing = getattr(row, row.phase)
+    if agreeing < row.runs:
+        lines.append(f"{agreeing}/{row.runs}")
+    return "\n".join(lines)
