@@ -64,9 +64,15 @@ class Shape:
         return math.prod(self.input_shape or (self.input_length, self.input_vocabulary))
 
     def scored(self, targets: Any) -> Any:
-        """Which target tokens count: all but the padding. It takes an array or a tensor."""
-        ends = targets == (-1 if self.end_token is None else self.end_token)
-        return ends.cumsum(-1) <= (ends if self.scores_end else 0)
+        """Flags the target tokens that count, which are all but the padding.
+
+        It takes an array or a tensor of targets, and returns the same kind.
+        """
+        is_end = targets == (-1 if self.end_token is None else self.end_token)
+        ends_so_far = is_end.cumsum(-1)
+        if self.scores_end:  # the first end token counts, and those after it pad
+            return ends_so_far <= is_end
+        return ends_so_far == 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +86,7 @@ class Vectors:
     tensors: dict[Any, Any] = field(default_factory=dict)  # the same, by device
 
     def text(self, row: int) -> str:
+        """Returns the numbers of one input, with spaces between them."""
         return " ".join(f"{value:.5g}" for value in self.values[row].ravel().tolist())
 
 
@@ -97,8 +104,13 @@ class Examples:
     places: NDArray[np.int64] | None = None  # among the rows of their file, from 0
 
     def select(self, which: slice | NDArray[Any]) -> "Examples":
+        """Returns the examples that a slice, flags or positions pick."""
         subsets = {name: flags[which] for name, flags in self.subsets.items()}
-        arrays: Any = {k: v[which] for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        arrays: Any = {
+            name: value[which]
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray)
+        }
         return replace(self, subsets=subsets, **arrays)
 
     @property
@@ -124,22 +136,29 @@ class Task(Component, ABC):
     @property
     @abstractmethod
     def answer_shape(self) -> Shape:
-        """The shape without the suffix."""
+        """The shape of an example, without the suffix."""
 
     @abstractmethod
     def supply(self, wanted: int) -> int:
-        """The largest training set, up to `wanted`, that exists."""
+        """Returns the size of the largest training set that exists, up to `wanted`."""
 
     @abstractmethod
     def draw(self, seed: int, size: int) -> Examples:
-        """Distinct examples without a suffix; a smaller size gives a prefix of a larger one."""
+        """Returns `size` distinct examples for a seed, without noise or a suffix.
+
+        For one seed, a smaller size gives the first examples of a larger one.
+        """
 
     @abstractmethod
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
-        """An input and its answer as text."""
+        """Returns an input and its answer as text."""
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | ({"distinct": True} if self._may_repeat else {})
+        """Returns the values that enter a trial's name."""
+        values = super().identity()
+        if self._may_repeat:
+            values["distinct"] = True
+        return values
 
     @property
     def vectors(self) -> Vectors | None:
@@ -147,6 +166,7 @@ class Task(Component, ABC):
         return None
 
     def validation_set(self) -> Examples | None:
+        """Returns the examples to validate on, the same for every seed, or None."""
         return None
 
     def without_validation(self) -> Self:
@@ -154,36 +174,37 @@ class Task(Component, ABC):
         return self
 
     def new_set(self) -> Examples | None:
-        """The examples to be learned after the training set, if the task names its own."""
+        """Returns the examples to learn after the training set, if the task names its own."""
         return None
 
     @property
     def validation_size(self) -> int:
+        """How many examples there are to validate on."""
         examples = self.validation_set()
         return len(examples.inputs) if examples else 0
 
     def other_answers(self) -> dict[tuple[str, str], list[str]]:
-        """For each input and target that has them, the other answers that count as right."""
+        """Returns the other answers that count as right, for each input and target with any."""
         return {}
 
     def encode_answers(self, text: str, answers: list[str]) -> Tokens:
-        """A row of input and answer tokens for each of the answers that a model could write."""
+        """Returns a row of input and answer tokens for each answer that a model could write."""
         raise NotImplementedError
 
     @cached_property
     def other_answer_tokens(self) -> dict[int, Tokens]:
         """`other_answers` as rows of tokens, by the fingerprint of their example's own row."""
-        found = {}
+        by_example = {}
         for (text, target), others in self.other_answers().items():
             rows = self.encode_answers(text, [target, *others])
-            found[int(fingerprints(rows[:1])[0])] = rows[1:]
-        return found
+            by_example[int(fingerprints(rows[:1])[0])] = rows[1:]
+        return by_example
 
     def total(self) -> int:
-        """All the training examples that the task can supply, of which `size=30%` is a share."""
-        if (found := self.supply(COUNTABLE)) == COUNTABLE:
+        """Returns how many training examples the task has, of which `size=30%` is a share."""
+        if (examples := self.supply(COUNTABLE)) == COUNTABLE:
             raise SettingError("size: this task has too many examples to count; give a number")
-        return found
+        return examples
 
     def what_was_read(self) -> str | None:
         """Returns one line on the user's data: its rows, target and inputs, and what was left out.
@@ -193,20 +214,21 @@ class Task(Component, ABC):
         return None
 
     def notes(self) -> list[str]:
-        """Sentences about the data that a reader of the results should see."""
+        """Returns sentences about the data that a reader of the results should see."""
         return []
 
     def cells(self, answers: Tokens) -> NDArray[np.int64]:
-        """For each answer token, the position under which its accuracy is reported."""
+        """Returns, for each answer token, the position under which its accuracy is reported."""
         return np.broadcast_to(np.arange(answers.shape[1]), answers.shape)
 
     def bits_per_example(self) -> float | None:
-        """The information in one target, where targets are random."""
+        """Returns the bits of information in one target, or None unless targets are random."""
         labels = self._labels_to_redraw
         return None if labels is None else math.log2(len(labels)) + self.suffix_bits
 
     @property
     def shape(self) -> Shape:
+        """The shape of an example as a model meets it, with any suffix."""
         plain = self.answer_shape
         if not self.suffix_bits:
             return plain
@@ -218,8 +240,9 @@ class Task(Component, ABC):
         vocabulary = max(plain.vocabulary, written)
         read = plain.input_vocabulary if plain.input_vocabulary < plain.vocabulary else vocabulary
         length = plain.target_length + self.suffix_bits
-        sizes = plain.input_length, length, vocabulary, written, read
-        return Shape(*sizes, input_shape=plain.input_shape)
+        return Shape(
+            plain.input_length, length, vocabulary, written, read, input_shape=plain.input_shape
+        )
 
     @property
     def size_limit(self) -> int:
@@ -230,9 +253,10 @@ class Task(Component, ABC):
         """Refuses examples that are too long."""
         if self._example_length > MAX_LENGTH:
             shape = self.answer_shape
-            own = getattr(self, "target_length", None) and shape.target_length > shape.input_length
+            has_target_length = getattr(self, "target_length", None) is not None
+            is_target = has_target_length and shape.target_length > shape.input_length
             raise SettingError(
-                f"task.{'target_length' if own else 'length'}: an example has "
+                f"task.{'target_length' if is_target else 'length'}: an example has "
                 f"{self._example_length:,} tokens; the limit is {MAX_LENGTH:,}"
             )
 
@@ -265,18 +289,19 @@ class Task(Component, ABC):
             )
 
     def sets_in_memory(self, size: int) -> int:
-        """How many training sets of this size can be kept at once, the last while it is drawn."""
+        """Returns how many training sets of this size fit in memory, the last while it is drawn."""
         left = self._training_bytes - peak_bytes(size, self._example_length)
         return 1 + max(0, left) // (size * self._example_length * STORED_BYTES_PER_TOKEN)
 
     def training_set(self, seed: int, size: int) -> Examples:
+        """Returns a seed's training set of this size, with any noise, suffix and counts."""
         self.check_size(size, "size")
         examples = self._with_noise(self._draw_distinct(seed, size), seed)
         examples = self._with_random_labels(examples, stream(seed, "random labels"))
         return self._with_counts(self._with_suffix(examples, stream(seed, "suffix")), seed)
 
     def fresh_set(self, seed: int, size: int, wanted: int) -> Examples | None:
-        """Up to `wanted` examples like those of a training set, but not in it; None if none exist.
+        """Returns up to `wanted` examples like a training set's, but not in it; or None.
 
         They are the ones that a larger set would add, or else the held-out ones if those are more.
         """
@@ -284,29 +309,33 @@ class Task(Component, ABC):
         with suppress(SettingError):  # a user's task may have fewer distinct ones than it says
             larger = self.training_set(seed, self.supply(size + wanted))
             choices.append(larger.select(slice(size, None)))
-        if not (choices and len(choices[0].inputs) == wanted) and (held := self.validation_set()):
+        has_enough = bool(choices) and len(choices[0].inputs) == wanted
+        held = None if has_enough else self.validation_set()
+        if held:
             trained = fingerprints(self.training_set(seed, size).inputs)
             unseen = np.flatnonzero(~np.isin(fingerprints(held.inputs), trained))
             rng = stream(seed, "fresh labels")
             choices.append(self._with_random_labels(held.select(unseen[:wanted]), rng))
-        return max((c for c in choices if len(c.inputs)), key=lambda c: len(c.inputs), default=None)
+        filled = [examples for examples in choices if len(examples.inputs)]
+        return max(filled, key=lambda examples: len(examples.inputs), default=None)
 
     def set_after(self, old: Examples, seed: int, size: int | None) -> Examples:
-        """The examples to learn after a training set: of `new_set`, or those that would follow it.
+        """Returns the examples to learn after the `old` ones, in a forgetting study.
 
+        They come from `new_set`, or else are those that would follow in a larger training set.
         Without a `size` that is the whole of the former, or as many as there are old ones.
         """
         first = len(old.inputs)
-        if own := self.new_set():
-            most, order = len(own.inputs), stream(seed, "new").permutation(len(own.inputs))
+        if given := self.new_set():
+            most = len(given.inputs)
         else:
             size = size or first
             most = self.supply(first + size) - first
         if size and size > most:
-            source = "task.new_path has" if own else f"after size={first}, this task has"
+            source = "task.new_path has" if given else f"after size={first}, this task has"
             raise SettingError(f"study.new_size={size}: {source} only {most:,} new examples")
-        if own:
-            return own.select(order[:size])
+        if given:
+            return given.select(stream(seed, "new").permutation(most)[:size])
         new = self.training_set(seed, first + most).select(slice(first, None))
         if shared := np.isin(fingerprints(new.inputs), fingerprints(old.inputs)).sum():
             raise SettingError(
@@ -316,6 +345,7 @@ class Task(Component, ABC):
         return new
 
     def as_text(self, examples: Examples) -> list[tuple[str, str]]:
+        """Returns each example's input and target as text, with the bits of any suffix."""
         plain = self.answer_shape
         rows = []
         for tokens, target in zip(examples.inputs.tolist(), examples.targets.tolist(), strict=True):
@@ -325,7 +355,10 @@ class Task(Component, ABC):
         return rows
 
     def as_columns(self, seed: int, size: int) -> dict[str, Any]:
-        """What tells a training set's examples apart: their text, group and place in their file."""
+        """Returns a training set's `input`, `target` and `group` as columns of text.
+
+        Examples from the user's data also have their `place`: their row there, from 0.
+        """
         examples = self.training_set(seed, size)
         inputs, targets = map(list, zip(*self.as_text(examples), strict=True))
         columns: dict[str, Any] = {"input": inputs, "target": targets, "group": examples.groups}
@@ -335,24 +368,30 @@ class Task(Component, ABC):
         """Draws `size` distinct examples, skipping repeats, whose bits would be counted twice."""
         if not self._may_repeat:
             return self.draw(seed, size)
-        drawn, most = size, min(self.size_limit, MOST_DRAWS * size + REPEAT_SAMPLE)
-        while len(firsts := _first_occurrences(examples := self.draw(seed, drawn))) < size:
-            if (more := self.supply(min(2 * drawn, most))) <= drawn:
+        drawn = size
+        most = min(self.size_limit, MOST_DRAWS * size + REPEAT_SAMPLE)
+        while True:
+            examples = self.draw(seed, drawn)
+            firsts = _first_occurrences(examples)
+            if len(firsts) >= size:
+                return examples.select(firsts[:size])
+            more = self.supply(min(2 * drawn, most))
+            if more <= drawn:
                 raise SettingError(
                     f"size={size}: the task drew only {len(firsts):,} distinct examples in "
                     f"{drawn:,}, and a repeat holds no new bits; its supply() must give no more "
                     "than the number of distinct examples"
                 )
             drawn = more
-        return examples.select(firsts[:size])
 
     @property
     def _may_repeat(self) -> bool:
         """Whether repeats must be looked for: the task counts bits, and has a user's `draw`."""
-        own = type(self).draw.__module__.startswith("memlab.")
-        return not own and self.bits_per_example() is not None
+        is_built_in = type(self).draw.__module__.startswith("memlab.")
+        return not is_built_in and self.bits_per_example() is not None
 
     def _with_noise(self, examples: Examples, seed: int) -> Examples:
+        """Gives a share of the examples wrong targets, and marks them, if `noise` is set."""
         if not self._uses("noise"):
             return examples
         # The examples are in random order, so these are a random subset.
@@ -363,10 +402,12 @@ class Task(Component, ABC):
         return replace(examples, targets=targets, subsets=subsets)
 
     def _wrong_targets(self, right: Tokens, seed: int) -> Tokens:
+        """Returns another of the task's targets for each right one."""
         lenders = self.supply(POOL)
         return wrong_targets(right, seed, lambda other: self.draw(other, lenders).targets)
 
     def _with_random_labels(self, examples: Examples, rng: np.random.Generator) -> Examples:
+        """Draws every target anew among the task's, if `random_labels` is set."""
         if (labels := self._labels_to_redraw) is None:
             return examples
         targets = examples.targets.copy()
@@ -390,6 +431,7 @@ class Task(Component, ABC):
         return labels
 
     def _with_suffix(self, examples: Examples, rng: np.random.Generator) -> Examples:
+        """Appends `suffix_bits` random bits to each target."""
         if not self.suffix_bits:
             return examples
         bits = rng.random((len(examples.inputs), self.suffix_bits), np.float32) < 0.5
@@ -398,7 +440,9 @@ class Task(Component, ABC):
 
     def _with_counts(self, examples: Examples, seed: int) -> Examples:
         """Makes some examples more frequent than others, if the settings ask for that."""
-        size, few, share = len(examples.inputs), self.repeated_size or 0, self.repeated_share
+        size = len(examples.inputs)
+        few = self.repeated_size or 0
+        share = self.repeated_share
         if not (self._uses("zipf") or (self._uses("repeated_share") and few < size)):
             return examples
         # Shuffled, or a study that scores the first examples would see only the frequent ones.
@@ -414,20 +458,30 @@ class Task(Component, ABC):
 
     @property
     def _example_length(self) -> int:
+        """The tokens in an input and a target together."""
         return self.shape.input_length + self.shape.target_length
 
     @property
     def _training_bytes(self) -> int:
+        """The memory that is left for training sets, beside the validation set."""
         held_out = self.validation_size * self._example_length * STORED_BYTES_PER_TOKEN
         return spare_bytes() - 2 * held_out  # as an array and as a tensor
 
     def _check_room(self, count: int, key: str, room: int | None, scored: bool = False) -> None:
-        each = peak_bytes(1, self._example_length, scored)
-        if room is not None and count * each > room and room // each < self.size_limit:
-            needed = shortage(count * each + spare_bytes() - room)
+        """Refuses `count` examples if they are over the limit, or need more than `room` bytes.
+
+        `key` is the setting to blame. Examples that are `scored` all at once need more memory.
+        """
+        per_example = peak_bytes(1, self._example_length, scored)
+        if (
+            room is not None
+            and count * per_example > room
+            and room // per_example < self.size_limit
+        ):
+            needed = shortage(count * per_example + spare_bytes() - room)
             raise SettingError(
                 f"{key}={count}: that many examples of {self._example_length:,} tokens need "
-                f"{needed}; at most {max(0, room // each):,} fit"
+                f"{needed}; at most {max(0, room // per_example):,} fit"
             )
         if count > self.size_limit:
             raise SettingError(
@@ -435,6 +489,7 @@ class Task(Component, ABC):
             )
 
     def _how_to_get_more(self) -> str:
+        """Returns the end of a refusal of too large a size, naming a setting that would help."""
         return ""
 
 
@@ -446,9 +501,11 @@ class StatedEntropy(Task):
     entropy: Annotated[float, Between(1e-9, 1e6)] | None = not_in_name(default=None)
 
     def bits_per_example(self) -> float | None:
+        """Returns the stated bits in one target with those of the suffix, if any were stated."""
         return self.entropy + self.suffix_bits if self.entropy else super().bits_per_example()
 
     def check(self) -> None:
+        """Also refuses an entropy that targets of this length cannot have, or that noise changes."""
         super().check()
         if self.entropy is None:
             return
@@ -464,17 +521,19 @@ class StatedEntropy(Task):
 
 
 def _first_occurrences(examples: Examples) -> NDArray[np.int64]:
+    """Returns the positions of the examples that do not repeat an earlier one."""
     hashes = fingerprints(np.hstack([examples.inputs, examples.targets]))
     return np.sort(np.unique(hashes, return_index=True)[1])
 
 
 def spare_bytes() -> int:
-    """The memory that is left for data."""
+    """Returns the memory that is left for data, beside the libraries and a small model."""
     limit = memory_limit()
     return limit - min(LIBRARY_BYTES, limit // 2)
 
 
 def peak_bytes(examples: int, length: int, scored: bool = False) -> int:
+    """Returns the most memory that drawing, or scoring, so many examples of a length takes."""
     per_token = SCORED_BYTES_PER_TOKEN if scored else PEAK_BYTES_PER_TOKEN
     return examples * (per_token * length + PEAK_BYTES_PER_EXAMPLE)
 
@@ -487,7 +546,7 @@ def shortage(needed: int) -> str:
 
 
 def listing(task: Task, seed: int, size: int) -> Iterator[tuple[str, ...]]:
-    """What `examples` prints: a header, then the training, held-out and new sets as text."""
+    """Yields what `examples` prints: a header, then the training, held-out and new sets as text."""
     training = task.training_set(seed, size)
     sets = {"train": training, "val": task.validation_set(), "new": task.new_set()}
     subsets = {name for data in sets.values() if data for name in data.subsets}

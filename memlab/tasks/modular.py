@@ -16,7 +16,10 @@ OPERATIONS = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
 
 @dataclass(frozen=True, kw_only=True)
 class Modular(RuleTask):
-    """Each residue is one token, so that nothing about its size shows."""
+    """The sum, difference or product of two residues.
+
+    Each residue is one token, so that nothing about its size shows.
+    """
 
     name = "modular"
 
@@ -32,16 +35,20 @@ class Modular(RuleTask):
 
     @property
     def base(self) -> int:
+        """How many residues there are."""
         return self.modulus
 
     @property
     def answer_shape(self) -> Shape:
+        """Two residues in, and one out."""
         return Shape(2, 1, self.modulus)
 
     def solve(self, rows: Tokens) -> Tokens:
+        """Returns the operation's result for each pair, modulo `modulus`."""
         a, b = np.hsplit(rows.astype(np.int64), 2)
         answers: Tokens = (OPERATIONS[self.operation](a, b) % self.modulus).astype(np.int16)
         return answers
 
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
+        """Returns the two residues and the answer as numbers."""
         return " ".join(map(str, tokens)), str(answer[0])

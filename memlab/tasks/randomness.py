@@ -16,12 +16,15 @@ POOL = 2**14  # examples whose targets are lent to that many noisy ones
 
 
 def stream(seed: int, purpose: str, index: int = 0) -> np.random.Generator:
-    """A generator that is independent of every other purpose's, and of the global one."""
+    """Returns a random generator for one seed and purpose, independent of all others.
+
+    `index` tells apart several generators of one purpose.
+    """
     return np.random.default_rng([zlib.crc32(purpose.encode()), index, seed])
 
 
 def scramble(z: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """A one-to-one mix of 64-bit words, with the constants of SplitMix64."""
+    """Returns a one-to-one mix of 64-bit words, with the constants of SplitMix64."""
     z = z + np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -29,16 +32,17 @@ def scramble(z: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def in_chunks(function: Callable[[Tokens], Any], rows: Tokens, chunk: int = CHUNK) -> NDArray[Any]:
-    """`function(rows)`, with working arrays for only `chunk` rows at a time."""
+    """Returns `function(rows)`, with working arrays for only `chunk` rows at a time."""
     return np.concatenate([function(rows[i : i + chunk]) for i in range(0, len(rows) or 1, chunk)])
 
 
 def fingerprints(rows: Tokens) -> NDArray[np.uint64]:
-    """A 64-bit hash of each row."""
+    """Returns a 64-bit hash of each row of tokens."""
     return in_chunks(_fingerprints, rows)
 
 
 def _fingerprints(rows: Tokens) -> NDArray[np.uint64]:
+    """Returns the hashes of rows that are few enough to be copied, four tokens to a word."""
     padded = np.zeros((len(rows), -(-rows.shape[1] // 4) * 4), dtype="<i2")
     padded[:, : rows.shape[1]] = rows
     hashes = np.zeros(len(rows), np.uint64)
@@ -57,12 +61,13 @@ def distinct_rows(
     keep: Filter | None = None,
     shortest: int | None = None,
 ) -> Tokens:
-    """The first `count` distinct rows of a uniform stream. The caller checks that they exist.
+    """Returns the first `count` distinct rows of a uniform stream. They must exist.
 
     The stream does not depend on `count`, so a smaller sample is a prefix of a larger one.
     With `shortest`, each length from it to `length` is as likely, and `base` pads on the left.
     """
-    found, seen = [np.empty((0, length), np.int16)], np.empty(0, np.uint64)
+    kept = [np.empty((0, length), np.int16)]
+    seen = np.empty(0, np.uint64)
     block = 1024
     while len(seen) < count:
         drawn = rng.integers(base, size=(block, length), dtype=np.int16)
@@ -71,26 +76,29 @@ def distinct_rows(
         drawn = drawn[keep(drawn)] if keep else drawn
         hashes = np.concatenate([seen, fingerprints(drawn)])
         first_seen = np.sort(np.unique(hashes, return_index=True)[1])[:count]
-        found.append(drawn[first_seen[len(seen) :] - len(seen)])
-        seen, block = hashes[first_seen], min(2 * block, 2**21)
-    return np.concatenate(found)
+        kept.append(drawn[first_seen[len(seen) :] - len(seen)])
+        seen = hashes[first_seen]
+        block = min(2 * block, 2**21)
+    return np.concatenate(kept)
 
 
 def count_rows(
     base: int, length: int, keep: Filter, enough: int, shortest: int | None = None
 ) -> int:
-    """How many rows pass `keep`, counted only until there are `enough`."""
+    """Returns how many rows of digits pass `keep`, counted only until there are `enough`."""
     total = 0
     # A filter that passes almost nothing must not send this through 10^20 rows.
     budget = 100 * enough + 2**21
     for rows in _listed(base, length, shortest or length):
-        total, budget = total + int(keep(rows).sum()), budget - len(rows)
+        total += int(keep(rows).sum())
+        budget -= len(rows)
         if total >= enough or budget <= 0:
             break
     return total
 
 
 def _listed(base: int, length: int, shortest: int) -> Iterator[Tokens]:
+    """Yields every row of digits in chunks, from `length` down to `shortest`, padded with `base`."""
     for padding in range(length - shortest + 1):
         count = base ** (length - padding)
         for start in range(0, count, CHUNK):
@@ -111,7 +119,7 @@ def evenly_spaced(share: float, start: int, stop: int) -> tuple[NDArray[np.bool_
 
 
 def wrong_targets(right: Tokens, seed: int, draw_pool: Callable[[int], Tokens]) -> Tokens:
-    """For each right target, another of the distinct targets in `draw_pool(some seed)`.
+    """Returns for each right target another of the distinct ones in `draw_pool(some seed)`.
 
     Borrowed targets are well formed, so their form does not give the noise away. Each row of the
     result depends only on its place, so a smaller training set has the same noise as a larger one.
@@ -123,9 +131,10 @@ def wrong_targets(right: Tokens, seed: int, draw_pool: Callable[[int], Tokens]) 
         hashes, distinct = np.unique(fingerprints(pool), return_index=True)
         if len(distinct) < 2:
             raise SettingError("task.noise: the targets are all alike, so none can be wrong")
-        own = fingerprints(right[start : start + POOL])
-        in_pool = np.isin(own, hashes)
-        choices = (rng.random(len(own)) * (len(hashes) - in_pool)).astype(np.int64)
-        choices += in_pool & (choices >= np.searchsorted(hashes, own))  # step over its own target
+        right_hashes = fingerprints(right[start : start + POOL])
+        in_pool = np.isin(right_hashes, hashes)
+        choices = (rng.random(len(right_hashes)) * (len(hashes) - in_pool)).astype(np.int64)
+        # Step over the right target.
+        choices += in_pool & (choices >= np.searchsorted(hashes, right_hashes))
         wrong[start : start + POOL] = pool[distinct[choices]]
     return wrong

@@ -36,18 +36,24 @@ class TableTask(RuleTask):
 
     @abstractmethod
     def border(self, letters: int) -> int:
-        """The value for that many letters against none."""
+        """Returns a cell of the first row or column: the value for so many letters against none."""
 
     @abstractmethod
     def recur(self, diagonal: Cells, up: Cells, left: Cells, same: NDArray[np.bool_]) -> Cells:
-        """One cell of every example. It must be monotone in its neighbours, for `_bounds`."""
+        """Returns one cell of every example's table, from its three neighbours.
+
+        `same` says whether the cell's two letters match. The result must be monotone in the
+        neighbours, for `_bounds`.
+        """
 
     @property
     def base(self) -> int:
+        """How many letters there are."""
         return len(self.alphabet)
 
     @cached_property
     def answer_shape(self) -> Shape:
+        """Two strings in, and their table out, in as many tokens as the longest takes."""
         low, high = self._bounds
         if self.encoding == "cell":
             return Shape(2 * self.length, len(low), self.base + len(self._scores))
@@ -55,6 +61,7 @@ class TableTask(RuleTask):
         return Shape(2 * self.length, longest, self.base + len(CHARACTERS))
 
     def solve(self, rows: Tokens) -> Tokens:
+        """Returns the tokens of each pair's table, in the chosen order and encoding."""
         cells = self._target_values(rows).take(self._written, 1) - np.int16(self._scores.start)
         if self.encoding == "cell":
             return cells + np.int16(self.base)
@@ -62,6 +69,7 @@ class TableTask(RuleTask):
         return blanks_last(spelled, self._token("_"))[:, : self.answer_shape.target_length]
 
     def cells(self, answers: Tokens) -> NDArray[np.int64]:
+        """Returns, for each answer token, the row-major position of the cell that it belongs to."""
         if self.encoding == "cell":
             return np.broadcast_to(self._written, answers.shape)
         ends = answers == self._token(",")
@@ -69,6 +77,7 @@ class TableTask(RuleTask):
         return self._written[np.minimum(ends.cumsum(1) - ends, len(self._written) - 1)]
 
     def describe(self, tokens: list[int], answer: list[int]) -> tuple[str, str]:
+        """Returns the two strings, and the table's cells in the order in which they are written."""
         letters = "".join(self.alphabet[token] for token in tokens)
         if self.encoding == "cell":
             scores = [str(self._scores[token - self.base]) for token in answer]
@@ -77,12 +86,12 @@ class TableTask(RuleTask):
         return f"{letters[: self.length]} {letters[self.length :]}", " ".join(scores)
 
     def _target_values(self, rows: Tokens) -> Tokens:
-        """The cells row by row, so that `split=target` does not depend on `order`."""
+        """Returns the cells row by row, so that `split=target` does not depend on `order`."""
         first, second = np.split(np.ascontiguousarray(rows.T), 2)
         return self._tables(first[:, None] == second[None, :])
 
     def _tables(self, same_letter: NDArray[np.bool_]) -> Cells:
-        """From [i, j, example] to a row-major table per example."""
+        """Returns a row-major table for each example, from whether letters match: [i, j, example]."""
         side = self.length + 1
         table = np.empty((side, side, same_letter.shape[2]), np.int16)
         table[0, :] = table[:, 0] = [[self.border(letters)] for letters in range(side)]
@@ -106,14 +115,17 @@ class TableTask(RuleTask):
 
     @cached_property
     def _scores(self) -> range:
+        """Every value that a cell can have."""
         low, high = self._bounds
         return range(min(low), max(high) + 1)
 
     @cached_property
     def _spellings(self) -> Tokens:
+        """For each of `_scores`, the tokens of its characters and a comma, padded to one width."""
         words = [f"{score}," for score in self._scores]
         width = max(map(len, words))
         return np.array([[self._token(c) for c in w.ljust(width, "_")] for w in words], np.int16)
 
     def _token(self, character: str) -> int:
+        """Returns the token of a character of a written table."""
         return self.base + CHARACTERS.index(character)

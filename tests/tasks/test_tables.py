@@ -52,9 +52,11 @@ def biopython(mode, match, mismatch, gap):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 @settings(max_examples=15)
 @given(
-    length=st.integers(1, 5), match=st.integers(1, 30), mismatch=st.integers(-30, 3),
+    length=st.integers(1, 5),
+    match=st.integers(1, 30),
+    mismatch=st.integers(-30, 3),
     gap=st.integers(-30, 0),
-)  # fmt: skip
+)
 def test_a_smith_waterman_cell_is_biopythons_best_score_of_two_suffixes(
     encoding, length, match, mismatch, gap
 ):

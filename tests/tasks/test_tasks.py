@@ -77,9 +77,11 @@ def test_labels_are_uniform_and_independent_of_inputs():
 @pytest.mark.parametrize("encoding", ["cell", "char"])
 @settings(max_examples=15)
 @given(
-    length=st.integers(1, 6), match=st.integers(-3, 30), mismatch=st.integers(-30, 3),
+    length=st.integers(1, 6),
+    match=st.integers(-3, 30),
+    mismatch=st.integers(-30, 3),
     gap=st.integers(-30, 0),
-)  # fmt: skip
+)
 def test_every_cell_is_biopythons_score_of_the_two_prefixes(encoding, length, match, mismatch, gap):
     scores = {"match": match, "mismatch": mismatch, "gap": gap}
     task = alignment(length=length, encoding=encoding, held_out=1, **scores)

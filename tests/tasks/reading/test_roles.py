@@ -64,7 +64,9 @@ WITH_ROW_NUMBERS = {
 def test_a_column_that_only_tells_the_rows_apart_is_left_out_and_named(task_of, content):
     task = task_of(content)
     assert task.identity() == task_of(csv(TABLE)).identity()
-    assert re.search(r"Left out: .*\((row numbers|60 different texts|mostly empty)\)", task.what_was_read())
+    assert re.search(
+        r"Left out: .*\((row numbers|60 different texts|mostly empty)\)", task.what_was_read()
+    )
 
 
 @pytest.mark.parametrize(
