@@ -90,7 +90,7 @@ def _note(overviews: Sequence[Overview]) -> str:
     """Says how many seeds a cell has, how they were averaged, and what the brackets hold."""
     cells = [cell for overview in overviews for cell in overview.cells]
     samples = [cell.result for cell in cells if isinstance(cell.result, Sample)]
-    seeds = [s.values.size for s in samples if not getattr(s, "is_jackknifed", False)]
+    seeds = [s.values.size for s in samples if not s.is_jackknifed]
     brackets = ""
     if any(cell.has_interval for cell in cells):
         brackets = ", with 95% confidence intervals in brackets"

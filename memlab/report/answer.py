@@ -65,11 +65,9 @@ def summarize(
         findings = ["There is no result yet." if is_waiting else "The results are in the tables."]
 
     said = [statement for _, statements in by_study for statement in statements]
-    said += [
-        *_general_warnings(results),
-        *_outdated_trials(results),
-        *_learning_rates_at_an_edge(results),
-    ]
+    said += _general_warnings(results)
+    for part, _ in by_study:
+        said += [*_outdated_trials(part), *_learning_rates_at_an_edge(part)]
     warnings = list(_merged(caution for caution in said if isinstance(caution, Caution)))
     step = next_step(results, [need for need in said if isinstance(need, Need)], command)
     return Summary(findings, warnings, [step] if step else [], displays, notes)

@@ -140,6 +140,3 @@ def _as_plain_text(value: object) -> str:
     text = re.sub("\r\n?", "\n", str(value))
     is_formula = isinstance(value, str) and text.lstrip(" \n").startswith(FORMULA_STARTS)
     return f"'{text}" if is_formula else text
-
-
-with_safe_seeds = spreadsheet_safe

@@ -494,7 +494,7 @@ def _further(findings: Any) -> dict[str, list[int]]:
         return {}
     from memlab.analysis.findings import critical_size
 
-    _, low, high = critical_size(findings.runs, fastest, tail=0.025)
+    _, low, high = critical_size(findings.runs, fastest)
     further = {}
     largest = findings.largest
     sizes = sorted({size for size, seed in findings.runs if seed // BLOCK == 1})
