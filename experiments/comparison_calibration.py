@@ -283,7 +283,7 @@ class UntilDecided:
     cells: Sequence[Cell]
     max_seeds: int = 40
     looked: bool = False  # whether an ordinary verdict at the first look counts too
-    cost: int = 8
+    cost: int = 10
 
     def run(self, studies: int, rng: np.random.Generator) -> Rates:
         """Simulates so many studies."""
@@ -358,10 +358,11 @@ def scenarios() -> dict[str, Any]:
     """Every row of the table, by its name."""
     rows: dict[str, Any] = {}
     for name, cell in (ORDINARY | UNUSUAL).items():
+        cost = 1 if name in ORDINARY else 4
         for seeds in (3, 5, 10):
-            rows[f"pair, {name}, {seeds} seeds"] = Pair([cell], [cell.behind()], seeds)
-            rows[f"one mean, {name}, {seeds} seeds"] = OneMean(cell, seeds)
-        rows[f"equal pair, {name}, 5 seeds"] = Pair([cell], [cell], 5, cost=2)
+            rows[f"pair, {name}, {seeds} seeds"] = Pair([cell], [cell.behind()], seeds, cost)
+            rows[f"one mean, {name}, {seeds} seeds"] = OneMean(cell, seeds, cost)
+        rows[f"equal pair, {name}, 5 seeds"] = Pair([cell], [cell], 5, 2 * cost)
 
     for name in ("counts", "accuracy 90%"):
         cell = UNUSUAL[f"{name}, a fifth collapsed"]
@@ -402,12 +403,12 @@ def scenarios() -> dict[str, Any]:
         quiet, loud = (replace(cell, budget=budget) for cell in (TIMES, noisy_times))
         for seeds in (5, 40):
             name = f"equal pair, {share} censored, one side 3 times as noisy, {seeds} seeds"
-            rows[name] = Pair([quiet], [loud], seeds, cost=2)
+            rows[name] = Pair([quiet], [loud], seeds, cost=4)
     capped = replace(TIMES, budget=22_500)
-    rows["pair, one side half censored"] = Pair([capped], [replace(capped, shift=0.4)], 5, cost=2)
-    rows["pair, one side all censored"] = Pair([capped], [replace(capped, shift=1.1)], 5, cost=2)
+    rows["pair, one side half censored"] = Pair([capped], [replace(capped, shift=0.4)], 5, cost=4)
+    rows["pair, one side all censored"] = Pair([capped], [replace(capped, shift=1.1)], 5, cost=4)
     rows["equal pair, budgets 15k and 50k"] = Pair(
-        [replace(TIMES, budget=15e3)], [TIMES], 5, cost=2
+        [replace(TIMES, budget=15e3)], [TIMES], 5, cost=4
     )
     for name, budget in ("no budget", math.inf), ("budget 20k", 20_000):
         curve = [replace(TIMES, typical=1000 * t, budget=budget) for t in (30, 20, 15, 18, 24)]
@@ -422,12 +423,12 @@ def scenarios() -> dict[str, Any]:
             rows[f"until decided, {name}, ratio {ratio}"] = UntilDecided(cells)
     counts = ORDINARY["counts"]
     rows["until decided, counts, ratio 1, after a look"] = UntilDecided([counts] * 2, looked=True)
-    rows["until decided, 6 equal cells"] = UntilDecided([counts] * 6, cost=16)
+    rows["until decided, 6 equal cells"] = UntilDecided([counts] * 6, cost=20)
     rows["until decided, 6 equal cells, one 3 times as noisy"] = UntilDecided(
-        [NUMBER] * 5 + [noisy], cost=16
+        [NUMBER] * 5 + [noisy], cost=20
     )
     faster = replace(counts, shift=-math.log(1.5))
-    rows["until decided, 6 cells, ratio 1.5"] = UntilDecided([counts] + [faster] * 5, cost=16)
+    rows["until decided, 6 cells, ratio 1.5"] = UntilDecided([counts] + [faster] * 5, cost=20)
     for ratio, spread in (1, 0.03), (1, 0.3), (1.26, 0.03), (2, 0.1):
         rows[f"N50, ratio {ratio}, scale {spread}"] = Capacities(ratio, spread)
     return rows

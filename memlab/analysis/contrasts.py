@@ -122,11 +122,12 @@ def _difference(
 def _ratio(
     samples: list[Sample], weights: Floats, level: Level, prior: Prior | None, span: float
 ) -> Effect:
-    """The weighted sum of the samples' log means, as a ratio."""
+    """The weighted sum of the samples' log means, as a ratio, with why it may stay undecided."""
     lower = upper = _end(samples, weights, prior)
     estimate, bias = lower.centre, _rounding_bias(samples, weights)
     reason: Reason = "seeds"
-    least_margin = 3 * _rounding_error(samples, weights) + bias  # with any number of tied runs
+    # If the runs tie, no more seeds narrow the interval below this, which may leave it open.
+    least_margin = 3 * _rounding_error(samples, weights) + bias
     is_hidden = math.log(NEGLIGIBLE) - least_margin < abs(estimate) < least_margin
     if is_hidden and 3 * lower.error <= least_margin:
         reason = "coarse"
@@ -142,8 +143,10 @@ def _ratio(
             reason = "censored"
     if (zero := np.array([sample.is_zero for sample in samples])).any():
         estimate, reason = math.nan, "level"
-        lower = lower._replace(centre=-math.inf) if zero[weights > 0].any() else lower
-        upper = upper._replace(centre=math.inf) if zero[weights < 0].any() else upper
+        if zero[weights > 0].any():
+            lower = lower._replace(centre=-math.inf)
+        if zero[weights < 0].any():
+            upper = upper._replace(centre=math.inf)
     lower = lower._replace(centre=lower.centre - bias)
     upper = upper._replace(centre=upper.centre + bias)
     return _from_logs(estimate, lower, upper, level, span, reason)
@@ -186,7 +189,10 @@ def _rounding_bias(samples: list[Sample], weights: Floats) -> float:
 
 
 def _of_estimates(estimates: list[Estimate], weights: Floats, level: Level, span: float) -> Effect:
-    """Combines results that have their own limits, by recovering each side's variance (MOVER)."""
+    """The weighted sum of the logs of results with their own limits, by MOVER.
+
+    That is the method of variance estimates recovery: each limit gives the error on its side.
+    """
     totals: dict[Estimate, float] = defaultdict(float)  # one may stand in several blocks
     for estimate, weight in zip(estimates, weights, strict=True):
         totals[estimate] += weight

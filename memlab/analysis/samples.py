@@ -183,13 +183,13 @@ class Sample:
         """The mean of these values on the sample's scale, with its jackknife over seeds."""
         counted = self._weights > 0
         weights, terms = self._weights[counted], values[counted] ** self._power
-        mean = weights @ terms
+        mean = float(weights @ terms)
         left_out = (mean - weights * terms) / (1 - weights) if terms.size > 1 else terms
         if not self.by_difference:
             mean = self._power * math.log(mean)
             left_out = self._power * np.log(np.maximum(left_out, terms.min()))
         deviations = (left_out.mean() - left_out) * math.sqrt(1 - 1 / terms.size)
-        return Mean(float(mean), deviations, self.seeds[counted])
+        return Mean(mean, deviations, self.seeds[counted])
 
 
 @dataclass(frozen=True, eq=False)

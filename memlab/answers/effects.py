@@ -76,7 +76,7 @@ class Evidence:
         choices: int = 1,
     ) -> "Evidence":
         """Gathers all of a setting's results. `along` then picks those of one comparison."""
-        blocks = []
+        blocks: list[list[Entry]] = []
         for alternatives in families:
             by_size = defaultdict(list)
             for value, measured in alternatives:
