@@ -533,7 +533,7 @@ def spare_bytes() -> int:
 
 
 def peak_bytes(examples: int, length: int, scored: bool = False) -> int:
-    """Returns the most memory that drawing, or scoring, so many examples of a length takes."""
+    """Returns the peak memory of drawing or scoring so many examples of this length."""
     per_token = SCORED_BYTES_PER_TOKEN if scored else PEAK_BYTES_PER_TOKEN
     return examples * (per_token * length + PEAK_BYTES_PER_EXAMPLE)
 
@@ -546,7 +546,7 @@ def shortage(needed: int) -> str:
 
 
 def listing(task: Task, seed: int, size: int) -> Iterator[tuple[str, ...]]:
-    """Yields what `examples` prints: a header, then the training, held-out and new sets as text."""
+    """Yields what `examples` prints: a header, then the training, held-out and new sets."""
     training = task.training_set(seed, size)
     sets = {"train": training, "val": task.validation_set(), "new": task.new_set()}
     subsets = {name for data in sets.values() if data for name in data.subsets}

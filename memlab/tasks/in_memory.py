@@ -44,6 +44,10 @@ def save_data(
     """
     if target is not None and not _is_table(data):
         raise SettingError(f"target={target!r}: names a column, but data is not a table")
+    if isinstance(data, tuple | list) and len(data) == 2 and isinstance(data[0], pd.DataFrame):
+        target = str(getattr(data[1], "name", None) or "y")
+        while target in data[0].columns:
+            target += "_"
     settings: dict[str, Any] = {"task": "file", "task.path": _save(folder, "data", data, target)}
     if validation is not None:
         settings["task.validation_path"] = _save(folder, "validation", validation, target)
@@ -65,7 +69,7 @@ def task_from_data(
     """
     saved = save_data(folder, data, validation, target)
     columns = dict(settings.pop("columns", {}))
-    if target is not None:
+    if "task.columns.target" in saved:
         columns["target"] = saved["task.columns.target"]
     return FileTask(
         path=saved["task.path"],

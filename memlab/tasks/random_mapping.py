@@ -31,13 +31,13 @@ class RandomMapping(Task):
             raise SettingError(f"task.noise={self.noise}: a random mapping is all noise already")
 
     def identity(self) -> dict[str, Any]:
-        """Returns the values that enter a trial's name, without those that equal their default."""
+        """Returns the values that enter a trial's name, without those that are implied."""
         implied = ("target_length", self.length), ("target_vocabulary", self.vocabulary)
         return dict(item for item in super().identity().items() if item not in implied)
 
     @property
     def answer_shape(self) -> Shape:
-        """The inputs' length and vocabulary, which the targets share unless they have their own."""
+        """The inputs' length and vocabulary, which the targets share by default."""
         labels = self.target_vocabulary or self.vocabulary
         length = self.target_length or self.length
         return Shape(self.length, length, max(self.vocabulary, labels), labels, self.vocabulary)

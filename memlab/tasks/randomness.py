@@ -98,7 +98,7 @@ def count_rows(
 
 
 def _listed(base: int, length: int, shortest: int) -> Iterator[Tokens]:
-    """Yields every row of digits in chunks, from `length` down to `shortest`, padded with `base`."""
+    """Yields every row of `shortest` to `length` digits in chunks, padded with `base`."""
     for padding in range(length - shortest + 1):
         count = base ** (length - padding)
         for start in range(0, count, CHUNK):

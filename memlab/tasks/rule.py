@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from memlab.config.settings import Between, added_later
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
+from memlab.store import migrations
 from memlab.tasks.base import (
     COUNTABLE,
     MAX_LENGTH,
@@ -214,7 +215,7 @@ class UserTask(RuleTask, StatedEntropy):
 
     def identity(self) -> dict[str, Any]:
         """Returns the values that enter a trial's name."""
-        return super().identity() | {"answer_vocabulary": None}  # part of stored trials' names
+        return migrations.users_task_identity(super().identity())
 
     @property
     def base(self) -> int:
@@ -295,7 +296,7 @@ class UserTask(RuleTask, StatedEntropy):
         return row[row.count(self.base) :]
 
     def _answer(self, row: list[int]) -> list[int]:
-        """Returns the rule's answer to one input as a list. An error in it names the user's code."""
+        """Returns the rule's answer to one input as a list. An error names the user's code."""
         with self.code.blamed("calling it"):
             return np.ravel(self._rule(list(row))).tolist()
 

@@ -80,8 +80,9 @@ def numeric_corpus(sources: Sequence[Source], request: Request) -> NumericCorpus
     content = f"{input_shape} {hashlib.sha256(hashes.tobytes()).hexdigest()}"
     if training.one_hot:
         content += f" {training.one_hot}"
+    corpus = replace(corpus, notes=corpus.notes + _unseen_classes(sources))
     return NumericCorpus(
-        **vars(corpus) | {"notes": corpus.notes + _unseen_classes(sources)},
+        **vars(corpus),
         vectors=Vectors(vectors),
         mean=mean,
         scale=scale,

@@ -91,7 +91,7 @@ class TableTask(RuleTask):
         return self._tables(first[:, None] == second[None, :])
 
     def _tables(self, same_letter: NDArray[np.bool_]) -> Cells:
-        """Returns a row-major table for each example, from whether letters match: [i, j, example]."""
+        """Returns each example's row-major table, from which letters match: [i, j, example]."""
         side = self.length + 1
         table = np.empty((side, side, same_letter.shape[2]), np.int16)
         table[0, :] = table[:, 0] = [[self.border(letters)] for letters in range(side)]

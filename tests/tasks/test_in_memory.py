@@ -66,6 +66,12 @@ def test_lists_of_strings_are_text_with_a_validation_set(tmp_path):
     assert task.validation_size == 1 and task.without_validation().validation_size == 0
 
 
+def test_no_name_among_the_inputs_of_a_pair_is_taken_for_its_target(tmp_path):
+    inputs = FRAME.set_axis(["source", "class", "y"], axis=1)
+    task = task_from_data(tmp_path, (inputs, Y), (inputs + 1, Y))
+    assert task.input_names == ("source", "class", "y") and task.classes == ("0", "1", "2")
+
+
 def test_the_users_frame_is_left_as_it_was(tmp_path):
     frame = pd.DataFrame({"input": ["a", 1], "target": ["x", "y"]})
     assert everything(task_from_data(tmp_path, frame)) == [("1", "y"), ("a", "x")]

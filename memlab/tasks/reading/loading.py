@@ -85,7 +85,8 @@ def _read(file: DataFile, request: Request, training: _Precedent | None = None) 
         if frames.is_parquet(content):  # only the columns in use are unpacked any further
             file.check_size(len(table.cells), sum(column.cells.nbytes for column in roles.used))
         if roles.kind == "numbers":
-            examples = number_examples(table, roles, request, file, training and training.examples)
+            categories = training.examples.categories if training else []
+            examples = number_examples(table, roles, request, file, categories)
         else:
             examples = text_examples(table, roles, request)
     except Unreadable as error:
@@ -232,7 +233,7 @@ def _summary(sources: list[Source], corpus: Corpus, request: Request) -> str:
         classes = f"{len(names):,} classes ({listed(names)})"
         target = f"{target}, with {classes}" if target else classes
         if request.standardize:
-            inputs = inputs.replace(" number", " standardized number", 1)
+            inputs = re.sub(r"^([\d, x]+) number", r"\1 standardized number", inputs)
     line = f"Read {counted(len(examples.index), 'row')} of {file.label}, giving {sets}. "
     line += f"Target: {target}. Input: {inputs}."
     left_out = [listed(examples.columns_left_out)] if examples.columns_left_out else []

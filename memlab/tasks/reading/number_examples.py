@@ -34,7 +34,7 @@ MOST_FRACTIONS = 50  # different labels that are not whole, beyond which they ar
 
 
 def number_examples(
-    table: Table, roles: Roles, request: Request, file: DataFile, training: FileExamples | None
+    table: Table, roles: Roles, request: Request, file: DataFile, categories: list[list[str] | None]
 ) -> FileExamples:
     """Returns a table's examples, with its categories one-hot among the numbers.
 
@@ -43,11 +43,9 @@ def number_examples(
         roles: The roles of its columns.
         request: The user's settings.
         file: The file, whose size is checked.
-        training: The training file's examples, whose categories are used, unless this is it.
+        categories: The training file's `FileExamples.categories`, or [] if this is that file.
     """
-    if training and len(training.categories) == len(roles.inputs):
-        categories = training.categories
-    else:
+    if len(categories) != len(roles.inputs):
         categories = [_categories(column) for column in roles.inputs]
     width = sum(len(names) if names else 1 for names in categories)
     file.check_memory(20 * width * len(table.cells))

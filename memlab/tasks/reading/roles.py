@@ -307,7 +307,8 @@ def _numbers_the_rows(table: Table, column: Column) -> bool:
     if (steps == 1).mean() >= 0.8 or LIKELY_ROW_NAMES.fullmatch(column.name):
         return True
     # The rows may have been shuffled or thinned out since they were numbered.
-    is_dense = np.nanmax(column.numbers) - np.nanmin(column.numbers) < 1.5 * rows
+    span = np.nanmax(column.numbers) - np.nanmin(column.numbers)
+    is_dense = span < 1.5 * rows and column.distinct >= 0.98 * rows
     is_rising = column.place == 0 and (steps > 0).all()
     return rows >= ENOUGH_ROWS and bool(is_dense or is_rising)
 
