@@ -15,7 +15,6 @@ from memlab.errors import SettingError
 from memlab.logs.cells import ROUNDING, LogError, MissingColumn
 from memlab.logs.curves import read_curves
 from memlab.logs.free_text import FreeText
-from memlab.logs.observations import STAND_INS
 from memlab.logs.options import LogOptions, checked_columns, checked_levels, checked_options
 from memlab.report.files import refuse_to_overwrite, write_files
 from memlab.report.results import Results
@@ -69,7 +68,9 @@ def analyze_logs(
     try:
         curves = read_curves(paths, checked_columns(columns), options)
     except MissingColumn as error:
-        raise LogError(f"{error}; {_command(paths, given, error.blanks)}") from None
+        hints = "; ".join(HINTS[key] for key in error.blanks if key in HINTS)
+        advice = f"fill in the capitals ({hints})" if hints else "fill in the capitals"
+        raise LogError(f"{error}; {advice}: {_command(paths, given | error.blanks)}") from None
     except FreeText as error:
         raise LogError(f"{error}. {_how_to_convert(error, given)}") from None
     results = tabulate(curves, levels, options, Path(out or ".").expanduser())
@@ -87,15 +88,11 @@ def _print_answer(results: Results) -> None:
     print_summary(results.summary(), results.folder)
 
 
-def _command(paths: Sequence[Path], given: Mapping[str, Any], blanks: Mapping[str, str]) -> str:
-    """Returns advice to run the user's command again, with its `given` options and these blanks."""
+def _command(paths: Sequence[Path], options: Mapping[str, Any]) -> str:
+    """Returns the command that analyzes these files with these options, ready to paste."""
     files = shlex.join(map(str, paths)) if len(paths) <= LISTED else "FILES"
-    options = {**given, **blanks}
     words = shlex.join(f"{key}={value}" for key, value in options.items() if value is not None)
-    advice = "fill in the capitals" if blanks else "run"
-    if hints := [HINTS[key] for key in blanks if key in HINTS]:
-        advice += f" ({'; '.join(hints)})"
-    return f"{advice}: python -m memlab analyze {files} {words}"
+    return f"python -m memlab analyze {files} {words}"
 
 
 def _how_to_convert(log: FreeText, given: Mapping[str, Any]) -> str:
@@ -103,14 +100,19 @@ def _how_to_convert(log: FreeText, given: Mapping[str, Any]) -> str:
     given = {**given, "place": None}  # the table is written to another path
     names = {name.lower() for name in log.names}
     blanks = {
-        role: blank
-        for role, blank in STAND_INS.items()
+        role: value
+        for role, value in {"size": "N", "seed": 0}.items()
         if role not in names and given.get(role) is None and f"columns.{role}" not in given
     }
     lines = "\n  ".join(log.conversion())
+    advice = (
+        "Then run this, with the number of training examples for N"
+        if "size" in blanks
+        else "Then run"
+    )
     return (
         f"These two lines of Python make a table of it:\n  {lines}\n"
-        f"Then {_command([log.converted], given, blanks)}"
+        f"{advice}: {_command([log.converted], given | blanks)}"
     )
 
 

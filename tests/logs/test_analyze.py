@@ -29,7 +29,7 @@ def test_the_example_gives_an_answer_tables_and_figures(tmp_path, capsys):
     assert not (tmp_path / "figures" / "crossings_in_epochs.png").exists()
     found = pd.read_csv(tmp_path / "sweet_spot.csv").set_index("level")
     assert list(found.index) == [0.1, 0.2, 0.3, 0.5, 0.9, 0.98]
-    assert found.loc[0.98, ["sweet_spot", "reason"]].tolist() == [2000, "seeds"]
+    assert found.loc[0.98, ["sweet_spot", "verdict"]].tolist() == [2000, "interior"]
 
 
 def test_a_sweeps_curves_give_the_sweeps_own_tables():

@@ -47,12 +47,8 @@ def test_a_dip_is_no_sweet_spot_when_the_largest_size_is_fastest(printed, tmp_pa
 
 def test_one_size_alone_crossed_and_its_median_has_two_ends(printed, tmp_path):
     text = printed("one_size_crossed.csv levels=[0.98]")
-    assert (
-        "At N = 400" in text
-        and "no other size" in text
-        and "More data" not in text
-        and "250 to 1,200" in text
-    )
+    assert "At N = 400" in text and "2 of 2 runs" in text and "no other size" in text
+    assert "More data" not in text
     summary = pd.read_csv(tmp_path / "crossing_summary.csv").set_index("size")
     assert summary.loc[400, ["median", "median_high"]].tolist() == [250, 1200]
 
@@ -138,7 +134,7 @@ def test_each_group_has_the_tables_that_it_has_alone(printed, write, tmp_path):
             ours, theirs = together.table(table), alone.table(table).drop(columns="configuration")
             ours = ours.loc[ours["group"] == name, theirs.columns].reset_index(drop=True)
             assert ours.astype(object).equals(theirs.astype(object))
-    assert "group=a" in printed(line)
+    assert "group=a against group==b is undecided, because the sizes tried" in printed(line)
     assert pd.read_csv(tmp_path / "sweet_spot.csv")["group"].tolist() == ["'=b", "a"]
 
 

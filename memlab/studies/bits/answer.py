@@ -23,7 +23,7 @@ from memlab.answers.formatting import (
 from memlab.answers.information import only_guesses
 from memlab.answers.labels import labels
 from memlab.answers.measured import Measured, Shown
-from memlab.answers.overview import overviews
+from memlab.answers.overview import Overview
 from memlab.answers.pairs import superseded
 from memlab.answers.statements import Aside, Caution, Changes, Need, Statement
 from memlab.answers.tables import BUDGET_SETTINGS, Tables
@@ -181,9 +181,9 @@ def _of_a_sweep(
     results: Tables, curves: dict[str, StorageCurve], names: pd.Series
 ) -> Iterator[Statement]:
     """Names the highest top, unless the comparison does so, and the curves that may still rise."""
-    (overview,) = overviews(results, measures(results))
-    if not overview.is_tuned:
-        key = max(overview.cells, key=lambda cell: cell.value).measured.configuration
+    tops = [Measured(key, PEAK_BITS, {None: curve.top.sample}) for key, curve in curves.items()]
+    if not Overview(results, tops).is_tuned:
+        key = max(curves, key=lambda key: curves[key].top.point.mean / curves[key].parameters)
         bound = "at least " if curves[key].top.is_bound else ""
         yield f"The most that a model stores is {bound}{_top(curves[key])}, with {names[key]}."
     rising = [names[key] for key, curve in curves.items() if curve.top.is_bound]
