@@ -15,7 +15,13 @@ PRINTED = {
 }
 
 
-@pytest.mark.parametrize("line", PRINTED.values(), ids=PRINTED)
+@pytest.mark.parametrize(
+    "line",
+    [
+        pytest.param(line, id=name, marks=() if name == "bars" else pytest.mark.slow)
+        for name, line in PRINTED.items()
+    ],
+)
 def test_the_advice_gives_the_logs_crossings(
     line, write, tmp_path, monkeypatch, capsys, no_figures
 ):

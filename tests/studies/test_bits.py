@@ -176,6 +176,7 @@ def test_curves_that_may_still_rise_give_no_trend(noise, shape, tmp_path):
     assert "only a lower bound" in text and "times the bits" not in text
 
 
+@pytest.mark.slow
 def test_a_rising_curve_can_beat_a_plateau_and_cannot_lose_to_it(tmp_path):
     def verdict(height):
         def bits(spec):
@@ -202,6 +203,7 @@ def test_a_failed_trial_counts_as_nothing_and_is_reported(tmp_path):
     assert text.startswith("Next to nothing is stored") and "a parameter" not in text
 
 
+@pytest.mark.slow
 def test_exposures_get_a_trend_and_seeds_are_added_until_it_is_decided(tmp_path):
     words = "size=[10,200,800] protocol.max_epochs=100,400,1600 until=decided"
     results, text = answer(

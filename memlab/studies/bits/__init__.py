@@ -140,7 +140,7 @@ class BitsStudy(Study):
     @classmethod
     def tracked(cls, configuration: Configuration) -> dict[str, Any]:
         """Returns each finished trial's bits a parameter and the loss attack's AUC."""
-        values = {}
+        values: dict[str, Any] = {}
         for trial in configuration.trials:
             series = f"size_{trial.spec.size}/seed_{trial.spec.seed}"
             bits = bits_stored(configuration.manifest, trial)
