@@ -250,16 +250,13 @@ def _sample(crossings: _AtOneSize, step: int) -> Sample:
     )
 
 
-def critical_size(
-    runs: Runs, fastest: int, tail: float = capacity.TAIL
-) -> tuple[float, float, float]:
+def critical_size(runs: Runs, fastest: int) -> tuple[float, float, float]:
     """Estimates the size at which half of the runs generalize within the budget.
 
     Args:
         runs: A search's runs.
         fastest: Runs at larger sizes are left out, since they may fail by being slow, which says
             nothing about too few data.
-        tail: The share of the posterior that lies beyond each limit.
 
     Returns:
         The estimate, which is NaN unless it lies among the sizes tried, and its 95% limits, rounded
@@ -268,7 +265,7 @@ def critical_size(
     used = {trial: run for trial, run in runs.items() if trial[0] <= fastest}
     # N50's curve falls with size and this one rises, so it is estimated on the reciprocals.
     mirror = capacity.estimate(
-        [1 / size for size, _ in used], [not run.val.censored for run in used.values()], tail
+        [1 / size for size, _ in used], [not run.val.censored for run in used.values()]
     )
     low = two_digits(1 / mirror.n50_high, math.floor) if mirror.n50_high < math.inf else 0
     high = two_digits(1 / mirror.n50_low, math.ceil) if mirror.n50_low else math.inf

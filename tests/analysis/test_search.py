@@ -61,6 +61,7 @@ def test_a_size_that_never_crossed_is_not_called_the_fastest():
     assert Findings(runs, 1000, 100, [100], {}).fastest == 100
 
 
+@pytest.mark.slow
 def test_a_falling_curve_rules_a_slowdown_out():
     assert measure("three never cross, then falling", 6)["none"] >= 0.5
 
@@ -157,3 +158,45 @@ def test_findings_are_read_from_plain_data_in_any_order_without_the_search():
     assert read.slowdown.shown and repr(read.slowdown) == repr(live.slowdown)
     assert (read.critical, read.fastest_range) == (live.critical, live.fastest_range)
     assert read.further_claim("train").effect.ratio == live.further_claim("train").effect.ratio
+
+
+@pytest.mark.parametrize("critical", [230, 280, 340])
+def test_a_sharp_critical_size_is_reported_within_a_factor_of_one_and_a_half(critical):
+    found = search(exact(lambda size: 5000 if size < critical else 10**5 / size), 10, 429, 60)
+    _, low, high = found.findings.critical
+    assert low <= critical <= high <= 1.5 * low and high <= 429
+
+
+def test_a_flat_curve_does_not_use_up_the_trials_before_the_critical_size_is_located():
+    truth, outcome = drawn("three never cross, then flat", noise=0.3)
+    findings = truth.run(outcome).findings
+    _, low, high = findings.critical
+    assert findings.slowdown.wants_seeds and high <= 1.5 * low
+
+
+@pytest.mark.parametrize("trials", [24, 28, 60])
+def test_limits_stay_within_the_data_and_among_the_sizes_that_crossed(trials):
+    found = search(exact(lambda size: 5000 if size < 1250 else 400), 10, 1481, trials)
+    _, _, high = found.findings.critical
+    least, most = found.findings.fastest_range
+    assert 1250 <= high <= 1481 and 1250 <= least <= most == 1481
+
+
+def test_the_critical_size_is_left_open_if_the_largest_size_mostly_fails():
+    crossed, never = (TrialTimes(*[Crossing(900, failed)] * 2, True) for failed in (False, True))
+    runs = {(size, SEED_BLOCK + seed): never for size in (500, 1000) for seed in range(4)}
+    runs[1000, SEED_BLOCK] = crossed
+    assert Findings(runs, 1000, 100, [500], {}).critical[2] == math.inf
+
+
+def test_a_slowdown_is_found_between_the_largest_size_and_a_rung_that_never_crosses():
+    found = search(exact(lambda size: 5000 if size < 520 else (size / 30) ** 1.9), 10, 1100, 60)
+    assert found.rivals[0] == 500 and 520 < found.findings.fastest < 1000
+    assert found.findings.slowdown.shown
+
+
+def test_one_unlucky_run_at_the_only_size_that_can_cross_does_not_end_the_search():
+    clean = exact(lambda size: 5000 if size < 300 else 200)
+    stuck = TrialTimes(Crossing(1000, True), Crossing(1000, True), False)
+    found = search(lambda *trial: stuck if trial == (400, 0) else clean(*trial), 10, 400, 60)
+    assert found.findings.fastest == 400

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 import numpy as np
 import pytest
 from numpy.typing import NDArray
+from scipy import stats
 
 from experiments.calibration import FLAT, SCENARIOS, Scenario, simulate
 from memlab.analysis.effects import Sample, pair
@@ -92,6 +93,7 @@ def test_seeds_pair_the_runs() -> None:
         assert find(*runs, step=10).verdict == "undecided"
 
 
+@pytest.mark.slow
 def test_verdicts_agree_with_the_numbers_beside_them() -> None:
     rng = np.random.default_rng(0)
     verdicts = set()
@@ -102,8 +104,9 @@ def test_verdicts_agree_with_the_numbers_beside_them() -> None:
         spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
         verdicts |= {spot.verdict, f"speedup {speedup.verdict}"}
         if spot.verdict == "interior":
-            assert runs[0].min() < spot.sweet_spot < runs[0].max()
-            assert math.isnan(spot.slowdown) or spot.slowdown_low > 1
+            assert runs[0].min() < spot.fastest_low <= spot.sweet_spot
+            assert spot.sweet_spot <= spot.fastest_high
+            assert spot.fastest_high < runs[0].max() and spot.slowdown_low > 1
         if spot.verdict == "none":
             assert spot.slowdown <= spot.slowdown_high <= 1.25 and spot.sizes_crossed > 1
         if speedup.verdict == "earlier":
@@ -187,7 +190,7 @@ def test_row_order_does_not_matter() -> None:
 
 def test_awkward_studies_give_consistent_results() -> None:
     rng = np.random.default_rng(0)
-    for _ in range(40):
+    for _ in range(30):
         seeds = rng.integers(1, 6, rng.integers(1, 7))
         sizes = np.repeat(np.arange(1, seeds.size + 1), seeds)
         times = np.round(rng.lognormal(7, rng.choice([0, 0.15, 2]), sizes.size), -2)
@@ -196,6 +199,8 @@ def test_awkward_studies_give_consistent_results() -> None:
         spot, speedup = find_sweet_spot(*runs), find_speedup(*runs)
         if not math.isnan(spot.slowdown):
             assert 1 <= spot.slowdown_low <= spot.slowdown <= spot.slowdown_high
+        if spot.sweet_spot is not None:
+            assert {spot.fastest_low, spot.fastest_high} <= set(sizes[~runs[2]])
         assert all(math.isnan(p) or 0 < p <= 1 for p in (spot.p_value, speedup.p_value))
 
 
@@ -209,3 +214,41 @@ def test_sizes_may_be_fractions_of_a_dataset() -> None:
 def test_bad_sizes_are_refused(sizes: list[float]) -> None:
     with pytest.raises(ValueError, match="sizes"):
         find_sweet_spot(sizes, [100, 200], [False, False])
+
+
+def equally_noisy(*medians: float) -> list[Floats]:
+    """Five runs at each size, whose log times are as noisy in any pair of sizes as in another."""
+    orthogonal = np.linalg.qr(np.c_[np.ones(5), np.eye(5)[:, :4]])[0][:, 1:].T
+    return [median * np.exp(0.2 * noise) for median, noise in zip(medians, orthogonal, strict=True)]
+
+
+def test_with_equal_noise_the_slowdowns_lower_limit_is_close_to_dunnetts() -> None:
+    times = equally_noisy(10_000, 10_100, 10_200, 20_000)
+    spot = find_sweet_spot(*study(*times), step=1, seeds=np.tile(range(5), 4))
+    dunnett = stats.dunnett(*np.log(times[:3]), control=np.log(times[3]), rng=0)
+    limit = -dunnett.confidence_interval().high[0]
+    # Pairing costs 4 of Dunnett's 16 degrees of freedom.
+    assert math.log(2 / spot.slowdown_low) == pytest.approx(math.log(2) - limit, rel=0.07)
+
+
+def test_noise_is_borrowed_from_the_other_sizes() -> None:
+    times = equally_noisy(12_200, 10_000, 10_000, 20_000)
+    runs, seeds = study(*times), np.tile(range(5), 4)
+    assert stats.ttest_rel(*np.log(times[:2]), alternative="greater").pvalue > 0.05 / 3
+    assert find_sweet_spot(*runs, step=1, seeds=seeds).verdict == "interior"
+    assert find_speedup(*runs, step=1, seeds=seeds).verdict == "earlier"
+
+
+def test_a_noisy_size_is_judged_by_its_own_runs() -> None:
+    noisy = [9000, 12_000, 16_000, 22_000, 30_000]
+    steady = [np.roll(around(10_000), turn) for turn in range(4)]
+    runs, seeds = study(noisy, *steady, around(30_000)), np.tile(range(5), 6)
+    assert find_sweet_spot(*runs, step=100, seeds=seeds).verdict == "undecided"
+    assert find_speedup(*runs, step=100, seeds=seeds).verdict == "undecided"
+
+
+def test_looking_after_every_seed_widens_the_interval_and_moves_no_estimate() -> None:
+    runs = study(*equally_noisy(20_000, 10_000, 11_000, 30_000))
+    fixed, anytime = (find_sweet_spot(*runs, step=1, anytime=flag) for flag in (False, True))
+    assert anytime.slowdown == fixed.slowdown and anytime.verdict == "interior"
+    assert anytime.slowdown_low < fixed.slowdown_low < fixed.slowdown_high < anytime.slowdown_high

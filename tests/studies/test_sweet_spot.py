@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import memlab
+from memlab.answers.overview import overviews
 from memlab.cli import main
 from memlab.errors import SettingError
 from memlab.report.reading import read_results
@@ -67,16 +68,19 @@ def test_it_answers_each_question_in_tables_and_sentences(tmp_path):
     assert (spot.above_verdict, speedup.verdict) == ("above", "earlier")
     assert spot.trials == len(made) == len(results.trials)
     assert results.crossing_summary["level"].nunique() == 2
-    slowdown, fastest, critical, above, sooner = results.summary().findings
+    slowdown, sizes, further = results.summary().findings
     assert f"N = 50,000 takes {spot.slowdown:.2f} times as long as N = 2,000" in slowdown
-    assert "2,000" in fastest and f"is {spot.critical_size} (95%" in critical
-    assert above.startswith("The fastest size lies above") and "is fitted sooner" in sooner
+    assert "N = 2,000" in sizes and f"is {spot.critical_size} (95% CI" in sizes
+    assert f"more data generalizes {spot.above_ratio:.2f} times sooner" in further
+    assert f"more data is fitted {speedup.ratio:.2f} times sooner" in further
+    times = {cell.size: cell.value for cell in overviews(results, results.measures())[0].cells}
+    assert times[50_000] / times[2000] == pytest.approx(spot.slowdown)
 
 
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        ("", "(study.all_claims=true)."),
+        ("", "Add study.all_claims=true"),
         ("study.all_claims=true study.max_trials=24", "has not yet got as far as testing"),
     ],
 )
@@ -203,3 +207,17 @@ def test_a_real_search_is_the_same_on_one_worker_and_on_two_after_a_kill(tmp_pat
     results = read_results(Store(two))
     assert results.trials["seed"].max() >= 2 and row(results).unfinished == 0
     assert (two / "report.html").exists()
+
+
+def test_several_searches_get_one_sentence_on_their_slowdowns(tmp_path):
+    def time(spec):
+        if spec.protocol["weight_decay"]:
+            return valley(spec.size, spec.seed)
+        return math.inf if spec.size < 600 else 2e5 / math.sqrt(spec.size)
+
+    words = f"{SEARCH} study.levels=[0.98] study.min_size=5k protocol.weight_decay=0,1"
+    support.invent(words, tmp_path, crossing_after(time))
+    assert memlab.load(tmp_path).summary().findings[0] == (
+        "For weight_decay=0, more data does not slow generalization; "
+        "for weight_decay=1, more data slows generalization."
+    )

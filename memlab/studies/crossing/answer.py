@@ -142,7 +142,7 @@ def slowdown_clause(spot: Any, largest: float) -> str:
         if pd.isna(spot.slowdown):
             return verdict
     ratio = f"{slowdown_amount(spot)} times as long as N = {quantity(spot.sweet_spot)}"
-    claim = f"{verdict}: {subject} takes {ratio} to reach {aim}"
+    claim = f"{verdict}: to reach {aim}, {subject} takes {ratio}"
     if pd.isna(spot.slowdown):
         return f"{claim}, if it ever does"
     return f"{claim} (95% CI {ratio_limits(spot.slowdown_low, spot.slowdown_high)})"

@@ -42,7 +42,7 @@ PHASE_COLOURS = {
     "neither": "#d0d0d0",
 }
 FASTEST = "#d9f0e8"
-CENSORED = "not there yet (runs)"
+CENSORED = "runs that never got there"
 REACH = 1.5  # a confidence limit that is further than this factor from all else runs off the axis
 
 
@@ -245,12 +245,12 @@ def _draw_single_runs(axes: Axes, runs: pd.DataFrame, look: dict[str, Any]) -> K
     """Draws the runs at the sizes that a search only scouted, as dots and small triangles."""
     legend: Key = {}
     crossed, censored = runs[~runs["censored"]], runs[runs["censored"]]
-    faint = {"color": look["color"], "alpha": 0.6, "ms": look["ms"]}
+    faint = {"color": look["color"], "alpha": 0.7}
     if len(crossed):
-        axes.plot(crossed["size"], crossed["updates"], ".", mew=0, **faint)
-        legend["single runs"] = mark(marker=".", mew=0, ms=4.5)
+        axes.plot(crossed["size"], crossed["updates"], ".", mew=0, ms=look["ms"] + 2, **faint)
+        legend["single runs"] = mark(marker=".", mew=0, ms=6)
     if len(censored):
-        axes.plot(censored["size"], censored["updates"], "^", mfc="none", **faint)
+        axes.plot(censored["size"], censored["updates"], "^", mfc="none", ms=look["ms"], **faint)
         legend[CENSORED] = mark(marker="^", mfc="none", ms=6)
     return legend
 
@@ -358,7 +358,7 @@ def _all_levels(results: Tables, times: pd.DataFrame, unit: str, median: str) ->
         ends = censored[censored["configuration"] == key].drop_duplicates(["size", unit])
         if len(ends):
             axes.plot(ends["size"], ends[unit], "^", color=GREY, mfc="none", ms=6)
-            legend["not there yet"] = mark(marker="^", mfc="none", ms=6)
+            legend[CENSORED] = mark(marker="^", mfc="none", ms=6)
     return finish(figure, legend, style.omitted(len(all_axes), len(names), "panels"))
 
 

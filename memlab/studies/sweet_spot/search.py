@@ -11,6 +11,7 @@ Sizes are picked on other seeds than they are tested on, so the tests need no al
 choice. `memlab.analysis.findings` says what the trials show.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations, count, islice
@@ -35,6 +36,7 @@ from memlab.analysis.findings import (
 NARROW = 1.5  # the critical size is narrowed until its 95% limits lie within this factor
 _RUNGS = (10, 20, 50)  # in tenths of a power of ten: the sizes of the scan
 _BETWEEN = (15, 30, 70)  # and those that the further claims may also use
+_APART = 1.2  # sizes that are closer than this factor are not worth telling apart
 _SCAN_WIDTH = 3  # sizes a round
 _PILOT_SEEDS = 2
 _CANDIDATES = 3  # sizes that get that many seeds
@@ -116,6 +118,7 @@ class Search:
         yield from self._test_slowdown(may_pause=True)
         narrowing = self._narrow()
         yield from islice(narrowing, _LOCATING_ROUNDS)
+        self._add_a_rival_that_generalizes()
         yield from self._test_slowdown(may_pause=False)
         if all_claims:
             yield from self._test_further_claims()
@@ -130,16 +133,15 @@ class Search:
             if len(tried) < len(rungs) and self._may_cross_below(tried, crossed):
                 yield self._up_to(dict.fromkeys(rungs[len(tried) :][:_SCAN_WIDTH], 1), PILOT)
                 continue
-            if not crossed:
-                return
             # One failure may have been luck. A size next to the largest could show no slowdown.
-            first_failure = rungs[rungs.index(crossed[-1]) + 1 :][:1]
+            first_failure = rungs[rungs.index(crossed[-1]) + 1 :][:1] if crossed else rungs[:1]
             apart = [size for size in tried if NARROW * size <= self.largest] or tried[1:]
             ranked = self._ranked(tried, [size for size in apart if size in crossed])
             repeated = first_failure + ranked[:_CANDIDATES]
             batch = self._up_to(dict.fromkeys(repeated, _PILOT_SEEDS), PILOT)
             if not batch:
-                self.rivals = ranked or apart[:1]
+                if crossed:
+                    self.rivals = ranked or apart[:1]
                 return
             yield batch
 
@@ -172,6 +174,20 @@ class Search:
             if is_late and _open_slowdowns(replace(self.findings, anytime=False)):
                 return
             yield self._more_seeds(open_claims)
+
+    def _add_a_rival_that_generalizes(self) -> None:
+        """If no rival has crossed, adds one halfway between the critical size and the largest.
+
+        Beating sizes that never generalize would say nothing about a slowdown.
+        """
+        findings = self.findings
+        if not self.rivals or any(map(findings.has_crossed, self.rivals)):
+            return
+        _, _, critical_high = findings.critical
+        if _APART * critical_high <= self.largest:
+            size = two_digits(math.sqrt(critical_high * self.largest), round)
+            if size < self.largest and size not in self.rivals:
+                self.rivals = [*self.rivals, size]
 
     def _narrow(self) -> Iterator[Round]:
         """Adds single trials near the critical size until its limits are close enough."""
