@@ -505,7 +505,7 @@ class StatedEntropy(Task):
         return self.entropy + self.suffix_bits if self.entropy else super().bits_per_example()
 
     def check(self) -> None:
-        """Also refuses an entropy that targets of this length cannot have, or that noise changes."""
+        """Also refuses an entropy that such targets cannot have, or that noise changes."""
         super().check()
         if self.entropy is None:
             return

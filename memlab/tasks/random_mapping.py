@@ -47,7 +47,7 @@ class RandomMapping(Task):
         return min(wanted, self.total())
 
     def total(self) -> int:
-        """Returns how many distinct inputs there are, or distinct targets if those run out first."""
+        """Returns how many distinct inputs there are, or targets if those run out first."""
         return self._labels if self._short_of_labels else int(self.vocabulary**self.length)
 
     def draw(self, seed: int, size: int) -> Examples:
