@@ -74,7 +74,7 @@ def markdown(summary: Summary) -> str:
         blocks.append(escape(step.text))
         if step.command:
             blocks.append(textwrap.indent(step.command, "    "))
-    console = plain_console(color_system=None)
+    console = plain_console(color_system=None, force_jupyter=False)
     for shown in summary.displays:
         with console.capture() as table:
             console.print(as_table(_marked_up(shown, escape, "**{}**"), box=box.MARKDOWN))

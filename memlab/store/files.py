@@ -141,10 +141,20 @@ class Store:
         return self.read(self.job_path(name), _parse_manifest)
 
     def save_manifest(self, manifest: Manifest) -> None:
-        """Stores a job. If it is there already, it keeps the command that first asked for it."""
+        """Stores a job. If it is there already, it usually keeps the command that first asked.
+
+        It takes the new command if its file has moved, or if that sweeps a further setting: only a
+        shared command tells the values of one sweep from a budget that was raised later.
+        """
         if stored := self.manifest(manifest.name):
-            moved = stored.settings.get("task.path") != manifest.settings.get("task.path")
-            command = manifest.command if moved else stored.command or manifest.command
+            command = stored.command or manifest.command
+            has_moved = stored.settings.get("task.path") != manifest.settings.get("task.path")
+            if (
+                command
+                and manifest.command
+                and (has_moved or manifest.command.swept - command.swept)
+            ):
+                command = manifest.command
             supply = manifest.supply or stored.supply
             manifest = dataclasses.replace(manifest, command=command, supply=supply)
         record = dataclasses.asdict(manifest)

@@ -181,6 +181,11 @@ class Command:
     # text, such as "model=SmallCNN".
     arguments: list[str] = field(default_factory=list)
 
+    @property
+    def swept(self) -> set[str]:
+        """The settings that it gives several values, with commas between them."""
+        return {key for key, text in self.overrides.items() if "," in text and text[0] not in "[{"}
+
     def typed(self, key: str) -> str | None:
         """Returns a setting's value as it was typed, or None if it was not."""
         return {name.lstrip("+"): text for name, text in self.overrides.items()}.get(key)

@@ -283,6 +283,17 @@ def test_a_larger_budget_replaces_the_pair_and_adds_none(tmp_path):
     assert not results.summary().next_steps
 
 
+def test_budgets_that_one_command_sweeps_are_compared_though_one_was_run_before(tmp_path):
+    for budgets in "1800", "1800,1200":
+        invent(
+            f"{GRID} size=1k protocol.max_updates={budgets}",
+            tmp_path,
+            crossing_after(by_weight_decay),
+        )
+    (row,) = overall(memlab.load(tmp_path).comparisons).itertuples()
+    assert (row.setting, row.baseline, row.value) == ("protocol.max_updates", 1800, 1200)
+
+
 def test_a_ratio_keeps_to_the_sizes_that_both_sides_have(tmp_path):
     for words in ("protocol.weight_decay=0 size=1k,5k", "protocol.weight_decay=1 size=5k,10k"):
         invent(
