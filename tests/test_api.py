@@ -258,7 +258,9 @@ def test_two_workers_share_a_membership_job_and_get_what_one_does(tmp_path, caps
     scores = []
     for workers in (1, 2):
         settings = {"study.models": 8, "workers": workers, "protocol.eval_every": None}
-        results = run(tmp_path / str(workers), run_cell()["Net"], (X, Y), settings, study="membership")
+        results = run(
+            tmp_path / str(workers), run_cell()["Net"], (X, Y), settings, study="membership"
+        )
         scores.append(results.memorization)
     assert "Training 2 jobs, 8 runs in all" in capsys.readouterr().err
     pd.testing.assert_frame_equal(*scores)
@@ -291,7 +293,7 @@ def test_a_notebook_shows_a_bar_and_carries_on_after_its_stop_button(tmp_path):
 import torch, memlab
 x = torch.randn(60, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 def go():
-    settings = {QUICK} | {{"workers": 2, "protocol.max_updates": 3000, "protocol.eval_every": 100}}
+    settings = {QUICK} | {{"workers": 2, "protocol.max_updates": 5000, "protocol.eval_every": 100}}
     return memlab.run(
         study="final", model=Net, data=(x, x[:, 0, 0, 0] > 0), settings=settings,
         sweep={{"seed": [0, 1]}}, out="out",
@@ -314,8 +316,11 @@ except memlab.errors.SweepError as error:
 """
     sources = [CELL + call, press_stop, CELL, "print(len(go().trials))"]
     notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, sources)])
-    nbclient.execute(notebook, cwd=tmp_path)
-    stopped, finished = (str(notebook.cells[number].outputs) for number in (1, 3))
-    assert re.search(r"carries on from here [12]", stopped) and re.search("update \\d", stopped)
-    assert "all runs" in finished and "2/2" in finished
+    client = nbclient.NotebookClient(notebook)
+    with mock.patch.object(client, "process_message", wraps=client.process_message) as received:
+        client.execute(cwd=tmp_path)
+    messages = [call.args[0] for call in received.call_args_list]
+    bars = [str(m["content"]) for m in messages if m["msg_type"] == "update_display_data"]
+    assert any(re.search(r"update \d", bar) for bar in bars) and "2/2" in bars[-1]
+    assert re.search("carries on from here [12]", str(notebook.cells[1].outputs))
     assert len(memlab.load(tmp_path / "out").trials) == 2
