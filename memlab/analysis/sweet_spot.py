@@ -111,9 +111,7 @@ def find_sweet_spot(
     p_value, may_be_fastest = math.nan, grid.reached
     if not grid.samples[best].is_zero and grid.reached != [largest]:
         p_value = _valley_p_value(grid)
-        may_be_fastest = _may_be_fastest(grid)
-        if low > 1:
-            may_be_fastest = [index for index in may_be_fastest if index != largest]
+        may_be_fastest = _may_be_fastest(grid, largest_is_slower=low > 1)
         if p_value < ALPHA:
             may_be_fastest = [index for index in may_be_fastest if index > _smallest(grid)]
 
@@ -352,21 +350,27 @@ def _valley_p_value(grid: _Grid) -> float:
     return float(np.max(p_values))
 
 
-def _may_be_fastest(grid: _Grid) -> list[int]:
-    """Returns the sizes that crossed, and that Hsu's test does not set apart from the best."""
-    best = grid.best
+def _may_be_fastest(grid: _Grid, largest_is_slower: bool) -> list[int]:
+    """Returns the sizes that crossed, and that Hsu's test does not set apart from the best.
+
+    The largest size goes by the test of its slowdown instead, so that the two never disagree.
+    """
+    best, largest = grid.best, len(grid.sizes) - 1
     others = [index for index in grid.started if index != best]
     comparisons = grid.comparisons([(best, index) for index in others])
-    slower = [index for index in others if grid.compare(index, best, comparisons).ratio_low > 1]
-    return [index for index in grid.started if index not in slower]
+    is_slower = {index: grid.compare(index, best, comparisons).ratio_low > 1 for index in others}
+    is_slower |= {best: False, largest: largest_is_slower}
+    return [index for index in grid.started if not is_slower[index]]
 
 
 def _why_no_sweet_spot(grid: _Grid, slowdown_low: float) -> Reason:
     """Returns what keeps the test of a sweet spot undecided."""
+    best, largest = grid.best, len(grid.sizes) - 1
+    if grid.reached == [largest] and not grid.samples[best].is_zero:
+        return "range"  # there is nothing to compare it with
     if obstacle := _obstacle(grid):
         return obstacle
-    best, largest = grid.best, len(grid.sizes) - 1
-    if grid.reached == [largest] or (slowdown_low > 1 and grid.reached[0] == 0):
+    if slowdown_low > 1 and grid.reached[0] == 0:
         return "range"  # a size too small to generalize would settle the small end at once
     # Seeds can show that an unreached size is slower, if the budget lies well beyond the best time.
     has_room = largest in grid.reached or grid.time(largest) > NEGLIGIBLE * grid.time(best)

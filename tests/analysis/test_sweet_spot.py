@@ -107,6 +107,8 @@ def test_verdicts_agree_with_the_numbers_beside_them() -> None:
             assert runs[0].min() < spot.fastest_low <= spot.sweet_spot
             assert spot.sweet_spot <= spot.fastest_high
             assert spot.fastest_high < runs[0].max() and spot.slowdown_low > 1
+        if not runs[2][runs[0] == runs[0].max()].all() and spot.sweet_spot:
+            assert (spot.fastest_high < runs[0].max()) == (spot.slowdown_low > 1)
         if spot.verdict == "none":
             assert spot.slowdown <= spot.slowdown_high <= 1.25 and spot.sizes_crossed > 1
         if speedup.verdict == "earlier":

@@ -38,6 +38,7 @@ from memlab.studies.crossing.times import goal
 ALIKE = 0.02  # accuracies this close are not ranked
 FALL = 0.1  # a run that ends this far below the level has lost it again
 AT_MOST_CHANCE = 0.6  # a flat validation accuracy above this is not taken for guessing
+UNINFORMATIVE = 100  # a sentence leaves out an interval whose limits are this factor apart
 WHY_UNDECIDED = {
     "range": ", because the sizes tried do not cover the question",
     "censored": ", because too many runs never got there",
@@ -295,7 +296,7 @@ def _time_taken(cell: Cell) -> str:
     """Returns a clause on how long one size took, and how many of its runs got there."""
     censored = sample_of(cell).censored
     notes = [f"{np.sum(~censored)} of {counted(censored.size, 'run')} got there"]
-    if cell.has_interval:
+    if cell.has_interval and cell.high < UNINFORMATIVE * cell.low:
         notes.insert(0, f"95% CI {limits(cell.low, cell.high, number)}")
     time = f"at least {number(cell.value)}" if cell.bound else number(cell.value)
     aim = goal(str(cell.measured.split), cell.measured.level or 0)
