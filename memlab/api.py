@@ -41,11 +41,11 @@ def run(
             model=lambda: nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Linear(64, 2)),
             data=(x[:300], y[:300]),
             validation=(x[300:], y[300:]),
-            settings={"size": 300, "protocol.lr": 1e-2, "seed": [0, 1, 2]},
-            sweep={"protocol.weight_decay": [0, 1]},
+            settings={"protocol.lr": 1e-2, "protocol.max_updates": 1000, "seed": [0, 1, 2]},
+            sweep={"task.noise": [0, 0.3]},
             out="results/example",
         )
-        print(results.trials[["protocol.weight_decay", "seed", "loss"]])
+        print(results.trials[["task.noise", "seed", "loss"]])
         ```
 
     Args:

@@ -198,12 +198,13 @@ def test_a_model_that_cannot_be_pickled_trains_in_this_process(tmp_path, caplog)
 
 
 @pytest.mark.slow
-def test_the_example_in_the_help_runs(tmp_path, monkeypatch, capsys):
+def test_the_example_in_the_help_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = re.search(r"```python\n(.*?)```", inspect.getdoc(memlab.run), re.DOTALL)[1]
     exec(textwrap.dedent(example), namespace := {})
     assert len(namespace["results"].trials) == 6
-    assert namespace["results"].curves.groupby("configuration")["val"].last().min() > 0.85
+    accuracy = namespace["results"].curves.groupby("task.noise")["val"].last()
+    assert accuracy[0] > 0.8 > accuracy[0.3] and not namespace["results"].summary().next_steps
 
 
 @pytest.mark.slow

@@ -39,11 +39,6 @@ class UserCode:
     source: str | None
     definition: Any = field(compare=False)
 
-    @property
-    def found(self) -> Any:
-        """The earlier name of `definition`."""
-        return self.definition
-
     def identity(self) -> dict[str, Any]:
         """Returns the values that enter a trial's name."""
         return {"target": self.target, "arguments": self.arguments, "source": self.source}
