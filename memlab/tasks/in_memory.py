@@ -191,7 +191,7 @@ def _as_array(values: Any, what: str) -> NDArray[Any]:
     `what` says in a refusal whether these are the inputs or the targets.
     """
     if isinstance(values, list | tuple):
-        if any(isinstance(value, str) for value in values):
+        if any(value is None or isinstance(value, str) for value in values):
             return pd.Series(values, dtype=object).to_numpy()
         items = [_as_numpy(value) for value in values]
         for row, item in enumerate(items):
@@ -244,8 +244,10 @@ def _as_arrow(frame: pd.DataFrame) -> pa.Table:
     if frame.columns.has_duplicates:
         name = frame.columns[frame.columns.duplicated()][0]
         raise SettingError(f"has several columns named {name!r}")
-    for name in frame.columns[frame.dtypes == np.dtype(object)]:
-        frame[name] = _storable(frame[name])
+    for name in frame.columns:
+        column = frame[name]
+        if (stored := _storable(column)) is not column:
+            frame[name] = stored
     has_named_index = any(frame.index.names) and not set(frame.index.names) & set(frame.columns)
     try:
         return pa.Table.from_pandas(frame, preserve_index=has_named_index)
@@ -254,7 +256,13 @@ def _as_arrow(frame: pd.DataFrame) -> pa.Table:
 
 
 def _storable(column: pd.Series) -> pd.Series:
-    """Returns a column of objects with tensors as nested lists, and mixed values as text."""
+    """Returns a column as Parquet can hold it: tensors as lists, bins and mixed values as text."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        return column.sparse.to_dense()
+    if isinstance(getattr(column.dtype, "categories", None), pd.IntervalIndex):
+        return column.cat.rename_categories(str)
+    if column.dtype != object:
+        return column
     first = next(iter(column.dropna()), None)
     if hasattr(first, "detach") or hasattr(first, "getbands") or getattr(first, "ndim", 0) > 1:
         return column.map(lambda cell: _nested(_as_numpy(cell)), na_action="ignore")

@@ -72,6 +72,12 @@ def test_no_name_among_the_inputs_of_a_pair_is_taken_for_its_target(tmp_path):
     assert task.input_names == ("source", "class", "y") and task.classes == ("0", "1", "2")
 
 
+def test_bins_are_categories_and_sparse_columns_are_numbers(tmp_path):
+    bins = pd.cut(Y * 2 % 3 // 2, [-1, 0, 1])
+    frame = pd.DataFrame({"u": pd.arrays.SparseArray(X[:, 0]), "bin": bins, "label": Y})
+    assert task_from_data(tmp_path, frame).input_names == ("u", "bin=(-1, 0]", "bin=(0, 1]")
+
+
 def test_the_users_frame_is_left_as_it_was(tmp_path):
     frame = pd.DataFrame({"input": ["a", 1], "target": ["x", "y"]})
     assert everything(task_from_data(tmp_path, frame)) == [("1", "y"), ("a", "x")]
@@ -89,6 +95,7 @@ def test_the_users_frame_is_left_as_it_was(tmp_path):
         ((X * 1e300, Y), "too large"),
         ((X, np.where(np.arange(12) == 5, np.nan, Y)), "row 5 has no label"),
         ((X, np.where(np.arange(12) == 5, -100, Y)), "row 5 has the label -100, out of the range"),
+        ((X, [None, None, *Y[2:]]), "row 0 has no label.* 2 of its 12"),
         ((X, X[:, 0] + 0.01), "targets must be classes"),
         ((X, Y * 0), "needs 2 to 30,000 classes, not 1"),
         ((X[:0], Y[:0]), "has no examples"),

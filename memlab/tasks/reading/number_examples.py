@@ -309,6 +309,8 @@ def array_examples(
         )
     x = x[:, None] if x.ndim == 1 else x
     distinct, numbers = np.unique(y.ravel(), return_inverse=True)
+    if distinct.dtype.kind == "S":
+        distinct = np.char.decode(distinct, "utf-8", "backslashreplace")
     written = distinct.astype(str).astype(object)
     frame = pd.DataFrame({"place": np.arange(len(x)), "group": "", "count": ""})
     frame["target"] = pd.Series(written[numbers], dtype=object)
