@@ -55,6 +55,8 @@ def mean_interval(
     """
     if sample.values.size < 2:
         return math.nan, math.nan
+    if sample.censored.all():  # the least share of runs that could outlast the budget every time
+        return sample.value * (ALPHA / 2 / comparisons) ** (1 / sample.values.size), math.inf
     mean = contrast([sample], np.ones(1), Level(comparisons, anytime))
     if sample.by_difference:
         return mean.difference_low, mean.difference_high

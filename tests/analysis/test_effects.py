@@ -292,6 +292,12 @@ def test_one_censored_run_of_many_leaves_a_mean_time_bounded():
     assert mean_interval(sample(FIRST, 11_000, kind="time"))[1] == math.inf
 
 
+def test_runs_that_all_outlast_the_budget_do_not_prove_that_the_mean_does():
+    least_share = stats.binomtest(3, 3).proportion_ci().low
+    low, high = mean_interval(sample([math.inf] * 3, 1000))
+    assert (low, high) == (pytest.approx(1000 * least_share), math.inf)
+
+
 def test_pseudo_values_get_students_interval_within_what_is_possible():
     values = [-0.01, 0.03, 0.02, 0.05]
     expected = stats.ttest_1samp(values, 0).confidence_interval().high
