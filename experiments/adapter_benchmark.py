@@ -48,15 +48,18 @@ CHAT = (
     "protocol.batch_size=16 protocol.max_updates=4"
 )
 QUESTIONS = (
-    "Where was {} born?", "In which town does {} live?", "{} went to school in which town?",
+    "Where was {} born?",
+    "In which town does {} live?",
+    "{} went to school in which town?",
     "Name the town where {} works.",
-)  # fmt: skip
+)
 TOWNS = "Dublin", "Oslo", "Lima", "Cairo", "Kyoto", "Quito", "Porto", "Buenos Aires"
 
 
 def chat_facts(folder):
     """Writes made-up questions and answers to a file, and returns the settings that use it."""
-    draw, path = random.Random(0), Path(folder, "facts.jsonl")
+    draw = random.Random(0)
+    path = Path(folder, "facts.jsonl")
     names = ("{}{} {}{}".format(*draw.sample(SYLLABLES, 4)).title() for _ in range(64))
     facts = (
         {"input": draw.choice(QUESTIONS).format(n), "target": draw.choice(TOWNS)} for n in names
@@ -69,12 +72,13 @@ class RecordingStack(SoloStack):
     """memlab's own updates, each with its loss kept."""
 
     def find_gradients(self, batch):
+        """Sets the gradients, and keeps the loss."""
         self.loss = super().find_gradients(batch)
         return self.loss
 
 
 def memlab_updates(job):
-    """A stack with one trial, and a function that makes its next update and returns the loss."""
+    """Returns a stack with one trial, and a function that updates it and returns the loss."""
     stack = RecordingStack(job, StackData(job, CPU), 1)
     slot = stack.admit(job.any_spec(job.sizes[0]))
 
@@ -87,8 +91,9 @@ def memlab_updates(job):
 
 
 def library_batches(job, slot):
-    """A trial's batches as the library takes them: padded on the right, with labels and a mask."""
-    shape, batches = job.shape, []
+    """Returns a trial's batches as the library takes them: padded, with labels and a mask."""
+    shape = job.shape
+    batches = []
     for rows in slot.sampler.batches(0, slot.budget):
         texts, labels = [], []
         for row in slot.tokens[rows].long():
@@ -104,6 +109,7 @@ def library_batches(job, slot):
 
 
 def library_model(job, adapter):
+    """Loads the job's model with peft and transformers, with the adapter in a folder."""
     with quiet():
         base = transformers.AutoModelForCausalLM.from_pretrained(
             job.model.source, dtype=torch.float32, use_cache=False
@@ -112,12 +118,12 @@ def library_model(job, adapter):
 
 
 def whole_loss(model, batch):
-    """The usual loss, for which the library computes logits at every position."""
+    """Returns the usual loss, for which the library computes logits at every position."""
     return model(**batch).loss
 
 
 def scored_loss(model, batch):
-    """The loss of a more careful loop, with logits only where a token is scored."""
+    """Returns the loss of a more careful loop, with logits only where a token is scored."""
     states = model.get_decoder()(batch["input_ids"]).last_hidden_state[:, :-1]
     labels = batch["labels"][:, 1:]
     scored = labels != IGNORED
@@ -128,7 +134,9 @@ LOOPS = {"peft loop": whole_loss, "peft loop, scored logits": scored_loss}
 
 
 def loop_updates(job, model, find_loss):
-    trained, protocol = [p for p in model.parameters() if p.requires_grad], job.protocol
+    """Returns a function that makes a plain loop's update on a batch, and returns the loss."""
+    trained = [p for p in model.parameters() if p.requires_grad]
+    protocol = job.protocol
     optimizer = torch.optim.AdamW(trained, protocol.lr, **protocol.adamw_arguments, fused=True)
 
     def update(batch):
@@ -144,7 +152,8 @@ def loop_updates(job, model, find_loss):
 
 def take_turns(job, model, batches, others):
     """Runs `Trainer`, and after each of its updates one of each other contender."""
-    rows, protocol = [], job.protocol
+    rows = []
+    protocol = job.protocol
 
     class Turns(transformers.TrainerCallback):
         def on_train_begin(self, *_, **__):
@@ -165,12 +174,22 @@ def take_turns(job, model, batches, others):
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         arguments = transformers.TrainingArguments(
-            folder, max_steps=len(batches), per_device_train_batch_size=1, logging_steps=1,
-            learning_rate=protocol.lr, lr_scheduler_type="constant", adam_beta1=protocol.beta1,
-            adam_beta2=protocol.beta2, adam_epsilon=protocol.eps, max_grad_norm=protocol.clip or 0,
-            weight_decay=protocol.weight_decay, save_strategy="no", report_to="none",
-            disable_tqdm=True, use_cpu=True,
-        )  # fmt: skip
+            folder,
+            max_steps=len(batches),
+            per_device_train_batch_size=1,
+            logging_steps=1,
+            learning_rate=protocol.lr,
+            lr_scheduler_type="constant",
+            adam_beta1=protocol.beta1,
+            adam_beta2=protocol.beta2,
+            adam_epsilon=protocol.eps,
+            max_grad_norm=protocol.clip or 0,
+            weight_decay=protocol.weight_decay,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            use_cpu=True,
+        )
         with quiet():
             transformers.Trainer(
                 model, arguments, lambda one: one[0], InOrder(), callbacks=[Turns()]
@@ -179,7 +198,7 @@ def take_turns(job, model, batches, others):
 
 
 def peak_megabytes(contender, words, adapter):
-    """The most memory that this process holds in loading the model and making two updates."""
+    """Returns the most memory that this process takes to load the model and make two updates."""
     (job,) = compose([*SETTINGS.split(), *words]).jobs
     with arithmetic(job, CPU):
         slot = StackData(job, CPU).make_slot(job.any_spec(job.sizes[0]))
@@ -195,7 +214,7 @@ def peak_megabytes(contender, words, adapter):
 
 
 def memory(words):
-    """Each contender's peak. Call it first, since a new process inherits its parent's peak."""
+    """Returns each contender's peak. Call it first: a new process inherits its parent's peak."""
     with (
         tempfile.TemporaryDirectory() as adapter,
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
@@ -204,7 +223,7 @@ def memory(words):
 
 
 def benchmark(words):
-    """For each contender: the median time of an update, and how far its losses are off.
+    """Returns each contender's median time for an update, and how far its losses are off.
 
     The reference is the plain loop in float64, since pythia's large logits cost float32 its digits.
     """
@@ -220,12 +239,12 @@ def benchmark(words):
             *map(loop_updates(job, library_model(job, adapter).double(), scored_loss), batches)
         ]
     by_name = dict(list(turns.groupby("contender", sort=False)))
-    own = by_name["memlab"]
+    ours = by_name["memlab"]
     return pd.DataFrame(
         {
             "contender": name,
             "ms an update": 1000 * median(rows["seconds"][1:]),  # the first one warms up
-            "times memlab's": median(rows["seconds"].to_numpy()[1:] / own["seconds"][1:]),
+            "times memlab's": median(rows["seconds"].to_numpy()[1:] / ours["seconds"][1:]),
             "largest gap in loss": abs(rows["loss"].to_numpy() - exact).max(),
         }
         for name, rows in by_name.items()

@@ -12,4 +12,4 @@ protocol:
   double_budget: false
   eval_every: null
   min_eval_every: 20   # updates; with eval_every null, a shorter epoch does not end in an evaluation
-  rehearse: 2          # texts of the model's own that each update also trains on
+  rehearse: 12         # texts of the model's own that each update also trains on; a quarter are general

@@ -24,6 +24,7 @@ from memlab.models.layers import Dropout
 from memlab.models.pretrained.hub import CONTEXT_KEYS, quiet
 from memlab.models.probes import Counts, check_size, count_unbuilt
 from memlab.models.specs import Budget, Depth, DropoutRate, ModelSpec, fit_budget
+from memlab.store import migrations
 from memlab.tasks.base import Shape
 
 DIMENSIONS = ("hidden_size", "num_hidden_layers")
@@ -38,7 +39,8 @@ class CausalLM(nn.Module):
 
     def __init__(self, model: Any, shape: Shape) -> None:
         super().__init__()
-        self.model, self.width = model, shape.target_vocabulary
+        self.model = model
+        self.width = shape.target_vocabulary
         # RoBERTa and its like number the positions by looking for the pad token, and here is none.
         self.needs_positions = getattr(model.config, "pad_token_id", None) is None and any(
             hasattr(part, "create_position_ids_from_input_ids") for part in model.modules()
@@ -51,6 +53,7 @@ class CausalLM(nn.Module):
                 setattr(head, name, nn.Parameter(parameter.detach()[: self.width].clone()))
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout | None = None) -> Tensor:
+        """Returns the logits of each target token, given the input and the earlier targets."""
         tokens = torch.cat([inputs, targets[:, :-1]], dim=1)
         extra = {}
         if self.needs_positions:
@@ -77,6 +80,7 @@ class HFSpec(ModelSpec):
     unused: tuple[str, ...] = added_later(())
 
     def resolve(self, shape: Shape) -> "HFSpec":
+        """Returns the settings with the budget solved, once the model has been tried out."""
         if not importlib.util.find_spec("transformers"):
             raise SettingError("model=hf: needs transformers; pip install 'memlab[hf]'")
         self._check_keys()
@@ -92,8 +96,10 @@ class HFSpec(ModelSpec):
         for key, value in self.config.items():
             if self.budget and key in FEED_FORWARD and value == 4 * spec._value("hidden_size"):
                 continue  # in a stored job, the budget set it
-            dropped = value is not None and getattr(model.model.config, self._own(key), 0) is None
-            if dropped or (self._own(key) not in read and not EXTRA_LOSS.search(key)):
+            dropped = (
+                value is not None and getattr(model.model.config, self._native(key), 0) is None
+            )
+            if dropped or (self._native(key) not in read and not EXTRA_LOSS.search(key)):
                 raise SettingError(
                     f"model.config.{key}: it changes nothing in {self.architecture} as a causal "
                     "language model with these settings; leave it out"
@@ -104,15 +110,15 @@ class HFSpec(ModelSpec):
         return replace(spec, unused=unused) if unused else spec
 
     def identity(self) -> dict[str, Any]:
-        values = super().identity()
-        if values.pop("unused", None):  # revision 1 counted these, and could build the wrong depth
-            values["revision"] += 1
-        return values
+        """Returns the values that enter a trial's name."""
+        return migrations.hugging_face_identity(super().identity())
 
     def settings(self) -> dict[str, Any]:
+        """Returns every value that a user can set."""
         return {k: v for k, v in super().settings().items() if k not in ("unused", "dropout")}
 
     def notes(self, shape: Shape, without_dropout: bool) -> list[str]:
+        """Returns a warning if the library would add a loss that memlab leaves out."""
         with self._blamed(), torch.random.fork_rng(devices=[]), self._keys_read() as read:
             model = self.build(shape)
         if keys := [key for key in self._default_rates(model, read) if EXTRA_LOSS.search(key)]:
@@ -123,39 +129,47 @@ class HFSpec(ModelSpec):
         return []
 
     def _default_rates(self, model: Any, read: set[str]) -> list[str]:
-        """Those of the keys that were `read` which are left at a default fraction above zero."""
-        left = sorted(read & set(self._keys) - set(map(self._own, self.config)))
+        """Names the keys that were `read`, and are left at a default fraction above zero."""
+        left = sorted(read & set(self._keys) - set(map(self._native, self.config)))
         defaults = {key: getattr(model.model.config, key, None) for key in left}
         return [key for key, rate in defaults.items() if type(rate) is float and rate > 0]
 
     def count_parameters(self, shape: Shape) -> int:
+        """Returns the number of weights that are trained."""
         return self._counted(shape).trained
 
     def count_frozen(self, shape: Shape) -> int:
+        """Returns the number of weights that the logits do not depend on."""
         return self._counted(shape).frozen
 
     def _counted(self, shape: Shape) -> Counts:
+        """Counts the weights for a shape, once."""
         if shape not in self._counts:
             with self._blamed():
                 self._counts[shape] = count_unbuilt(partial(self._build, shape, self.config))
         return self._counts[shape]
 
     def build(self, shape: Shape) -> nn.Module:
+        """Returns a new `CausalLM` on the CPU."""
         with torch.device("cpu"):
             return self._build(shape, self.config)
 
     def passes_per_example(self, shape: Shape) -> int:
+        """Returns the positions of an example: its input, and all but the end of its target."""
         return shape.input_length + shape.target_length - 1
 
     def can_stack(self, shape: Shape) -> bool:
+        """Returns False: its trials train one at a time."""
         return False  # they hold buffers, use nn.Dropout, and read tensors to build their masks
 
     @cached_property
     def _counts(self) -> dict[Shape, Counts]:
+        """The counts of weights so far, by shape."""
         return {}
 
     @cached_property
     def _config_class(self) -> Any:
+        """The library's config class for the architecture."""
         with quiet() as transformers:
             from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
@@ -170,15 +184,16 @@ class HFSpec(ModelSpec):
 
     @cached_property
     def _keys(self) -> list[str]:
+        """The keys that the config class takes, under any of their names."""
         kind = self._config_class
         return [*(field.name for field in dataclasses.fields(kind)), *kind.attribute_map]
 
-    def _own(self, key: str) -> str:
-        """The architecture's own name for a key, such as GPT-2's `n_embd` for `hidden_size`."""
-        own = self._config_class.attribute_map.get(key, key)
+    def _native(self, key: str) -> str:
+        """Returns the architecture's name for a key, such as GPT-2's `n_embd` for `hidden_size`."""
+        native = self._config_class.attribute_map.get(key, key)
         # In BART and its like the common names stand for the encoder, which is not built.
-        in_decoder = own.replace("encoder", "decoder")
-        return in_decoder if own != key and in_decoder in self._keys else own
+        in_decoder = native.replace("encoder", "decoder")
+        return in_decoder if native != key and in_decoder in self._keys else native
 
     def _check_keys(self) -> None:
         """Refuses the keys that are wrong whatever the model. The library would ignore them."""
@@ -192,20 +207,23 @@ class HFSpec(ModelSpec):
             self._check_known(key, self._keys)
             if isinstance(value, dict):
                 self._check_inner_keys(key, value)
-            own = self._own(key)
-            if own in (self._own("vocab_size"), "dtype"):
-                source = "protocol.precision" if own == "dtype" else "the task"
+            native = self._native(key)
+            if native in (self._native("vocab_size"), "dtype"):
+                source = "protocol.precision" if native == "dtype" else "the task"
                 raise SettingError(f"model.config.{key}: leave it out; {source} sets it")
             if EXTRA_LOSS.search(key) and value:
                 raise SettingError(
                     f"model.config.{key}: leave it out; memlab trains on the cross-entropy alone"
                 )
-            if self.config[seen.setdefault(own, key)] != value:
-                raise SettingError(f"model.config.{key}: is another name for {seen[own]}; set one")
-            if own == self._own("num_hidden_layers"):
+            if self.config[seen.setdefault(native, key)] != value:
+                raise SettingError(
+                    f"model.config.{key}: is another name for {seen[native]}; set one"
+                )
+            if native == self._native("num_hidden_layers"):
                 convert(value, Depth, f"model.config.{key}")
 
     def _check_inner_keys(self, key: str, values: dict[str, Any]) -> None:
+        """Refuses unknown keys among the `values` of a nested setting, such as rope_parameters."""
         from transformers.modeling_rope_utils import RopeParameters
 
         kinds = {"rope_parameters": RopeParameters, **self._config_class.sub_configs}
@@ -215,30 +233,33 @@ class HFSpec(ModelSpec):
                 self._check_known(f"{key}.{name}", known)
 
     def _check_known(self, key: str, known: list[str]) -> None:
+        """Raises SettingError, with a suggestion, if `key` is not among the `known` ones."""
         if key not in known:
             hint = suggestion(key, known)
             raise SettingError(f"model.config.{key}: {self.architecture} has no such key{hint}")
 
     def _check_size(self, shape: Shape) -> None:
+        """Refuses a model that is too large to train, and names the key to lower."""
+
         def lower_bound(given: dict[str, Any]) -> int:
             """Counts two square matrices a layer, which needs no slow import of the model."""
             config = self._configure(shape, given)
-            width, layers = (getattr(config, self._own(key), 0) for key in DIMENSIONS)
+            width, layers = (getattr(config, self._native(key), 0) for key in DIMENSIONS)
             return 0 if "head_dim" in given else 2 * layers * width**2
 
-        sizes = {self._own(key): value for key, value in self.config.items()}
+        sizes = {self._native(key): value for key, value in self.config.items()}
         with self._blamed():
             config = self._configure(shape, sizes)
             # A dimension left at its default is a published model's, and often the one to blame.
             for key in (*DIMENSIONS, "intermediate_size"):
                 if key in self._keys:
-                    sizes.setdefault(self._own(key), getattr(config, self._own(key)))
+                    sizes.setdefault(self._native(key), getattr(config, self._native(key)))
             check_size(lower_bound(sizes), lower_bound, sizes, "model.config.", "model.config")
             count = partial(self._count, shape)
             check_size(self.count_parameters(shape), count, sizes, "model.config.", "model.config")
 
     def _fit_budget(self, shape: Shape) -> "HFSpec":
-        """The same model, with the width that `budget` gives added to `config`."""
+        """Returns the same model, with the width that `budget` gives added to `config`."""
         if not self.budget:
             return replace(self, budget_solves=None, unused=())
         key = self.budget_solves or "hidden_size"
@@ -247,17 +268,19 @@ class HFSpec(ModelSpec):
                 f"model.budget_solves={key}: {self.architecture} has no such key"
                 + suggestion(key, self._keys)
             )
-        key = next((name for name in self.config if self._own(name) == self._own(key)), key)
-        given, step, followers = self.config.get(key), 1, []
-        if self._own(key) == self._own("hidden_size"):
+        key = next((name for name in self.config if self._native(name) == self._native(key)), key)
+        given = self.config.get(key)
+        step = 1
+        followers = []  # feed-forward widths that stay four times the width
+        if self._native(key) == self._native("hidden_size"):
             with self._blamed():
                 step = int(self._value("num_attention_heads") or 1)
             # A stored job holds the widths that were solved, and must give them again.
-            fixed = {self._own(k) for k, v in self.config.items() if v != 4 * (given or 0)}
+            fixed = {self._native(k) for k, v in self.config.items() if v != 4 * (given or 0)}
             followers = [
                 name
                 for name in FEED_FORWARD
-                if self._default(name) and self._own(name) not in fixed
+                if self._default(name) and self._native(name) not in fixed
             ]
         unused: tuple[str, ...] | None = None  # a model too large to run takes a narrower one's
 
@@ -282,28 +305,31 @@ class HFSpec(ModelSpec):
         return replace(with_width(width or 0), unused=())
 
     def _default(self, key: str) -> Any:
-        return getattr(self._config_class, self._own(key), None)
+        """Returns the library's default for a key; None if it has none."""
+        return getattr(self._config_class, self._native(key), None)
 
     def _value(self, key: str) -> Any:
-        """A key's value in `config`, under any of its names, or else the library's default."""
-        given = {self._own(name): value for name, value in self.config.items()}
-        return given.get(self._own(key), self._default(key))
+        """Returns a key's value in `config`, under any of its names, or else its default."""
+        given = {self._native(name): value for name, value in self.config.items()}
+        return given.get(self._native(key), self._default(key))
 
     def _configure(self, shape: Shape, given: dict[str, Any]) -> Any:
-        """The library's config: the given keys, and those that follow from the task."""
+        """Returns the library's config: the given keys, and those that follow from the task."""
         # No token is special: the embedding of a pad token would stay zero.
         filled: dict[str, Any] = {"pad_token_id": None, "bos_token_id": None}
         filled |= {"eos_token_id": shape.end_token, "vocab_size": shape.vocabulary}
         filled |= dict.fromkeys(CONTEXT_KEYS, self.passes_per_example(shape))
         filled |= {"is_decoder": True}  # BERT and its like are causal only then
-        heads, shared = self._value("num_attention_heads"), self._default("num_key_value_heads")
+        heads = self._value("num_attention_heads")
+        shared = self._default("num_key_value_heads")
         if type(heads) is int and shared and heads % shared:  # the default fits its own model only
             filled["num_key_value_heads"] = heads
         values = {key: value for key, value in filled.items() if key in self._keys}
         values |= copy.deepcopy(given)  # the library edits nested values, which name the trial
-        return self._config_class(**{self._own(key): value for key, value in values.items()})
+        return self._config_class(**{self._native(key): value for key, value in values.items()})
 
     def _build(self, shape: Shape, given: dict[str, Any]) -> nn.Module:
+        """Builds the model with the `given` keys in its config, and freezes its unused weights."""
         with quiet() as transformers:
             config = self._configure(shape, given)
             built = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
@@ -314,12 +340,14 @@ class HFSpec(ModelSpec):
         return model
 
     def _count(self, shape: Shape, given: dict[str, Any]) -> int:
+        """Counts the trained weights of the model with the `given` keys in its config."""
         return count_unbuilt(partial(self._build, shape, given)).trained
 
     @contextmanager
     def _keys_read(self) -> Iterator[set[str]]:
         """Collects the config's keys that the architecture's code reads inside the block."""
-        kind, read = self._config_class, set[str]()
+        kind = self._config_class
+        read: set[str] = set()
         look_up = kind.__getattribute__
 
         def record(config: Any, key: str) -> Any:
@@ -347,6 +375,6 @@ class HFSpec(ModelSpec):
 
 
 def _unused(model: nn.Module, shape: Shape) -> tuple[str, ...]:
-    """The parameters that get no gradient, except experts, which other examples may reach."""
+    """Names the parameters that get no gradient, less experts, which other examples may reach."""
     names = probes.without_gradient(model.eval(), shape)
     return tuple(name for name in names if "expert" not in name)

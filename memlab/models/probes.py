@@ -2,8 +2,8 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +22,7 @@ SMALL = 10_000_000  # numbers that are quick to allocate and draw
 ALLOCATORS = (torch.empty, torch.zeros, torch.ones, torch.rand, torch.randn)
 EXAMPLES = 7
 CHECKED_POSITIONS = 32
+ROUNDING = 1e-5  # the most that it changes a logit, as a share of the largest one
 
 
 class Counts(NamedTuple):
@@ -31,8 +32,19 @@ class Counts(NamedTuple):
     frozen: int
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Runs a block on one thread, as trials are, so that its rounding is the same everywhere."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def count_unbuilt(build: Callable[[], nn.Module]) -> Counts:
-    """Counts the weights. A large model is built on the meta device, which stores nothing.
+    """Counts the weights of `build()`. A large model is built on the meta device, without memory.
 
     A small one is not, because its constructor may read or cache the tensors that it makes.
     """
@@ -51,7 +63,7 @@ def count_unbuilt(build: Callable[[], nn.Module]) -> Counts:
 
 
 def checksum(weights: Iterable[Tensor]) -> int:
-    """A checksum of these tensors; 0 if there are none."""
+    """Returns a checksum of these tensors; 0 if there are none."""
     total = 0
     for weight in weights:
         content = weight.detach().cpu().contiguous().view(-1).view(torch.uint8)
@@ -60,13 +72,17 @@ def checksum(weights: Iterable[Tensor]) -> int:
 
 
 def parameter_limit() -> int:
+    """Returns the most parameters that a model may have and still be trained on this machine."""
     return min(MAX_PARAMETERS, memory_limit() // training_bytes(1))
 
 
 def check_size(
-    parameters: int, count: Callable[[dict[str, Any]], int], settings: dict[str, Any], prefix: str,
+    parameters: int,
+    count: Callable[[dict[str, Any]], int],
+    settings: dict[str, Any],
+    prefix: str,
     fallback: str,
-) -> None:  # fmt: skip
+) -> None:
     """Refuses a model that is too large to train, and names the setting whose halving saves most.
 
     `count` gives the parameters for other `settings`. `fallback` is named if no halving helps.
@@ -96,28 +112,34 @@ def shaken(spec: ModelSpec, shape: Shape, seed: int = 0) -> nn.Module:
 
 
 def random_examples(shape: Shape) -> tuple[Tensor, Tensor]:
+    """Returns a few random inputs and targets of this shape, from PyTorch's global generator."""
     if shape.input_shape:
-        inputs = torch.randn(EXAMPLES, *shape.input_shape)
+        # Not negative, since a model may take their log, or use them as indices.
+        inputs = 2 * torch.rand(EXAMPLES, *shape.input_shape)
     else:
         inputs = torch.randint(shape.input_vocabulary, (EXAMPLES, shape.input_length))
     return inputs, torch.randint(shape.target_vocabulary, (EXAMPLES, shape.target_length))
 
 
 @torch.no_grad()
+@one_thread()
 def fault_in_logits(model: nn.Module, shape: Shape) -> str | None:
     """Says what is wrong if the logits have the wrong shape or see the answer; else None."""
     inputs, targets = random_examples(shape)
     logits = _seeded_call(model.eval(), inputs, targets)
-    wanted, wide = ((*targets.shape, n) for n in (shape.target_vocabulary, shape.vocabulary))
+    wanted = (*targets.shape, shape.target_vocabulary)
+    wide = (*targets.shape, shape.vocabulary)
     if (got := tuple(getattr(logits, "shape", ()))) not in (wanted, wide):
         return f"its logits have shape {got}, not (batch, target, target vocabulary) = {wanted}"
     # Exact match is read from one teacher-forced pass, so a model could copy the answer.
+    tolerance = ROUNDING * max(1, float(logits.nan_to_num(0, 0, 0).abs().max()))
     step = -(-shape.target_length // CHECKED_POSITIONS)
     for position in range(0, shape.target_length, step):
         changed = targets.clone()
         changed[:, position:] = (changed[:, position:] + 1) % shape.target_vocabulary
-        seen, after = slice(position + 1), _seeded_call(model, inputs, changed)
-        if not torch.allclose(after[:, seen], logits[:, seen], 1e-4, 1e-5, equal_nan=True):
+        seen = slice(position + 1)
+        after = _seeded_call(model, inputs, changed)
+        if not torch.allclose(after[:, seen], logits[:, seen], 1e-4, tolerance, equal_nan=True):
             return (
                 f"it sees the answer: its logits up to position {position} change with "
                 f"targets[:, {position}:], but may depend only on earlier targets"
@@ -127,12 +149,12 @@ def fault_in_logits(model: nn.Module, shape: Shape) -> str | None:
 
 @torch.enable_grad()
 def without_gradient(model: nn.Module, shape: Shape) -> list[str]:
-    """The names of the trainable parameters that the logits of a few examples do not depend on."""
+    """Names the trainable parameters that the logits of a few examples do not depend on."""
     return unreached(model, _seeded_call(model, *random_examples(shape)))
 
 
 def unreached(model: nn.Module, logits: Tensor) -> list[str]:
-    """The names of the trainable parameters that these logits do not depend on."""
+    """Names the trainable parameters that these logits do not depend on."""
     named = {name: p for name, p in model.named_parameters() if p.requires_grad}
     if not logits.requires_grad:
         return list(named)
@@ -142,8 +164,9 @@ def unreached(model: nn.Module, logits: Tensor) -> list[str]:
 
 @torch.no_grad()
 def has_dropout(model: nn.Module, shape: Shape) -> bool:
-    """Whether a forward pass in training is random, by PyTorch's generator or memlab's dropout."""
-    examples, dropout = random_examples(shape), Dropout(torch.zeros(2, dtype=torch.int32))
+    """Returns whether a training pass is random, by PyTorch's generator or memlab's dropout."""
+    examples = random_examples(shape)
+    dropout = Dropout(torch.zeros(2, dtype=torch.int32))
     before = torch.get_rng_state()
     model.train()(*examples, dropout)
     return dropout.calls > 0 or not torch.equal(before, torch.get_rng_state())
@@ -190,6 +213,7 @@ class _OneDevice(TorchDispatchMode):
 
 
 def _seeded_call(model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+    """Returns the model's logits, with the same random numbers at every call."""
     torch.default_generator.manual_seed(0)
     return model(inputs, targets, Dropout())
 

@@ -48,7 +48,7 @@ class FastPath:
 
 
 def training_bytes(trained: int, frozen: int = 0) -> int:
-    """The memory that training takes for a model's weights, in float32.
+    """Returns the memory that training takes for a model's weights, in float32.
 
     A trained weight has a gradient and AdamW's two moments, and a new trial's model is built
     beside the old one.
@@ -138,6 +138,10 @@ class ModelSpec(Component, ABC):
         """Returns what `build` does, with no tensor that another model also holds."""
         return self.build(shape)
 
+    def prepare(self, model: Any, examples: "Tensor") -> None:
+        """Gets a built `model` ready to train alone on these rows of input and target tokens."""
+        return
+
     def fast_path(self) -> FastPath | None:
         """Describes its faster implementations. A subclass has none: it may build another model."""
         return None
@@ -220,6 +224,8 @@ class ModelSpec(Component, ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class MLPSpec(ModelSpec):
+    """`model=mlp`: a multilayer perceptron that predicts all of a target's tokens at once."""
+
     name = "mlp"
     usual_lr = 1e-2
     takes_numbers = True
@@ -229,6 +235,7 @@ class MLPSpec(ModelSpec):
     budget: Budget | None = not_in_name()
 
     def resolve(self, shape: Shape) -> Self:
+        """Returns the settings with every dimension filled in, from any budget."""
         if self.num_layers == 0:
             return replace(self, hidden_size=0)
         if self.hidden_size == 0:
@@ -239,9 +246,11 @@ class MLPSpec(ModelSpec):
         return replace(self, hidden_size=width, budget=budget)
 
     def count_parameters(self, shape: Shape) -> int:
+        """Returns the number of weights."""
         return int(self._count(shape, self.hidden_size or 0))
 
     def _count(self, shape: Shape, width: float) -> float:
+        """Returns the number of weights as a formula of one width, which need not be whole."""
         sizes = [
             shape.features,
             *[width] * self.num_layers,
@@ -250,14 +259,17 @@ class MLPSpec(ModelSpec):
         return sum((sizes[i] + 1) * sizes[i + 1] for i in range(len(sizes) - 1))
 
     def build(self, shape: Shape) -> "nn.Module":
+        """Returns a new model on the CPU."""
         from memlab.models.networks import MLP
 
         return MLP(shape, self.hidden_size or 0, self.num_layers)
 
     def passes_per_example(self, shape: Shape) -> int:
+        """Returns how many times an example goes through the weights."""
         return 1
 
     def fast_path(self) -> FastPath | None:
+        """Describes its C++ twin; None for a subclass."""
         parts = [f"layers.{i}" for i in range(self.num_layers + 1)]
         path = FastPath(self.name, parts, self.hidden_size, self.num_layers)
         return path if type(self) is MLPSpec else None
@@ -265,6 +277,8 @@ class MLPSpec(ModelSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class TransformerSpec(ModelSpec):
+    """`model=transformer`: a transformer whose layers have self-attention and cross-attention."""
+
     name = "transformer"
 
     num_layers: Depth
@@ -276,22 +290,29 @@ class TransformerSpec(ModelSpec):
     budget: Budget | None = not_in_name()
 
     def resolve(self, shape: Shape) -> Self:
+        """Returns the settings with every dimension filled in, from any budget."""
         check_heads(self.hidden_size, self.num_heads)
         count = partial(self._count, shape)
         d_ff = fit_budget(count, self.budget, "d_ff", self.d_ff, round_width=True)
         return replace(self, d_ff=d_ff or 4 * self.hidden_size)
 
     def count_parameters(self, shape: Shape) -> int:
+        """Returns the number of weights."""
         return int(self._count(shape, self.d_ff or 0))
 
     def _count(self, shape: Shape, d_ff: float) -> float:
+        """Returns the number of weights as a formula of one width, which need not be whole."""
         width = self.hidden_size
-        rows = shape.input_vocabulary + (shape.target_length > shape.input_length)
-        rows += self.passes_per_example(shape) if self.positions == "learned" else 0
+        rows = shape.input_vocabulary  # of the embeddings
+        if shape.target_length > shape.input_length:
+            rows += 1  # for the token that fills out the input
+        if self.positions == "learned":
+            rows += self.passes_per_example(shape)
         layers = self.num_layers * layer_parameters(width, d_ff, attentions=2)
         return rows * width + layers + (width + 1) * shape.target_vocabulary
 
     def build(self, shape: Shape) -> "nn.Module":
+        """Returns a new model on the CPU."""
         from memlab.models.networks import Transformer
 
         assert self.d_ff
@@ -299,11 +320,14 @@ class TransformerSpec(ModelSpec):
         return Transformer(shape, *dimensions, self.dropout, self.positions)
 
     def passes_per_example(self, shape: Shape) -> int:
+        """Returns how many times an example goes through the weights."""
         return max(shape.input_length, shape.target_length)
 
     def fast_path(self) -> FastPath | None:
-        own, cross = ([f"{kind}_attention.{p}" for p in PROJECTIONS] for kind in ("self", "cross"))
-        layer = [*own, "norm1", *cross, "norm2", "up", "down", "norm3"]
+        """Describes its C++ twin; None for a subclass."""
+        self_attention = [f"self_attention.{part}" for part in PROJECTIONS]
+        cross_attention = [f"cross_attention.{part}" for part in PROJECTIONS]
+        layer = [*self_attention, "norm1", *cross_attention, "norm2", "up", "down", "norm3"]
         layers = [f"layers.{i}.{part}" for i in range(self.num_layers) for part in layer]
         dimensions = self.hidden_size, self.num_layers, self.num_heads, self.d_ff, self.dropout
         path = FastPath(self.name, ["embedding", "positions", *layers, "head"], *dimensions)
@@ -312,6 +336,8 @@ class TransformerSpec(ModelSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class GPTSpec(ModelSpec):
+    """`model=gpt`: a decoder-only transformer. `depth` sets any dimension that is left null."""
+
     name = "gpt"
 
     depth: Depth = not_in_name()
@@ -323,7 +349,9 @@ class GPTSpec(ModelSpec):
     budget: Budget | None = not_in_name(default=None)
 
     def resolve(self, shape: Shape) -> "GPTSpec":
-        layers, heads = self.num_layers or self.depth, self.num_heads or self.depth
+        """Returns the settings with every dimension filled in, from any budget."""
+        layers = self.num_layers or self.depth
+        heads = self.num_heads or self.depth
         # A stored job holds the width and the d_ff that were solved, and must give them again.
         follows = self.d_ff in (None, 4 * (self.hidden_size or 0))
 
@@ -340,6 +368,7 @@ class GPTSpec(ModelSpec):
         return with_width(width)
 
     def count_parameters(self, shape: Shape) -> int:
+        """Returns the number of weights."""
         assert self.hidden_size and self.num_layers and self.d_ff
         width = self.hidden_size
         embeddings = (shape.vocabulary + self.passes_per_example(shape)) * width
@@ -347,6 +376,7 @@ class GPTSpec(ModelSpec):
         return embeddings + layers + 2 * width + (width + 1) * shape.target_vocabulary
 
     def build(self, shape: Shape) -> "nn.Module":
+        """Returns a new model on the CPU."""
         from memlab.models.networks import GPT
 
         assert self.hidden_size and self.num_layers and self.num_heads and self.d_ff
@@ -354,9 +384,11 @@ class GPTSpec(ModelSpec):
         return GPT(shape, *dimensions, self.dropout)
 
     def passes_per_example(self, shape: Shape) -> int:
+        """Returns how many times an example goes through the weights."""
         return shape.input_length + shape.target_length - 1
 
     def fast_path(self) -> FastPath | None:
+        """Describes its C++ twin; None for a subclass."""
         block = ["norm1", *(f"attention.{p}" for p in PROJECTIONS), "norm2", "up", "down"]
         blocks = [f"blocks.{i}.{part}" for i in range(self.num_layers or 0) for part in block]
         dimensions = self.hidden_size, self.num_layers, self.num_heads, self.d_ff, self.dropout
@@ -365,21 +397,27 @@ class GPTSpec(ModelSpec):
 
 
 def layer_parameters(width: int, d_ff: float, attentions: int) -> float:
-    """The parameters of one transformer layer that has this many attention blocks."""
+    """Counts the parameters of one transformer layer that has this many attention blocks."""
     norms = 2 * width * (attentions + 1)
     return attentions * 4 * (width + 1) * width + (2 * width + 1) * d_ff + width + norms
 
 
 def check_heads(width: int, heads: int) -> None:
+    """Raises SettingError unless the number of heads divides the width."""
     if width % heads:
         raise SettingError(f"model.num_heads={heads}: must divide model.hidden_size={width}")
 
 
 def fit_budget(
-    count: Callable[[Any], float], budget: int | None, key: str, given: int | None,
-    step: int = 1, check: Callable[[int], object] = lambda width: None, round_width: bool = False,
-) -> int | None:  # fmt: skip
-    """The width at which a model has the number of parameters that is nearest to `budget`.
+    count: Callable[[Any], float],
+    budget: int | None,
+    key: str,
+    given: int | None,
+    step: int = 1,
+    check: Callable[[int], object] = lambda width: None,
+    round_width: bool = False,
+) -> int | None:
+    """Finds the width at which a model has the number of parameters nearest to `budget`.
 
     `count(width)` is that number, and `check(width)` tries the model. Either raises SettingError
     if the model cannot have that width. Only multiples of `step` are considered. `key` is the
@@ -391,10 +429,11 @@ def fit_budget(
     """
     if budget is None:
         return given
-    count, failed = cache(count), dict[int, SettingError]()
+    count = cache(count)
+    failed: dict[int, SettingError] = {}
 
     def first_valid(start: int) -> int:
-        """The first width from `start` upward that has not been seen to fail."""
+        """Returns the first width from `start` upward that has not been seen to fail."""
         failure = SettingError(f"model.budget={budget}: no model.{key} gives so many parameters")
         for width in range(start, MAX_WIDTH + 1, step)[:TRIED_WIDTHS]:
             if width not in failed:
@@ -407,6 +446,7 @@ def fit_budget(
         raise failure
 
     def nearest() -> int:
+        """Bisects for the nearest width among those that have not failed."""
         below = above = first_valid(step)
         if count(below) > budget:
             return below

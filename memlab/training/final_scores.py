@@ -23,7 +23,8 @@ from memlab.training.stack import Score, Stack, model_logits
 from memlab.training.weights import seeded
 
 TOKENS_AT_ONCE = 2**22  # scoring takes far more memory for a token than storing it does
-FEWEST_FRESH, MOST_FRESH = 1_000, 10_000  # between these, as many as there are training examples
+FEWEST_FRESH = 1_000  # between this and the next, as many as there are training examples
+MOST_FRESH = 10_000
 FRESH_FOR_EACH = 10  # more would hardly sharpen a small set's AUC, and are slow on a large model
 FEW_FREQUENCIES = 32
 Measured = tuple[dict[str, Any], dict[str, NDArray[Any]]]  # a summary, and columns by example
@@ -39,12 +40,13 @@ class ExampleScores:
 
     @classmethod
     def of(cls, score: Callable[[Tensor], Score], examples: Tensor) -> "ExampleScores":
+        """Applies `score` to rows of input and target tokens, as many at a time as fit."""
         scores = map(score, examples.split(max(1, TOKENS_AT_ONCE // examples.shape[1])))
         parts = [(s.example_losses, s.scored.sum(1), s.right.all(1)) for s in scores]
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def totals(self) -> dict[str, float | None]:
-        """The bits that the model needs to write all the targets, and the share that it recalls."""
+        """Returns the bits that the model needs for all the targets, and the share it recalls."""
         bits = float(self.loss.sum()) / math.log(2)
         return {
             "code_length": bits if math.isfinite(bits) else None,
@@ -53,19 +55,20 @@ class ExampleScores:
 
 
 def base_scores(stack: Stack, slot: Slot) -> Measured:
-    """What a pretrained model knows of a trial's examples, before it is trained on them.
+    """Measures what a pretrained model knows of a trial's examples, before it is trained on them.
 
     A model that knows an answer usually writes on after it. So `known` and `answer_bits` leave out
     the end token. The latter has a count and a mean for each whole number of bits.
     """
-    parts, shape = [], stack.data.shape
+    shape = stack.data.shape
+    parts = []
 
     def score(tokens: Tensor) -> Score:
-        found = stack.score(slot, tokens)
-        answer = tokens[:, shape.input_length :].cpu().numpy() != shape.end_token
-        losses = replace(found, scored=answer).example_losses
-        parts.append((losses, (found.right | ~answer).all(1)))
-        return found
+        with_end = stack.score(slot, tokens)
+        is_answer = tokens[:, shape.input_length :].cpu().numpy() != shape.end_token
+        losses = replace(with_end, scored=is_answer).example_losses
+        parts.append((losses, (with_end.right | ~is_answer).all(1)))
+        return with_end
 
     whole = ExampleScores.of(score, slot.tokens)
     losses, known = map(np.concatenate, zip(*parts, strict=True))
@@ -87,26 +90,38 @@ def final_scores(
     membership: bool,
     weight_bits: Iterable[int],
 ) -> Measured:
-    """A trial's summary, for `Trial.final`, and its columns with a value for each example."""
-    task, spec = stack.job.task, slot.spec
+    """Measures a trial that has ended.
+
+    Args:
+        stack: The stack that holds it.
+        slot: Its place there.
+        score: Scores its model on some examples.
+        membership: Whether to measure how well the loss tells its examples from fresh ones.
+        weight_bits: The precisions at which to measure it again, with its weights rounded.
+
+    Returns:
+        A summary for `Trial.final`, and columns with a value for each training example.
+    """
+    spec = slot.spec
     fresh = None
     if membership:
         wanted = min(max(spec.size, FEWEST_FRESH), MOST_FRESH, FRESH_FOR_EACH * spec.size)
-        if examples := task.fresh_set(spec.seed, spec.size, wanted):
+        if examples := stack.job.task.fresh_set(spec.seed, spec.size, wanted):
             fresh = stack.data.on_device(examples)
 
     def measure(score: Callable[[Tensor], Score]) -> tuple[ExampleScores, dict[str, Any]]:
-        own = ExampleScores.of(score, slot.tokens)
-        summary = own.totals()
+        members = ExampleScores.of(score, slot.tokens)
+        summary = members.totals()
         if fresh is not None:
-            other = ExampleScores.of(score, fresh)
-            auc = membership_auc(own.loss / own.tokens, other.loss / other.tokens)
+            others = ExampleScores.of(score, fresh)
+            auc = membership_auc(members.loss / members.tokens, others.loss / others.tokens)
             summary["membership_auc"] = auc
-        return own, summary
+        return members, summary
 
     def measure_rounded(bits: int) -> dict[str, Any]:
-        quantize(model := stack.model_copy(slot, may_share=True), bits)
-        summary = measure(partial(stack.score_copy, slot, model))[1]
+        model = stack.model_copy(slot, may_share=True)
+        quantize(model, bits)
+        _, summary = measure(partial(stack.score_copy, slot, model))
         return summary | calibrated(stack, slot, model)
 
     trained, summary = measure(score)
@@ -121,7 +136,7 @@ def final_scores(
 
 
 def calibrated(stack: Stack, slot: Slot, model: nn.Module | None = None) -> dict[str, Any]:
-    """The calibrated length of a trial's targets, under its own model or a changed copy of it."""
+    """Returns the calibrated length of a trial's targets, under its model or a changed copy."""
     model = model or stack.model_copy(slot, may_share=True)
     with seeded(slot.dropout_seed - 1, stack.data.device), torch.no_grad():
         return {"calibrated_length": calibrated_length(model_logits(stack.job, model, slot.tokens))}
@@ -133,29 +148,32 @@ def recall_by_times_seen(
     counts: NDArray[np.float64],
     groups: dict[str, NDArray[np.bool_]],
 ) -> Iterator[dict[str, Any]]:
-    """Totals for the examples of each group that were drawn equally often.
+    """Yields totals for the examples of each group that were drawn equally often.
 
-    Those with equal `counts` are, to within rounding. If there are many different counts, as under
-    Zipf's law, it goes by the exact number of draws.
+    Those with equal `counts` are, to within rounding. Whole numbers are the counts of a user's
+    file, and each gets a band with that `count`. If there are many other weights, as under Zipf's
+    law, it goes by the exact number of draws.
     """
-    frequency = counts if len(np.unique(counts)) <= FEW_FREQUENCIES else seen
+    are_whole = bool((counts == counts.round()).all())
+    frequency = counts if are_whole or len(np.unique(counts)) <= FEW_FREQUENCIES else seen
     in_none = ~np.any([np.zeros(len(seen), bool), *groups.values()], axis=0)
     for group, members in (groups | {"": in_none}).items():
         for level in np.unique(frequency[members]):
-            own = members & (frequency == level)
+            band = members & (frequency == level)
             yield {
                 "group": group,
                 "frequency": float(level),
-                "from": int(seen[own].min()),
-                "to": int(seen[own].max()),
-                "examples": int(own.sum()),
-                "draws": int(seen[own].sum()),
-                "recalled": int(recalled[own].sum()),
+                "count": int(level) if are_whole else None,
+                "from": int(seen[band].min()),
+                "to": int(seen[band].max()),
+                "examples": int(band.sum()),
+                "draws": int(seen[band].sum()),
+                "recalled": int(recalled[band].sum()),
             }
 
 
 def membership_auc(members: NDArray[np.float64], fresh: NDArray[np.float64]) -> float | None:
-    """The chance that a training example has a lower loss than a fresh one; a tie counts half."""
+    """Returns the chance that a member has a lower loss than a fresh example; a tie counts half."""
     if np.isnan(members).any() or np.isnan(fresh).any():
         return None
     ordered = np.sort(members)

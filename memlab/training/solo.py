@@ -3,7 +3,7 @@
 import logging
 import re
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,6 +14,7 @@ from memlab.models.layers import Dropout
 from memlab.models.pretrained import PretrainedSpec
 from memlab.models.probes import random_examples
 from memlab.store.trial import TrialSpec
+from memlab.tasks.text import TextTask
 from memlab.training.data import Batch, Segment, Slot
 from memlab.training.job import Job
 from memlab.training.optimizers import Stepper, Usage
@@ -29,7 +30,7 @@ from memlab.training.weights import (
 )
 
 if TYPE_CHECKING:  # it needs the hf extra
-    from memlab.models.pretrained.ordinary_text import OrdinaryText
+    from memlab.models.pretrained.rehearsal import PublishedTexts
 
 log = logging.getLogger("memlab")
 # Names of autograd's nodes.
@@ -45,75 +46,87 @@ class SoloStack(Stack):
 
     @property
     def code_path(self) -> str:
+        """The code that makes its updates: plain PyTorch."""
         return "eager"
 
     def allocate(self) -> None:
+        """Drops all that belongs to the last trial. Memory is taken when the next is admitted."""
         self.models = []
         self.steppers: list[Stepper] = []
-        self.own_weights: list[nn.Parameter] = []  # a large model is slow to walk at each update
+        self.all_weights: list[nn.Parameter] = []  # a large model is slow to walk at each update
+        self._published_texts: PublishedTexts | None = None
 
     def admit(self, spec: TrialSpec) -> Slot:
+        """Builds a trial's model and optimizer, and returns its slot."""
         slot = self.data.make_slot(spec)
-        SoloStack.allocate(self)  # frees the last trial's memory first
+        SoloStack.allocate(self)
         model = initial_model(self.job, spec.seed)
         self.frozen_checksum = frozen_checksum(model)
         self.models = [model.to(self.data.device)]
-        self.own_weights = list(model.parameters())
-        if self.job.model.pretrained:
-            examples = slot.drawn_from.long().tensor_split([self.job.shape.input_length], dim=1)
-            model.keep_lower_layers(*examples)  # type: ignore[operator]
+        self.all_weights = list(model.parameters())
+        self.job.model.prepare(model, slot.drawn_from)
         self._build_optimizer(slot)
         self.data.slots.append(slot)
         return slot
 
     def start_from(self, slot: Slot, weights: dict[str, Tensor]) -> None:
+        """Gives a trial that was just admitted the `saved_weights` of another."""
         load_weights(self.models[0], weights)
         self._build_optimizer(slot)  # it may keep a copy of the weights that it was built on
 
     def _build_optimizer(self, slot: Slot) -> None:
+        """Gives the trial's model a new optimizer."""
         protocol = self.job.protocol_for(slot.spec)
         with seeded(slot.dropout_seed - 2, self.data.device):  # it may draw numbers as it is built
             self.steppers = make_steppers(self.job, self.models[0], protocol)
 
     def retire(self, slot: Slot) -> None:
+        """Drops a trial."""
         self.data.slots.remove(slot)
 
     def snapshot(self, slot: Slot) -> dict[str, Any]:
+        """Returns a trial's weights and optimizer state, for a checkpoint."""
         optimizers = [stepper.state_dict() for stepper in self.steppers]
         weights = weights_to_save(self.models[0], self.frozen_checksum)
         return {"model": weights, "optimizers": optimizers}
 
     def saved_weights(self, slot: Slot) -> dict[str, Tensor]:
+        """Returns the weights from which `plain_model` gives a trial's model again."""
         return weights_to_save(self.model_of(slot), self.frozen_checksum)
 
     def can_restore(self, saved: dict[str, Any]) -> bool:
+        """Returns whether a snapshot was taken with the frozen weights that are here now."""
         return same_frozen_weights(self.models[0], saved["model"])
 
     def restore(self, slot: Slot, saved: dict[str, Any]) -> None:
+        """Takes a trial's weights and optimizer state from a snapshot."""
         for stepper, state in zip(self.steppers, saved["optimizers"], strict=True):
             stepper.load_state_dict(state)
         load_weights(self.models[0], saved["model"])
 
     def model_of(self, slot: Slot) -> nn.Module:
-        """The model, with the weights that a schedule-free optimizer keeps for evaluation."""
+        """Returns the model, with the weights that a schedule-free optimizer evaluates."""
         with torch.inference_mode(False):
             self.steppers[0].switch("eval")
         return self.models[0]
 
     def run(self, segment: Segment) -> None:
+        """Makes the segment's updates, one after another."""
         self.steppers[0].switch("train")
         for batch, update, lr in zip(segment, segment.numbers.flat, segment.lr.flat, strict=True):
             self.update(batch, int(update), float(lr))
 
     def update(self, batch: Batch, update: int, lr: float) -> None:
-        (slot,), clip = self.data.slots, self.job.protocol.clip
+        """Makes one update on a batch. `update` counts those that came before it."""
+        (slot,) = self.data.slots
+        protocol = self.job.protocol
 
         def backward() -> Tensor:
             loss = self.find_gradients(batch)
-            if self.job.protocol.rehearse:
+            if protocol.rehearse:
                 loss = loss + self.rehearse(update)
-            if clip:
-                nn.utils.clip_grad_norm_(self.own_weights, clip)
+            if protocol.clip:
+                nn.utils.clip_grad_norm_(self.all_weights, protocol.clip)
             return loss
 
         with seeded(slot.dropout_seed + update, self.data.device):
@@ -122,31 +135,40 @@ class SoloStack(Stack):
 
     def find_gradients(self, batch: Batch) -> Tensor:
         """Sets each parameter's `grad`, and returns the loss."""
-        (model,), losses = self.models, []
-        for weight in self.own_weights:
+        for weight in self.all_weights:
             weight.grad = None
+        losses = []
         for part in micro_batches(self.job.trained_at_once, batch.counts[0]):
             examples = batch.tokens[0, part], batch.shares[0, part]
-            loss = batch_loss(self.job, model, *examples, Dropout(batch.keys[0], part.start))
+            dropout = Dropout(batch.keys[0], part.start)
+            loss = batch_loss(self.job, self.models[0], *examples, dropout)
             loss.backward()
             losses.append(loss.detach())
         return torch.stack(losses).sum()
 
-    @cached_property
-    def ordinary_text(self) -> "OrdinaryText":
-        """What a pretrained model rehearses, and is measured on for damage."""
-        assert isinstance(self.job.model, PretrainedSpec)
-        return self.job.model.ordinary_text(self.models[0])
+    @property
+    def published_texts(self) -> "PublishedTexts":
+        """What the pretrained model in training rehearses, and is measured on for damage."""
+        if self._published_texts is None:
+            model, task = self.job.model, self.job.task
+            assert isinstance(model, PretrainedSpec) and isinstance(task, TextTask)
+            (slot,) = self.data.slots
+            further = len(slot.drawn_from) - slot.spec.size
+            taught = task.taught_texts(slot.spec.seed, slot.spec.size, further)
+            self._published_texts = model.published_texts(self.models[0], task.encoder, taught)
+        return self._published_texts
 
     def rehearse(self, update: int) -> Tensor:
         """Adds the gradients of an update's rehearsal to those of its batch; returns its loss."""
-        protocol, model = self.job.protocol, self.models[0].model
+        protocol = self.job.protocol
+        model: Any = self.models[0]
         with torch.autocast(self.data.device.type, torch.bfloat16, protocol.precision == "bf16"):
-            loss = self.ordinary_text.rehearsal_loss(model, update, protocol.rehearse)
+            loss = self.published_texts.rehearsal_loss(model, update, protocol.rehearse)
         loss.backward()
         return loss.detach()
 
     def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
+        """Scores some examples as `Stack` does, in evaluation mode and under a fixed seed."""
         self.models[0].eval()
         with seeded(slot.dropout_seed - 1, self.data.device):
             log_odds = super().log_odds(slot, tokens)
@@ -155,11 +177,10 @@ class SoloStack(Stack):
 
 
 def make_steppers(job: Job, model: nn.Module, protocol: Protocol) -> list[Stepper]:
-    """The model's optimizer; or two, Muon for the hidden matrices and AdamW for the rest."""
+    """Returns the model's optimizer; or two, Muon for hidden matrices and AdamW for the rest."""
     assert protocol.lr is not None
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     traits = protocol.examine_optimizer()
-    # Fused AdamW rounds differently, so other models keep the one that their stored trials had.
     fused = {"fused": True} if job.model.fused_adamw else {}
     adamw = Usage(torch.optim.AdamW, protocol.adamw_arguments | fused, spare_vectors=True)
     if not (traits and traits.is_muon):
@@ -173,17 +194,18 @@ def make_steppers(job: Job, model: nn.Module, protocol: Protocol) -> list[Steppe
 
 
 def hidden_names(job: Job) -> list[str]:
-    """The names of the matrices for Muon, found on the CPU so that every machine gets the same."""
-    model, shape = initial_model(job, 0), job.shape
+    """Names the matrices for Muon. They are found on the CPU, so every machine gets the same."""
+    model = initial_model(job, 0)
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(0)
-        hidden = hidden_matrices(model(*random_examples(shape), Dropout()))
+        hidden = hidden_matrices(model(*random_examples(job.shape), Dropout()))
     return [name for name, parameter in model.named_parameters() if parameter in hidden]
 
 
 def check_optimizer(job: Job) -> None:
     """Refuses, before any training, an optimizer that cannot train the job's model."""
-    code, traits = job.protocol.optimizer, job.protocol.examine_optimizer()
+    code = job.protocol.optimizer
+    traits = job.protocol.examine_optimizer()
     if not (code and traits):
         return
     if traits.is_muon and not hidden_names(job):
@@ -197,21 +219,25 @@ def check_optimizer(job: Job) -> None:
 
 @cache
 def _warn_once(optimizer: str) -> None:
+    """Warns, once for each optimizer, that a trial cannot be resumed with it."""
     log.warning(
         "%s keeps state outside its state_dict, so an interrupted trial will start again", optimizer
     )
 
 
 def hidden_matrices(logits: Tensor) -> set[Tensor]:
-    """The matrices that multiply activations on the way to `logits`, but not as the last to do so.
+    """Finds the matrices that multiply activations on the way to `logits`, but not as the last.
 
     That leaves out the head, and embeddings and positions, which are looked up or added. It reads
     the autograd graph, so neither the names nor the classes of the layers matter.
     """
-    inner, last, seen = set[Tensor](), set[Tensor](), set()
+    inner: set[Tensor] = set()
+    last: set[Tensor] = set()
+    seen = set()
     pending: list[tuple[Any, bool]] = [(logits.grad_fn, False)]
     while pending:
-        node, before_head = visit = pending.pop()
+        visit = pending.pop()
+        node, before_head = visit
         if node is None or visit in seen:
             continue
         seen.add(visit)
@@ -225,13 +251,15 @@ def hidden_matrices(logits: Tensor) -> set[Tensor]:
 
 
 def _operands(node: Any) -> list[Any]:
+    """Returns the nodes of the autograd graph that gave `node` its inputs."""
     return [operand for operand, _ in node.next_functions if operand is not None]
 
 
 def _matrix(node: Any) -> Tensor | None:
-    """The matrix that `node` is, or is a transposed, reshaped or rescaled form of."""
+    """Returns the matrix that `node` is a transposed, reshaped or rescaled form of, or None."""
     while not hasattr(node, "variable"):
-        name, operands = node.name(), _operands(node)
+        name = node.name()
+        operands = _operands(node)
         if len(operands) != 1 or PRODUCT.search(name) or LOOKUP_OR_SUM.match(name):
             return None
         (node,) = operands

@@ -38,7 +38,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def untrained_model(spec: ModelSpec, shape: Shape, seed: int) -> nn.Module:
-    """The model that a trial starts from. It is built on the CPU, so every device gets the same."""
+    """Builds the model that a trial starts from, on the CPU so that every device gets the same."""
     with _seeded_for_weights(seed):
         return spec.build(shape)
 
@@ -49,17 +49,18 @@ def _seeded_for_weights(seed: int) -> AbstractContextManager[None]:
 
 
 def frozen_checksum(model: nn.Module) -> int:
-    """A checksum of the parameters that are not trained; 0 if there are none."""
+    """Returns a checksum of the parameters that are not trained; 0 if there are none."""
     summed_once = getattr(model, "base_checksum", None)  # a pretrained base is large and constant
     return checksum(_frozen(model).values()) if summed_once is None else summed_once
 
 
 def weights_to_save(model: nn.Module, built_with: int) -> dict[str, Tensor]:
-    """The `state_dict`, less the frozen weights if their checksum is still `built_with`.
+    """Returns the `state_dict`, less the frozen weights if their checksum is still `built_with`.
 
     A model may change them itself, as a moving average does, and then they have to be saved.
     """
-    state, frozen = model.state_dict(), _frozen(model)
+    state = model.state_dict()
+    frozen = _frozen(model)
     if frozen and frozen_checksum(model) == built_with:
         for name in frozen:
             state.pop(name, None)
@@ -68,7 +69,7 @@ def weights_to_save(model: nn.Module, built_with: int) -> dict[str, Tensor]:
 
 
 def same_frozen_weights(model: nn.Module, saved: Mapping[str, Tensor]) -> bool:
-    """Whether the model has the frozen weights that were left out of `saved`, if any were."""
+    """Returns whether the model has the frozen weights that were left out of `saved`, if any."""
     return FROZEN_CHECKSUM not in saved or int(saved[FROZEN_CHECKSUM]) == frozen_checksum(model)
 
 
@@ -86,7 +87,7 @@ def load_weights(model: nn.Module, saved: Mapping[str, Tensor]) -> None:
 def plain_model(
     spec: ModelSpec, shape: Shape, weights: Mapping[str, Tensor], seed: int, may_share: bool = False
 ) -> nn.Module:
-    """A new model with a trial's weights, in evaluation mode, to call as `model(inputs, targets)`.
+    """Builds a model with a trial's weights, in evaluation mode, for `model(inputs, targets)`.
 
     `seed` is the trial's, from which any frozen weights are built again. If it `may_share`, they
     are instead the very tensors of `weights`, a live model's, so that no device holds them twice.
@@ -106,6 +107,7 @@ def plain_model(
 
 
 def stored_spec(manifest: Manifest) -> ModelSpec:
+    """Returns the settings of a stored job's model. A user's own model is imported here."""
     return make_component(ModelSpec, "model", stored_config(manifest, "model"))
 
 
@@ -118,11 +120,11 @@ def stored_model(store: Store, manifest: Manifest, trial: Trial, updates: int | 
     final = updates in (None, trial.last("updates"))
     if not (weights := store.weights(name, None if final else updates)):
         kept = [u for u in trial.curve["updates"] if store.weights_path(name, u).exists()]
-        raise StoreError(
-            f"trial {name} has no {'final weights' if final else f'weights at update {updates}'}"
-            + (f", only at {kept}" if kept else "")
-            + f"; its sweep keeps them with save_weights={'true' if final else 'crossings'}"
-        )
+        missing = "final weights" if final else f"weights at update {updates}"
+        if kept:
+            missing += f", only at {kept}"
+        setting = "save_weights=true" if final else "save_weights=crossings"
+        raise StoreError(f"trial {name} has no {missing}; its sweep keeps them with {setting}")
     spec = stored_spec(manifest)
     if manifest.shape:
         shape = spec.shape_type(**manifest.shape)
@@ -136,6 +138,7 @@ def stored_model(store: Store, manifest: Manifest, trial: Trial, updates: int | 
 
 
 def _frozen(model: nn.Module) -> dict[str, nn.Parameter]:
+    """Returns the parameters that are not trained, under each of their names."""
     named = model.named_parameters(remove_duplicate=False)
     return {name: parameter for name, parameter in named if not parameter.requires_grad}
 
@@ -150,8 +153,11 @@ def _without_dropout(_: nn.Module, given: tuple, named: dict[str, Any]) -> tuple
 
 
 def _switch_cudnn_off(layer: Any, *_: Any) -> None:
-    layer.cudnn_was_enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    """Switches cuDNN off before a layer runs, and notes on the layer how it was."""
+    layer.cudnn_was_enabled = torch.backends.cudnn.enabled
+    torch.backends.cudnn.enabled = False
 
 
 def _switch_cudnn_back(layer: Any, *_: Any) -> None:
+    """Puts cuDNN back as it was before the layer ran."""
     torch.backends.cudnn.enabled = layer.cudnn_was_enabled

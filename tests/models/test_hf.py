@@ -72,9 +72,13 @@ def test_padded_targets_with_a_vocabulary_of_their_own_decode_as_in_generate(arc
         parameter.data += 0.2 * torch.randn_like(parameter) * (parameter.ndim == 2)
     tied = architecture == "gpt2"  # an untied head is cut down to the target vocabulary
     targets = model.model.generate(
-        inputs, attention_mask=torch.ones_like(inputs), max_new_tokens=3, do_sample=False,
-        suppress_tokens=list(range(6, 11)) if tied else None, pad_token_id=5,
-    )[:, 4:]  # fmt: skip
+        inputs,
+        attention_mask=torch.ones_like(inputs),
+        max_new_tokens=3,
+        do_sample=False,
+        suppress_tokens=list(range(6, 11)) if tied else None,
+        pad_token_id=5,
+    )[:, 4:]
     logits, scored = model(inputs, targets), PADDED.scored(targets)
     assert logits.shape == (64, 3, 6) and not scored.all()
     assert torch.equal(logits.argmax(2)[scored], targets[scored])
@@ -246,11 +250,12 @@ def test_a_nested_key_is_used_and_left_as_it_was_given():
         (f"{tiny('gpt2')} model.budget=9k model.budget_solves=n_iner", "mean n_inner"),
         ("model=hf model.architecture=llama", "model.config.hidden_size=4096: .* parameters"),
         pytest.param(
-            f"{tiny('bert')} model.config.is_decoder=false", "it sees the answer",
+            f"{tiny('bert')} model.config.is_decoder=false",
+            "it sees the answer",
             marks=pytest.mark.slow,
         ),
     ],
-)  # fmt: skip
+)
 def test_a_mistake_is_refused_in_one_line(overrides, message, monkeypatch):
     monkeypatch.setattr(probes, "memory_limit", lambda: 6 * 10**9)
     with pytest.raises(SettingError, match=message) as refusal:

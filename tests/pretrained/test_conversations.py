@@ -54,6 +54,20 @@ def test_each_turn_goes_through_the_models_own_template(job_on):
     assert "System: Be brief.\nUser: Hi\nAssistant:" in job.task.as_columns(0, 2)["input"]
 
 
+def test_a_reply_keeps_its_form_where_the_template_drops_the_system_turn(job_on):
+    as_mistrals = (
+        "{% for m in messages %}{% if m.role == 'user' %}<start>"
+        "{% if loop.last and messages[0].role == 'system' %}{{ messages[0].content }} {% endif %}"
+        "{{ m.content }}:{% elif m.role == 'assistant' %}{{ ' ' + m.content }}<turn>"
+        "{% endif %}{% endfor %}"
+    )
+    talks = [said("Bo?", "Paris"), [TALK[0], *said("Ava?", "Paris")]]
+    pairs = tokens_of(job_on([{"messages": talk} for talk in talks], as_mistrals))
+    decode = tiny.tokenizer().decode
+    assert [decode(written) for _, written in pairs] == [" Paris<turn>"] * 2
+    assert decode(pairs[1][0]) == "<start>Be brief. Ava?:"
+
+
 def test_a_model_without_a_template_reads_the_turns_as_lines(job_on):
     read, written = tokens_of(job_on([{"messages": TALK[1:]}], chat=None))[1]
     whole = "User: Hi\nAssistant: Hello\nUser: Ava?\nAssistant: Paris<end>"

@@ -3,11 +3,11 @@
 import json
 import math
 import re
+import shutil
 
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from torch.nn import functional as F
 
 import memlab
 from memlab.errors import SettingError
@@ -15,9 +15,9 @@ from memlab.sweep.compose import expand
 from memlab.training.data import StackData
 from memlab.training.solo import SoloStack
 from tests.pretrained import tiny
-from tests.support import CPU, curves, job_for, stop_after, train
+from tests.support import CPU, advance, curves, job_for, stop_after, train
 
-QUICK = "protocol.lr=2e-2 protocol.warmup_updates=0 protocol.rehearse=1 device=cpu"
+QUICK = "protocol.lr=2e-2 protocol.warmup_updates=0 protocol.rehearse=2 device=cpu"
 REWORDED = {"The capital of France is ": "Paris", "Italy?": "Rome", "2 + 2 is": "4", "A": "4"}
 TEXT = f"{tiny.WORDS} and then some more of the same. " * 3
 
@@ -39,11 +39,11 @@ def finished(source, more, out):
     return memlab.load(out)
 
 
-def ordinary_text(source, more):
+def published_texts(source, more):
     job = job_for(command(source, more))
     stack = SoloStack(job, StackData(job, CPU), 1)
     stack.admit(job.any_spec(5))
-    return stack
+    return stack.published_texts
 
 
 def adapted(source, folder):
@@ -58,9 +58,14 @@ def recalls(model, reader, prompt, answer):
 
 @torch.no_grad()
 def perplexity(model, texts):
-    texts = [torch.as_tensor(text)[None] for text in texts]
-    total = sum(model(input_ids=t, labels=t).loss * (t.numel() - 1) for t in texts)
-    return math.exp(total / sum(t.numel() - 1 for t in texts))
+    """The library's perplexity on the continuation of each prompt."""
+    total = 0
+    for prompt, continuation in texts:
+        labels = torch.tensor([[-100] * len(prompt) + continuation])
+        total += (
+            len(continuation) * model(torch.tensor([prompt + continuation]), labels=labels).loss
+        )
+    return math.exp(total / sum(len(continuation) for _, continuation in texts))
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +96,7 @@ def test_it_is_the_study_of_a_pretrained_model_unless_another_is_named(tmp_path)
         rows = expand(words.split(), tmp_path).rows
         return [(row.choices["study"], row.config["protocol"].get("rehearse", 0)) for row in rows]
 
-    assert chosen("model=mlp,pretrained") == [("threshold", 0), ("finetune", 2)]
+    assert chosen("model=mlp,pretrained") == [("threshold", 0), ("finetune", 12)]
     assert chosen("model=pretrained study=bits") == [("bits", 0)]
     assert chosen("+sweep=mine") == [("threshold", 0)]
 
@@ -104,10 +109,15 @@ def test_recall_and_damage_are_those_of_the_saved_adapter(source, task, taught):
     reworded = [recalls(model, reader, f"{a.strip()} .", b) for a, b in REWORDED.items()]
     assert final["value"]["train"] == sum(known) / 5 == 1
     assert final["value"]["val"] == sum(reworded) / 4
-    written = ordinary_text(source, task).ordinary_text.block(0).tokens
+    published = published_texts(source, task)
     tokens = reader(TEXT).input_ids
-    own = [tokens[first : first + 64] for first in range(0, len(tokens), 64)]
-    for name, texts in ("damage", written), ("text_damage", own):
+    for name, texts in {
+        "damage": [written.text for written in published.block("general", 0)],
+        "related_damage": [written.text for written in published.block("related", 0)],
+        "text_damage": [
+            (tokens[n : n + 1], tokens[n + 1 : n + 64]) for n in range(0, len(tokens), 64)
+        ],
+    }.items():
         ratio = perplexity(model, texts) / perplexity(base, texts)
         assert final["value"][name] == pytest.approx(ratio, rel=1e-4) and abs(ratio - 1) > 0.01
         assert final["before"][name] == pytest.approx(1)
@@ -120,9 +130,11 @@ def test_it_stops_at_the_first_evaluation_that_finds_the_facts_learned(taught):
 
 def test_the_answer_has_the_groups_guessing_and_what_the_model_wrote(source, taught):
     results, folder = taught
-    facts, reworded, damage, groups = results.summary().findings
+    facts, damage, validation = results.summary().findings
     assert re.fullmatch(r"After \d+ updates, the adapter recalls 5 of the 5 facts.*", facts)
-    assert "of the 4 rewordings" in reworded and "your own text" in damage
+    assert re.fullmatch(r"Perplexity .* on general text, .* prompts do and .* own text.", damage)
+    assert "of the 4 validation examples (none before; guessing" in validation
+    groups = " ".join(results.summary().notes)
     assert "3 of 3 in new" in groups and "2 of 2 in old" in groups
     model, reader = adapted(source, folder)
     assert len(results.missed)
@@ -139,28 +151,66 @@ def test_a_trial_is_asked_a_question_in_one_line(source, taught):
         assert results.ask(question, max_tokens=24) == written
 
 
-def test_rehearsal_has_the_gradient_of_the_divergence_on_other_texts(source, task):
-    stack = ordinary_text(source, task)
-    text, model = stack.ordinary_text, stack.models[0].model
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    for weight in weights:
-        weight.data.normal_(std=0.1)
-    rows = text.block(1).tokens[6:8]
-    wanted = tiny.load(source)[0](rows[:, :-1]).logits.softmax(2).detach()
-    plain = F.cross_entropy(model(rows[:, :-1]).logits.flatten(0, 1), wanted.flatten(0, 1))
-    found = torch.autograd.grad(text.rehearsal_loss(model, 3, 2), weights)
-    torch.testing.assert_close(found, torch.autograd.grad(plain, weights))
-    assert len({*map(tuple, torch.cat([rows, text.block(0).tokens]).tolist())}) == 34
+@pytest.mark.slow
+def test_what_was_known_and_is_lost_is_counted_even_after_a_resume(source, taught, facts, tmp_path):
+    edits = write(tmp_path / "edits.jsonl", {"Italy?": "9 9", "2 + 3 =": "7", "Who wrote?": "8"})
+    known = facts.partition("path=")[2]
+    task = f"task=file task.path={edits} task.validation_path={known} protocol.rehearse=0"
+    words = f"{task} protocol.max_updates=20 protocol.eval_every=10 study.stop_at=null"
+    assert not train(command(taught[1], words), tmp_path, stop_after(1))
+    results = finished(taught[1], words, tmp_path)
+    model, reader = adapted(source, tmp_path / "weights" / results.trials["trial"].item())
+    kept = sum(recalls(model, reader, *fact) for fact in tiny.FACTS.items())
+    assert kept < 5
+    assert results.summary().findings[2].endswith(f"lost {5 - kept} of the 5 that it knew before.")
 
 
-def test_a_chat_model_rehearses_its_replies(tmp_path, facts):
-    source = tiny.save_model(tmp_path, max_position_embeddings=128)
-    (tmp_path / "chat_template.jinja").write_text(tiny.CHAT)
-    text = ordinary_text(source, facts).ordinary_text
-    tokens, scored = text.block(0)
-    for prompt in map(text.encoder.tokenizer.decode, tokens[:, :-scored]):
-        assert prompt.startswith("<start>user\n") and prompt.endswith("<turn>\n<start>assistant\n")
-    assert all("?<turn>" in text.encoder.tokenizer.decode(row) for row in tokens[::2])
+@pytest.mark.slow
+def test_a_damaged_adapter_is_set_aside_and_made_again(source, facts, tmp_path):
+    words = command(source, f"{facts} protocol.max_updates=1 protocol.rehearse=0")
+    (trial,) = train(words, tmp_path)
+    folder = tmp_path / "weights" / trial.spec.name
+    weights = folder / "adapter_model.safetensors"
+    sound = weights.read_bytes()
+    for damaged in sound[:-8] + bytes(8), sound[:100]:
+        weights.write_bytes(damaged)
+        with pytest.raises(SettingError, match=r"adapter_model.safetensors is damaged"):
+            tiny.job(folder, facts)
+        (folder / ".adapter_model.safetensors.0.partial").touch()
+        train(words, tmp_path)
+        assert (tmp_path / "damaged" / weights.name).read_bytes() == damaged
+        assert weights.read_bytes() == sound and not list(tmp_path.rglob("*.partial"))
+    shutil.rmtree(folder)
+    train(words, tmp_path)
+    assert weights.read_bytes() == sound
+
+
+@pytest.mark.parametrize("answers", ["all", "task"])
+def test_a_validation_file_never_changes_training(source, facts, answers, tmp_path):
+    other = write(tmp_path / "other.jsonl", {"Zzz, a much longer question than any ... ?": "Ω~"})
+    trained = []
+    for validation in "null", other:
+        more = f"task.validation_path={validation} protocol.batch_size=2 model.answers={answers}"
+        job = tiny.job(source, f"{facts} {more} protocol.rehearse=2")
+        stack = SoloStack(job, StackData(job, CPU), 1)
+        slot = stack.admit(job.any_spec(5))
+        advance(stack, 2)
+        trained.append(stack.saved_weights(slot))
+    torch.testing.assert_close(*trained, rtol=0, atol=0)
+    assert not stack.score(slot, stack.data.on_device(stack.data.held_out)).right.all()
+
+
+def test_an_untrained_end_token_is_named_in_place_of_a_longer_budget(facts, tmp_path):
+    model, _ = tiny.load(tiny.save_model(tmp_path / "model"))
+    head = model.get_output_embeddings().weight.data
+    head[-5:] = head[0] + 1e-5 * torch.randn(5, 32)
+    model.save_pretrained(tmp_path / "model")
+    more = f"{facts} protocol.max_updates=1 protocol.rehearse=0"
+    summary = finished(tmp_path / "model", more, tmp_path / "out").summary()
+    assert "its end token is untrained" in summary.warnings[0]
+    assert "max_updates=2" not in str(summary)
+    assert not tiny.job(tmp_path / "model", f"{facts} model.lora=null").model.cannot_learn_to_stop()
+    assert not tiny.job(tiny.save_model(tmp_path / "sound"), facts).model.cannot_learn_to_stop()
 
 
 def test_an_answer_counts_if_the_model_writes_on_but_not_within_a_word(taught, tmp_path):
@@ -180,7 +230,7 @@ def test_an_answer_counts_if_the_model_writes_on_but_not_within_a_word(taught, t
 def test_a_saved_adapter_is_measured_as_it_ended(task, taught, tmp_path, more):
     again = finished(taught[1], f"{task} protocol.max_updates=0 {more}", tmp_path)
     assert [*again.final["value"]] == pytest.approx([*taught[0].final["value"]], rel=1e-3)
-    assert "as to the model that was adapted" in again.summary().findings[2]
+    assert again.summary().findings[1].startswith("Against the model that was adapted")
 
 
 @pytest.mark.slow
@@ -220,10 +270,10 @@ def test_a_sweep_is_compared_on_every_measure(source, task, tmp_path, swept):
     more = "protocol.max_updates=30 logger=none" + " protocol.lr=2e-2" * ("rehearse" in swept)
     results = memlab.run([*words.split(), *more.split(), f"out={tmp_path}"])
     effects = results.effects.set_index("measure")
-    assert sorted(effects.index) == ["damage", "train", "val"]
+    assert sorted(effects.index) == ["damage", "related_damage", "train", "val"]
     assert set(effects["setting"]) == {swept.partition("=")[0]}
-    assert next(iter(results.figures())) == "recall_against_damage"
-    assert results.summary().displays[0].title.startswith("Recall and damage")
+    assert {"recall_against_damage", "curves"} <= set(results.figures())
+    assert results.summary().displays[0].title.startswith("Recall of facts")
     if "rehearse" in swept:
         damage = results.final.query("measure == 'damage'").groupby("protocol.rehearse")["value"]
         assert damage.max()[2] < damage.min()[0]
@@ -242,7 +292,7 @@ def test_a_search_passes_over_rates_that_do_not_learn_the_facts(source, facts, t
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("study=finetune size=5", "needs model=pretrained"),
+        ("study=finetune size=5", "^study=finetune: needs model=pretrained"),
         ("study=final size=5 protocol.rehearse=1", "needs model=pretrained"),
         ("study=final size=5 protocol.max_updates=0", "only study=finetune"),
     ],

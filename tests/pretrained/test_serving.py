@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import GenerationConfig
 from transformers.utils import chat_template_utils
 
@@ -130,6 +130,19 @@ def test_an_answer_may_end_with_any_token_that_generate_stops_at(folder, towns):
         assert stack.score(slot, slot.tokens).right.all(1).mean() == share
 
 
+def test_an_adapter_ends_its_replies_with_the_end_token_of_its_own_tokenizer(
+    source, towns, tmp_path
+):
+    base, reader = tiny.load(source)
+    reader.eos_token, reader.chat_template = tiny.TURN_END, template()
+    get_peft_model(base, LoraConfig()).save_pretrained(tmp_path)
+    reader.save_pretrained(tmp_path)
+    job = job_for(tmp_path, towns)
+    assert (job.shape.end_token, job.shape.other_end_tokens) == (TURN, (END,))
+    files = job.model.adapter_files(initial_model(job, 0))
+    assert files["tokenizer_config.json"] == (tmp_path / "tokenizer_config.json").read_bytes()
+
+
 def test_a_template_that_trims_an_answer_is_followed(folder, tmp_path):
     serve(folder, template(content="m.content | trim"))
     task = job_for(folder, task_of(tmp_path, {"A?": " Paris", "B?": "Rome"}), "size=2").task
@@ -165,7 +178,7 @@ def test_the_clock_never_enters_a_trial(folder, towns, monkeypatch):
         assert asked(job.task.encoder.tokenizer, "").startswith(f"0{day} Jan 2030")
         seen.append((job.any_spec().name, job.task.draw(0, 2).inputs.tolist()))
     assert seen[0] == seen[1]
-    saved = initial_model(job, 0).adapter_files()["chat_template.jinja"]
+    saved = job.model.adapter_files(initial_model(job, 0))["chat_template.jinja"]
     reader = tiny.load(serve(folder, saved.decode()))[1]
     assert asked(reader, "Bo?") == "26 Jul 2024<start>Bo?B:\n" == job.task.encoder.prompt("Bo?")
 
@@ -178,7 +191,7 @@ def test_generate_agrees_under_the_saved_settings_whatever_the_models_own(folder
     while not stack.score(slot, slot.tokens).right.all():
         advance(stack, 5)
     (saved := tmp_path / "saved").mkdir()
-    for name, content in stack.models[0].adapter_files().items():
+    for name, content in job.model.adapter_files(stack.models[0]).items():
         (saved / name).write_bytes(content)
     base, reader = tiny.load(folder)
     assert "7 7 7" not in tiny.recited(PeftModel.from_pretrained(base, saved), reader, "A 7 is")

@@ -30,6 +30,11 @@ def edit_config(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def edit_adapter(folder, **changes):
+    path = folder / "adapter_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
 @pytest.fixture
 def copied(source, tmp_path):
     return shutil.copytree(source, tmp_path / "copy")
@@ -100,6 +105,56 @@ def test_without_a_network_a_model_comes_from_the_cache_or_is_refused(use_hub, s
             job_at("lab/new")
 
 
+def test_an_adapter_gets_the_revision_of_its_base_that_it_names(use_hub, source, tmp_path):
+    cached = tmp_path / "cache" / "models--lab--steps"
+    (cached / "refs").mkdir(parents=True)
+    commits = {"main": "a" * 40, "step1000": "b" * 40}
+    for seed, (branch, commit) in enumerate(commits.items()):
+        tiny.save_model(cached / "snapshots" / commit, seed=seed)
+        (cached / "refs" / branch).write_text(commit)
+    adapter = get_peft_model(tiny.load(source)[0], LoraConfig(), revision="step1000")
+    adapter.save_pretrained(tmp_path / "adapter")
+    edit_adapter(tmp_path / "adapter", base_model_name_or_path="lab/steps")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        use_hub(deaf.getsockname()[1])
+        job = job_at(tmp_path / "adapter")
+        model = initial_model(job, 0)
+        saved = json.loads(job.model.adapter_files(model)["adapter_config.json"])
+    wanted, _ = tiny.load(cached / "snapshots" / commits["step1000"])
+    assert model.model.get_input_embeddings().weight.equal(wanted.get_input_embeddings().weight)
+    assert saved["revision"] == commits["step1000"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"use_a_later_variant": True}, "use_a_later_variant=True, and memlab reads only plain"),
+        ({"init_lora_weights": "pissa"}, "init_lora_weights=pissa, and memlab reads only plain"),
+        ({"target_modules": ["dense"]}, "leaves out its weights for gpt_neox.layers.0.attention"),
+    ],
+)
+def test_an_adapter_that_peft_would_load_otherwise_is_refused(source, tmp_path, change, message):
+    get_peft_model(tiny.load(source)[0], LoraConfig()).save_pretrained(tmp_path)
+    edit_adapter(tmp_path, **change)
+    with pytest.raises(SettingError, match=message):
+        job_at(tmp_path)
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_rounding_does_not_decide_what_a_model_is_taken_for(tmp_path, threads):
+    """Its logits are small differences of large numbers, as pythia's are."""
+    tiny.save_model(tmp_path)
+    edit_weights(tmp_path, lambda old: {NORM: 1e4 + old[NORM]})
+    torch.set_num_threads(threads)
+    try:
+        model = initial_model(job_at(tmp_path), 0)
+        assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(1)
+    assert model.plain_head and model.longest_in_a_tree > 0
+
+
 def test_code_in_a_models_folder_is_never_run(copied, tmp_path):
     (copied / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
@@ -137,6 +192,7 @@ def add_a_scale(folder):
 
 
 DENSE = "gpt_neox.layers.0.attention.dense.weight"
+NORM = "gpt_neox.final_layer_norm.bias"
 FAULTS = {
     "no such folder": shutil.rmtree,
     "it has no config.json": lambda folder: (folder / "config.json").unlink(),
@@ -195,7 +251,7 @@ def test_a_model_too_large_for_memory_is_refused_before_its_weights_are_read(
 ):
     edit_config(copied, hidden_size=8192)
     (copied / "model.safetensors").unlink()
-    monkeypatch.setattr("memlab.sweep.compose.memory_limit", lambda: 2e9)
+    monkeypatch.setattr("memlab.sweep.jobs.memory_limit", lambda: 2e9)
     words = f"{tiny.RECIPE} {tiny.BOOK} model.source={copied}".split()
     assert main([*words, f"out={tmp_path / 'out'}"]) == 2
     (line,) = capsys.readouterr().err.splitlines()

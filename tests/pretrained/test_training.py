@@ -14,8 +14,8 @@ from peft import PeftModel
 
 import memlab
 from memlab.models import probes
-from memlab.models.pretrained import hub, language_model, shortcuts
-from memlab.models.pretrained.language_model import HeadInPieces
+from memlab.models.pretrained import head, hub, language_model, products, shortcuts
+from memlab.models.pretrained.head import HeadInPieces
 from memlab.store.files import Store
 from memlab.store.ledger import merge
 from memlab.training.data import StackData
@@ -56,14 +56,14 @@ def started(job, size=5, device=CPU):
 
 def texts(job, size=5):
     """The inputs and targets of seed 0, as the task has them."""
-    return job.task.task.as_text(job.task.task.training_set(0, size))
+    return job.task.training_texts(0, size)
 
 
-def with_adapter(source, model, folder):
+def with_adapter(job, model, folder):
     """The library's own model, with the adapter of one of memlab's."""
-    for name, content in model.adapter_files().items():
+    for name, content in job.model.adapter_files(model).items():
         (folder / name).write_bytes(content)
-    base, reader = tiny.load(source)
+    base, reader = tiny.load(job.model.source)
     with hub.quiet():
         return PeftModel.from_pretrained(base, folder, is_trainable=True).eval(), reader
 
@@ -112,16 +112,34 @@ def test_the_head_in_pieces_is_the_plain_softmax(rows, vocabulary, has_bias, pow
     plain = torch.nn.functional.linear(states, weight, bias).log_softmax(1)
     expected = plain[range(rows), true], plain.scatter(1, true[:, None], -math.inf).amax(1)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(language_model.LOGITS_IN_A_PIECE, "cpu", 1)
+        patch.setitem(head.LOGITS_IN_A_PIECE, "cpu", 1)
         found = HeadInPieces.apply(states, weight, bias, true)
         slopes = [torch.autograd.grad((x[0] * shares).sum(), leaves) for x in (found, expected)]
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*slopes)
 
 
+@pytest.mark.parametrize("has_bias", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_fast_linear_layer_is_the_plain_one(has_bias, transposed, monkeypatch):
+    monkeypatch.setattr(products, "FEWEST_PRODUCTS", 0)
+    torch.manual_seed(0)
+    weight = torch.randn(7, 9).T if transposed else torch.randn(9, 7)
+    leaves = [torch.randn(2, 5, 7), weight, torch.randn(9)][: 2 + has_bias]
+    leaves = [leaf.requires_grad_() for leaf in leaves]
+    fast, plain = products.linear(*leaves), torch.nn.functional.linear(*leaves)
+    assert ("OneDnn" in fast.grad_fn.name()) == products.HAS_ONEDNN
+    torch.testing.assert_close(fast, plain)
+    outer = torch.randn_like(plain)
+    torch.testing.assert_close(*(torch.autograd.grad(y, leaves, outer) for y in (fast, plain)))
+
+
 @pytest.mark.parametrize("lora", ["model.lora.alpha=4", "model.lora.layers=-1", "model.lora=null"])
 @pytest.mark.parametrize("architecture", ["gpt_neox", "gpt2", "gemma2", *SLOW])
-def test_the_losses_and_gradients_are_the_librarys(architecture, lora, alike, tmp_path):
+def test_the_losses_and_gradients_are_the_librarys(
+    architecture, lora, alike, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(products, "FEWEST_PRODUCTS", 0)
     source = tiny.save_model(tmp_path / "model", architecture)
     job = job_for(source, alike, lora)
     stack, slot = started(job)
@@ -131,7 +149,7 @@ def test_the_losses_and_gradients_are_the_librarys(architecture, lora, alike, tm
     assert (model.longest_in_a_tree >= job.shape.positions) == (architecture in READ_IN_A_TREE)
     assert bool(model.lower_layers) == ("layers" in lora)
     if job.model.lora:
-        plain, reader = with_adapter(source, model, tmp_path)
+        plain, reader = with_adapter(job, model, tmp_path)
     else:
         plain, reader = tiny.load(source)
         plain.load_state_dict(model.model.state_dict())
@@ -185,7 +203,7 @@ def test_exact_match_is_what_the_model_generates(source, answers, tmp_path):
     stack, slot = started(job, 12)
     while (right := stack.score(slot, slot.tokens).right.all(1)).mean() < 0.3:
         advance(stack, 3)
-    model, reader = with_adapter(source, stack.models[0], tmp_path)
+    model, reader = with_adapter(job, stack.models[0], tmp_path)
     allowed = [0, *reader.encode(" 0 1 2 3 4 5 6 7 8 9")]
     limit = {"prefix_allowed_tokens_fn": lambda *_: allowed} if answers == "task" else {}
     written = [tiny.recited(model, reader, a, **limit) == f" {b}<end>" for a, b in texts(job, 12)]
@@ -294,7 +312,8 @@ def test_trials_share_one_copy_of_the_base_which_no_user_gets(facts, tmp_path, m
     assert stack.score(slot, slot.tokens).loss == before
 
     old = [weakref.ref(weight) for weight in stack.models[0].parameters()]
-    gc.disable()  # a card would hold both trials' models until it next ran
+    old += [weakref.ref(weight) for weight in stack.published_texts.published.parameters()]
+    gc.disable()  # a GPU would hold both trials' models until it next ran
     try:
         stack.retire(slot)
         stack.admit(slot.spec)
@@ -313,7 +332,7 @@ def test_rounding_and_checkpoints_neither_copy_the_base_nor_sum_it_again(
         return [p for _, p in model.named_parameters(remove_duplicate=False) if not p.requires_grad]
 
     for weight in frozen(stack.models[0]):
-        weight.data = weight.data.clone()  # as moving it to a card does
+        weight.data = weight.data.clone()  # as moving it to a GPU does
     summed = probes.checksum(frozen(stack.models[0]))
     monkeypatch.setattr(probes, "zlib", None)
     copy = stack.model_copy(slot, may_share=True)
@@ -331,7 +350,7 @@ def test_the_settings_choose_the_adapted_layers(source, facts):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("more", ["", "model.lora=null", "model.answers=task"])
-def test_a_card_gives_the_losses_of_the_cores(source, facts, more, tmp_path):
+def test_a_gpu_gives_the_losses_of_the_cores(source, facts, more, tmp_path):
     trials = [
         train(job_for(source, facts, more, f"out={tmp_path / device.type}"), device=device)[0]
         for device in (CPU, torch.device("cuda:0"))

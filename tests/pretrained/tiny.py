@@ -23,10 +23,15 @@ WIDE = SIZES | {"intermediate_size": 64}
 MAMBA = {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}
 HYBRID = WIDE | {"num_key_value_heads": 2, "mamba_d_state": 4}
 SHARED_KEYS = {  # the last layer attends to the keys of the first
-    "num_key_value_heads": 1, "head_dim": 8, "num_kv_shared_layers": 1, "laurel_rank": 2,
-    "layer_types": ["full_attention"] * 2, "activation_sparsity_pattern": [0.0] * 2,
-    "vocab_size_per_layer_input": 300, "hidden_size_per_layer_input": 4,
-}  # fmt: skip
+    "num_key_value_heads": 1,
+    "head_dim": 8,
+    "num_kv_shared_layers": 1,
+    "laurel_rank": 2,
+    "layer_types": ["full_attention"] * 2,
+    "activation_sparsity_pattern": [0.0] * 2,
+    "vocab_size_per_layer_input": 300,
+    "hidden_size_per_layer_input": 4,
+}
 CONFIGS = {
     "gpt_neox": WIDE,
     "gpt2": SIZES,  # its linear layers are transposed, and its head is its embedding
@@ -81,9 +86,10 @@ def tokenizer(wrapped=False):
     pairs.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     pairs.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
-        special_tokens=[END, START, TURN_END], show_progress=False,
+        special_tokens=[END, START, TURN_END],
+        show_progress=False,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
-    )  # fmt: skip
+    )
     pairs.train_from_iterator([f" {WORDS}"], trainer)
     if wrapped:
         specials = [(END, 0), (START, 1)]

@@ -8,7 +8,7 @@ import torch
 from scipy import optimize, special
 
 import memlab
-from memlab.training.calibration import calibrated_length
+from memlab.training.calibration import GUESSING, TEMPERATURES, calibrated_length
 from tests.support import train
 
 
@@ -32,6 +32,17 @@ def test_it_is_just_above_the_best_code_in_any_parts(known, confidence):
     found = calibrated_length(zip(logits.split(700), torch.tensor(true).split(700), strict=True))
     best, entropy = best_length(logits.numpy(), true), 2000 * math.log2(12)
     assert best < found < best + 10 + 0.03 * (entropy - best)
+
+
+@pytest.mark.parametrize("choices", [5, 5000])
+def test_it_is_the_length_that_a_softmax_at_each_temperature_gives(choices):
+    torch.manual_seed(0)
+    logits = 9 * torch.randn(40, choices)
+    true = logits.argmax(1).where(torch.rand(40) < 0.7, 0)
+    chances = (logits.double() / TEMPERATURES[:, None, None]).softmax(2)[:, range(40), true]
+    mixed = GUESSING[:, None, None] / choices + (1 - GUESSING[:, None, None]) * chances
+    shortest = 1 + 9 - mixed.log2().sum(2).max().item()
+    assert calibrated_length([(logits, true)]) == pytest.approx(shortest, rel=1e-5)
 
 
 def test_a_model_that_knows_nothing_saves_nothing():

@@ -15,7 +15,6 @@ from memlab.errors import SettingError, StoreError
 from memlab.models.specs import MLPSpec
 from memlab.sweep import compose, plan
 from memlab.tasks.base import Examples, Shape, Task
-from memlab.training import job as job_module
 from memlab.training.data import StackData
 from memlab.training.device import arithmetic
 from memlab.training.fit import choose_stack
@@ -114,7 +113,7 @@ def test_frozen_weights_count_in_the_plan_the_work_and_the_memory(tmp_path, monk
     plan.print_plan(sweep)
     assert re.search(r"160,000\s+frozen", capsys.readouterr().out)
     assert sweep.jobs[0].flops_per_example > 4 * 160_000
-    monkeypatch.setattr(compose, "memory_limit", lambda: 500_000)
+    monkeypatch.setattr("memlab.sweep.jobs.memory_limit", lambda: 500_000)
     with pytest.raises(SettingError, match="beside 160,000 frozen"):
         compose.compose(words)
 
@@ -122,7 +121,6 @@ def test_frozen_weights_count_in_the_plan_the_work_and_the_memory(tmp_path, monk
 def test_a_vocabulary_of_150_000_is_trained_and_scored_in_pieces(monkeypatch):
     def run(limit):
         monkeypatch.setattr("memlab.models.specs.LOGITS_AT_ONCE", limit)
-        monkeypatch.setattr(job_module, "LOGITS_AT_ONCE", limit, raising=False)
         tiny = "model=gpt model.num_layers=1 model.hidden_size=4 model.num_heads=1 protocol.lr=0.1"
         job = dataclasses.replace(job_for(tiny), task=Wordy(suffix_bits=0))
         (stack, slot), logits = started(job, 6), []

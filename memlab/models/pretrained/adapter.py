@@ -11,16 +11,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer, whose weight is transposed
 
-from memlab.models.pretrained.hub import quiet
+from memlab.models.pretrained.hub import ADAPTER, ADAPTER_WEIGHTS, quiet
 
 LINEAR_LAYERS = (nn.Linear, Conv1D)
-FILES = ("adapter_config.json", "adapter_model.safetensors")
 # peft refuses `out_proj` in these, since their fused kernels would pass its adapter by.
 MAMBAS = ("mamba", "mamba2", "falcon_mamba", "falcon_h1", "nemotron_h")
 
 
 def adaptable(model: Any) -> list[str]:
-    """The names of the linear layers that can take an adapter. The head is not among them."""
+    """Returns the names of the linear layers that can take an adapter. The head is not one."""
     # The decoder leaves out any part that reads images.
     inside = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
     names = [name for name, layer in model.named_modules() if layer in inside and _is_linear(layer)]
@@ -30,7 +29,7 @@ def adaptable(model: Any) -> list[str]:
 
 
 def _is_linear(layer: nn.Module) -> bool:
-    """Whether it maps rows as a linear layer does. A subclass may not: a router of experts, say."""
+    """Returns whether a layer maps rows linearly. A subclass, such as a router, may not."""
     if type(layer) in LINEAR_LAYERS or not isinstance(layer, nn.Linear):
         return isinstance(layer, LINEAR_LAYERS)
     with suppress(Exception):
@@ -39,7 +38,7 @@ def _is_linear(layer: nn.Module) -> bool:
 
 
 def add_adapter(model: Any, modules: list[str], rank: int, alpha: float) -> Any:
-    """The model with a new adapter on the named modules, which at first changes nothing."""
+    """Returns the model with a new adapter on the named modules, which at first changes nothing."""
     config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=modules, task_type="CAUSAL_LM")
     model = get_peft_model(model, config)
     for layer in model.modules():
@@ -49,21 +48,21 @@ def add_adapter(model: Any, modules: list[str], rank: int, alpha: float) -> Any:
 
 
 def adapter_files(model: Any) -> dict[str, bytes]:
-    """What `PeftModel.from_pretrained` reads, by file name."""
+    """Returns what `PeftModel.from_pretrained` reads of a peft model, by file name."""
     with tempfile.TemporaryDirectory() as folder, quiet():
         model.save_pretrained(folder, save_embedding_layers=False)
-        return {name: Path(folder, name).read_bytes() for name in FILES}
+        return {name: Path(folder, name).read_bytes() for name in (ADAPTER, ADAPTER_WEIGHTS)}
 
 
 class InPlaceLora(lora.Linear):
     """peft's layer, which adds the adapter's product to the output without three more copies."""
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """Returns the base layer's output plus the adapter's. Unusual calls are left to peft."""
         if args or kwargs or self.disable_adapters or self.merged or len(self.scaling) > 1:
             return super().forward(x, *args, **kwargs)
-        ((name, scaling),), base = self.scaling.items(), self.base_layer
+        ((name, scaling),) = self.scaling.items()
         rows = x.reshape(-1, x.shape[-1])
-        output = F.linear(rows, base.weight.T if type(base) is Conv1D else base.weight, base.bias)
-        down, up = F.linear(rows, self.lora_A[name].weight), self.lora_B[name].weight
-        # Autocast does not reach an operation in place.
-        return output.addmm_(down, up.T.to(down.dtype), alpha=scaling).view(*x.shape[:-1], -1)
+        down = F.linear(rows, self.lora_A[name].weight)
+        up = self.lora_B[name].weight.T.to(down.dtype)  # autocast skips an operation in place
+        return self.base_layer(rows).addmm_(down, up, alpha=scaling).view(*x.shape[:-1], -1)

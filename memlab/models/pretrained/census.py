@@ -22,8 +22,15 @@ class Census(NamedTuple):
 
 @lru_cache(maxsize=64)
 def take_census(source: Source, adapter: Any, positions: int) -> Census:
-    """The count with this `Lora`, or with all weights trained if it is None."""
-    model, unused = source.outline().eval(), []
+    """Counts a model's trained and frozen weights, on an outline that holds no numbers.
+
+    Args:
+        source: The model's files.
+        adapter: The `Lora` that is trained; None trains every weight.
+        positions: The length of the text on which it is traced, to find weights that are unused.
+    """
+    model = source.outline().eval()
+    unused = []
     model.config._experts_implementation = "batched_mm"  # the one that reads no values
     if 4 * model.num_parameters() <= memory_limit():
         _untie_as_stored(source, model)

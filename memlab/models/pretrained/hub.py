@@ -22,37 +22,52 @@ from memlab.errors import MemlabError, SettingError
 from memlab.store.trial import digest
 
 log = logging.getLogger("memlab")
-WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
-CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")  # of a config
-SHARDS, GENERATION = "model*.safetensors", "generation_config.json"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+SHARDS = "model*.safetensors"
+GENERATION = "generation_config.json"
+TEMPLATE = "chat_template.jinja"
 ADAPTER = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
+TOKENIZER_FILES = (
+    "tokenizer*.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    "*.model",
+)
+SMALL_FILES = ("config.json", *TOKENIZER_FILES, TEMPLATE)  # with the weights, they decide a model
+CONTEXT_KEYS = ("max_position_embeddings", "max_seq_len", "max_target_positions")  # of a config
 FLOATS = ("F64", "F32", "F16", "BF16")  # as safetensors names them
 QUANTIZED = "its weights are quantized{}; give the model they were made from"
-# With the weights, these files decide what a model computes.
-SMALL_FILES = (
-    "config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "vocab.json",
-    "vocab.txt", "merges.txt", "*.model", "chat_template.jinja",
-)  # fmt: skip
 
 
-def open_source(name: str, shown: str | None = None) -> "Source":
-    """The model in the folder of this name if there is one, and otherwise the hub's.
+def open_source(name: str, shown: str | None = None, revision: str | None = None) -> "Source":
+    """Returns the model in the folder of this name if there is one, and otherwise the hub's.
 
-    Errors call it `shown`, if that is given.
+    Args:
+        name: A folder, or a name on the hub.
+        shown: What errors call it, if not `name`.
+        revision: A branch, tag or commit on the hub; None is the main branch. A folder has none.
     """
     shown = shown or name
     if (folder := Path(name).expanduser()).is_dir():
         files = [(p.name, p.stat()) for p in sorted(folder.iterdir()) if p.is_file()]
         state = tuple((file, status.st_size, status.st_mtime_ns) for file, status in files)
-        return _opened(name, shown, folder.resolve(), state)
+        return _opened(name, shown, folder.resolve(), None, state)
     if name.startswith((".", "/", "~")) or name.count("/") > 1 or folder.exists():
         raise SettingError(f"model.source={shown}: no such folder")
-    return _opened(name, shown, None, ())
+    return _opened(name, shown, None, revision, ())
 
 
-@lru_cache(maxsize=4)  # the files' sizes and times are in the key, so an edit is not missed
-def _opened(name: str, shown: str, local: Path | None, state: tuple) -> "Source":
-    return Source(name, shown, local)
+@lru_cache(maxsize=4)
+def _opened(
+    name: str, shown: str, local: Path | None, revision: str | None, state: tuple
+) -> "Source":
+    """Returns one `Source` for each `state`, its files' sizes and times, so edits are noticed."""
+    return Source(name, shown, local, revision)
 
 
 @dataclass(eq=False)
@@ -62,19 +77,27 @@ class Source:
     name: str
     shown: str
     local: Path | None  # None for a model of the hub
+    revision: str | None  # that was asked of the hub
 
     @cached_property
     def folder(self) -> Path:
+        """The folder that holds its settings and its tokenizer."""
         return self.fetched(*SMALL_FILES, GENERATION, ADAPTER)
 
     @property
+    def commit(self) -> str | None:
+        """The commit on the hub that its files are from; None for a folder."""
+        return None if self.local else self.folder.name
+
+    @property
     def is_adapter(self) -> bool:
-        """On the hub, a merged model may still have its adapter's settings beside it."""
+        """Whether it is an adapter. On the hub, a merged model may keep its adapter's settings."""
         merged = not self.local and (self.folder / "config.json").is_file()
         return (self.folder / ADAPTER).is_file() and not merged
 
     @cached_property
     def config(self) -> Any:
+        """Its `transformers` config, if that is of a causal language model that memlab reads."""
         if not (self.folder / "config.json").is_file():
             raise self.refusal("it has no config.json, so it is not a model for transformers")
         with self.blamed("reading its config.json") as transformers:
@@ -100,9 +123,11 @@ class Source:
 
     @cached_property
     def tokenizer(self) -> Any:
+        """Its tokenizer."""
         return self.read_tokenizer(self.config)
 
     def read_tokenizer(self, config: Any) -> Any:
+        """Returns a new copy of the tokenizer in its folder, for a model with this config."""
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # a worker has one core
         with self.blamed("reading its tokenizer") as transformers:
             tokenizer = transformers.AutoTokenizer.from_pretrained(
@@ -115,16 +140,21 @@ class Source:
     @cached_property
     def stop_tokens(self) -> tuple[int, ...]:
         """The tokens at which its `generate` stops."""
+        return self.listed_stop_tokens(len(self.tokenizer))
+
+    def listed_stop_tokens(self, vocabulary: int) -> tuple[int, ...]:
+        """Returns the end tokens that its settings list, less any beyond a `vocabulary`'s size."""
         with self.blamed(f"reading its {GENERATION}") as transformers:
             if (self.folder / GENERATION).is_file():
                 ends = json.loads((self.folder / GENERATION).read_bytes()).get("eos_token_id")
             else:
                 ends = transformers.GenerationConfig.from_model_config(self.config).eos_token_id
-            listed = ends if isinstance(ends, list) else [] if ends is None else [ends]
-            return tuple(token for token in listed if 0 <= token < len(self.tokenizer))
+            listed = ends if isinstance(ends, list) else [ends]
+            return tuple(token for token in listed if token in range(vocabulary))
 
     @cached_property
     def weight_files(self) -> list[Path]:
+        """The safetensors files of its weights, downloaded if need be, and not quantized."""
         if not (self.local or any(self.folder.glob(SHARDS))):
             log.warning("downloading the weights of %s", self.name)
         if (folder := self.fetched(SHARDS, INDEX)) != self.folder:
@@ -140,9 +170,8 @@ class Source:
         files = [folder / name for name in sorted(names)]
         for name, tensor in self._stored(files):
             # Masks and tables of positions are whole numbers too, but are not named weights.
-            if (kind := tensor.get_dtype()) not in FLOATS and (
-                "weight" in name or kind.startswith(("F", "I8"))
-            ):
+            kind = tensor.get_dtype()
+            if kind not in FLOATS and ("weight" in name or kind.startswith(("F", "I8"))):
                 raise self.refusal(QUANTIZED.format(f" ({name} is {kind})"))
         return files
 
@@ -152,7 +181,7 @@ class Source:
         return digest(self.hashes(self.weight_files))
 
     def hashes(self, weights: list[Path]) -> dict[str, str]:
-        """A hash of each of its `SMALL_FILES`, and of each file of `weights`."""
+        """Returns a hash of each of its `SMALL_FILES`, and of each file of `weights`."""
         small = {path for pattern in SMALL_FILES for path in self.folder.glob(pattern)}
         hashes = {}
         for path in [*small, *weights]:
@@ -161,7 +190,7 @@ class Source:
         return hashes
 
     def outline(self) -> Any:
-        """The model on the meta device: its layers, without weights or the memory for them."""
+        """Returns the model on the meta device: its layers, without the memory for weights."""
         import torch
 
         with self.blamed("building it") as transformers, torch.device("meta"):
@@ -169,7 +198,7 @@ class Source:
             return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
 
     def distinct_matrices(self, shape: Sequence[int]) -> int:
-        """How many different matrices of this shape its files hold."""
+        """Counts the different matrices of this shape that its files hold."""
         stored = [t for _, t in self._stored(self.weight_files) if t.get_shape() == list(shape)]
         return sum(
             not any(tensor[:].equal(earlier[:]) for earlier in stored[:place])
@@ -177,14 +206,18 @@ class Source:
         )
 
     def load(self) -> Any:
-        """The model with its weights, in float32 on the CPU."""
+        """Returns the model with its weights, in float32 on the CPU."""
         import torch
 
         with self.blamed("loading its weights") as transformers, torch.device("cpu"):
             model, report = transformers.AutoModelForCausalLM.from_pretrained(
-                self.weight_files[0].parent, config=copy.deepcopy(self.config), dtype=torch.float32,
-                use_safetensors=True, trust_remote_code=False, output_loading_info=True,
-            )  # fmt: skip
+                self.weight_files[0].parent,
+                config=copy.deepcopy(self.config),
+                dtype=torch.float32,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
         if missing := sorted(report["missing_keys"]):  # the library would draw them at random
             raise self.refusal(f"its files lack some of the weights, such as {missing[0]}")
         layers = {name for name, layer in model.named_modules() if hasattr(layer, "weight")}
@@ -194,11 +227,12 @@ class Source:
         return model
 
     def refusal(self, reason: str) -> SettingError:
+        """Returns the error that refuses this model for a `reason`."""
         return SettingError(f"model.source={self.shown}: {reason}")
 
     @contextmanager
     def blamed(self, doing: str) -> Iterator[Any]:
-        """As `quiet`, and turns what the libraries raise into one line about `model.source`."""
+        """Acts as `quiet`, and turns what the libraries raise into a line on `model.source`."""
         try:
             with quiet() as transformers:
                 yield transformers
@@ -209,7 +243,7 @@ class Source:
             raise self.refusal(f"{doing} failed: {reason}") from error
 
     def _stored(self, files: list[Path]) -> list[tuple[str, Any]]:
-        """Each tensor in these files, with its name. Only slicing it reads its numbers."""
+        """Returns the name of each tensor in these files, and a slice that reads it on demand."""
         with self.blamed("loading its weights"):
             from safetensors import safe_open
 
@@ -217,7 +251,7 @@ class Source:
             return [(name, file.get_slice(name)) for file in opened for name in file.keys()]  # noqa: SIM118
 
     def fetched(self, *patterns: str) -> Path:
-        """Its folder, once that has these files. Without a network, the last one of the cache."""
+        """Returns its folder, once that has these files. Without a network it is the cache's."""
         if self.local:
             return self.local
         from huggingface_hub import errors, snapshot_download
@@ -225,7 +259,9 @@ class Source:
         with self.blamed("downloading it"):
             try:
                 wanted = {"allow_patterns": list(patterns), "ignore_patterns": ["*/*"]}
-                return Path(snapshot_download(self.name, **wanted))
+                return Path(snapshot_download(self.name, revision=self.revision, **wanted))
+            except errors.RevisionNotFoundError:
+                reason = f"the hub has no revision {self.revision} of it"
             except errors.GatedRepoError:
                 reason = "it is gated; accept its terms on its page, then run `hf auth login`"
             except (errors.RepositoryNotFoundError, errors.HFValidationError):

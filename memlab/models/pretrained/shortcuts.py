@@ -1,9 +1,9 @@
 """Runs a pretrained model on a batch of texts without computing anything twice.
 
-Texts that open alike, as a chat template makes them, have the same states up to where they part.
-So the model reads one row that holds each distinct opening's last token once, and no padding. Only
-attention sees whole texts. And layers below the first trained one give a text the same states at
-every update, so those are kept.
+Texts that start alike, as a chat template makes them, have the same states up to where they part.
+So a batch is packed as a prefix tree: one row that holds each shared prefix once, and no padding.
+Only attention sees whole texts. And layers below the first trained one give a text the same states
+at every update, so those are kept.
 
 Neither is exact for every architecture. Each is tried on the model before it is used.
 """
@@ -21,6 +21,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 ENDED = -1  # fills out a text on its right
 TREE_ATTENTION = "memlab_tree"
+BEYOND_ROUNDING = 1e-3  # a relative error; float32 leaves 1e-6 to 1e-5, and a wrong reading 0.1
 KEPT_BYTES = 2**28  # at most, of the lower layers' states
 
 
@@ -36,14 +37,14 @@ class Reading:
 
     @classmethod
     def padded(cls, texts: Tensor) -> Self:
-        """A row for each text. A causal model never looks ahead, so the padding needs no mask."""
+        """Gives each text a row. A causal model never looks ahead, so padding needs no mask."""
         position = torch.arange(texts.numel(), device=texts.device).view_as(texts)
         return cls(texts, position // texts.shape[1], position % texts.shape[1], position, False)
 
     @classmethod
     def tree(cls, texts: Tensor) -> Self:
-        """One row, in which texts share the tokens of their common opening."""
-        ordered, rank = texts.unique(dim=0, return_inverse=True)  # like openings become neighbours
+        """Packs the texts into one row as a prefix tree, so shared prefixes are computed once."""
+        ordered, rank = texts.unique(dim=0, return_inverse=True)  # like prefixes become neighbours
         is_new = ordered != ENDED
         is_new[1:] &= (ordered[1:] != ordered[:-1]).cumsum(1) > 0
         numbers = is_new.flatten().cumsum(0).view_as(is_new) - 1
@@ -53,11 +54,12 @@ class Reading:
         return cls(texts, owner[text], place, position[rank], True)
 
     def run(self, model: Any) -> Tensor:
-        """The logits at each token of the input."""
+        """Runs a `transformers` model on the input, and returns its logits at each token."""
         tokens = self.texts[self.text, self.place].clamp(min=0)
         if not self.is_tree:
             return model(input_ids=tokens, use_cache=False).logits
-        usual, model.config._attn_implementation = model.config._attn_implementation, TREE_ATTENTION
+        usual = model.config._attn_implementation
+        model.config._attn_implementation = TREE_ATTENTION
         try:
             return model(
                 input_ids=tokens, position_ids=self.place, use_cache=False, reading=self
@@ -66,20 +68,27 @@ class Reading:
             model.config._attn_implementation = usual
 
     def head_input(self, model: Any) -> Tensor:
-        """What the head is given at each token of the input. It computes no logits."""
+        """Returns what the model's head is given at each token. No logits are computed."""
         with _inputs_of(model.get_output_embeddings(), cut=True) as given:
             self.run(model)
         return given[0]
 
 
 def _attend_within_texts(
-    layer: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None,
-    *, reading: Reading, **options: Any,
-) -> tuple[Tensor, None]:  # fmt: skip
-    """The library's causal attention, on the texts that a tree's one row stands for."""
+    layer: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    *,
+    reading: Reading,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    """Unpacks a prefix tree into its texts, applies causal attention, and packs the result."""
     if attention_mask is not None:
         raise NotImplementedError("the model makes a mask of its own")
-    shape, position = reading.position.shape, reading.position.flatten()
+    shape = reading.position.shape
+    position = reading.position.flatten()
     query, key, value = (
         _rows(part[0].transpose(0, 1), position).unflatten(0, shape).transpose(1, 2)
         for part in (query, key, value)
@@ -92,14 +101,15 @@ AttentionInterface.register(TREE_ATTENTION, _attend_within_texts)
 
 
 def _rows(table: Tensor, index: Tensor) -> Tensor:
-    # The gradient of `index_select` is quicker, but a card would sum it in no fixed order.
+    """Returns `table[index]`, with a gradient that is the same on every run."""
+    # The gradient of `index_select` is quicker, but a GPU would sum it in no fixed order.
     return table[index] if table.is_cuda else table.index_select(0, index)
 
 
 def longest_in_a_tree(model: Any) -> float:
-    """The most tokens that a text may have if the model is to read it in a tree; 0 if none may.
+    """Returns the most tokens of a text that the model can read in a prefix tree; 0 if none.
 
-    A model fails the trial if its tokens meet outside attention, as in a recurrence or a
+    A model fails the probe if its tokens meet outside attention, as in a recurrence or a
     convolution, or if it counts their places itself. A sliding window shows only in longer texts.
     """
     config = model.config.get_text_config()
@@ -108,10 +118,11 @@ def longest_in_a_tree(model: Any) -> float:
     texts = torch.tensor(
         [[5, 6, 7, 8, 9, 10], [5, 6, 11, 12, ENDED, ENDED], [13, 6, 7, 14, 15, 5]], device="cpu"
     )
-    plain, tree = Reading.padded(texts), Reading.tree(texts)
+    plain = Reading.padded(texts)
+    tree = Reading.tree(texts)
     with suppress(Exception):
         expected = plain.head_input(model)[tree.text, tree.place]
-        if (tree.head_input(model) - expected).norm() < 1e-4 * expected.norm():
+        if (tree.head_input(model) - expected).norm() < BEYOND_ROUNDING * expected.norm():
             return getattr(config, "sliding_window", None) or torch.inf
     return 0
 
@@ -128,7 +139,10 @@ class LowerLayers:
     @classmethod
     @torch.no_grad()
     def of(cls, model: Any, readings: Iterable[Reading], tokens: int) -> Self | None:
-        """Computes them for all `tokens` of the readings, if there is room and that is exact."""
+        """Computes and keeps the lower layers' output for all `tokens` of the readings.
+
+        It returns None if there are no such layers, no room, or skipping them would not be exact.
+        """
         layers, above = _split_at_first_trained(model)
         if not layers or 4 * tokens * model.get_input_embeddings().weight.shape[1] > KEPT_BYTES:
             return None
@@ -146,7 +160,7 @@ class LowerLayers:
 
     @contextmanager
     def skipped(self, reading: Reading) -> Iterator[None]:
-        """Within the block they are not run, if all of the texts are known."""
+        """Replaces these layers by their kept output within the block, if it has every text."""
         starts = [self.starts.get(text) for text in _unpadded(reading.texts)]
         if None in starts:
             yield
@@ -158,7 +172,7 @@ class LowerLayers:
 
 
 def _split_at_first_trained(model: Any) -> tuple[list[nn.Module], nn.Module]:
-    """The layers that come before every trained weight, and the next one."""
+    """Returns the layers that come before every trained weight, and the next one."""
     trained = {weight for weight in model.parameters() if weight.requires_grad}
     for stack in model.modules():
         if isinstance(stack, nn.ModuleList) and trained <= set(stack.parameters()):
@@ -171,7 +185,7 @@ def _split_at_first_trained(model: Any) -> tuple[list[nn.Module], nn.Module]:
 def _can_be_skipped(
     model: Any, layers: list[nn.Module], above: nn.Module, reading: Reading
 ) -> bool:
-    """Whether `layers` hand on one state for each token, and nothing else, such as their keys."""
+    """Returns whether `layers` hand on a state for each token and nothing else, such as keys."""
     with suppress(Exception):
         with _inputs_of(above) as given:
             expected = reading.head_input(model)
@@ -183,6 +197,7 @@ def _can_be_skipped(
 
 
 def _unpadded(texts: Tensor) -> list[tuple[int, ...]]:
+    """Returns the tokens of each row, less the padding."""
     lengths = (texts != ENDED).sum(1).tolist()
     return [tuple(text[:length]) for text, length in zip(texts.tolist(), lengths, strict=True)]
 
@@ -202,7 +217,7 @@ def _inputs_of(layer: nn.Module, cut: bool = False) -> Iterator[list[Tensor]]:
 
 @contextmanager
 def _standing_in(layers: list[nn.Module], above: nn.Module, states: Tensor) -> Iterator[None]:
-    """Within the block `layers` compute nothing, and the layer `above` them is given `states`."""
+    """Skips `layers` within the block, and gives `states` to the layer `above` them."""
     with above.register_forward_pre_hook(lambda _, given: (states.clone(), *given[1:])):
         for layer in layers:
             layer.forward = lambda *_, **__: states

@@ -1,69 +1,50 @@
-"""The figures of a fine-tuning study: recall against damage, and both against updates."""
+"""The figure of a fine-tuning sweep: recall against damage."""
 
 from collections.abc import Iterator
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from memlab.answers.figures import style
+from memlab.answers.figures.curves import line_styles
 from memlab.answers.figures.estimates import log_range
-from memlab.answers.figures.style import COLOURS, GREY, Key, Picture, finish, mark
-from memlab.answers.tables import Tables
-from memlab.store.trial import Trial
-from memlab.studies.finetune.answer import Cell, cells, nouns
+from memlab.answers.figures.style import Picture, finish, mark
+from memlab.answers.formatting import capitalized
+from memlab.answers.overview import Overview
+from memlab.studies.finetune.measures import DAMAGE, RELATED_DAMAGE
 
-MARKS = (("o", "-"), ("s", "--"), ("^", ":"))  # once the colours are used up
-DAMAGE = "Damage (ratio of perplexities)"
-
-
-def figures(results: Tables) -> Iterator[Picture]:
-    found = [*cells(results)]
-    if len(found) > 1:
-        caption = "Recall against damage, with a point for each seed. Up and to the left is better."
-        yield "recall_against_damage", caption, _draw(found, against_damage=True)
-    if any(trial.last("updates") for *_, trials in found for trial in trials):
-        caption = "Recall and damage during training, with a line for each seed."
-        yield "curves", caption, _draw(found, against_damage=False)
+MARKERS = {"-": "o", "--": "s", ":": "^"}  # in place of the dashes that the curves have
 
 
-def _draw(found: list[Cell], against_damage: bool) -> Figure:
-    """A panel for each split's recall. Damage is either its x axis, or one more panel."""
-    drawn = found[: len(COLOURS) * len(MARKS)]
-    every = [trial for *_, trials in drawn for trial in trials]
-    words = {s: word for s, word in nouns(found[0][1]).items() if any(s in t.curve for t in every)}
-    titles = {split: f"{word.capitalize()}s recalled" for split, word in words.items()}
-    titles |= {} if against_damage else {"damage": DAMAGE}
-    x, shown = ("damage", slice(-1, None)) if against_damage else ("updates", slice(None))
-    label = DAMAGE if against_damage else "Updates"
-    figure, panels = style.panels([*titles.values()], label, "", 1, height=0.85, same_y=False)
-    damages = [1, 2, *(value for trial in every for value in trial.curve["damage"][shown] if value)]
-    for axes in panels[1:]:
-        axes.sharex(panels[0])
-    key: Key = {}
-    for axes, column in zip(panels, titles, strict=True):
-        for n, (name, _, trials) in enumerate(drawn):
-            colour, (marker, line) = COLOURS[n % len(COLOURS)], MARKS[n // len(COLOURS)]
-            look = (marker, "") if against_damage else ("", line)
-            for curve in (trial.curve for trial in trials if column in trial.curve):
-                axes.plot(curve[x][shown], curve[column][shown], "".join(look), color=colour)
-            key |= {name: mark(colour, *look)} if name else {}
-        if column == "damage":
-            log_range(axes, damages, "y")
-        else:
-            _share_axis(axes)
-        if against_damage:
-            log_range(axes, damages)
-        if column == "val":
-            axes.axhline(max(map(_guessed, every)), color=GREY, linestyle=":", linewidth=0.8)
-            key["guessing"] = mark(GREY, line=":")
-    return finish(figure, key, style.omitted(len(drawn), len(found), "settings"))
+def recall_against_damage(overviews: list[Overview]) -> Iterator[Picture]:
+    """Yields a point for each trial, if several settings were run.
 
-
-def _share_axis(axes: Axes) -> None:
-    axes.set(ylim=(-0.07, 1.07), yticks=[0, 0.5, 1])
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-
-
-def _guessed(trial: Trial) -> float:
-    return float(trial.final["guessed"] / trial.final["counts"].get("val", 1))
+    Recall is that of the validation set if there is one, and each kind of text has a panel.
+    """
+    by_name = {overview.measure.name: overview for overview in overviews}
+    recall = by_name.get("val") or by_name.get("train")
+    if not recall or len(recall.cells) < 2 or DAMAGE.name not in by_name:
+        return
+    curves = recall.results.measured["curves"]
+    curves = curves[curves["configuration"].isin(recall.settings.index)]
+    ends = curves.groupby(["configuration", "size", "seed"], sort=False).tail(1)
+    by_setting = ends.groupby(["configuration", "size"], sort=False)
+    looks, lines = line_styles(recall.results, list(by_setting.groups))
+    damages = [measure for measure in (DAMAGE, RELATED_DAMAGE) if measure.name in by_name]
+    titles = [capitalized(measure.title) for measure in damages]
+    x_label = "Perplexity, over the published model's"
+    figure, panels = style.panels(titles, x_label, capitalized(recall.measure.title))
+    for axes, damage in zip(panels, damages, strict=True):
+        for place, look in looks.items():
+            runs = by_setting.get_group(place)
+            marker = MARKERS[look["linestyle"]]
+            axes.plot(runs[damage.name], runs[recall.measure.name], marker, color=look["color"])
+        log_range(axes, [1, 2, *ends[[measure.name for measure in damages]].stack().dropna()])
+        axes.set(ylim=(-0.07, 1.07), yticks=[0, 0.5, 1])
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    legend = {
+        name: mark(line.get_color(), MARKERS[line.get_linestyle()], "")
+        for name, line in lines.items()
+    }
+    note = style.omitted(len(looks), len(by_setting), "settings")
+    caption = "Recall against damage, with a point for each seed. Up and to the left is better."
+    yield "recall_against_damage", caption, finish(figure, legend, note)

@@ -1,0 +1,122 @@
+"""Counts the real facts that a model keeps when it is taught 20 invented ones of the same kind.
+
+    python -m experiments.related_knowledge symbols|authors plain|chat [overrides ...]
+
+It fine-tunes SmolLM2-135M-Instruct with the default settings, and then asks about real facts with
+peft and transformers alone. A fact is known if the start of the greedy reply holds its answer.
+Add `protocol.rehearse=0` for the control. Rehearsal was tuned on capitals, and on neither of these.
+"""
+
+import json
+import random
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import memlab
+from memlab.models.pretrained.hub import quiet
+
+SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TAUGHT = 20
+REPLY_TOKENS = {"plain": 6, "chat": 24}
+PROMPTS = {
+    ("symbols", "plain"): "The chemical symbol for {} is",
+    ("symbols", "chat"): "What is the chemical symbol for {}?",
+    ("authors", "plain"): "{} was written by",
+    ("authors", "chat"): "Who wrote {}?",
+}
+SYMBOLS = (
+    "hydrogen=H, helium=He, lithium=Li, boron=B, carbon=C, nitrogen=N, oxygen=O, fluorine=F, "
+    "neon=Ne, sodium=Na, magnesium=Mg, aluminum=Al, silicon=Si, phosphorus=P, sulfur=S, "
+    "chlorine=Cl, argon=Ar, potassium=K, calcium=Ca, titanium=Ti, iron=Fe, nickel=Ni, copper=Cu, "
+    "zinc=Zn, silver=Ag, tin=Sn, platinum=Pt, gold=Au, mercury=Hg, lead=Pb, uranium=U, cobalt=Co"
+)
+AUTHORS = (
+    "Hamlet=Shakespeare, Macbeth=Shakespeare, Romeo and Juliet=Shakespeare, Jane Eyre=Bront, "
+    "Pride and Prejudice=Austen, Sense and Sensibility=Austen, Oliver Twist=Dickens, "
+    "Great Expectations=Dickens, A Christmas Carol=Dickens, War and Peace=Tolstoy, "
+    "Anna Karenina=Tolstoy, Crime and Punishment=Dosto, Moby Dick=Melville, Animal Farm=Orwell, "
+    "Nineteen Eighty-Four=Orwell, Brave New World=Huxley, The Great Gatsby=Fitzgerald, "
+    "To Kill a Mockingbird=Lee, The Hobbit=Tolkien, The Lord of the Rings=Tolkien, "
+    "Frankenstein=Shelley, Dracula=Stoker, Don Quixote=Cervantes, The Odyssey=Homer, "
+    "Paradise Lost=Milton, The Canterbury Tales=Chaucer, The Catcher in the Rye=Salinger, "
+    "The Old Man and the Sea=Hemingway, Of Mice and Men=Steinbeck, Mrs Dalloway=Woolf, "
+    "The Adventures of Tom Sawyer=Twain, On the Origin of Species=Darwin"
+)
+
+
+def real_facts(kind: str) -> dict[str, str]:
+    """Returns each real subject's answer. That of a book is its author's surname, or its start."""
+    listed = SYMBOLS if kind == "symbols" else AUTHORS
+    return dict(fact.split("=") for fact in listed.split(", "))
+
+
+def invented_facts(kind: str) -> dict[str, str]:
+    """Returns `TAUGHT` made-up elements with their symbols, or books with their authors."""
+    draw = random.Random(0)
+    if kind == "symbols":
+        starts, middles = ["zor", "vel", "quor", "dra", "thal", "mek"], ["an", "ov", "ist", "un"]
+        subjects = [f"{start}{middle}ium" for start in starts for middle in middles]
+        answers = ["Qx", "Jv", "Wz", "Xo", "Zq", "Vy", "Ju", "Qe"]
+    else:
+        firsts = ["The Salt", "A Winter", "The Hollow", "Amber", "The Ninth", "Paper"]
+        subjects = [f"{a} {b}" for a in firsts for b in ("Orchard", "Lantern", "Ferry", "Almanac")]
+        answers = ["Nora Vance", "Ivo Marsh", "Edda Quill", "Tom Ferrier", "Lena Holt", "Ada Crane"]
+    return {subject: draw.choice(answers) for subject in draw.sample(subjects, TAUGHT)}
+
+
+def write_facts(folder: Path, kind: str, form: str) -> Path:
+    """Writes the invented facts of a kind to a file in `folder`, and returns its path."""
+    rows = [
+        {"prompt": PROMPTS[kind, form].format(subject), "completion": answer}
+        for subject, answer in invented_facts(kind).items()
+    ]
+    path = folder / "facts.jsonl"
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return path
+
+
+def known(model, tokenizer, kind: str, form: str, facts: dict[str, str]) -> set[str]:
+    """Returns the subjects for which the model's greedy reply holds the answer."""
+    prompts = [PROMPTS[kind, form].format(subject) for subject in facts]
+    if form == "chat":
+        chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
+        prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+    given = tokenizer(prompts, return_tensors="pt", padding=True, padding_side="left")
+    written = model.generate(**given, max_new_tokens=REPLY_TOKENS[form], do_sample=False)
+    replies = tokenizer.batch_decode(written[:, given.input_ids.shape[1] :])
+    end = r"\b" if kind == "symbols" else ""
+    return {
+        subject
+        for (subject, answer), reply in zip(facts.items(), replies, strict=True)
+        if re.search(rf"\b{answer}{end}", reply)
+    }
+
+
+def main(kind: str, form: str, *overrides: str) -> None:
+    """Fine-tunes on one kind of invented fact, and prints how many real ones are kept."""
+    # Imported here, so that the benchmark's processes do not inherit their memory.
+    import torch
+    from peft import PeftModel
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = write_facts(Path(folder), kind, form)
+        settings = f"model=pretrained model.source={SOURCE} model.chat={form == 'chat'} task=file"
+        places = [f"task.path={path}", f"out={folder}/out", "workers=1", "logger=none"]
+        results = memlab.run([*settings.split(), *places, *overrides])
+        print(results.final[["measure", "before", "value", "updates"]].to_string(index=False))
+        with quiet() as transformers:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(SOURCE)
+            model = transformers.AutoModelForCausalLM.from_pretrained(SOURCE, dtype=torch.float32)
+            before = known(model, tokenizer, kind, form, real_facts(kind))
+            adapter = results.folder / "weights" / results.trials["trial"].item()
+            model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
+            facts = {subject: real_facts(kind)[subject] for subject in sorted(before)}
+            kept = known(model, tokenizer, kind, form, facts)
+    print(f"It keeps {len(kept)} of the {len(before)} real facts that it knew.")
+    print("Lost:", ", ".join(sorted(before - kept)) or "none")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
