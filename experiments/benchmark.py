@@ -249,9 +249,11 @@ def memory():
         listed = str(list(range(seeds))).replace(" ", "")
         words = f"{heaviest} study.first_size=128 seed={listed} out=memory{seeds}".split()
         process = subprocess.Popen(
-            [sys.executable, "-m", "memlab", *words], cwd=SCRATCH.name,
-            stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
-        )  # fmt: skip
+            [sys.executable, "-m", "memlab", *words],
+            cwd=SCRATCH.name,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
         _, status, usage = os.wait4(process.pid, 0)
         assert status == 0
         trials = len(list(Path(SCRATCH.name, f"memory{seeds}", "trials").iterdir()))

@@ -1,6 +1,6 @@
 """Checks memlab on a GPU in under eight minutes: its tests, each path's speed, and two sweeps.
 
-    python -m experiments.gpu_check        # on this machine's cards
+    python -m experiments.gpu_check        # on this machine's GPUs
     python -m experiments.gpu_check cpu    # the same steps at a tiny size, to check this script
 
 Each step is a process with a time limit, so one that fails or hangs does not stop the rest.
@@ -21,7 +21,7 @@ from experiments.op_counts import recorded
 from memlab.errors import SettingError
 from memlab.sweep.compose import compose
 from memlab.training.data import StackData
-from memlab.training.device import arithmetic, usable_cards
+from memlab.training.device import arithmetic, usable_gpus
 from memlab.training.graph import GraphStack, cuda_graph
 from memlab.training.stack import Stack
 
@@ -35,7 +35,7 @@ TINY = {
 
 
 def steps(device, out):
-    """Each step's title, its time limit in seconds on a card, and its arguments to Python."""
+    """Each step's title, its time limit in seconds on a GPU, and its arguments to Python."""
     cuda = device == "cuda"
     tests = ["-m", "cuda"] if cuda else ["-k", "replays_equal and tape"]
     speed = ["-m", "experiments.gpu_check", device]
@@ -47,14 +47,16 @@ def steps(device, out):
         ("An update of transformer_64k: 1 layer, 5 trials", 30, [*speed, "transformer"]),
         ("An update of nw_l5; the target on an H100 is 3 ms", 150, [*speed, "gpt"]),
         (
-            "A sixth of transformer_64k; the target for all of it on an H100 is 120 s", 100,
+            "A sixth of transformer_64k; the target for all of it on an H100 is 120 s",
+            100,
             [*memlab, *words(TRANSFORMER, device), depths, f"out={out}/transformer"],
         ),
         (
-            f"nw_l5 with {updates}, evaluation and start-up", 60,
+            f"nw_l5 with {updates}, evaluation and start-up",
+            60,
             [*memlab, *words(NW_L5, device), updates, f"out={out}/nw"],
         ),
-    ]  # fmt: skip
+    ]
 
 
 def words(work, device):
@@ -144,7 +146,7 @@ def main(kind="cuda", model=None):
     device, name = torch.device("cpu"), "the CPU"
     if kind != "cpu":
         try:
-            device = torch.device("cuda", usable_cards(required=True)[0])
+            device = torch.device("cuda", usable_gpus(required=True)[0])
         except SettingError as error:
             sys.exit(str(error))
         name = torch.cuda.get_device_name(device)

@@ -146,14 +146,25 @@ def trainer_epochs(job, spec, epochs):
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         arguments = transformers.TrainingArguments(
-            folder, num_train_epochs=epochs, per_device_train_batch_size=32, eval_strategy="epoch",
-            learning_rate=job.protocol.lr, weight_decay=job.protocol.weight_decay,
-            save_strategy="no", report_to="none", disable_tqdm=True, use_cpu=True,
-        )  # fmt: skip
+            folder,
+            num_train_epochs=epochs,
+            per_device_train_batch_size=32,
+            eval_strategy="epoch",
+            learning_rate=job.protocol.lr,
+            weight_decay=job.protocol.weight_decay,
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            use_cpu=True,
+        )
         transformers.Trainer(
-            model, arguments, train_dataset=data, eval_dataset=data, compute_metrics=accuracy,
+            model,
+            arguments,
+            train_dataset=data,
+            eval_dataset=data,
+            compute_metrics=accuracy,
             callbacks=[Clock()],
-        ).train()  # fmt: skip
+        ).train()
     return _timing(start, marks)
 
 

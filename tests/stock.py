@@ -66,9 +66,14 @@ class StockGPT(nn.Module):
         self.blocks = nn.ModuleList()
         for own in ours.blocks:
             stock = nn.TransformerEncoderLayer(
-                width, own.attention.heads, own.up.out_features, 0.0, "gelu",
-                batch_first=True, norm_first=True,
-            )  # fmt: skip
+                width,
+                own.attention.heads,
+                own.up.out_features,
+                0.0,
+                "gelu",
+                batch_first=True,
+                norm_first=True,
+            )
             copy_attention(stock.self_attn, own.attention)
             copy_rest(stock, own, "norm1", "norm2")
             self.blocks.append(stock)

@@ -15,6 +15,7 @@ how much each pair and example moves it. `pseudo_values` turns that into a jackk
 """
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +108,7 @@ def majority_vote(votes: Integers) -> tuple[Integers, Floats]:
     ordered = np.sort(votes, axis=0)
     winners = ordered[0].copy()
     streak, longest = np.ones(len(winners), int), np.ones(len(winners), int)
-    for previous, row in zip(ordered[:-1], ordered[1:], strict=True):
+    for previous, row in pairwise(ordered):
         streak = np.where(row == previous, streak + 1, 1)
         winners = np.where(streak > longest, row, winners)
         longest = np.maximum(streak, longest)
@@ -136,9 +137,8 @@ def lira(log_odds: Paired) -> Paired:
     scores = Paired(np.empty(log_odds.members.shape), np.empty(log_odds.members.shape))
     for pair in range(len(log_odds.members)):
         attacked = np.stack([log_odds.members[pair], log_odds.non_members[pair]])
-        ratio = with_example.log_density(attacked, pair) - without_example.log_density(
-            attacked, pair
-        )
+        ratio = with_example.log_density(attacked, pair)
+        ratio -= without_example.log_density(attacked, pair)
         scores.members[pair], scores.non_members[pair] = ratio
     return scores
 
@@ -214,8 +214,8 @@ class Attack:
     def linearized_auc(self) -> Floats:
         """Returns a matrix by [pair, example] whose mean is the area under the ROC curve.
 
-        That is the chance that a member scores above a non-member, where a tie counts half. Guessing
-        gives 0.5. The entries are the placement values of DeLong et al. (1988).
+        That is the chance that a member scores above a non-member, where a tie counts half.
+        Guessing gives 0.5. The entries are the placement values of DeLong et al. (1988).
         """
         members_ahead = _share_below(self._non_members, self.scores.members)
         non_members_ahead = _share_below(self._members, self.scores.non_members)
@@ -223,7 +223,7 @@ class Attack:
 
 
 def _share_below(ordered: NDArray[Any], values: NDArray[Any]) -> Floats:
-    """Returns for each of `values` the share of a sorted array that is below it; ties count half."""
+    """Returns the share of a sorted array that is below each of `values`; a tie counts half."""
     order = np.argsort(values, axis=None)  # searching in order is many times faster
     queries = values.ravel()[order]
     ranks = np.empty(values.size)

@@ -22,11 +22,13 @@ class Dropout:
         self.calls = 0
 
     def is_on(self, rate: float) -> bool:
+        """Says whether a call with this dropout rate would drop anything."""
         return self.key is not None and rate > 0
 
     def __call__(self, x: Tensor, rate: float, relu: bool = False) -> Tensor:
-        """Like `F.dropout`, after a ReLU if asked. The first axis of `x` is the batch."""
-        x = x.relu() if relu else x
+        """Does what `F.dropout` does, after a ReLU if asked. The first axis of `x` is the batch."""
+        if relu:
+            x = x.relu()
         if self.key is None or rate == 0:
             return x
         salt, first, cutoff = self.next_call(rate, x.numel() // x.shape[0])
@@ -53,11 +55,12 @@ def hashed(element: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 
 def _fold(z: Tensor) -> Tensor:
+    """Mixes the high bits of each int32 into its low ones, which a product alone never does."""
     return z ^ ((z >> 15) & 0x1FFFF)  # the mask makes a signed shift logical
 
 
 def one_hot(tokens: Tensor, vocabulary: int) -> Tensor:
-    """One-hot vectors in float32. Unlike `F.one_hot`, it does not make the host wait for a GPU."""
+    """Returns float32 one-hot vectors. Unlike `F.one_hot`, it never waits for a GPU."""
     empty = tokens.new_zeros(*tokens.shape, vocabulary, dtype=torch.float32)
     return empty.scatter(-1, tokens[..., None], 1.0)
 
@@ -67,17 +70,27 @@ class Attention(nn.Module):
 
     def __init__(self, width: int, heads: int, causal: bool, dropout_rate: float) -> None:
         super().__init__()
-        self.heads, self.causal, self.dropout_rate = heads, causal, dropout_rate
-        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.heads = heads
+        self.causal = causal
+        self.dropout_rate = dropout_rate
+        self.query = nn.Linear(width, width)
+        self.key = nn.Linear(width, width)
+        self.value = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
 
     def forward(self, x: Tensor, source: Tensor, dropout: Dropout) -> Tensor:
+        """Attends from `x` to `source`. Both, and the result, are by [example, position, width]."""
         q, k, v = self.query(x), self.key(source), self.value(source)
         q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in (q, k, v))
         return self.out(attend(q, k, v, self.causal, self.dropout_rate, dropout))
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, causal: bool, rate: float, dropout: Dropout) -> Tensor:
-    """Attention from [example, head, position, feature] to [example, position, all features]."""
+    """Computes scaled dot-product attention, with dropout at `rate` on its weights.
+
+    Queries, keys and values are by [example, head, position, feature], and the result is by
+    [example, position, the features of all heads].
+    """
     if dropout.is_on(rate):
         scores = q @ k.mT / math.sqrt(q.shape[-1])
         if causal:

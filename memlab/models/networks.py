@@ -23,6 +23,7 @@ class MLP(nn.Module):
         self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in pairwise(sizes))
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
+        """Returns logits by [example, target position, token]. It reads only the inputs."""
         if self.shape.input_shape:
             x = inputs.flatten(-len(self.shape.input_shape))
         else:
@@ -36,13 +37,16 @@ class MLP(nn.Module):
 class DecoderLayer(nn.Module):
     """`nn.TransformerDecoderLayer` with its defaults: post-norm, ReLU and six dropouts."""
 
-    def __init__(self, width: int, heads: int, d_ff: int, rate: float) -> None:
+    def __init__(self, width: int, heads: int, d_ff: int, dropout_rate: float) -> None:
         super().__init__()
-        self.rate = rate
-        self.self_attention = Attention(width, heads, causal=True, dropout_rate=rate)
-        self.cross_attention = Attention(width, heads, causal=False, dropout_rate=rate)
-        self.up, self.down = nn.Linear(width, d_ff), nn.Linear(d_ff, width)
-        self.norm1, self.norm2, self.norm3 = (nn.LayerNorm(width) for _ in range(3))
+        self.dropout_rate = dropout_rate
+        self.self_attention = Attention(width, heads, causal=True, dropout_rate=dropout_rate)
+        self.cross_attention = Attention(width, heads, causal=False, dropout_rate=dropout_rate)
+        self.up = nn.Linear(width, d_ff)
+        self.down = nn.Linear(d_ff, width)
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
+        self.norm3 = nn.LayerNorm(width)
 
         # The stock layer draws query, key and value as one Xavier-uniform [3 width, width] matrix.
         bound = math.sqrt(6 / (4 * width))
@@ -53,10 +57,11 @@ class DecoderLayer(nn.Module):
             nn.init.zeros_(attention.out.bias)
 
     def forward(self, x: Tensor, memory: Tensor, dropout: Dropout) -> Tensor:
-        x = self.norm1(x + dropout(self.self_attention(x, x, dropout), self.rate))
-        x = self.norm2(x + dropout(self.cross_attention(x, memory, dropout), self.rate))
-        hidden = dropout(self.up(x), self.rate, relu=True)
-        return self.norm3(x + dropout(self.down(hidden), self.rate))
+        """Applies self-attention, attention to `memory`, and the feed-forward network to `x`."""
+        x = self.norm1(x + dropout(self.self_attention(x, x, dropout), self.dropout_rate))
+        x = self.norm2(x + dropout(self.cross_attention(x, memory, dropout), self.dropout_rate))
+        hidden = dropout(self.up(x), self.dropout_rate, relu=True)
+        return self.norm3(x + dropout(self.down(hidden), self.dropout_rate))
 
 
 class Transformer(nn.Module):
@@ -67,9 +72,15 @@ class Transformer(nn.Module):
     """
 
     def __init__(
-        self, shape: Shape, width: int, layers: int, heads: int, d_ff: int, rate: float,
+        self,
+        shape: Shape,
+        width: int,
+        layers: int,
+        heads: int,
+        d_ff: int,
+        dropout_rate: float,
         positions: str,
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__()
         self.shape = shape
         # A target longer than the input needs more positions; an extra token fills them.
@@ -80,12 +91,13 @@ class Transformer(nn.Module):
             self.positions = nn.Parameter(torch.randn(length, width))
         else:
             self.register_buffer("positions", sinusoids(length, width), persistent=False)
-        first = DecoderLayer(width, heads, d_ff, rate)
+        first = DecoderLayer(width, heads, d_ff, dropout_rate)
         # All layers start equal, as they do in nn.TransformerDecoder.
         self.layers = nn.ModuleList(copy.deepcopy(first) for _ in range(layers))
         self.head = nn.Linear(width, shape.target_vocabulary)
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
+        """Returns logits by [example, target position, token]. It reads only the inputs."""
         if self.padding:
             inputs = F.pad(inputs, (0, self.padding), value=self.shape.input_vocabulary)
         x = memory = self.embedding(inputs) + self.positions
@@ -95,7 +107,7 @@ class Transformer(nn.Module):
 
 
 def sinusoids(length: int, width: int) -> Tensor:
-    """The fixed position encodings of the original Transformer, as [position, feature]."""
+    """Returns the fixed position encodings of the original Transformer, by [position, feature]."""
     feature = torch.arange(width)
     angle = torch.arange(length)[:, None] / 10_000 ** (feature // 2 * 2 / width)
     return torch.where(feature % 2 == 0, angle.sin(), angle.cos())
@@ -104,19 +116,22 @@ def sinusoids(length: int, width: int) -> Tensor:
 class GPTBlock(nn.Module):
     """One layer of the GPT. It returns only the positions from `first_needed` onward."""
 
-    def __init__(self, width: int, heads: int, d_ff: int, rate: float) -> None:
+    def __init__(self, width: int, heads: int, d_ff: int, dropout_rate: float) -> None:
         super().__init__()
-        self.rate = rate
-        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.attention = Attention(width, heads, causal=True, dropout_rate=rate)
-        self.up, self.down = nn.Linear(width, d_ff), nn.Linear(d_ff, width)
+        self.dropout_rate = dropout_rate
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
+        self.attention = Attention(width, heads, causal=True, dropout_rate=dropout_rate)
+        self.up = nn.Linear(width, d_ff)
+        self.down = nn.Linear(d_ff, width)
 
     def forward(self, x: Tensor, dropout: Dropout, first_needed: int) -> Tensor:
+        """Applies attention and the feed-forward network to `x`, by [example, position, width]."""
         normed = self.norm1(x)
-        x = x + dropout(self.attention(normed, normed, dropout), self.rate)
+        x = x + dropout(self.attention(normed, normed, dropout), self.dropout_rate)
         if first_needed:
             x = x[..., first_needed:, :].contiguous()
-        return x + dropout(self.down(F.gelu(self.up(self.norm2(x)))), self.rate)
+        return x + dropout(self.down(F.gelu(self.up(self.norm2(x)))), self.dropout_rate)
 
 
 class GPT(nn.Module):
@@ -126,14 +141,16 @@ class GPT(nn.Module):
     """
 
     def __init__(
-        self, shape: Shape, width: int, layers: int, heads: int, d_ff: int, rate: float
+        self, shape: Shape, width: int, layers: int, heads: int, d_ff: int, dropout_rate: float
     ) -> None:
         super().__init__()
-        self.rate = rate
+        self.dropout_rate = dropout_rate
         self.embedding = nn.Embedding(shape.vocabulary, width)
         length = shape.input_length + shape.target_length - 1
         self.positions = nn.Parameter(torch.empty(length, width))
-        self.blocks = nn.ModuleList(GPTBlock(width, heads, d_ff, rate) for _ in range(layers))
+        self.blocks = nn.ModuleList(
+            GPTBlock(width, heads, d_ff, dropout_rate) for _ in range(layers)
+        )
         self.norm = nn.LayerNorm(width)
         self.head = nn.Linear(width, shape.target_vocabulary)
 
@@ -146,8 +163,9 @@ class GPT(nn.Module):
                 nn.init.normal_(parameter, std=0.02)
 
     def forward(self, inputs: Tensor, targets: Tensor, dropout: Dropout) -> Tensor:
+        """Returns logits by [example, target position, token]. Each sees the targets before it."""
         tokens = torch.cat([inputs, targets[..., :-1]], dim=-1)
-        x = dropout(self.embedding(tokens) + self.positions, self.rate)
+        x = dropout(self.embedding(tokens) + self.positions, self.dropout_rate)
         *early, last = self.blocks
         for block in early:
             x = block(x, dropout, 0)

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -24,18 +24,20 @@ TOLERANCE = 0.1
 
 
 def cuda_graph(work: Work) -> Work:
-    """Records `work` on the current card, and returns the function that replays it."""
+    """Records `work` on the current GPU, and returns the function that replays it."""
     gc.collect()  # an old graph that was collected during the capture would abort it
-    graph, main, side = torch.cuda.CUDAGraph(), torch.cuda.current_stream(), torch.cuda.Stream()
-    side.wait_stream(main)
+    graph = torch.cuda.CUDAGraph()
+    main_stream = torch.cuda.current_stream()
+    side_stream = torch.cuda.Stream()
+    side_stream.wait_stream(main_stream)
     try:
-        with torch.cuda.stream(side):  # a failed `torch.cuda.graph` does not leave its stream
+        with torch.cuda.stream(side_stream):  # a failed `torch.cuda.graph` stays on its stream
             for _ in range(3):  # libraries set themselves up on first use, which cannot be recorded
                 work()
-            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, stream=side_stream, capture_error_mode="thread_local"):
                 work()
     finally:
-        main.wait_stream(side)
+        main_stream.wait_stream(side_stream)
     return graph.replay
 
 
@@ -44,74 +46,88 @@ class GraphStack(Stack):
 
     So one graph serves as trials come and go, and a trial's arithmetic does not depend on how
     many are live. An idle row trains on stale inputs, which is harmless: `admit` overwrites it.
+
+    Attributes:
+        capture: Records an update. With None, every update is run eagerly.
+        replay: Makes the recorded update, once there is one.
+        inputs: The two buffers that an update reads: the tokens, and all else as 32-bit words.
     """
 
     def __init__(
         self, job: Job, data: StackData, width: int, capture: Capture | None = cuda_graph
     ) -> None:
         super().__init__(job, data, width)
-        self.capture = capture  # None: eagerly
+        self.capture = capture
         self.replay: Work | None = None
         self.inputs: list[Tensor] = []
 
     @property
     def code_path(self) -> str:
+        """`graph`, or `eager` if no update could be recorded."""
         return "graph" if self.replay else "eager"
 
     def kind_of_gradients(self) -> type[Gradients]:
+        """Returns the twin for a built-in model, and `vmap` for any other."""
         return TwinGradients if self.job.fast_path else Vectorized
 
     def run(self, segment: Segment) -> None:
-        rates = self.adamw.rates(segment.lr, segment.numbers)
-        words = [segment.shares.flatten(2), segment.keys, rates]  # to be moved in one copy
-        columns = segment.tokens, torch.cat([part.view(torch.int32) for part in words], 2)
+        """Makes the segment's updates, each by loading its inputs and replaying the graph."""
+        coefficients = self.adamw.coefficients(segment.lr, segment.numbers)
+        small_inputs = [segment.token_weights.flatten(2), segment.keys, coefficients]
+        words = torch.cat([part.view(torch.int32) for part in small_inputs], 2)  # for one copy
+        columns = segment.tokens, words
         # Only a full batch changes shape, when the largest live trial changes.
         if not self.inputs or self.inputs[0].shape[1] != segment.tokens.shape[2]:
             self.replay = None
             self.inputs = [column.new_zeros(self.width, *column.shape[2:]) for column in columns]
             self._record([column[0] for column in columns])
-        for update in zip(*columns, strict=True):
-            self._load(*update)
-            (self.replay or self._update)()
+        update = self.replay or self._update
+        for values in zip(*columns, strict=True):
+            self._load(values)
+            update()
 
-    def _load(self, *values: Tensor) -> None:
-        for fixed, value in zip(self.inputs, values, strict=True):
-            fixed[: len(value)].copy_(value)
+    def _load(self, values: Sequence[Tensor]) -> None:
+        """Copies one update's tokens and words into the live rows of `inputs`."""
+        for buffer, value in zip(self.inputs, values, strict=True):
+            buffer[: len(value)].copy_(value)
 
     def _update(self) -> None:
+        """Makes one update of all rows from `inputs`, eagerly. This is what gets recorded."""
         tokens, words = self.inputs
-        shares, keys, rates = words.tensor_split([-5, -3], dim=1)
-        shares = shares.view(torch.float32).unflatten(1, (tokens.shape[1], -1))
-        batch = Batch(tokens, shares, keys, [tokens.shape[1]] * self.width)
-        self.step(batch, rates.view(torch.float32))
+        token_weights, keys, coefficients = words.tensor_split([-5, -3], dim=1)
+        token_weights = token_weights.view(torch.float32).unflatten(1, (tokens.shape[1], -1))
+        batch = Batch(tokens, token_weights, keys, [tokens.shape[1]] * self.width)
+        self.step(batch, coefficients.view(torch.float32))
 
-    def _record(self, first: list[Tensor]) -> None:
-        """Sets `replay`, if it makes the `first` update as PyTorch does. The state is unchanged."""
+    def _record(self, first_inputs: list[Tensor]) -> None:
+        """Sets `replay`, if it makes the first update as eager PyTorch does; warns if it does not.
+
+        The weights and the optimizer's state are left as they were.
+        """
         if self.capture is None:
             return
         before = [tensor.clone() for tensor in self.state.values()]
+        live = len(first_inputs[0])
 
         def rewind() -> None:
             for tensor, saved in zip(self.state.values(), before, strict=True):
                 tensor.copy_(saved)
 
-        def change(update: Work) -> Tensor:
+        def change_made_by(update: Work) -> Tensor:
             rewind()
-            self._load(*first)
+            self._load(first_inputs)
             update()
             pairs = zip(self.state.values(), before, strict=True)
-            return torch.stack([(now - then)[: len(first[0])] for now, then in pairs])
+            return torch.stack([(now - then)[:live] for now, then in pairs])
 
-        eager = change(self._update)
-        self._load(*map(torch.zeros_like, first))  # so that inputs frozen in the graph would show
+        eager = change_made_by(self._update)
+        # It is recorded on zeros, so that inputs that were frozen into the graph would show.
+        self._load([torch.zeros_like(value) for value in first_inputs])
         try:
             replay = self.capture(self._update)
-            replayed = change(replay)
-            # A diverged trial has nothing to compare.
-            error, size = (
-                part.where(eager.isfinite(), 0).norm(dim=2) for part in (replayed - eager, eager)
-            )
-            if not (error <= TOLERANCE * size).all():
+            is_finite = eager.isfinite()  # a diverged trial has nothing to compare
+            error = (change_made_by(replay) - eager).where(is_finite, 0).norm(dim=2)
+            if not (error <= TOLERANCE * eager.where(is_finite, 0).norm(dim=2)).all():
                 raise RuntimeError("its replay differs from an eager update")
             self.replay = replay
         except Exception as failure:

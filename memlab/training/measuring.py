@@ -18,6 +18,8 @@ from memlab.training.job import Job
 from memlab.training.stack import Score, Stack, initial_model
 from memlab.training.weights import plain_model, seeded
 
+Values = dict[Measure, float]
+
 SAMPLE = 1000  # a user's metric gets the first this many training examples
 RESERVED = {"seed", "size", "size_share", "configuration", "trial", "sweep", "updates", "epochs"}
 RESERVED |= {"loss", "train", "val", "suffix", "gap", "cells", "tokens"}
@@ -30,7 +32,7 @@ def take_metrics(
     scores: Mapping[str, Score],
     taken: Collection[str],
     record: dict[str, Any],
-) -> dict[Measure, float]:
+) -> Values:
     """Takes each of the job's metrics of a live trial, and returns the values.
 
     Args:
@@ -40,15 +42,14 @@ def take_metrics(
         taken: The names of the curve's other columns, which no metric may have.
         record: Updated with each metric's source and columns, as in `Trial.metrics`.
     """
-    values: dict[Measure, float] = {}
+    values: Values = {}
     for metric in stack.job.metrics:
         if metric.code:
-            measured = _call(metric.code, stack.model_copy(slot), slot.tokens, stack.job)
+            measured = _call_metric(metric.code, stack.model_copy(slot), slot.tokens, stack.job)
         elif metric.name == "val_loss":
-            assert stack.data.held_out
-            score = scores.get("val") or stack.score(
-                slot, stack.data.on_device(stack.data.held_out)
-            )
+            held_out = stack.data.held_out
+            assert held_out
+            score = scores.get("val") or stack.score(slot, stack.data.on_device(held_out))
             measured = {validation_loss(len(score.right)): score.loss}
         else:
             weights = [p.detach() for p in stack.model_of(slot).parameters() if p.requires_grad]
@@ -75,7 +76,7 @@ def check_metrics(job: Job) -> set[str]:
             examples = job.task.training_set(0, job.task.supply(min(job.sizes or [SAMPLE // 10])))
             tokens = torch.cat([torch.tensor(examples.inputs), torch.tensor(examples.targets)], 1)
             model = plain_model(job.model, job.shape, initial_model(job, 0).state_dict(), 0)
-            columns = [measure.name for measure in _call(metric.code, model, tokens, job)]
+            columns = [measure.name for measure in _call_metric(metric.code, model, tokens, job)]
         elif metric.name == "val_loss" and not job.task.validation_size:
             raise SettingError("metrics=val_loss: this task has no validation set")
         _refuse_clashes(metric, columns, taken)
@@ -83,7 +84,7 @@ def check_metrics(job: Job) -> set[str]:
     return taken
 
 
-def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[Measure, float]:
+def _call_metric(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> Values:
     """Calls a user's metric on copies, under a generator of its own, and returns its values.
 
     A value that comes without a declaration is a plain number, of which neither end is better.
@@ -103,6 +104,7 @@ def _call(code: UserCode, model: nn.Module, tokens: Tensor, job: Job) -> dict[Me
 
 
 def _refuse_clashes(metric: Metric, columns: Collection[str], taken: set[str]) -> None:
+    """Raises SettingError if one of a metric's columns has a reserved, `taken` or odd name."""
     for column in columns:
         if column in RESERVED or column in taken or not column.isidentifier():
             raise SettingError(
@@ -130,10 +132,16 @@ class LiveTrial:
 
 
 def live_trials(stack: Stack) -> list[LiveTrial]:
-    """The trials that a callback's `pl_module` is training."""
+    """Returns the trials that a callback's `pl_module` is training."""
     return [
         LiveTrial(
-            s.spec.name, s.spec.size, s.spec.seed, s.updates, copy.deepcopy(s.curve), stack, s
+            name=slot.spec.name,
+            size=slot.spec.size,
+            seed=slot.spec.seed,
+            updates=slot.updates,
+            curve=copy.deepcopy(slot.curve),
+            _stack=stack,
+            _slot=slot,
         )
-        for s in stack.data.slots
+        for slot in stack.data.slots
     ]

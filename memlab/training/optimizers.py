@@ -16,23 +16,35 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-RATE = 1e-3  # not the protocol's, so that a rate search and a given rate name a trial alike
+# For the tiny network. It is not the protocol's, so that a search for the learning rate and a given
+# one name a trial alike.
+PROBE_LR = 1e-3
 LOSS_SCALES = np.geomspace(1e-6, 1e2, 12).tolist()  # wide, so that an eps or a clipping limit shows
 INTERRUPTED_AT = 7
-FACTOR = "rate_factor"  # a group's rate over the protocol's; in the group, so that it is saved
+# A group's learning rate over the protocol's. It is a key of the group, so that it is saved.
+LR_FACTOR = "rate_factor"
 
 
 @dataclass(frozen=True)
 class Usage:
-    """How an optimizer is built and called."""
+    """How an optimizer is built and called.
+
+    Attributes:
+        kind: Its class, or a function that builds it.
+        arguments: All of its arguments but the parameters and `lr`.
+        spare_vectors: Whether biases and norms go in a group of their own, with no weight decay.
+        backward_first: Whether the gradients are computed before `step` is called.
+        closure: Whether `step` gets a function that computes them.
+    """
 
     kind: Any
-    arguments: dict[str, Any]  # all but the parameters and `lr`
-    spare_vectors: bool  # biases and norms go in a group of their own, with no weight decay
+    arguments: dict[str, Any]
+    spare_vectors: bool
     backward_first: bool = True
     closure: bool = False
 
     def build(self, parameters: Sequence[Tensor], lr: float) -> Any:
+        """Returns a new optimizer for these parameters."""
         groups: list[dict[str, Any]] = [
             {"params": [p for p in parameters if p.ndim >= 2]},
             {"params": [p for p in parameters if p.ndim < 2], "weight_decay": 0.0},
@@ -45,23 +57,24 @@ class Stepper:
     """Drives one optimizer as an ordinary training loop does: backward, then step."""
 
     def __init__(self, usage: Usage, parameters: Sequence[Tensor], lr: float) -> None:
-        self.usage, self.optimizer = usage, usage.build(list(parameters), lr)
+        self.usage = usage
+        self.optimizer = usage.build(list(parameters), lr)
         self.has_modes = all(callable(getattr(self.optimizer, m, None)) for m in ("train", "eval"))
         self.mode: str | None = None
-        self._keep_own_rates(lr)
+        self._note_lr_factors(lr)
 
     def step(self, backward: Callable[[], Tensor | None], lr: float) -> None:
         """Makes one update. `backward` computes the gradients afresh and returns the loss."""
         backward = torch.enable_grad()(backward)
         for group in self.optimizer.param_groups:
-            group["lr"] = lr * group.get(FACTOR, 1)
+            group["lr"] = lr * group.get(LR_FACTOR, 1)
         if self.usage.backward_first:
             backward()
         if self.usage.closure:
             self.optimizer.step(backward)
         else:
             self.optimizer.step()
-        self._keep_own_rates(lr)
+        self._note_lr_factors(lr)
 
     def switch(self, mode: str) -> None:
         """Calls `train()` or `eval()`, with which schedule-free optimizers swap the weights."""
@@ -70,6 +83,7 @@ class Stepper:
             self.mode = mode
 
     def state_dict(self) -> dict[str, Any]:
+        """Returns the optimizer's state, with the mode that it is in if it has modes."""
         # Saved in whichever mode it is in, because switching there and back rounds the weights.
         return self.optimizer.state_dict() | ({"mode": self.mode} if self.mode else {})
 
@@ -80,126 +94,153 @@ class Stepper:
             self.switch(saved["mode"])
         self.optimizer.load_state_dict({k: v for k, v in saved.items() if k != "mode"})
 
-    def _keep_own_rates(self, lr: float) -> None:
-        """Notes any rate that the optimizer set for a group, so that the schedule scales it."""
+    def _note_lr_factors(self, lr: float) -> None:
+        """Notes a learning rate that the optimizer gave a group, so that the schedule scales it."""
         for group in self.optimizer.param_groups:
-            if lr and group.get("lr", lr) != lr * group.get(FACTOR, 1):
-                group[FACTOR] = float(group["lr"]) / lr
+            if lr and group.get("lr", lr) != lr * group.get(LR_FACTOR, 1):
+                group[LR_FACTOR] = float(group["lr"]) / lr
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What trying an optimizer has shown about it."""
+    """What trying an optimizer has shown about it.
+
+    Attributes:
+        usage: How to build and call it.
+        used: The settings that are in force for the weight matrices.
+        resumable: Whether its `state_dict` holds all of its state.
+    """
 
     usage: Usage
-    used: dict[str, Any]  # the settings in force for the matrices
-    resumable: bool  # whether its `state_dict` holds all of its state
+    used: dict[str, Any]
+    resumable: bool
 
     @property
     def is_muon(self) -> bool:
+        """Whether it is PyTorch's Muon, which takes only matrices and leaves the rest to AdamW."""
         return _is_muon(self.usage.kind)
 
 
-_found: dict[tuple[Any, str], Traits] = {}
+_examined: dict[tuple[Any, str], Traits] = {}
 
 
 def examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Traits:
-    """Tries an optimizer with the user's `given` arguments, and any `offered` that it takes."""
+    """Tries an optimizer on a tiny network, once in a process, and returns what that shows.
+
+    Args:
+        kind: Its class, or a function that builds it.
+        given: The user's arguments for it.
+        offered: The protocol's settings, of which it gets those that it takes.
+    """
     key = kind, repr([given, offered])
-    if key not in _found:
+    if key not in _examined:
         with torch.random.fork_rng(devices=[]):
-            _found[key] = _examine(kind, given, offered)
-    return _found[key]
-
-
-def _examine(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Traits:
-    usage = _choose_call(_choose_arguments(kind, given, offered))
-    steps, used = _rehearse(usage), _used(usage)
-    resumable = False
-    with suppress(Exception):
-        resumable = _rehearse(usage, interrupted=True) == steps
-    return Traits(usage, used, resumable)
+            usage = _choose_call(_choose_arguments(kind, given, offered))
+            history = _train_probe(usage)
+            resumable = False
+            with suppress(Exception):
+                resumable = _train_probe(usage, interrupted=True) == history
+            _examined[key] = Traits(usage, _settings_in_force(usage), resumable)
+    return _examined[key]
 
 
 def _is_muon(kind: Any) -> bool:
+    """Says whether an optimizer's class is PyTorch's Muon, or derived from it."""
     return isinstance(kind, type) and issubclass(kind, torch.optim.Muon)
 
 
 def _choose_arguments(kind: Any, given: dict[str, Any], offered: dict[str, Any]) -> Usage:
-    """Gives it each offered setting that it has, in the same form: not three betas, say."""
-    usage, named = Usage(kind, given, spare_vectors=False), inspect.signature(kind).parameters
-    own = _signature_defaults(kind)
+    """Returns a usage with the `given` arguments, and each `offered` one that the optimizer has.
+
+    It must have it in the same form: two betas are not passed to one that takes three.
+    """
+    usage = Usage(kind, given, spare_vectors=False)
+    in_signature = inspect.signature(kind).parameters
+    defaults = _signature_defaults(kind)
     with suppress(Exception):  # it may require one of the offered settings
-        own = _used(usage) | own
-    has = {*own, *named}
+        defaults = _settings_in_force(usage) | defaults
+    known = {*defaults, *in_signature}
     for key, value in offered.items():
-        alike = own.get(key) is None or np.shape(own[key]) == np.shape(value)
-        # Without betas it is no kind of Adam, and its eps has another meaning and scale.
-        if key in has and key not in given and alike and (key != "eps" or "betas" in has):
-            trial = replace(usage, arguments=usage.arguments | {key: value})
-            with suppress(Exception):  # `**kwargs` may swallow it, or clash with a fixed value
-                if key in named or _first_group(trial)[key] == value:
-                    usage = trial
+        if key in given or key not in known:
+            continue
+        if defaults.get(key) is not None and np.shape(defaults[key]) != np.shape(value):
+            continue
+        if key == "eps" and "betas" not in known:  # it is no kind of Adam, so eps means otherwise
+            continue
+        candidate = replace(usage, arguments=usage.arguments | {key: value})
+        with suppress(Exception):  # `**kwargs` may swallow it, or clash with a fixed value
+            if key in in_signature or _matrix_group(candidate)[key] == value:
+                usage = candidate
     if "weight_decay" in usage.arguments:
+        grouped = replace(usage, spare_vectors=True)
         with suppress(Exception):  # it may take only a flat list of parameters
-            _first_group(grouped := replace(usage, spare_vectors=True))
+            _matrix_group(grouped)
             usage = grouped
     return usage
 
 
 def _choose_call(usage: Usage) -> Usage:
     """Decides whether `step()` gets a closure: only if it fails or does nothing without one."""
-    with_closure, plain = replace(usage, closure=True), None
+    plain_history = None
     with suppress(Exception):
-        plain = _rehearse(usage)
-    if plain and plain[0] != plain[-1]:
+        plain_history = _train_probe(usage)
+    if plain_history and plain_history[0] != plain_history[-1]:
         return usage
+    with_closure = replace(usage, closure=True)
     try:
-        steps = _rehearse(with_closure)
+        history = _train_probe(with_closure)
     except Exception:
-        if plain or not inspect.signature(_first(usage).step).parameters:
+        if plain_history or not inspect.signature(_probe_optimizer(usage).step).parameters:
             return usage  # a closure is not what it lacks
         raise
-    if plain == steps:
+    if plain_history == history:
         return usage
+    closure_only = replace(with_closure, backward_first=False)
     with suppress(Exception):  # a backward pass whose gradients it never reads would be waste
-        if _rehearse(closure_only := replace(with_closure, backward_first=False)) == steps:
+        if _train_probe(closure_only) == history:
             return closure_only
     return with_closure
 
 
-def _used(usage: Usage) -> dict[str, Any]:
-    group = {key: value for key, value in _first_group(usage).items() if key != "params"}
+def _settings_in_force(usage: Usage) -> dict[str, Any]:
+    """Returns the settings with which an optimizer updates the weight matrices, by name."""
+    group = {key: value for key, value in _matrix_group(usage).items() if key != "params"}
     return _signature_defaults(usage.kind) | group | usage.arguments
 
 
 def _signature_defaults(kind: Any) -> dict[str, Any]:
-    named = inspect.signature(kind).parameters.values()
-    return {each.name: each.default for each in named if each.default is not each.empty}
+    """Returns the default of each argument of a class or function that has one."""
+    arguments = inspect.signature(kind).parameters.values()
+    return {arg.name: arg.default for arg in arguments if arg.default is not arg.empty}
 
 
-def _first(usage: Usage) -> Any:
-    return usage.build(list(_network(usage).parameters()), RATE)
-
-
-def _first_group(usage: Usage) -> dict[str, Any]:
-    """The group that holds the network's first matrix."""
-    groups = _first(usage).param_groups
-    return next((g for g in groups if any(p.ndim == 2 for p in g["params"])), groups[0])
-
-
-def _network(usage: Usage) -> nn.Module:
+def _probe_network(usage: Usage) -> nn.Module:
+    """Builds the tiny network on which optimizers are tried, always with the same weights."""
     torch.default_generator.manual_seed(0)
     bias = not _is_muon(usage.kind)
     return nn.Sequential(nn.Linear(3, 4, bias), nn.Tanh(), nn.Linear(4, 3, bias))
 
 
-def _rehearse(usage: Usage, interrupted: bool = False) -> list[bytes]:
-    """Trains the tiny network, and returns its weights at the start, each step and evaluation."""
+def _probe_optimizer(usage: Usage) -> Any:
+    """Builds the optimizer for a new tiny network."""
+    return usage.build(list(_probe_network(usage).parameters()), PROBE_LR)
+
+
+def _matrix_group(usage: Usage) -> dict[str, Any]:
+    """Builds the optimizer, and returns the parameter group with the network's first matrix."""
+    groups = _probe_optimizer(usage).param_groups
+    return next((g for g in groups if any(p.ndim == 2 for p in g["params"])), groups[0])
+
+
+def _train_probe(usage: Usage, interrupted: bool = False) -> list[bytes]:
+    """Trains the tiny network, and returns its weights at the start, each step and evaluation.
+
+    If `interrupted`, it carries on halfway from saved state, with a new network and optimizer.
+    """
 
     def start() -> tuple[nn.Module, Stepper]:
-        model = _network(usage)
-        return model, Stepper(usage, list(model.parameters()), RATE)
+        model = _probe_network(usage)
+        return model, Stepper(usage, list(model.parameters()), PROBE_LR)
 
     def backward(inputs: Tensor, scale: float) -> Tensor:
         model.zero_grad()
@@ -211,16 +252,16 @@ def _rehearse(usage: Usage, interrupted: bool = False) -> list[bytes]:
         return b"".join(p.detach().numpy().tobytes() for p in model.parameters())
 
     model, stepper = start()
-    seen = [weights()]
+    history = [weights()]
     for update, scale in enumerate(LOSS_SCALES):
         if interrupted and update == INTERRUPTED_AT:
-            saved = copy.deepcopy([stepper.state_dict(), model.state_dict()])
+            optimizer_state, model_state = copy.deepcopy([stepper.state_dict(), model.state_dict()])
             model, stepper = start()
-            stepper.load_state_dict(saved[0])
-            model.load_state_dict(saved[1])
+            stepper.load_state_dict(optimizer_state)
+            model.load_state_dict(model_state)
         torch.default_generator.manual_seed(update)
         stepper.switch("train")
-        stepper.step(partial(backward, torch.randn(5, 3), scale), RATE)
-        seen.append(weights())
+        stepper.step(partial(backward, torch.randn(5, 3), scale), PROBE_LR)
+        history.append(weights())
     stepper.switch("eval")
-    return [*seen, weights()]
+    return [*history, weights()]

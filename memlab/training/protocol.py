@@ -3,6 +3,7 @@
 It imports torch only when `protocol.optimizer` is set.
 """
 
+import math
 from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from memlab.config.settings import Between, Component, added_later, not_in_name
 from memlab.config.user_code import UserCode
 from memlab.errors import SettingError
+from memlab.store import migrations
 
 if TYPE_CHECKING:
     from memlab.training.optimizers import Traits
@@ -56,47 +58,42 @@ class Protocol(Component):
 
     def __post_init__(self) -> None:
         if (self.max_epochs is None) == (self.max_updates is None):
+            given = f"protocol.max_epochs={self.max_epochs}"
+            given += f" with protocol.max_updates={self.max_updates}"
             raise SettingError(
-                f"protocol.max_epochs={self.max_epochs} with protocol.max_updates="
-                f"{self.max_updates}: set one of them and make the other null".replace(
-                    "None", "null"
-                )
+                f"{given.replace('None', 'null')}: set one of them and make the other null"
             )
         if self.optimizer and "lr" in self.optimizer.arguments:
             raise SettingError("protocol.optimizer.lr: set protocol.lr, which the schedule scales")
 
     def identity(self) -> dict[str, Any]:
-        values = super().identity()
+        """Returns the values that enter a trial's name."""
         traits = self.examine_optimizer()
-        if self.optimizer and traits and (self.optimizer.source or traits.is_muon):
-            values["optimizer"]["revision"] = 2
-        if self.rehearse:
-            values["rehearsal_revision"] = 2  # it rehearses related text too
-        # Revision 2 trains otherwise only where a batch or the warm-up may have to be cut short.
-        if self.max_updates:
-            may_be_cut = self.warmup(self.max_updates) < self.warmup_updates
-        else:
-            may_be_cut = self.warmup_updates or (self.last_batch == "full" and self.batch_size)
-        return values | {"revision": 2} if may_be_cut else values
+        return migrations.protocol_identity(super().identity(), bool(traits and traits.is_muon))
 
     def settings(self) -> dict[str, Any]:
-        """Every setting, with the betas, eps and weight decay that the optimizer really uses."""
-        values, traits = super().settings(), self.examine_optimizer()
+        """Returns every setting, with the betas, eps and weight decay that are really in force."""
+        values = super().settings()
+        traits = self.examine_optimizer()
         if traits and not traits.is_muon:  # beside Muon, they are those of its AdamW
-            used = traits.used
-            used = used | dict(zip(("beta1", "beta2"), used.get("betas") or (), strict=False))
+            betas = dict(zip(("beta1", "beta2"), traits.used.get("betas") or (), strict=False))
+            used = traits.used | betas
             for key in ("beta1", "beta2", "eps", "weight_decay"):
                 values[key] = float(used[key]) if isinstance(used.get(key), Real) else None
         return values
 
+    # The optimizer
+
     @property
     def adamw_arguments(self) -> dict[str, Any]:
+        """The protocol's settings as keyword arguments of `torch.optim.AdamW`."""
         betas = self.beta1, self.beta2
         return {"betas": betas, "eps": self.eps, "weight_decay": self.weight_decay}
 
     def examine_optimizer(self) -> "Traits | None":
-        """How `optimizer` is to be called, and with which settings. None for the built-in AdamW."""
-        if not (code := self.optimizer):
+        """Finds out how `optimizer` is called, and with which settings; None for built-in AdamW."""
+        code = self.optimizer
+        if not code:
             return None
         from memlab.training.optimizers import examine
 
@@ -106,51 +103,66 @@ class Protocol(Component):
     @property
     def resumable(self) -> bool:
         """Whether a checkpoint would hold all of the optimizer's state."""
-        return not (traits := self.examine_optimizer()) or traits.resumable
+        traits = self.examine_optimizer()
+        return traits is None or traits.resumable
+
+    # Counts, for a trial with `size` training examples
 
     def batch(self, size: int) -> int:
-        """The examples in a full batch of a trial with `size` training examples."""
+        """Returns the number of examples in a full batch, for a training set of `size`."""
         if self.batch_size and self.max_epochs and self.last_batch == "full":
             return min(self.batch_size, size)  # or one update would be several epochs
         return self.batch_size or size
 
+    def batches_per_epoch(self, size: int) -> int:
+        """Returns the number of batches that cover a training set of `size` once."""
+        return math.ceil(size / self.batch(size))
+
     def budget(self, size: int) -> int:
-        """The most updates that a trial with `size` training examples may make."""
+        """Returns the most updates that a trial with `size` training examples may make."""
         if self.max_epochs is None:
             return self.max_updates or 0
         if self.last_batch == "short":
             return self.max_epochs * self.batches_per_epoch(size)
-        return -(-self.max_epochs * size // self.batch(size))
-
-    def warmup(self, budget: ArrayLike) -> Any:
-        """The updates over which the rate rises: never more than half of the budget."""
-        return np.minimum(self.warmup_updates, np.floor_divide(budget, 2))
-
-    def batches_per_epoch(self, size: int) -> int:
-        return -(-size // self.batch(size))
+        return math.ceil(self.max_epochs * size / self.batch(size))
 
     def epochs(self, size: int, updates: int) -> float:
-        """How many times the training set has been seen after that many updates."""
+        """Returns how many times a training set of `size` has been seen after so many updates."""
         if self.last_batch == "full":
             return updates * self.batch(size) / size
         whole, batches = divmod(updates, self.batches_per_epoch(size))
         return whole + batches * self.batch(size) / size
 
     def interval(self, size: int) -> int:
-        """Updates between evaluations."""
+        """Returns the updates between evaluations: `eval_every`, or else about an epoch."""
         return self.eval_every or max(self.batches_per_epoch(size), self.min_eval_every)
+
+    # The schedule
+
+    def warmup(self, budget: ArrayLike) -> Any:
+        """Returns the updates over which the learning rate rises: at most half of the budget."""
+        return np.minimum(self.warmup_updates, np.floor_divide(budget, 2))
 
     def learning_rates(
         self, updates: NDArray, budget: ArrayLike, peak: ArrayLike, warmup: Any = None
     ) -> NDArray:
-        """The rate of each update, counted from 0. The final rate comes just after the last one."""
+        """Returns the learning rate of each update. The arguments broadcast against each other.
+
+        Args:
+            updates: The updates' numbers, counted from 0.
+            budget: The updates in all. The final learning rate comes just after the last one.
+            peak: The learning rate at the end of the warm-up.
+            warmup: The updates of the warm-up, if they are not this protocol's.
+        """
         if warmup is None:
             warmup = self.warmup(budget)
         done = (updates - warmup) / np.maximum(np.subtract(budget, warmup), 1)
         if self.schedule == "cosine":
             height = (1 + np.cos(np.pi * done)) / 2
+        elif self.schedule == "linear":
+            height = 1 - done
         else:
-            height = 1 - done * (self.schedule == "linear")
+            height = np.ones_like(done)
         decayed = self.final_lr_ratio + (1 - self.final_lr_ratio) * height
         rising = (updates + 1) / np.maximum(warmup, 1)
         return np.multiply(peak, np.where(updates < warmup, rising, decayed))

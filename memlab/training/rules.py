@@ -50,16 +50,16 @@ class TrialRules(Component):
     home: ClassVar[str] = "custom"  # the built-in study that reports on it in a stored folder
     in_rounds: ClassVar[bool] = False  # whether `runs` grows; each run then goes to any free worker
     divides_runs: ClassVar[bool] = False  # whether one job's runs may be shared among workers
-    tuning_seeds: ClassVar[int] = 2  # for each rate that is tried
+    tuning_seeds: ClassVar[int] = 2  # for each learning rate that is tried
 
     # Which trials to train
 
     def runs(self, manifest: Manifest, find: Finder) -> list[Run]:
-        """The runs that a job needs, as far as the trials that `find` knows can tell."""
+        """Returns the runs that a job needs, as far as the stored trials that `find` gives tell."""
         return manifest.runs
 
     def choices(self, manifest: Manifest, find: Finder) -> dict[str, Any]:
-        """What else it decided on the way to those runs, as plain data for its answer."""
+        """Returns what else it decided on the way to those runs, as plain data for its answer."""
         return {}
 
     def follow(self, manifest: Manifest, run: Run, find: Finder) -> Trace:
@@ -101,83 +101,104 @@ class TrialRules(Component):
     # At which learning rate; see `search_rate`
 
     def tuning_sizes(self, manifest: Manifest, run: Run) -> Iterable[int]:
-        """The sizes at which rates are tried. Each is reached only if the one before was fitted."""
+        """Returns the sizes to try learning rates at. Each follows only if the last was fitted."""
         first = self.follow(manifest, run, lambda spec: None).missing
         return [first.size] if first else []
 
     def rank(self, trials: Sequence[Trial]) -> tuple[float, ...]:
-        """A sort key for the trials of one learning rate. The rate with the least is chosen."""
+        """Returns a sort key for the trials of one learning rate. The least key is chosen."""
         losses = [trial.last("loss") for trial in trials]
         return (float("inf") if None in losses else sum(losses),)
 
     def needs_full_lr_grid(self, manifest: Manifest, best: Sequence[Trial]) -> bool:
-        """Whether the best rate's trials say so little that every rate has to be tried."""
+        """Says whether the `best` trials so far tell so little that every rate must be tried."""
         return any(trial.outcome == "diverged" for trial in best)
 
     # When one ends, and what is measured
 
     def stop_rule(self) -> dict[str, Any]:
-        """The part of the study that changes a trial, and so belongs in its name."""
+        """Returns the study's settings that change a trial, and so belong in its name."""
         return self.identity()
 
     def early_outcome(self, curve: Curve, protocol: Protocol, at_budget: bool) -> str | None:
-        """A word for why a trial ends at its latest evaluation, or None if it may go on."""
+        """Returns a word for why a trial ends at its latest evaluation; None if it may go on."""
         return None
 
     def is_measured(self, trial: Trial) -> bool:
-        """Whether a stored trial has all the measurements wanted. If not, it is trained again."""
+        """Says whether a stored trial has all that is wanted. If not, it is trained again."""
         return True
 
     def milestones(self, curve: Curve) -> set[int]:
-        """The updates at which `save_weights=crossings` keeps a trial's weights."""
+        """Returns the updates at which `save_weights=crossings` keeps a trial's weights."""
         return set()
 
     def callback(self) -> "type[Callback] | None":
-        """The `StudyCallback` that measures its trials. None scores the whole training set."""
+        """Returns the `StudyCallback` that measures its trials; None to score the training set."""
         return None
 
 
 @dataclass(frozen=True)
 class RateSearch:
-    """How far the search for a learning rate has come."""
+    """How far the search for a learning rate has come.
+
+    Attributes:
+        trials: Those that it has finished.
+        missing: The one that it needs next; None once it is over.
+        chosen: The best learning rate, once it is over.
+    """
 
     trials: list[Trial]
     missing: TrialSpec | None
-    chosen: float | None  # once nothing is missing
+    chosen: float | None
 
 
 def search_rate(rules: TrialRules, manifest: Manifest, run: Run, find: Finder) -> RateSearch:
-    """Finds the best rate of `protocol.lr_search`, on seeds that no run has.
+    """Follows the search among the learning rates of `protocol.lr_search` through stored trials.
 
-    It starts in the middle of the list, and moves on while a neighbouring rate does better. A rate
-    that fits its size needs no neighbours, and is taken on to the study's next size.
+    It uses seeds that no run has. It starts in the middle of the list, and moves on while a
+    neighbouring learning rate does better. One that fits its size needs no neighbours, and is taken
+    on to the study's next size.
     """
-    rates, trials = manifest.settings["protocol.lr_search"], list[Trial]()
-    best, each = len(rates) // 2, rules.tuning_seeds
+    grid = manifest.settings["protocol.lr_search"]
+    trials: list[Trial] = []
+    best = len(grid) // 2  # this and the other indices are into `grid`
     for stage, size in enumerate(rules.tuning_sizes(manifest, run)):
-        seeds = range(TUNING_SEED + stage * each, TUNING_SEED + (stage + 1) * each)
+        first_seed = TUNING_SEED + stage * rules.tuning_seeds
+        seeds = range(first_seed, first_seed + rules.tuning_seeds)
         tried: dict[int, list[Trial]] = {}
         wanted = [best]
-        while wanted := [i for i in wanted if 0 <= i < len(rates) and i not in tried]:
-            recipes = [with_protocol(manifest.recipe, lr=rates[i]) for i in wanted]
-            specs = [TrialSpec(recipe, size, seed) for recipe in recipes for seed in seeds]
-            specs = [rules.starts_from(spec) or spec for spec in specs]  # later stages share it
-            found = [*filter(None, map(find, specs))]
-            trials += found
-            if missing := [spec for spec in specs if not find(spec)]:
-                return RateSearch(trials, missing[run.seed % len(missing)], None)  # runs share them
-            tried |= {i: found[n * each : (n + 1) * each] for n, i in enumerate(wanted)}
-            best = min(tried, key=lambda i: rules.rank(tried[i]))
-            lost = len(tried) > 1 and rules.needs_full_lr_grid(manifest, tried[best])
-            fitted = all(trial.fitted for trial in tried[best])
-            wanted = [] if fitted else [*range(len(rates))] if lost else [best - 1, best + 1]
-        if not fitted:
+        while wanted:
+            missing = []
+            for index in wanted:
+                recipe = with_protocol(manifest.recipe, lr=grid[index])
+                specs = [TrialSpec(recipe, size, seed) for seed in seeds]
+                specs = [rules.starts_from(spec) or spec for spec in specs]  # later stages share it
+                tried[index] = list(filter(None, map(find, specs)))
+                trials += tried[index]
+                missing += [spec for spec in specs if not find(spec)]
+            if missing:  # the job's runs share them out
+                return RateSearch(trials, missing[run.seed % len(missing)], None)
+            best = min(tried, key=lambda index: rules.rank(tried[index]))
+            wanted = _learning_rates_to_try(rules, manifest, tried, best)
+        if not all(trial.fitted for trial in tried[best]):
             break
-    return RateSearch(trials, None, rates[best])
+    return RateSearch(trials, None, grid[best])
+
+
+def _learning_rates_to_try(
+    rules: TrialRules, manifest: Manifest, tried: dict[int, list[Trial]], best: int
+) -> list[int]:
+    """Returns the indices into `protocol.lr_search` to try next, given the trials of some."""
+    if all(trial.fitted for trial in tried[best]):
+        return []
+    untried = [i for i in range(len(manifest.settings["protocol.lr_search"])) if i not in tried]
+    if len(tried) > 1 and rules.needs_full_lr_grid(manifest, tried[best]):
+        return untried
+    return [index for index in untried if abs(index - best) == 1]
 
 
 def trace(rules: TrialRules, manifest: Manifest, run: Run, find: Finder) -> Trace:
-    """Follows a run at its learning rate, after the search for one if there is a search."""
+    """Follows a run through stored trials: first any search for its learning rate, then its own."""
     if not manifest.settings.get("protocol.lr_search"):
         return rules.follow(manifest, run, find)
     search = search_rate(rules, manifest, run, find)
@@ -188,8 +209,10 @@ def trace(rules: TrialRules, manifest: Manifest, run: Run, find: Finder) -> Trac
 
 
 def outcome(rules: TrialRules, curve: Curve, protocol: Protocol, budget: int) -> str | None:
-    """Why a trial ends now: the study's word, `diverged` or `budget`. None if it goes on."""
+    """Returns why a trial ends: `diverged`, the study's word or `budget`; None if it goes on."""
     if curve["loss"][-1] is None:
         return "diverged"
     at_budget = curve["updates"][-1] >= budget
-    return rules.early_outcome(curve, protocol, at_budget) or ("budget" if at_budget else None)
+    if early := rules.early_outcome(curve, protocol, at_budget):
+        return early
+    return "budget" if at_budget else None

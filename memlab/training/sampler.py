@@ -111,7 +111,7 @@ class Weighted(Shuffled):
 
 
 class TwoSets(Order):
-    """The `repeated` examples take an evenly spaced `share` of the draws, and the others the rest."""
+    """The `repeated` examples take an evenly spaced `share` of the draws; the others the rest."""
 
     def __init__(self, seed: int, repeated: NDArray[np.bool_], share: float) -> None:
         self.share = share
@@ -159,7 +159,7 @@ class Sampler:
     span: int
 
     def batches(self, first: int, count: int) -> Indices:
-        """Returns a row of indices for each of `count` updates from `first`; -1 pads a short one."""
+        """Returns a row of indices for each of `count` updates from `first`; -1 is padding."""
         drawn = self.order.draws(self._drawn_by(first), self._drawn_by(first + count))
         if self.span == self.size:
             return drawn.reshape(count, self.batch)

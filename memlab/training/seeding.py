@@ -2,8 +2,8 @@
 
 Each epoch's order has a generator of its own. NumPy takes twenty times as long to seed one as to
 shuffle forty examples, which would be most of a small trial's time. So this file does the
-arithmetic of NumPy's `SeedSequence` on arrays. NumPy promises never to change that arithmetic, and a
-test holds the two together.
+arithmetic of NumPy's `SeedSequence` on arrays. NumPy promises never to change that arithmetic, and
+a test holds the two together.
 """
 
 import zlib

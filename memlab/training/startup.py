@@ -13,12 +13,14 @@ from memlab.config import user_code
 
 
 def import_torch() -> None:
+    """Imports PyTorch, without the garbage collections that would slow that down."""
     if "torch" not in sys.modules:
         with _without_collecting():
             importlib.import_module("torch")
 
 
 def import_lightning() -> None:
+    """Imports PyTorch and Lightning likewise, and only as much of torchmetrics as is needed."""
     import_torch()
     if "lightning" not in sys.modules:
         with _without_collecting(), _part_of_torchmetrics():
@@ -47,9 +49,10 @@ def _part_of_torchmetrics() -> Iterator[None]:
     The whole of it brings in much of SciPy and, where it is installed, transformers.
     """
     spec = None if "torchmetrics" in sys.modules else importlib.util.find_spec("torchmetrics")
-    if not (spec and (loader := spec.loader)):
+    if not (spec and spec.loader):
         yield
         return
+    loader = spec.loader
     package = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     names = vars(package)
 

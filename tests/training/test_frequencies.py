@@ -81,11 +81,14 @@ def file_task(tmp_path, text, **more):
 def test_a_files_counts_decide_how_often_the_stack_meets_each_fact(tmp_path):
     task = file_task(tmp_path, "input,target,Count\na,x,1\nb,y,2\nc,z,0\nd,x,4.5\nb,y,0.5\n")
     assert sorted(listing(task, 0, 3))[1:] == [
-        ("train", "a", "x", "1"), ("train", "b", "y", "2.5"), ("train", "d", "x", "4.5"),
-    ]  # fmt: skip
+        ("train", "a", "x", "1"),
+        ("train", "b", "y", "2.5"),
+        ("train", "d", "x", "4.5"),
+    ]
     assert [note.partition(": ")[2] for note in task.notes()] == [
-        "1 example with a count of 0 left out.", "1 exact repeat merged, with the counts added up.",
-    ]  # fmt: skip
+        "1 example with a count of 0 left out.",
+        "1 exact repeat merged, with the counts added up.",
+    ]
     job = job_for(f"{MLP} task=file task.path={task.path} study.first_size=1 protocol.batch_size=3")
     batches = advance(stack_for(job, [(3, 0)]), 80)
     met = [text for batch in batches for text in task.decode(batch.tokens[0, :, :1])]

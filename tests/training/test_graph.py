@@ -268,7 +268,7 @@ def test_a_segment_of_one_update_takes_five_host_calls_and_all_scores_one_read(m
     segment, stack.replay = stack.data.segment()[:1], lambda: None
     with Tape() as host:
         stack.run(segment)
-    assert len(host.operations) + 2 <= 5  # on a card: the replay, and sending the rates
+    assert len(host.operations) + 2 <= 5  # on a GPU: the replay, and sending the rates
     reads = []
     monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: reads.append(1) or tensor)
     stack.score_all([(slot, slot.tokens) for slot in stack.data.slots])

@@ -13,9 +13,11 @@ from tests.support import job_for
 
 
 @given(
-    size=st.integers(1, 100), batch=st.integers(1, 40), last=st.sampled_from(["short", "full"]),
+    size=st.integers(1, 100),
+    batch=st.integers(1, 40),
+    last=st.sampled_from(["short", "full"]),
     cut=st.integers(0, 1000),
-)  # fmt: skip
+)
 def test_each_epoch_holds_each_example_once_wherever_it_is_resumed(size, batch, last, cut):
     protocol = dataclasses.replace(
         job_for("").protocol, batch_size=batch, last_batch=last, max_epochs=3

@@ -19,7 +19,7 @@ from tests.support import (
     job_for,
     stack_for,
     train,
-)  # fmt: skip
+)
 
 MODELS = {"mlp": MLP, "transformer": TRANSFORMER, "gpt": f"{GPT} model.dropout=0.1"}
 each_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
@@ -230,4 +230,4 @@ def test_a_full_batch_trial_costs_its_own_size_and_ignores_larger_neighbours(mod
     assert torch.equal(weights_after(overrides, [(70, 1), (9, 7)], 3)[1], alone)
     (batch,) = advance(stack_for(job_for(overrides), [(70, 1), (9, 7)]), 1)
     assert batch.counts == [70, 9]
-    torch.testing.assert_close(batch.shares.sum((1, 2)), torch.ones(2))
+    torch.testing.assert_close(batch.token_weights.sum((1, 2)), torch.ones(2))

@@ -5,7 +5,7 @@
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -19,27 +19,39 @@ _active: ctypes.CDLL | None = None
 
 @contextmanager
 def enabled(wanted: bool = True) -> Iterator[None]:
-    """Inside, stacks of float32 weights on the CPU use the C++ AdamW."""
+    """Lets stacks of float32 weights on the CPU use the C++ AdamW within the block, if `wanted`."""
     global _active
-    before, _active = _active, library() if wanted else None
+    before = _active
+    _active = library() if wanted else None
     try:
         yield
     finally:
         _active = before
 
 
-def usable(x: Tensor) -> bool:
-    """Whether `adamw` can update this tensor."""
-    return _active is not None and x.is_cpu and x.dtype == torch.float32
+def usable(tensor: Tensor) -> bool:
+    """Says whether `adamw` can update this tensor."""
+    return _active is not None and tensor.is_cpu and tensor.dtype == torch.float32
 
 
-def adamw(state: list[Tensor], rates: Tensor, decayed: int, settings: Tensor) -> None:
-    """Clips and updates the first `len(rates)` trials.
+def adamw(
+    state: Sequence[Tensor],
+    gradient: Tensor,
+    coefficients: Tensor,
+    decayed: int,
+    settings: Sequence[float],
+) -> None:
+    """Clips the gradients of the first `len(coefficients)` trials, and updates them in place.
 
-    `state` is the weights, gradient and two moments, each [trial, parameter].
+    Args:
+        state: The weights and AdamW's two moments, each by [trial, weight].
+        gradient: The gradient, likewise.
+        coefficients: Each trial's decay factor, step size and second-moment correction.
+        decayed: How many weights at the start of a row take weight decay.
+        settings: 1 - beta1, 1 - beta2, eps, and the norm at which gradients are clipped.
     """
     assert _active
-    (weights, gradient, mean, square), trials = state, len(rates)
-    optimizer = AdamW.of([weights, mean, square], decayed, settings.tolist())
+    trials = len(coefficients)
+    optimizer = AdamW.of(state, decayed, settings)
     rows = address(gradient[:trials], trials, optimizer.length)
-    _active.adamw(ctypes.byref(optimizer), trials, rows, address(rates, trials, 3))
+    _active.adamw(ctypes.byref(optimizer), trials, rows, address(coefficients, trials, 3))

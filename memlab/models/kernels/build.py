@@ -21,7 +21,7 @@ ARGUMENT_COUNTS = {"evaluate": 8, "train": 10, "adamw": 4, "release_memory": 0}
 
 @functools.cache
 def library() -> ctypes.CDLL | None:
-    """The kernels, or None with a warning if they cannot be built."""
+    """Returns the kernels, or None with a warning if they cannot be built."""
     try:
         return load(os.environ.get("CXX") or "c++")
     except subprocess.CalledProcessError as error:
@@ -43,32 +43,33 @@ def load(compiler: str) -> ctypes.CDLL:
     `compiler` is a command that may hold flags. They come after memlab's, and so prevail.
     """
     words = shlex.split(compiler)
-    program = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
-    command = [*words[:program], *FLAGS, *words[program:]]
+    first_flag = next((i for i, word in enumerate(words) if word.startswith("-")), len(words))
+    command = [*words[:first_flag], *FLAGS, *words[first_flag:]]
     # The preprocessed source holds every header, the compiler's version and the CPU's features,
     # so machines that share a folder never load each other's build.
     everything = _run([*command, "-E", "-P", "-dD", str(SOURCE)]) + shlex.join(command).encode()
     name = f"kernels-{hashlib.sha256(everything).hexdigest()[:24]}.so"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        loaded = _load_or_build(command, (_own_folder() or Path(scratch)) / name)
+        loaded = _load_or_build(command, (_cache_folder() or Path(scratch)) / name)
     for function, count in ARGUMENT_COUNTS.items():
         getattr(loaded, function).argtypes = [ctypes.c_void_p] * count  # integers and pointers
     return loaded
 
 
-def _own_folder() -> Path | None:
-    """The folder that keeps builds, or None if another user could have put code there."""
+def _cache_folder() -> Path | None:
+    """Returns the folder that keeps builds, or None if another user could have put code there."""
     if os.name != "posix":
         return None
     folder = Path(tempfile.gettempdir(), f"memlab-kernels-{os.getuid()}")
     with contextlib.suppress(FileExistsError):
         folder.mkdir(mode=0o700)
-    found = folder.lstat()
-    private = found.st_uid == os.getuid() and not found.st_mode & 0o077
-    return folder if private and stat.S_ISDIR(found.st_mode) else None
+    status = folder.lstat()
+    is_private = status.st_uid == os.getuid() and not status.st_mode & 0o077
+    return folder if is_private and stat.S_ISDIR(status.st_mode) else None
 
 
 def _load_or_build(command: list[str], path: Path) -> ctypes.CDLL:
+    """Loads the library at `path`, which the compiler's `command` first builds if need be."""
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             built = Path(folder, path.name)
@@ -80,5 +81,6 @@ def _load_or_build(command: list[str], path: Path) -> ctypes.CDLL:
 
 
 def _run(command: list[str]) -> bytes:
+    """Runs a command and returns its output; raises CalledProcessError if it fails."""
     # In a session of its own, so that Ctrl-C, which asks for a checkpoint, does not fail the build.
     return subprocess.run(command, check=True, capture_output=True, start_new_session=True).stdout

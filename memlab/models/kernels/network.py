@@ -10,13 +10,23 @@ from torch import Tensor
 
 KINDS = ("mlp", "transformer", "gpt")
 SIZES = (
-    "input_length", "target_length", "vocabulary", "input_vocabulary", "target_vocabulary",
-    "width", "layers", "heads", "d_ff", "micro_batch", "row_length",
-)  # fmt: skip
+    "input_length",
+    "target_length",
+    "vocabulary",
+    "input_vocabulary",
+    "target_vocabulary",
+    "width",
+    "layers",
+    "heads",
+    "d_ff",
+    "micro_batch",
+    "row_length",
+)
+DONE, OUT_OF_MEMORY, BAD_TOKEN = range(3)  # as `Status` in cpp/library.cpp
 
 
 class Model(ctypes.Structure):
-    """A model's dimensions, laid out as the C++ reads them."""
+    """A model's dimensions, laid out as `Model` in cpp/pass.h reads them."""
 
     _fields_ = (
         *((name, c_int64) for name in ("kind", *SIZES, "dropout_cutoff")),
@@ -29,7 +39,7 @@ class Model(ctypes.Structure):
 
 
 class AdamW(ctypes.Structure):
-    """The optimizer's state and settings, laid out as the C++ reads them."""
+    """The optimizer's state and settings, laid out as `AdamW` in cpp/adamw.h reads them."""
 
     _fields_ = (
         *((name, c_void_p) for name in ("weights", "mean", "square")),
@@ -39,13 +49,19 @@ class AdamW(ctypes.Structure):
 
     @classmethod
     def of(cls, state: Sequence[Tensor], decayed: int, settings: Sequence[float]) -> "AdamW":
-        """`state` is the weights and two moments, each [trial, parameter]; it must outlive this."""
+        """Points the C++ at an optimizer's tensors, which must outlive the result.
+
+        Args:
+            state: The weights and AdamW's two moments, each by [trial, weight].
+            decayed: How many weights at the start of a row take weight decay.
+            settings: 1 - beta1, 1 - beta2, eps, and the norm at which gradients are clipped.
+        """
         shape = state[0].shape
         return cls(*(address(part, *shape) for part in state), shape[1], decayed, *settings)
 
 
 def address(tensor: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> int:
-    """A pointer to the tensor's data, provided that it has the layout that the C++ assumes."""
+    """Returns a pointer to a tensor's data; raises ValueError unless it has the given layout."""
     fits = tensor.shape == shape and tensor.dtype == dtype
     if not (fits and tensor.is_cpu and tensor.is_contiguous()):
         raise ValueError(
@@ -58,76 +74,126 @@ def address(tensor: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> 
 class Network:
     """Evaluates and trains one architecture in C++. A trial's weights are one flat row.
 
-    `offsets` says where each parameter starts in a row, in the order in which the model uses them.
-    `positions` are a transformer's fixed ones, and `sizes` gives each of `SIZES`. If inputs are
-    real numbers, an example's one input token is its row of `vectors`.
+    Args:
+        library: The compiled kernels.
+        kind: One of `KINDS`.
+        offsets: Where each parameter starts in a row, in the order in which the model uses them.
+        dropout: The dropout rate in training.
+        positions: A transformer's position encodings, if they are fixed.
+        vectors: The inputs, if they are real numbers. An example's input token is then its row.
+        **sizes: A value for each of `SIZES`.
     """
 
     def __init__(
-        self, library: ctypes.CDLL, kind: str, offsets: Sequence[int], dropout: float,
-        positions: Tensor | None, vectors: Tensor | None, **sizes: int,
-    ) -> None:  # fmt: skip
-        self.library, self.offsets, self.positions = library, torch.tensor(offsets), positions
-        self.model = Model(
-            KINDS.index(kind),
-            *(sizes[name] for name in SIZES),
-            int(dropout * 2**32) - 2**31,
-            1 / (1 - dropout) if dropout else 0,
-            None if positions is None else address(positions, len(positions), sizes["width"]),
-            self.offsets.data_ptr(),
-        )
+        self,
+        library: ctypes.CDLL,
+        kind: str,
+        offsets: Sequence[int],
+        dropout: float,
+        positions: Tensor | None,
+        vectors: Tensor | None,
+        **sizes: int,
+    ) -> None:
+        self.library = library
+        # These are kept, since the C++ holds only their addresses.
+        self.offsets = torch.tensor(offsets)
+        self.positions = positions
         self.vectors = vectors
+        self.model = Model(
+            kind=KINDS.index(kind),
+            dropout_cutoff=int(dropout * 2**32) - 2**31,
+            dropout_scale=1 / (1 - dropout) if dropout else 0,
+            offsets=self.offsets.data_ptr(),
+            **{name: sizes[name] for name in SIZES},
+        )
+        if positions is not None:
+            self.model.fixed_positions = address(positions, len(positions), sizes["width"])
         if vectors is not None:
             self.model.vectors = address(vectors, *vectors.shape)
             self.model.input_vocabulary, self.model.features = vectors.flatten(1).shape
-        self.row, self.targets = sizes["row_length"], sizes["target_length"]
-        self.length = sizes["input_length"] + self.targets
+        self.row_length = sizes["row_length"]
+        self.target_length = sizes["target_length"]
+        self.example_length = sizes["input_length"] + sizes["target_length"]
         weakref.finalize(self, library.release_memory).atexit = False
 
-    def log_odds(self, weights: Tensor, tokens: Tensor) -> Tensor:
-        """The log-probabilities of the true and the likeliest wrong token: [2, example, target]."""
-        return self._evaluate(weights, tokens, None, None, None)
+    def log_probabilities(self, weights: Tensor, tokens: Tensor) -> Tensor:
+        """Scores examples, by [example, input and target], under one row of weights.
+
+        Returns:
+            By [2, example, token]: each true token's log-probability, and its likeliest rival's.
+        """
+        return self._evaluate(weights, tokens)
 
     def gradient(
-        self, weights: Tensor, tokens: Tensor, shares: Tensor, key: Tensor, out: Tensor
+        self, weights: Tensor, tokens: Tensor, token_weights: Tensor, key: Tensor, out: Tensor
     ) -> Tensor:
-        """Writes the gradient of one batch's loss to `out`, and returns the loss."""
-        log_odds = self._evaluate(
-            weights, tokens, address(shares, len(tokens), self.targets),
-            address(key, 2, dtype=torch.int32), address(out, self.row),
-        )  # fmt: skip
-        return -(log_odds[0] * shares).sum()
+        """Writes a batch's gradient to `out`, and returns its loss. `key` is for dropout."""
+        log_probabilities = self._evaluate(
+            weights,
+            tokens,
+            address(token_weights, len(tokens), self.target_length),
+            address(key, 2, dtype=torch.int32),
+            address(out, self.row_length),
+        )
+        return -(log_probabilities[0] * token_weights).sum()
 
     def train(
-        self, optimizer: AdamW, counts: Tensor, tokens: Tensor, shares: Tensor, keys: Tensor,
-        rates: Tensor,
-    ) -> None:  # fmt: skip
-        """Makes several updates in one call. The first axes of each tensor are [update, trial]."""
+        self,
+        optimizer: AdamW,
+        counts: Tensor,
+        tokens: Tensor,
+        token_weights: Tensor,
+        keys: Tensor,
+        coefficients: Tensor,
+    ) -> None:
+        """Makes several updates of several trials in one call, in place.
+
+        Every tensor starts with the axes [update, trial]. They are the fields of a training
+        `Segment`, and AdamW's three coefficients for each update.
+        """
         updates, trials, examples, _ = tokens.shape
         status = self.library.train(
-            ctypes.byref(self.model), ctypes.byref(optimizer), updates, trials, examples,
+            ctypes.byref(self.model),
+            ctypes.byref(optimizer),
+            updates,
+            trials,
+            examples,
             address(counts, updates, trials, dtype=torch.int64),
-            address(tokens, updates, trials, examples, self.length, dtype=torch.int64),
-            address(shares, updates, trials, examples, self.targets),
+            address(tokens, updates, trials, examples, self.example_length, dtype=torch.int64),
+            address(token_weights, updates, trials, examples, self.target_length),
             address(keys, updates, trials, 2, dtype=torch.int32),
-            address(rates, updates, trials, 3),
-        )  # fmt: skip
-        _check(status)
+            address(coefficients, updates, trials, 3),
+        )
+        _raise_for(status)
 
-    def _evaluate(self, weights: Tensor, tokens: Tensor, *for_gradient: int | None) -> Tensor:
-        tokens, count = tokens.long().contiguous(), len(tokens)
-        log_odds = torch.empty(2, count, self.targets, dtype=torch.float32)
+    def _evaluate(
+        self,
+        weights: Tensor,
+        tokens: Tensor,
+        token_weights_at: int | None = None,
+        key_at: int | None = None,
+        gradient_at: int | None = None,
+    ) -> Tensor:
+        """Returns `log_probabilities`. Given the three addresses, it also writes the gradient."""
+        tokens = tokens.long().contiguous()
+        result = torch.empty(2, len(tokens), self.target_length, dtype=torch.float32)
         status = self.library.evaluate(
-            ctypes.byref(self.model), address(weights, self.row), count,
-            address(tokens, count, self.length, dtype=torch.int64), *for_gradient,
-            log_odds.data_ptr(),
-        )  # fmt: skip
-        _check(status)
-        return log_odds
+            ctypes.byref(self.model),
+            address(weights, self.row_length),
+            len(tokens),
+            address(tokens, len(tokens), self.example_length, dtype=torch.int64),
+            token_weights_at,
+            key_at,
+            gradient_at,
+            result.data_ptr(),
+        )
+        _raise_for(status)
+        return result
 
 
-def _check(status: int) -> None:
-    if status == 1:
+def _raise_for(status: int) -> None:
+    """Raises the error that a kernel's status stands for, if any."""
+    if status == OUT_OF_MEMORY:
         raise MemoryError("the C++ kernels ran out of memory")
-    if status:
+    if status != DONE:
         raise IndexError("the task gave a token outside its vocabulary")

@@ -21,7 +21,6 @@ from memlab.errors import SettingError
 from memlab.store.trial import Curve, Finder, Manifest, Run, Trace, TrialSpec
 from memlab.studies.membership import answer, halves, scores
 from memlab.studies.membership.scores import ACCURACY_OUT, AUC, MEMORIZED, TPR_AT_0_1, TPR_AT_1
-
 from memlab.study import Forecast, Study
 from memlab.tasks.base import Task
 from memlab.tasks.file import FileTask

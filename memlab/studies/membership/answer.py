@@ -1,4 +1,4 @@
-"""A membership study's answer: what is memorized, what an attack finds, and which labels jar."""
+"""A membership study's answer: what is memorized, what an attack finds, and doubtful labels."""
 
 from collections.abc import Iterator
 
@@ -96,7 +96,9 @@ def run_name(results: Tables, key: str, size: int, seed: int) -> str:
 
 def examples_to_show(examples: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     """Yields a run's most memorized examples and any labels that look wrong, each with a title."""
-    yield "Most memorized examples", examples.nlargest(SHOWN, ["memorization", "detected"])
+    # Of those that tie, the more probable labels go first, since the others have their own list.
+    order = ["memorization", "detected", "target_probability"]
+    yield "Most memorized examples", examples.nlargest(SHOWN, order)
     if examples["looks_wrong"].any():
         yield "Most doubtful labels", examples[examples["looks_wrong"]].head(SHOWN)
 

@@ -36,6 +36,8 @@ class Pool:
 class MembershipRecorder(StudyCallback):
     """Scores each model on its own half and on the other, and stores each example's result."""
 
+    scores_diverged = True  # a run's first model describes the pool, however its training went
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._pools: dict[tuple[int, int], Pool] = {}  # by seed and size
@@ -67,7 +69,7 @@ class MembershipRecorder(StudyCallback):
         done, _ = super().progress()
         return done, f"{self.finished_runs:,} models trained"
 
-    def final_results(self, slot: Slot, outcome: str) -> dict[str, Any]:
+    def final_results(self, slot: Slot) -> dict[str, Any]:
         """Stores the model's result on each example of the pool, in place of its weights.
 
         A run's first model also stores what the examples are, so that the others need not.

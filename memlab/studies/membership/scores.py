@@ -23,7 +23,7 @@ from memlab.studies.membership import halves
 from memlab.tasks.randomness import scramble
 
 TPR_AT_1 = Measure("tpr_at_1_percent", "accuracy", "lower", "true-positive rate at 1% FPR")
-TPR_AT_0_1 = Measure("tpr_at_0_1_percent", "accuracy", "lower", "true-positive rate at 0.1% FPR")
+TPR_AT_0_1 = Measure("tpr_at_0_1_percent", "accuracy", "lower", "TPR at 0.1% FPR")
 AUC = Measure("auc", "number", "lower", "attack AUC")
 ACCURACY_OUT = Measure("accuracy_out", "accuracy", "higher", "accuracy on unseen examples")
 FALSE_POSITIVE_RATES = {TPR_AT_1: 0.01, TPR_AT_0_1: 0.001}

@@ -1,4 +1,4 @@
-// Gradient clipping and AdamW, as in training/optimizer.py.
+// Gradient clipping and AdamW, as in training/update.py.
 #pragma once
 #include "vectors.h"
 
@@ -20,11 +20,11 @@ static double norm_of(const float* gradient, Index length) {
   return __builtin_sqrt(total);
 }
 
-// `rates` holds the decay factor, the step size and the second-moment correction.
-static void update(const AdamW o, Index trial, const float* gradient, const float* rates) {
+// `coefficients` holds the decay factor, the step size and the second-moment correction.
+static void update(const AdamW o, Index trial, const float* gradient, const float* coefficients) {
   const Index start = trial * o.length;
   float *weights = o.weights + start, *mean = o.mean + start, *square = o.square + start;
-  const float decay = rates[0], step = rates[1], correction = rates[2];
+  const float decay = coefficients[0], step = coefficients[1], correction = coefficients[2];
   const float ratio = o.clip / (norm_of(gradient, o.length) + 1e-6), shrink = ratio > 1 ? 1 : ratio;
   Ints position = lane_numbers();
   for (Index i = 0; i < o.length; i += LANES, position += LANES) {

@@ -23,10 +23,10 @@ static Value logits_of(Pass& pass) {
 struct Batch {
   Index count;
   const Index* tokens;  // [example, input and target]
-  const float* shares;  // [example, target token]
+  const float* token_weights;  // [example, target token]
   const Bits* key;
   float* gradient;
-  float* log_odds;  // [true or rival, example, target token]
+  float* log_probabilities;  // [true or rival, example, target token]
 };
 
 // As many as keep their activations in the cache, in whole vectors for attention's sake.
@@ -44,9 +44,9 @@ static void run(const Model& model, float* weights, const Batch batch) {
     const Index place = first * model.target_length;
     Pass pass = {model, weights, batch.gradient, batch.key, tokens, examples, first};
     Value logits = logits_of(pass);
-    if (float* odds = batch.log_odds)
-      score_targets(pass, logits->value, odds + place, odds + batch.count * model.target_length + place);
-    if (batch.gradient) start_back(pass, *logits, batch.shares + place);
+    if (float* scores = batch.log_probabilities)
+      score_targets(pass, logits->value, scores + place, scores + batch.count * model.target_length + place);
+    if (batch.gradient) start_back(pass, *logits, batch.token_weights + place);
     pass.go_back();
   }
 }
@@ -66,31 +66,31 @@ static Status guarded(Work work) {
 
 // Scores the examples, and with a `gradient` also goes back from their weighted loss.
 extern "C" Status evaluate(const Model* model, float* weights, Index count, const Index* tokens,
-                           const float* shares, const Bits* key, float* gradient, float* log_odds) {
-  return guarded([&] { run(*model, weights, {count, tokens, shares, key, gradient, log_odds}); });
+                           const float* token_weights, const Bits* key, float* gradient, float* log_probabilities) {
+  return guarded([&] { run(*model, weights, {count, tokens, token_weights, key, gradient, log_probabilities}); });
 }
 
 // A segment of updates for a stack. Each array starts with the axes [update, trial]; `tokens` and
-// `shares` then have room for `examples`, of which `counts` are real.
+// `token_weights` then have room for `examples`, of which `counts` are real.
 extern "C" Status train(const Model* model, const AdamW* optimizer, Index updates, Index trials,
                         Index examples, const Index* counts, const Index* tokens,
-                        const float* shares, const Bits* keys, const float* rates) {
+                        const float* token_weights, const Bits* keys, const float* coefficients) {
   return guarded([&] {
     const Block gradient = borrow(model->row_length);
     const Index length = model->input_length + model->target_length;
     FOR(trial, trials) FOR(number, updates) {  // in this order, a trial's state stays in the cache
       const Index i = number * trials + trial;
       run(*model, optimizer->weights + trial * model->row_length,
-          {counts[i], tokens + i * examples * length, shares + i * examples * model->target_length,
+          {counts[i], tokens + i * examples * length, token_weights + i * examples * model->target_length,
            keys + 2 * i, gradient.get(), nullptr});
-      update(*optimizer, trial, gradient.get(), rates + 3 * i);
+      update(*optimizer, trial, gradient.get(), coefficients + 3 * i);
     }
   });
 }
 
 // One update of each trial, from gradients that PyTorch computed.
-extern "C" void adamw(const AdamW* optimizer, Index trials, const float* gradient, const float* rates) {
-  FOR(trial, trials) update(*optimizer, trial, gradient + trial * optimizer->length, rates + 3 * trial);
+extern "C" void adamw(const AdamW* optimizer, Index trials, const float* gradient, const float* coefficients) {
+  FOR(trial, trials) update(*optimizer, trial, gradient + trial * optimizer->length, coefficients + 3 * trial);
 }
 
 extern "C" void release_memory() { pool.release(); }

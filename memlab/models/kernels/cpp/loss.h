@@ -25,12 +25,12 @@ INLINE void each_target(const Pass& pass, const View logits, Visit visit) {
     visit(grouped ? t : 0, grouped ? e : t * examples + e, e * length + t, pass.token(e, pass.model.input_length + t));
 }
 
-// The slope is softmax minus one-hot, times each token's share of the loss.
-static void start_back(const Pass& pass, Activation& logits, const float* shares) {
+// The slope is softmax minus one-hot, times each token's weight in the loss.
+static void start_back(const Pass& pass, Activation& logits, const float* token_weights) {
   const Index classes = pass.model.target_vocabulary, groups = logits.value.rows / classes;
-  const Matrix share = zeros(groups, logits.value.columns);
+  const Matrix weight = zeros(groups, logits.value.columns);
   each_target(pass, logits.value, [&](Index group, Index column, Index place, Index) {
-    share.row(group)[column] = shares[place];
+    weight.row(group)[column] = token_weights[place];
   });
   logits.slope_ = Matrix(logits.value.rows, logits.value.columns);
   const View slope = logits.slope_;
@@ -39,16 +39,16 @@ static void start_back(const Pass& pass, Activation& logits, const float* shares
     Floats top = x[0][v], total = {};
     FOR(c, classes) top = x[c][v] > top ? x[c][v] : top;
     FOR(c, classes) total += dx[c][v] = exp_negative(x[c][v] - top);
-    const Floats scale = share[group][v] / total;
+    const Floats scale = weight[group][v] / total;
     FOR(c, classes) dx[c][v] *= scale;
   }
   each_target(pass, slope, [&](Index group, Index column, Index place, Index target) {
-    slope.row(group * classes + target)[column] -= shares[place];
+    slope.row(group * classes + target)[column] -= token_weights[place];
   });
 }
 
 // For each target token: its log-probability, and that of the likeliest other token.
-static void score_targets(const Pass& pass, const View logits, float* true_odds, float* rival_odds) {
+static void score_targets(const Pass& pass, const View logits, float* of_true, float* of_rival) {
   const Index classes = pass.model.target_vocabulary, groups = logits.rows / classes;
   const Matrix tops(groups, logits.columns), seconds(groups, logits.columns), totals(groups, logits.columns);
   FOR(group, groups) FOR(v, logits.vectors()) {
@@ -64,7 +64,7 @@ static void score_targets(const Pass& pass, const View logits, float* true_odds,
   each_target(pass, logits, [&](Index group, Index column, Index place, Index target) {
     const float top = tops.row(group)[column], logit = logits.row(group * classes + target)[column];
     const float log_total = __builtin_logf(totals.row(group)[column]);
-    true_odds[place] = logit - top - log_total;
-    rival_odds[place] = (logit == top ? seconds.row(group)[column] - top : 0) - log_total;
+    of_true[place] = logit - top - log_total;
+    of_rival[place] = (logit == top ? seconds.row(group)[column] - top : 0) - log_total;
   });
 }

@@ -33,22 +33,33 @@ STOCK = {
     **{name: {} for name in ["LBFGS", "Rprop"]},
 }
 PLAIN = {
-    "Unchanged": ADAM, "IdleWithoutClosure": DECAY, "TwoSteps": DECAY, "Noisy": DECAY,
-    "Swallows": {}, "factory": DECAY, "CountsOutsideItsState": DECAY,
-}  # fmt: skip
+    "Unchanged": ADAM,
+    "IdleWithoutClosure": DECAY,
+    "TwoSteps": DECAY,
+    "Noisy": DECAY,
+    "Swallows": {},
+    "factory": DECAY,
+    "CountsOutsideItsState": DECAY,
+}
 UNUSUAL = {
     **dict.fromkeys(["IgnoresClosure", "TakesNoClosure", "HalvesGradients", "Sharpness"], DECAY),
     **dict.fromkeys(["ClipsGradients", "ShrinksFirst", "PassesOnToSGD", "OwnRates"], DECAY),
-    "DecaysItsRate": DECAY, "Averaging": DECAY, "PassesOn": ADAM, "ThreeBetas": {},
-    "FixesBetas": {"eps": 1e-4, **DECAY}, "Signed": {"betas": (0.9, 0.95)},
+    "DecaysItsRate": DECAY,
+    "Averaging": DECAY,
+    "PassesOn": ADAM,
+    "ThreeBetas": {},
+    "FixesBetas": {"eps": 1e-4, **DECAY},
+    "Signed": {"betas": (0.9, 0.95)},
     "RequiresClosure": DECAY,  # it calls the closure with gradients switched off
-}  # fmt: skip
+}
 ALL = STOCK | PLAIN | UNUSUAL
 NEED_CLOSURE = ("LBFGS", "RequiresClosure", "IdleWithoutClosure", "Sharpness", "TwoSteps")
 
 
 def target(name):
-    return f"torch.optim.{name}" if hasattr(torch.optim, name) else f"hand_written.{name}"
+    return (
+        f"torch.optim.{name}" if hasattr(torch.optim, name) else f"hand_written_optimizers.{name}"
+    )
 
 
 def job_with(name, more="", model=MLP):

@@ -77,8 +77,9 @@ def twins_pass(command, examples, **environment):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-qxs", "-p", "no:cacheprovider", twins],
         env=os.environ | environment | {"CXX": command, "MEMLAB_TWIN_EXAMPLES": str(examples)},
-        capture_output=True, text=True,
-    )  # fmt: skip
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
 
 
@@ -99,6 +100,8 @@ def test_the_twins_agree_under_address_sanitizer(compiler):
     if not all(Path(path).is_absolute() for path in found):
         pytest.skip("this compiler has no shared AddressSanitizer")
     twins_pass(
-        f"{compiler} -O1 -fsanitize=address -DMEMLAB_CHECKED", 30,
-        LD_PRELOAD=" ".join(found), ASAN_OPTIONS="detect_leaks=0",
-    )  # fmt: skip
+        f"{compiler} -O1 -fsanitize=address -DMEMLAB_CHECKED",
+        30,
+        LD_PRELOAD=" ".join(found),
+        ASAN_OPTIONS="detect_leaks=0",
+    )

@@ -81,9 +81,12 @@ def assert_close(got, expected, scale, what):
 @pytest.mark.parametrize("kind", ["mlp", "numbers", "transformer", "gpt"])
 @settings(max_examples=int(os.environ.get("MEMLAB_TWIN_EXAMPLES", 15)))
 @given(
-    data=st.data(), shape=shapes(), count=sometimes(st.integers(1, 19), st.integers(20, 70)),
-    micro_batch=st.none() | st.integers(1, 20), seed=st.integers(0, 2**31),
-)  # fmt: skip
+    data=st.data(),
+    shape=shapes(),
+    count=sometimes(st.integers(1, 19), st.integers(20, 70)),
+    micro_batch=st.none() | st.integers(1, 20),
+    seed=st.integers(0, 2**31),
+)
 def test_scores_and_gradients(kind, data, shape, count, micro_batch, seed):
     torch.manual_seed(seed)
     vectors = None
@@ -97,18 +100,18 @@ def test_scores_and_gradients(kind, data, shape, count, micro_batch, seed):
     if vectors:
         inputs = torch.from_numpy(vectors.values)[inputs[:, 0]]
 
-    log_odds = model(inputs, targets, Dropout()).detach().log_softmax(2)
-    true, rival = network.log_odds(weights, tokens)
-    assert_close(true, log_odds.gather(2, index)[..., 0], 1, "true")
-    assert_close(rival.exp(), log_odds.exp().scatter(2, index, 0).amax(2), 1, "rival")
+    log_probabilities = model(inputs, targets, Dropout()).detach().log_softmax(2)
+    true, rival = network.log_probabilities(weights, tokens)
+    assert_close(true, log_probabilities.gather(2, index)[..., 0], 1, "true")
+    assert_close(rival.exp(), log_probabilities.exp().scatter(2, index, 0).amax(2), 1, "rival")
 
-    shares = torch.rand(targets.shape) * (torch.rand(targets.shape) < 0.8) / targets.numel()
+    token_weights = torch.rand(targets.shape) * (torch.rand(targets.shape) < 0.8) / targets.numel()
     key = torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32)
-    log_odds = model(inputs, targets, Dropout(key)).log_softmax(2)
-    loss = -(log_odds.gather(2, index)[..., 0] * shares).sum()
+    log_probabilities = model(inputs, targets, Dropout(key)).log_softmax(2)
+    loss = -(log_probabilities.gather(2, index)[..., 0] * token_weights).sum()
     loss.backward()
     gradient = torch.full_like(weights, torch.nan)
-    assert_close(network.gradient(weights, tokens, shares, key, gradient), loss, 1, "loss")
+    assert_close(network.gradient(weights, tokens, token_weights, key, gradient), loss, 1, "loss")
     for name, got in layout.views(gradient).items():
         expected = model.get_parameter(name).grad
         assert_close(got, expected, expected.abs().max(), name)
@@ -117,9 +120,11 @@ def test_scores_and_gradients(kind, data, shape, count, micro_batch, seed):
 
 @settings(max_examples=15)
 @given(
-    inputs=st.integers(1, 90), outputs=st.integers(1, 40), trials=st.integers(1, 3),
+    inputs=st.integers(1, 90),
+    outputs=st.integers(1, 40),
+    trials=st.integers(1, 3),
     clip=st.sampled_from([None, 0.1, 1e3]),
-)  # fmt: skip
+)
 def test_adamw(inputs, outputs, trials, clip):
     layout, results = Layout(torch.nn.Linear(inputs, outputs)), []
     protocol = SimpleNamespace(beta1=0.8, beta2=0.95, eps=1e-3, clip=clip)
@@ -141,6 +146,6 @@ def test_a_token_outside_its_vocabulary_is_refused(column, token):
     tokens = torch.zeros(5, 3, dtype=torch.int64)
     tokens[4, column] = token
     with pytest.raises(IndexError, match="outside its vocabulary"):
-        network.log_odds(weights, tokens)
+        network.log_probabilities(weights, tokens)
     with pytest.raises(ValueError, match="a kernel needs"):
-        network.log_odds(weights, tokens[:, :2])
+        network.log_probabilities(weights, tokens[:, :2])

@@ -1,4 +1,4 @@
-"""Which jobs take a GPU, with PyTorch's queries about cards answered by a stand-in."""
+"""Which jobs take a GPU, with PyTorch's queries about GPUs answered by a stand-in."""
 
 import re
 import warnings
@@ -14,7 +14,7 @@ from memlab.sweep.compose import compose
 from memlab.sweep.launch import check_machine, launch, pending_pieces
 from memlab.sweep.worker import claim_gpu, keep_gpu
 from memlab.training import fit
-from memlab.training.device import DeviceGroup, out_of_memory, place, runs_on, usable_cards
+from memlab.training.device import DeviceGroup, out_of_memory, place, runs_on, usable_gpus
 from memlab.training.fit import choose_stack
 from memlab.training.graph import GraphStack
 from tests.support import SEARCH, advance, job_for, stack_for, train
@@ -35,9 +35,9 @@ def install(monkeypatch):
             "device_count": lambda: len(capabilities),
             "is_available": available,
             "get_device_capability": capabilities.__getitem__,
-            "get_device_name": lambda card: f"Card {card}",
+            "get_device_name": lambda gpu: f"GPU {gpu}",
             "get_arch_list": lambda: built,
-            "get_device_properties": lambda card: SimpleNamespace(total_memory=int(gb[card] * 1e9)),
+            "get_device_properties": lambda gpu: SimpleNamespace(total_memory=int(gb[gpu] * 1e9)),
             "mem_get_info": lambda _: (2**36, 2**36),
         }
         for name, answer in answers.items():
@@ -50,19 +50,19 @@ def placed(overrides, cores=4):
     return place([job_for(words) for words in overrides], cores)
 
 
-def test_small_jobs_stay_on_the_cores_and_large_ones_take_the_cards(install):
+def test_small_jobs_stay_on_the_cores_and_large_ones_take_the_gpus(install):
     install(H100, H100)
     assert placed([SMALL, LARGE, SMALL]) == [DeviceGroup([1], 2, (0, 1)), DeviceGroup([0, 2], 4)]
-    assert placed([f"{LARGE} protocol.max_updates=10"])[0].cards
-    assert not placed([f"{MEDIUM} protocol.max_epochs=1"])[0].cards  # less than CUDA's start-up
+    assert placed([f"{LARGE} protocol.max_updates=10"])[0].gpus
+    assert not placed([f"{MEDIUM} protocol.max_epochs=1"])[0].gpus  # less than CUDA's start-up
 
 
-def test_a_card_must_beat_all_the_cores_that_would_be_at_work(install):
+def test_a_gpu_must_beat_all_the_cores_that_would_be_at_work(install):
     install(H100)
     assert placed([MEDIUM] * 18, cores=4) == [DeviceGroup(list(range(18)), 4, (0,))]
     assert placed([MEDIUM] * 18, cores=64) == [DeviceGroup(list(range(18)), 64)]
-    assert placed([MEDIUM], cores=64)[0].cards
-    assert not placed([f"{MEDIUM} protocol.optimizer=torch.optim.SGD"])[0].cards  # no graph
+    assert placed([MEDIUM], cores=64)[0].gpus
+    assert not placed([f"{MEDIUM} protocol.optimizer=torch.optim.SGD"])[0].gpus  # no graph
 
 
 def test_the_device_can_be_forced(install):
@@ -71,26 +71,26 @@ def test_the_device_can_be_forced(install):
     assert placed([f"{LARGE} device=cpu"]) == [DeviceGroup([0], 4)]
 
 
-def test_a_card_gets_the_graph_and_no_wider_a_stack_than_keeps_it_busy(install):
+def test_a_gpu_gets_the_graph_and_no_wider_a_stack_than_keeps_it_busy(install):
     install(H100)
-    card, many = torch.device("cuda:0"), f"seed={list(range(40))}".replace(" ", "")
-    assert choose_stack(job_for(MEDIUM), card) == (GraphStack, 5)
-    assert 1 < choose_stack(job_for(f"+sweep=nw_cpu size=5k {many}"), card)[1] < 40
-    assert choose_stack(job_for(f"{MEDIUM} kernels=false"), card)[0] is not GraphStack
+    gpu, many = torch.device("cuda:0"), f"seed={list(range(40))}".replace(" ", "")
+    assert choose_stack(job_for(MEDIUM), gpu) == (GraphStack, 5)
+    assert 1 < choose_stack(job_for(f"+sweep=nw_cpu size=5k {many}"), gpu)[1] < 40
+    assert choose_stack(job_for(f"{MEDIUM} kernels=false"), gpu)[0] is not GraphStack
 
 
-def test_a_model_goes_only_to_cards_with_room_and_is_refused_if_none_has(install):
+def test_a_model_goes_only_to_gpus_with_room_and_is_refused_if_none_has(install):
     words = [
         "model.budget=100M study=crossing size=10 device=cuda protocol.batch_size=1"
     ]  # 1.6 GB with AdamW
     install(H100, H100, gb=(1.5, 7))
     assert placed(words, cores=8) == [DeviceGroup([0], 2, (1,))]
     install(H100, H100, gb=(1.5, 1))
-    with pytest.raises(SettingError, match=r"at least 1\.6 GB, and the largest card has 1\.5 GB"):
+    with pytest.raises(SettingError, match=r"at least 1\.6 GB, and the largest GPU has 1\.5 GB"):
         placed(words)
 
 
-def test_no_more_workers_load_a_model_for_the_cards_than_main_memory_holds(install, monkeypatch):
+def test_no_more_workers_load_a_model_for_the_gpus_than_main_memory_holds(install, monkeypatch):
     install(H100, H100)
     monkeypatch.setattr("memlab.training.device.memory_limit", lambda: 15 * 10**8)
     assert placed(["model.budget=100M study=crossing size=10 device=cuda"]) == [
@@ -108,13 +108,13 @@ def old_driver():
 
 
 @pytest.mark.parametrize(
-    ("card", "available", "reason"),
-    [(H100, old_driver, "too old"), (V100, lambda: True, "no kernels for the Card 0, sm_70")],
+    ("gpu", "available", "reason"),
+    [(H100, old_driver, "too old"), (V100, lambda: True, "no kernels for the GPU 0, sm_70")],
 )
-def test_a_card_that_cannot_be_used_gives_one_line_and_the_cpu(
-    card, available, reason, install, caplog
+def test_a_gpu_that_cannot_be_used_gives_one_line_and_the_cpu(
+    gpu, available, reason, install, caplog
 ):
-    install(card, available=available)
+    install(gpu, available=available)
     assert placed([SMALL]) == [DeviceGroup([0], 4)] and not caplog.messages  # it was not wanted
     assert placed([LARGE]) == [DeviceGroup([0], 4)]
     (line,) = caplog.messages
@@ -135,23 +135,30 @@ def test_a_job_on_the_cores_does_not_repeat_pytorchs_warning(monkeypatch, tmp_pa
     assert asked and not recwarn.list
 
 
-def test_an_old_card_beside_a_new_one_is_passed_over(install):
+def test_an_old_gpu_beside_a_new_one_is_passed_over(install):
     install(V100, H100)
-    assert usable_cards() == (1,)
+    assert usable_gpus() == (1,)
 
 
 @pytest.mark.parametrize(
     ("capability", "built", "runs"),
-    [(89, "sm_86", True), (80, "sm_86", False), (90, "sm_86", False), (90, "sm_90a", True),
-     (120, "sm_90 compute_90", True), (75, "compute_80", False), (103, "sm_100", True)],
-)  # fmt: skip
-def test_which_builds_run_on_which_cards(capability, built, runs):
+    [
+        (89, "sm_86", True),
+        (80, "sm_86", False),
+        (90, "sm_86", False),
+        (90, "sm_90a", True),
+        (120, "sm_90 compute_90", True),
+        (75, "compute_80", False),
+        (103, "sm_100", True),
+    ],
+)
+def test_which_builds_run_on_which_gpus(capability, built, runs):
     assert runs_on(capability, built.split()) == runs
 
 
-@pytest.mark.parametrize(("card", "warned"), [((7, 5), True), ((8, 0), False)])
-def test_emulated_bf16_is_warned_about(card, warned, install, caplog):
-    install(card)
+@pytest.mark.parametrize(("gpu", "warned"), [((7, 5), True), ((8, 0), False)])
+def test_emulated_bf16_is_warned_about(gpu, warned, install, caplog):
+    install(gpu)
     placed([f"{LARGE} protocol.precision=fp32"])
     placed([LARGE])
     assert ["emulates" in line for line in caplog.messages] == ([True] if warned else [])
@@ -191,11 +198,11 @@ def test_a_sweep_sends_each_job_to_its_device_and_plan_shows_it(
     assert sent == [(4096, "cuda:1"), (8, "cpu")]
 
 
-def test_a_worker_stays_on_its_card_and_no_other_takes_it(tmp_path):
+def test_a_worker_stays_on_its_gpu_and_no_other_takes_it(tmp_path):
     board = Board.open(tmp_path)
     with claim_gpu(board, 3) as first:
         assert (first, keep_gpu(board, 3)[0]) == (0, 1)
-    assert keep_gpu(board, 3)[0] == 1  # though the first card is free now
+    assert keep_gpu(board, 3)[0] == 1  # though the first GPU is free now
     with claim_gpu(board, 3) as second, claim_gpu(board, 3) as third:
         assert (second, third) == (0, 2)
     keep_gpu.cache_clear()  # as when the next sweep begins
@@ -223,14 +230,14 @@ def test_a_paper_scale_preset_warns_on_a_cluster_unless_it_gets_a_gpu(
     assert ("Ask for one" in caplog.text) == (warned and "device" not in words)
 
 
-def test_under_mig_the_cards_that_cuda_cannot_see_are_passed_over(install, monkeypatch, caplog):
-    def capability(card):
-        assert card == 0, "Invalid device id"
+def test_under_mig_the_gpus_that_cuda_cannot_see_are_passed_over(install, monkeypatch, caplog):
+    def capability(gpu):
+        assert gpu == 0, "Invalid device id"
         return H100
 
     install(H100, H100)
     monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
-    assert usable_cards(required=True) == (0,) and "MIG" in caplog.text
+    assert usable_gpus(required=True) == (0,) and "MIG" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -240,9 +247,7 @@ def test_under_mig_the_cards_that_cuda_cannot_see_are_passed_over(install, monke
         ("CUDA-capable device(s) is/are busy or unavailable", "exclusive-process mode"),
     ],
 )
-def test_a_card_that_others_have_filled_or_taken_gives_one_line(
-    said, advice, tmp_path, monkeypatch
-):
+def test_a_gpu_that_others_have_filled_or_taken_gives_one_line(said, advice, tmp_path, monkeypatch):
     def refuse(device):
         raise torch.AcceleratorError(f"CUDA error: {said}\nand more lines")
 
@@ -251,7 +256,7 @@ def test_a_card_that_others_have_filled_or_taken_gives_one_line(
         train(SEARCH, tmp_path, device=torch.device("cuda:0"))
 
 
-def test_the_compilers_advice_on_a_card_is_not_passed_on(install, recwarn):
+def test_the_compilers_advice_on_a_gpu_is_not_passed_on(install, recwarn):
     from torch._inductor.compile_fx import _warn_tf32_disabled
 
     def compiled(*_):
