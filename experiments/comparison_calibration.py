@@ -148,7 +148,7 @@ def judged(intervals: Any, truths: Any, prefix: str = "") -> Rates:
     """The rates of intervals by [study, comparison, limit], for truths by [study, comparison]."""
     low, high = np.moveaxis(np.asarray(intervals), -1, 0)
     truths = np.broadcast_to(truths, low.shape)
-    signs = np.sign(truths) * (np.abs(truths) > 1e-3)  # any less is the error of `population`
+    signs = np.sign(truths) * (np.abs(truths) > 0.003)  # any less is the error of `population`
     verdicts = (low > 0) * 1 - (high < 0)
     rates = {
         "covered": ((low <= truths + 1e-12) & (truths - 1e-12 <= high)).all(1).mean(),

@@ -243,8 +243,3 @@ def _slope(blocks: Sequence[Block]) -> tuple[list[Result], Floats]:
     axes = [np.array([place for place, _ in block], dtype=float) for block in blocks]
     places = np.concatenate([axis - axis.mean() for axis in axes])
     return [result for block in blocks for _, result in block], places / (places @ places)
-
-
-def anytime_alpha(seeds: int) -> float:
-    """The level at which to test after so many seeds, if 5% is to hold over any number of looks."""
-    return math.erfc(Level(1, True).critical(1e6, seeds) / math.sqrt(2))

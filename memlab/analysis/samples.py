@@ -47,10 +47,8 @@ class Sample:
         censored: ArrayLike,
         seeds: ArrayLike,
         step: float | None = None,
-        kind: Any = "count",
-        times: bool = False,
+        kind: Kind = "count",
         shares: bool = False,
-        signed: bool = False,
     ) -> "Sample":
         """Checks the runs, and sorts them so that no result depends on their order.
 
@@ -62,10 +60,8 @@ class Sample:
                 resolution, or one over the examples scored. By default 1 for counts and times.
             kind: That of the measure.
         """
-        if times or kind is True:
-            kind = "time"
-        if shares or signed:
-            kind = "accuracy" if shares else "number"
+        if shares:
+            kind = "accuracy"
         values, seeds = np.asarray(values, dtype=float), np.asarray(seeds)
         least = -math.inf if kind == "number" else 0
         most = 1 if kind == "accuracy" else math.inf
