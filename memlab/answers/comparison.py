@@ -81,7 +81,7 @@ def _has_any_result(setting: SettingEffects) -> bool:
         return True
     blocks = [block for row in setting.stated for block in row.evidence.results]
     sides = [result for block in blocks for _, result in block]
-    return not all(isinstance(side, Sample) and side.censored.all() for side in sides)
+    return not sides or not all(isinstance(side, Sample) and side.censored.all() for side in sides)
 
 
 # A sweep as a whole

@@ -47,8 +47,12 @@ def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[st
     stays even if the rows differ without it, or its effect would pass for another's.
     """
     columns = [column for column in varying(settings) if column not in known]
+    if not columns:
+        return []
     distinct = _distinct_rows(settings, [*known, *columns])
     for column in _derived_settings(settings, columns, known):
+        if column not in columns:
+            continue
         fewer = [other for other in columns if other != column]
         if _distinct_rows(settings, [*known, *fewer]) == distinct:
             columns = fewer
@@ -57,7 +61,8 @@ def distinguishing(settings: pd.DataFrame, known: Sequence[str] = ()) -> list[st
 
 def _distinct_rows(settings: pd.DataFrame, columns: Sequence[str]) -> int:
     """Counts the different combinations that these settings take."""
-    return len(settings[list(columns)].drop_duplicates()) if columns else 1
+    codes = [pd.factorize(settings[column])[0] for column in columns]  # quicker than pandas' own
+    return len(set(zip(*codes, strict=True))) or 1
 
 
 def _derived_settings(

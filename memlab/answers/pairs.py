@@ -216,14 +216,18 @@ def superseded(results: Tables) -> set[str]:
     """
     replaced = set(results.earlier_versions)
     configurations = {k: c for k, c in results.configurations.items() if k not in replaced}
-    if len(configurations) < 2:
-        return replaced
-    settings = results.settings.astype(object).loc[list(configurations)]
-    signs = {key: 1 if key in RAISED else -1 for key in (*RAISED, *LOWERED) if key in settings}
-    commands = {key: {c.text() for c in each.commands} for key, each in configurations.items()}
+    signs = {key: 1 if key in RAISED else -1 for key in (*RAISED, *LOWERED)}
+    signs = {key: sign for key, sign in signs.items() if key in results.settings}
     revisions = {
         key: sum(part.get("revision", 0) for part in configuration.manifest.recipe.values())
         for key, configuration in configurations.items()
+    }
+    is_effort_equal = all(results.settings[key].nunique(dropna=False) == 1 for key in signs)
+    if len(configurations) < 2 or (is_effort_equal and len(set(revisions.values())) == 1):
+        return replaced
+    settings = results.settings.astype(object).loc[list(configurations)]
+    commands = {
+        key: {command.text() for command in c.commands} for key, c in configurations.items()
     }
     effort = settings[list(signs)].astype("Float64").fillna(0) * list(signs.values())
     effort = effort.assign(revision=pd.Series(revisions))
