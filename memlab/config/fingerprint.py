@@ -117,13 +117,7 @@ class Fingerprint:
             self._add_all(
                 "code", code.co_code, code.co_exceptiontable, code.co_names, arguments, *constants
             )
-            for instruction in dis.get_instructions(code):
-                name = instruction.argval
-                if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                    self._add(function.__globals__.get(name))
-                elif instruction.opname == "IMPORT_NAME" and name and not is_installed(name):
-                    with suppress(ImportError):
-                        self._add(importlib.import_module(name))
+            self._add_all("reads", *_globals_read(code, function.__globals__))
 
     def _add_class(self, cls: type) -> None:
         """Adds a class's bases, methods and attributes, but not what Python caches on it."""
@@ -180,11 +174,13 @@ class Fingerprint:
 def is_installed(module: str) -> bool:
     """Whether the module of this name is Python's or an installed package's, and not the user's."""
     package = module.partition(".")[0]
+    if package == "__main__":  # even where it was started by a library, as in `python -m pdb`
+        return False
     if package in VERSIONED or package in sys.stdlib_module_names:
         return True
     try:
         spec = importlib.util.find_spec(package)
-    except ValueError:  # it was not imported from a file, as a notebook's `__main__` is not
+    except ValueError:  # it was made at run time
         return False
     if spec is None:
         return False
@@ -216,6 +212,19 @@ def _file_hash(module: str) -> str | None:
     if package in VERSIONED or package in sys.stdlib_module_names or not path.endswith(".py"):
         return None
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+def _globals_read(code: CodeType, namespace: dict[str, Any]) -> Iterator[Any]:
+    """Yields the value of each global that some code reads, and each user's module it imports."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for number, step in enumerate(steps):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield namespace.get(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            level, names = (constant.argval for constant in steps[number - 2 : number])
+            if level or not is_installed(step.argval):
+                with suppress(ImportError):
+                    yield importlib.__import__(step.argval, namespace, None, names or (), level)
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:

@@ -269,6 +269,8 @@ class UserModel(ModelSpec):
 
     def _compare_two_builds(self, shape: Shape) -> ModelTraits:
         """Builds the model from two seeds, and finds the layers and weights that both have."""
+        if self._is_imported_sequence_model:  # its stored trials are named by its files alone
+            return ModelTraits()
         models, hashes = [], []
         for seed in (0, 1):
             torch.default_generator.manual_seed(seed)
@@ -277,11 +279,9 @@ class UserModel(ModelSpec):
             hashes.append({(n, Fingerprint(p).digest) for n, p in models[-1].named_parameters()})
         first, second = ({*m.modules(), *m.parameters(), *m.buffers()} for m in models)
         fixed = sorted(hashes[0] & hashes[1])
-        # Stored trials of an imported sequence model are named by its files alone.
-        is_named_by_weights = fixed and not self._is_imported_sequence_model
         return ModelTraits(
             reuses_layers=not first.isdisjoint(second),
-            fixed_weights=Fingerprint(fixed).digest if is_named_by_weights else None,
+            fixed_weights=Fingerprint(fixed).digest if fixed else None,
         )
 
     def _examine_classifier(self, network: nn.Module, shape: Shape) -> ModelTraits:

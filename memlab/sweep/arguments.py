@@ -227,15 +227,16 @@ def _name_of(value: Any, key: str) -> str:
 
 def _public_name(key: str, value: Any) -> str | None:
     """Returns the command line's name for a class of memlab's or PyTorch's; None for any other."""
-    parts = value.__module__.split(".") if isinstance(value, type) else [""]
-    if parts[0] not in VERSIONED:
+    if not isinstance(value, type) or value.__module__.partition(".")[0] not in VERSIONED:
         return None
     if key in OWN_CODE_GROUPS:
         return getattr(value, "name", None) if issubclass(value, Component) else None
+    name = value.__name__
+    parts = value.__module__.split(".")
     for length in range(1, len(parts) + 1):
         module = ".".join(parts[:length])
-        if vars(importlib.import_module(module)).get(value.__name__) is value:
-            return f"{module}.{value.__name__}"
+        if vars(importlib.import_module(module)).get(name) is value:
+            return f"{module}.{name}"
     return None
 
 

@@ -94,8 +94,8 @@ EDITS = {
 }
 
 
-def run_cell(source, name="__main__"):
-    namespace = {"__name__": name}
+def run_cell(source):
+    namespace = {"__name__": "__main__"}
     exec(source, namespace)
     return namespace["model"]
 
@@ -133,6 +133,11 @@ def test_a_class_from_exec_without_a_module_name_is_not_taken_for_a_built_in():
         return digest(namespace["Net"])
 
     assert hashed(1) == hashed(1) != hashed(2)
+
+
+def test_a_script_that_a_library_started_is_still_the_users(monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "__spec__", pytest.__spec__, raising=False)
+    assert digest(run_cell("model = lambda: 1")) != digest(run_cell("model = lambda: 2"))
 
 
 def test_another_process_gets_the_same_hash():
