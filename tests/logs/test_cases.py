@@ -134,7 +134,7 @@ def test_each_group_has_the_tables_that_it_has_alone(printed, write, tmp_path):
             ours, theirs = together.table(table), alone.table(table).drop(columns="configuration")
             ours = ours.loc[ours["group"] == name, theirs.columns].reset_index(drop=True)
             assert ours.astype(object).equals(theirs.astype(object))
-    assert "group=a against group==b is undecided, because the sizes tried" in printed(line)
+    assert "a against =b is undecided, because the sizes tried" in printed(line)
     assert pd.read_csv(tmp_path / "sweet_spot.csv")["group"].tolist() == ["'=b", "a"]
 
 
