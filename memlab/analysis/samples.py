@@ -48,7 +48,6 @@ class Sample:
         seeds: ArrayLike,
         step: float | None = None,
         kind: Kind = "count",
-        shares: bool = False,
     ) -> "Sample":
         """Checks the runs, and sorts them so that no result depends on their order.
 
@@ -60,8 +59,6 @@ class Sample:
                 resolution, or one over the examples scored. By default 1 for counts and times.
             kind: That of the measure.
         """
-        if shares:
-            kind = "accuracy"
         values, seeds = np.asarray(values, dtype=float), np.asarray(seeds)
         least = -math.inf if kind == "number" else 0
         most = 1 if kind == "accuracy" else math.inf
