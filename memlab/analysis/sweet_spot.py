@@ -8,7 +8,7 @@ that clearly cannot show it are screened out first, and do not count (as in Hans
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Literal
 
@@ -213,6 +213,7 @@ class _Grid:
     started: list[int]  # the sizes at which any run crossed
     step: float  # as the caller gave it, so 0 if unknown
     strictness: float  # the factor by which `alpha` is below 5%
+    compared: dict[tuple[int, int, float], Effect] = field(default_factory=dict)  # a cache
 
     @classmethod
     def of(
@@ -265,7 +266,10 @@ class _Grid:
 
     def compare(self, slow: int, fast: int, comparisons: float = 1) -> Effect:
         """Returns the time at one size over that at another."""
-        return time_ratio(self.family, slow, fast, comparisons * self.strictness)
+        key = slow, fast, comparisons
+        if key not in self.compared:
+            self.compared[key] = time_ratio(self.family, slow, fast, comparisons * self.strictness)
+        return self.compared[key]
 
     def is_clearly_slower(self, slow: int, fast: int) -> bool:
         """Says whether a size is so much slower than another that screening may drop it."""
@@ -280,7 +284,9 @@ class _Grid:
 
     def comparisons(self, pairs: Sequence[_Pair]) -> float:
         """Returns the `comparisons` at which one-sided tests of some pairs together err 5%."""
-        unit = np.eye(len(self.sizes))
+        # Numbered as they appear, so that alike sets of pairs share one simulated critical value.
+        used = list(dict.fromkeys(index for sides in pairs for index in sides))
+        unit = dict(zip(used, np.eye(len(used)), strict=True))
         contrasts = [unit[slow] - unit[fast] for slow, fast in pairs]
         return self.family.effective_comparisons(contrasts, one_sided=True)
 
