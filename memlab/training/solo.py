@@ -139,7 +139,7 @@ class SoloStack(Stack):
             weight.grad = None
         losses = []
         for part in micro_batches(self.job.trained_at_once, batch.counts[0]):
-            examples = batch.tokens[0, part], batch.shares[0, part]
+            examples = batch.tokens[0, part], batch.token_weights[0, part]
             dropout = Dropout(batch.keys[0], part.start)
             loss = batch_loss(self.job, self.models[0], *examples, dropout)
             loss.backward()
@@ -167,13 +167,13 @@ class SoloStack(Stack):
         loss.backward()
         return loss.detach()
 
-    def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
+    def log_probabilities(self, slot: Slot, tokens: Tensor) -> Tensor:
         """Scores some examples as `Stack` does, in evaluation mode and under a fixed seed."""
         self.models[0].eval()
         with seeded(slot.dropout_seed - 1, self.data.device):
-            log_odds = super().log_odds(slot, tokens)
+            scores = super().log_probabilities(slot, tokens)
         self.models[0].train()
-        return log_odds
+        return scores
 
 
 def make_steppers(job: Job, model: nn.Module, protocol: Protocol) -> list[Stepper]:

@@ -145,10 +145,10 @@ class FinetuneRecorder(StudyCallback):
             return self.latest["train"]
         return self._recall(self.stack.model_of(slot), tokens, self.stack.score(slot, tokens))
 
-    def _score_finally(self, slot: Slot) -> dict[str, Any]:
+    def final_results(self, slot: Slot) -> dict[str, Any]:
         """Returns `Trial.final`, with what was missed and what became of the validation set."""
         facts = self.task.training_texts(slot.spec.seed, slot.spec.size)
-        final = super()._score_finally(slot)
+        final = super().final_results(slot)
         final["missed"] = self._missed(slot, "train", facts)
         if self.spec.cannot_learn_to_stop():
             final["cannot_stop"] = True
