@@ -89,7 +89,7 @@ def highest_level_times(results: Tables, measures: Iterable[Measured]) -> Times:
     measures = list(measures)
     highest = {measured.configuration: measured.level for measured in measures if measured.is_asked}
     wanted = [replace(m, in_table=True) for m in measures if m.level == highest[m.configuration]]
-    times = defaultdict(list)
+    times: dict[str, list[Cell]] = defaultdict(list)
     for overview in overviews(results, wanted):
         times[str(overview.measured[0].split)] += overview.cells
     return dict(times)

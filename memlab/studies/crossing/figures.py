@@ -203,9 +203,7 @@ def _draw_line(axes: Axes, line: pd.DataFrame, look: dict[str, Any]) -> Key:
     legend: Key = {}
     bounds = line[line["bound"] & line["value"].notna()]
     if len(bounds):
-        axes.plot(
-            bounds["size"], bounds["value"], marker="o", mfc="white", **look | {"linestyle": ""}
-        )
+        axes.plot(bounds["size"], bounds["value"], "o", c=look["color"], mfc="white", ms=look["ms"])
         legend["at least this"] = mark(marker="o", mfc="white", ms=4.5)
     if line["low"].notna().any():
         low, high = (line[limit].clip(*axes.get_ylim()) for limit in ("low", "high"))

@@ -105,7 +105,7 @@ def _details(
 
 def share_text(row: Any) -> str:
     """Writes a table row's size as a share of its task; "" unless it was asked for as one."""
-    share = getattr(row, "size_share", None)
+    share = getattr(row, "size_share", np.nan)
     if pd.isna(share):
         return ""
     # The count was rounded. If a whole percentage gives it, that is what the user typed.
