@@ -46,7 +46,7 @@ def test_a_multirun_on_two_workers_equals_the_list_form_and_a_rerun_trains_nothi
     assert done.returncode == 0, done.stderr
     first, *progress = done.stderr.splitlines()
     assert first.startswith("Training 4 job") and all(line.startswith("[") for line in progress)
-    assert "The accuracy at which the runs ended" in done.stdout
+    assert "No run reached validation accuracy" in done.stdout
     assert list(folder.iterdir()) == [out] and not [p for p in home.rglob("*") if p.is_file()]
     assert len(list(out.glob("wandb/offline-run-*"))) == 5  # and the summary
 

@@ -112,7 +112,11 @@ def compose(words: Sequence[str], config_dir: str | Path | None = None) -> Sweep
         if runs > MAX_RUNS:
             raise SettingError(f"seed: a sweep may have at most {MAX_RUNS:,} seeds times sizes")
         rows.setdefault(job.manifest.name, row)
-        jobs.setdefault(job.manifest.name, job)
+        if jobs.setdefault(job.manifest.name, job).run_count != job.run_count:
+            raise SettingError(
+                "study.models: give one value; raising it later, with the same out, trains only "
+                "the new models"
+            )
     _refuse_idle_repetition([*jobs.values()])
     for key in ("out", "workers", "device"):
         if len({getattr(job.options, key) for job in jobs.values()}) > 1:

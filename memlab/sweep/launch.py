@@ -127,7 +127,7 @@ def launch(
                 "label": labels[number],
                 "name": sweep.jobs[piece.job].manifest.name,
                 "share": [(run.seed, run.size) for run in piece.share],
-                "gpus": group.cards,
+                "gpus": group.gpus,
             }
             board.post_job(number, description)
         worker = Worker(board, os.getpid(), sweep.on_cluster, _objects_for_workers(sweep, groups))
@@ -156,7 +156,7 @@ def _pieces_for(
 ) -> list[WorkPiece]:
     """Returns a device group's pieces, with jobs divided where a core or GPU would be idle."""
     pieces = [piece for piece in pending if piece.job in group.jobs]
-    devices = min(group.workers, len(group.cards) or group.workers)
+    devices = min(group.workers, len(group.gpus) or group.workers)
     divided = []
     for piece in pieces:
         job = sweep.jobs[piece.job]

@@ -88,7 +88,7 @@ def _print_time_left(sweep: Sweep, groups: list[DeviceGroup], seconds: list[floa
     print(f"\nAbout {total} left on {workers}, {basis}.")
     if adds_seeds:
         print("That is the first round; until=decided then adds seeds where they are needed.")
-    if not groups[0].cards and (small := _preset_for_a_cpu(sweep)):
+    if not groups[0].gpus and (small := _preset_for_a_cpu(sweep)):
         print(f"This preset is meant for a GPU; +sweep={small} suits a CPU.")
 
 
@@ -103,9 +103,9 @@ def _time_of_group(sweep: Sweep, group: DeviceGroup, seconds: list[float]) -> tu
     workers = group.workers
     if len(on_one_worker) == len(unfinished):
         workers = min(workers, len(unfinished))
-    at_once = min(workers, len(group.cards) or workers)  # workers take turns on a GPU
+    at_once = min(workers, len(group.gpus) or workers)  # workers take turns on a GPU
     phrase = counted(workers, f"{group.device.type} worker")
-    if group.cards:
+    if group.gpus:
         phrase += f" on {counted(at_once, 'GPU')}"
     evenly_spread = sum(seconds[number] for number in unfinished) / at_once
     return max([evenly_spread, *on_one_worker]), phrase
@@ -230,7 +230,7 @@ def place_sweep(sweep: Sweep, pieces: int) -> list[DeviceGroup]:
             warn_if_paper_scale(sweep, pieces)
         return [DeviceGroup(list(range(len(sweep.jobs))), pieces)]
     groups = local_groups(sweep)
-    if not groups[0].cards:
+    if not groups[0].gpus:
         warn_if_paper_scale(sweep, min(groups[0].workers, pieces))
     return groups
 
@@ -268,7 +268,7 @@ def _is_brief(sweep: Sweep, group: DeviceGroup) -> bool:
         uses_kernels = job.fast_path and job.options.kernels and not job.options.compile
         runs_python = job.callbacks or job.metrics or job.study.origin or job.trains_alone
         has_fixed_trials = job.sizes and not job.protocol.lr_search
-        if group.cards or runs_python or not (uses_kernels and has_fixed_trials):
+        if group.gpus or runs_python or not (uses_kernels and has_fixed_trials):
             return False
         seconds += _flops_left(job) / CORE_RATE
         if seconds > WORKER_START_SECONDS:

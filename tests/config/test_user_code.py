@@ -211,13 +211,13 @@ def test_a_tensor_left_on_the_cpu_is_refused_only_if_the_job_takes_a_gpu(model, 
     monkeypatch.setattr(device, "usable_cards", lambda required: (0,))
     monkeypatch.setattr(device, "_fit_on_cards", lambda jobs, cards, cores: (cards, 1))
     on_cpu, on_gpu = (job_for(f"model._target_={model} device={d}") for d in ("cpu", "cuda"))
-    assert not device.place([on_cpu], 1)[0].cards
+    assert not device.place([on_cpu], 1)[0].gpus
     if line:
         number = NET[: NET.index(line)].count("\n") + 1
         with pytest.raises(SettingError, match=f"net.py, line {number}.* still on the CPU"):
             device.place([on_gpu], 1)
     else:
-        assert device.place([on_gpu], 1)[0].cards == (0,)
+        assert device.place([on_gpu], 1)[0].gpus == (0,)
 
 
 def test_a_model_too_large_for_memory_is_refused_unbuilt_and_its_width_is_named(monkeypatch):
@@ -227,17 +227,20 @@ def test_a_model_too_large_for_memory_is_refused_unbuilt_and_its_width_is_named(
 
 
 @pytest.mark.slow
-def test_editing_a_model_or_what_it_imports_makes_new_trials_with_the_new_code(tmp_path, capsys):
+def test_editing_a_model_or_what_it_imports_makes_new_trials_with_the_new_code(tmp_path):
     def run():
         return memlab.run([*OWN.split(), "logger=none", "out=out"]).trials
 
+    def warns_of_an_edit():
+        return "data or code was changed" in " ".join(memlab.load("out").summary().warnings)
+
     old = run()
-    assert len(old) == len(run()) == 1 and "versions of the code" not in capsys.readouterr().out
+    assert len(old) == len(run()) == 1 and not warns_of_an_edit()
     (tmp_path / "parts.py").write_text(PARTS.replace("Tanh", "ReLU"))
     both = run()
     assert both["loss"].nunique() == 2
     assert both["configuration"].nunique() == 2
-    assert "versions of the code" in capsys.readouterr().out
+    assert warns_of_an_edit()
     (tmp_path / "net.py").write_text(NET.replace("8", "6"))
     assert run()["configuration"].nunique() == 3
 

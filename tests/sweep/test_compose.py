@@ -138,6 +138,7 @@ BAD = {
     "seed=[]": "seed=[]",
     "size=5k": "size: a threshold search picks its own sizes",
     "study=finetune size=20": "study=finetune: needs model=pretrained",
+    "study=membership size=40 study.models=8,16": "study.models: give one value",
     "study=crossing": "size: a crossing study needs one",
     "+sweep=nw_cpu protocol.eval_every=null": "protocol.eval_every: a crossing study needs",
     "+sweep=nw_cpu protocol.max_updates=null protocol.max_epochs=9": "protocol.max_updates: a",
