@@ -208,8 +208,8 @@ def test_unused_weights_and_dropout_that_stays_on_are_noted():
     ],
 )
 def test_a_tensor_left_on_the_cpu_is_refused_only_if_the_job_takes_a_gpu(model, line, monkeypatch):
-    monkeypatch.setattr(device, "usable_cards", lambda required: (0,))
-    monkeypatch.setattr(device, "_fit_on_cards", lambda jobs, cards, cores: (cards, 1))
+    monkeypatch.setattr(device, "usable_gpus", lambda required: (0,))
+    monkeypatch.setattr(device, "_gpus_with_room", lambda jobs, gpus, cores: (gpus, 1))
     on_cpu, on_gpu = (job_for(f"model._target_={model} device={d}") for d in ("cpu", "cuda"))
     assert not device.place([on_cpu], 1)[0].gpus
     if line:
