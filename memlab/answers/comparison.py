@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.effects import Effect, Sample, rank
-from memlab.answers.effects import DECIDED, EffectRow, SettingEffects, on_scale
+from memlab.answers.effects import DECIDED, Dependence, EffectRow, SettingEffects, on_scale
 from memlab.answers.formatting import factor, format_of, listed, ratio_limits, significant
 from memlab.answers.labels import GROUPS, short, solved_by_budget
 from memlab.answers.overview import Overview
@@ -59,9 +59,7 @@ def describe(
             yield from _some_at_ceiling(overview)
 
     told = [setting for setting in asked if _has_any_result(setting)]
-    for setting in sorted(told, key=_undecided_share):
-        yield _sentence(results.settings, setting)
-    yield from _interactions(results.settings, told)
+    yield from _sentences(results.settings, told)
     for setting in asked:
         yield from _needs(setting)
     yield from _unequal_models(results, pairs)
@@ -123,6 +121,26 @@ def _some_at_ceiling(overview: Overview) -> Iterator[Aside]:
 
 
 # One setting
+
+
+def _sentences(settings: pd.DataFrame, told: Sequence[SettingEffects]) -> Iterator[str | Aside]:
+    """Yields each setting's average effect, and says once where two settings interact.
+
+    An effect that is shown to change its sign has no average worth telling, so the interaction
+    takes its place. Any other interaction matters less than the averages.
+    """
+    mentioned = set()
+    for setting in sorted(told, key=_undecided_share):
+        dependences = [d for row in setting.stated for d in row.dependences if d.matters]
+        reversing = [d for d in dependences if {e.verdict for e in d.effects} == set(DECIDED)]
+        if not reversing:
+            yield _sentence(settings, setting)
+        for dependence in reversing or dependences:
+            both = frozenset((setting.setting, dependence.other, setting.measured.key))
+            if both not in mentioned:
+                mentioned.add(both)
+                text = _interaction(settings, setting, dependence)
+                yield text if reversing else Aside(text)
 
 
 def _sentence(settings: pd.DataFrame, setting: SettingEffects) -> str:
@@ -211,26 +229,15 @@ def _peak_or_dip(settings: pd.DataFrame, setting: SettingEffects) -> str:
     )
 
 
-def _interactions(settings: pd.DataFrame, told: Sequence[SettingEffects]) -> Iterator[str]:
-    """Says where one setting's effect depends on another, once for each such pair of settings."""
-    mentioned = set()
-    for setting in told:
-        measure = setting.measured.measure
-        for dependence in (d for row in setting.stated for d in row.dependences if d.matters):
-            both = frozenset((setting.setting, dependence.other))
-            if both in mentioned:
-                continue
-            mentioned.add(both)
-            first, second = (
-                f"{_estimate(measure, effect)} at {assignment(settings, dependence.other, value)}"
-                for effect, value in zip(dependence.effects, dependence.values, strict=True)
-            )
-            name, other = (
-                axis_name(settings, setting.setting),
-                axis_name(settings, dependence.other),
-            )
-            claim = f"The effect of {name} on {measure.title} depends on {other}"
-            yield f"{claim}: {first}, and {second}."
+def _interaction(settings: pd.DataFrame, setting: SettingEffects, dependence: Dependence) -> str:
+    """Says that a setting's effect depends on another one, and gives its two extremes."""
+    measure = setting.measured.measure
+    first, second = (
+        f"{_estimate(measure, effect)} at {assignment(settings, dependence.other, value)}"
+        for effect, value in zip(dependence.effects, dependence.values, strict=True)
+    )
+    name, other = axis_name(settings, setting.setting), axis_name(settings, dependence.other)
+    return f"The effect of {name} on {measure.title} depends on {other}: {first}, and {second}."
 
 
 # The words for one effect

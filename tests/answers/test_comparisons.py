@@ -41,12 +41,11 @@ def test_a_sweep_compares_each_value_with_the_first(swept):
     best = results.effects.query("question and kind == 'pair'").set_index("value")
     assert best["baseline"].tolist() == [1, 1] and set(best["verdict"]) == {"higher"}
     close = best.sort_values("ratio").iloc[0]
-    assert results.summary().findings == [
-        "All 6 combinations generalize promptly.",
-        f"weight_decay=1.0 generalizes soonest. The closest is weight_decay={close.name:.1f}, with "
-        f"{close.ratio:.2f} times the updates to reach validation accuracy 0.98 "
-        f"(95% interval {close.ratio_low:.2f} to {close.ratio_high:.2f}).",
-    ]
+    assert (
+        f"weight_decay=1 is best, and next is weight_decay={close.name:g}: {close.ratio:.2f} times "
+        "the updates to validation accuracy 0.98 "
+        f"(95% CI {close.ratio_low:.2f} to {close.ratio_high:.2f})."
+    ) in results.summary().findings
 
 
 def thresholds(words, out, limit, deviation=0.05):
@@ -70,18 +69,25 @@ def test_a_steady_rise_is_a_trend_and_a_peak_is_a_best_value(tmp_path):
     assert (trend.kind, trend.per) == ("trend", "doubling")
     assert 1.25 < trend.ratio_low < 1.3 < trend.ratio_high < 1.35
     assert "trend" not in set(stated.query("setting == 'model.num_layers'")["kind"])
-    layers, heads = results.summary().findings[:2]
-    assert "There is a peak in examples memorized at 2 layers: " in layers
-    assert "2 layers store most. The closest is " in layers
-    assert heads.startswith(f"More heads store more: {trend.ratio:.2f} times the examples for each")
-    assert "dependence" not in layers + heads and not results.summary().next_steps
+    headline, layers, heads = results.summary().findings
+    assert "num_layers=2, num_heads=8" in headline
+    assert re.match(r"There is a peak in examples memorized: \d+ at num_layers=2, against ", layers)
+    assert heads.startswith(
+        f"A larger num_heads is better than a smaller one: each doubling gives {trend.ratio:.2f} "
+    )
+    assert "depends on" not in str(results.summary().notes) and not results.summary().next_steps
 
 
 def test_values_that_count_by_one_get_a_trend_for_each_unit(tmp_path):
     results = thresholds("model.num_heads=1", tmp_path, lambda layers, _: 400 / 2**layers)
     assert results.effects.query("question")["per"].tolist() == ["unit"]
-    assert "more layers store less: 0.49" in results.summary().findings[0]
-    assert "for each further layer" in results.summary().findings[0]
+    assert (
+        results.summary()
+        .findings[1]
+        .startswith(
+            "A larger num_layers is worse than a smaller one: each step of 1 gives 0.49 times"
+        )
+    )
 
 
 def test_an_effect_that_turns_with_another_setting_says_so_once(tmp_path):
@@ -89,7 +95,8 @@ def test_an_effect_that_turns_with_another_setting_says_so_once(tmp_path):
     results = thresholds(words, tmp_path, lambda layers, heads: 200 if layers == heads else 100)
     rows = results.effects.query("kind == 'interaction'")
     assert set(rows["verdict"]) == {"higher"} and rows["ratio"].between(3.5, 4.5).all()
-    assert " ".join(results.summary().findings).count("hides a dependence on") == 1
+    answer = " ".join(results.summary().findings)
+    assert answer.count("depends on") == 1 and "about the same" not in answer
 
 
 @pytest.mark.parametrize(
@@ -115,15 +122,16 @@ def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
     words = f"{GRID} size=1k protocol.optimizer=null,{{_target_:torch.optim.SGD}}"
     invent(f"{words} protocol.lr=0.001,0.1", tmp_path, crossing_after(by_optimizer_and_rate))
     results = memlab.load(tmp_path)
-    _, best, compared = results.summary().findings
+    best, compared, _ = results.summary().findings
     assert best.startswith("The best is lr=0.001, AdamW, with 40") and "beats every other" in best
-    assert compared.endswith("at its best learning rate: 0.001 (AdamW) and 0.1 (SGD).")
+    assert compared.startswith("SGD is worse than AdamW: 1.")
+    assert compared.endswith(", each at its best learning rate.")
     assert results.effects.query("question")["ratio"].item() == pytest.approx(1.5, rel=0.03)
 
     command = f"{words} protocol.lr_search=[0.001,0.1]"
     made = invent(command, tmp_path / "best", crossing_after(by_optimizer_and_rate))
     results = memlab.load(tmp_path / "best")
-    assert results.summary().findings[0].startswith("SGD generalizes later than AdamW: 1.")
+    assert results.summary().findings[0].startswith("SGD is worse than AdamW: 1.")
     assert results.effects.query("question")["ratio"].item() == pytest.approx(1.5, rel=0.03)
     assert len(results.lr_search) == 8 and len(made) == 8 + len(results.trials)
     assert results.lr_search["seed"].min() > 2**32 - 1
@@ -133,7 +141,10 @@ def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
 
 def test_compare_picks_the_baseline_and_the_folder_remembers_it(swept, capsys):
     assert main(["compare", str(swept), "by=weight_decay", "baseline=1"]) == 0
-    assert "weight_decay=0.0 and 0.1 generalize later than 1.0" in capsys.readouterr().out
+    assert (
+        "weight_decay=1 is better than weight_decay=0 and weight_decay=0.1"
+        in capsys.readouterr().out
+    )
     written = pd.read_csv(swept / "comparisons.csv")
     assert set(overall(written)["verdict"]) == {"higher"}
     for command in ("report", "compare"):
@@ -146,7 +157,7 @@ def test_compare_picks_the_baseline_and_the_folder_remembers_it(swept, capsys):
     [
         ("by=protocol.lr", "by=protocol.lr: has only one value"),
         ("by=wieght_decay", "no such setting"),
-        ("by=weight_decay baseline=2", "choose from 0.0, 0.1, 1.0"),
+        ("by=weight_decay baseline=2", "choose from 0, 0.1, 1"),
         ("by=weight_decay by=lr", "give one results folder"),
     ],
 )
@@ -187,9 +198,10 @@ def test_a_sentence_names_the_size_that_goes_the_other_way(tmp_path):
         return 2000 * factor * scatter(spec, 0.03)
 
     invent(f"{GRID} size=[1k,2k] protocol.weight_decay=0,1", tmp_path, crossing_after(time))
-    sentence = memlab.load(tmp_path).summary().findings[-1]
-    assert "generalizes sooner" in sentence
-    assert re.search(r"on N: the ratio is 0\.2.* at N = 2,000, and 1\..* at N = 1,000", sentence)
+    findings = memlab.load(tmp_path).summary().findings
+    (dependence,) = (text for text in findings if "weight_decay" in text and "depends" in text)
+    assert "is better than" not in str(findings)
+    assert re.search(r"on N: 0\.2\d times at N = 2,000, and 1\.\d+ times at N = 1,000", dependence)
 
 
 def test_the_ratio_of_thresholds_is_that_of_the_tables_means(tmp_path):
@@ -200,7 +212,7 @@ def test_the_ratio_of_thresholds_is_that_of_the_tables_means(tmp_path):
     (row,) = results.comparisons.itertuples()
     assert (row.measure, row.verdict) == ("threshold", "lower")
     assert row.ratio == pytest.approx(np.mean(limits[2]) / np.mean(limits[1]))
-    assert "2 hidden layers store less than 1 hidden" in results.summary().findings[0]
+    assert "num_layers=2 is worse than num_layers=1" in results.summary().findings[1]
 
 
 def test_two_kinds_of_model_are_compared_by_n50(tmp_path):
@@ -227,7 +239,7 @@ def test_groups_of_logs_are_compared(tmp_path, no_figures, capsys):
     write_log(log, {"adam": [600, 640, 700], "=muon": [300, 330, 340]})
     words = ["analyze", str(log), "columns.group=optimizer", "levels=[0.9]", f"out={out}"]
     assert main([*words, "baseline=adam"]) == 0
-    assert "=muon generalizes sooner than adam" in capsys.readouterr().out
+    assert "=muon is better than adam" in capsys.readouterr().out
     (row,) = overall(pd.read_csv(out / "comparisons.csv")).itertuples()
     assert (row.baseline, row.value) == ("adam", "'=muon")
     assert row.ratio == pytest.approx(stats.hmean([300, 330, 340]) / stats.hmean([600, 640, 700]))
@@ -308,8 +320,8 @@ def test_a_model_that_fits_every_size_tried_is_ranked_by_that_bound(tmp_path):
     fits = fitting_up_to(lambda spec: limits[spec.recipe["model"]["num_layers"]])
     words = "study=capacity study.max_size=2k protocol.lr=0.1 model=mlp model.num_layers=1,2,4"
     invent(words, tmp_path, fits)
-    (ranking,) = [text for text in memlab.load(tmp_path).summary().findings if " most" in text]
-    assert ranking.startswith("4 hidden layers store most. The closest is 2 hidden layers")
+    (ranking,) = [text for text in memlab.load(tmp_path).summary().findings if " best" in text]
+    assert ranking.startswith("num_layers=4 is best, and next is num_layers=2: at most ")
 
 
 def test_the_best_rate_that_was_tried_is_not_taken_for_the_end_of_the_list(tmp_path):

@@ -37,11 +37,11 @@ def check_slowdown(results, findings):
     assert sentence.startswith("More data does not slow") == (spot.verdict == "none")
     if slowdown := numbers_in("takes # times as long as N = #", sentence):
         assert slowdown == pytest.approx([spot.slowdown, spot.sweet_spot], abs=0.006)
-    if limits := numbers_in("interval # to #", sentence):
+    if limits := numbers_in("CI # to #", sentence):
         assert limits == pytest.approx([spot.slowdown_low, spot.slowdown_high], abs=0.006, rel=0.05)
-    if fastest := numbers_in("any from N = # to #", " ".join(findings)):
+    if fastest := numbers_in("somewhere from N = # to #", " ".join(findings)):
         assert fastest[0] <= spot.sweet_spot <= fastest[1]
-    assert len(findings) <= 5
+    assert len(findings) <= 3
     return spot
 
 
@@ -57,7 +57,7 @@ def test_a_grids_verdict(curve, noise, seed):
     assert findings[0].startswith(("No run", "At no size")) == medians.isna().all()
     assert medians.isna().all() or medians[spot.sweet_spot] == medians.min()
     if "critical" in (text := " ".join(findings)):
-        assert numbers_in("critical size is at most #", text) == [spot.critical_size]
+        assert numbers_in("generalize, is at most #", text) == [spot.critical_size]
 
 
 @pytest.mark.slow
@@ -82,11 +82,11 @@ def test_a_comparisons_verdict(first, second, noise, seed):
     words = f"+sweep=nw_cpu study.levels=[0.9] size=1k seed={seed} protocol.weight_decay=0,1"
     results, findings = results_of(words, crossing_after(time))
     (row,) = results.comparisons.query("question and size.isna()").itertuples()
-    claims = {"higher": "later", "lower": "sooner", "same": "as soon", "undecided": "undecided"}
+    claims = {"higher": "worse", "lower": "better", "same": "the same", "undecided": "undecided"}
     assert [v for v, claim in claims.items() if claim in findings[-1]] == [row.verdict]
     ratio = numbers_in(r": # times", findings[-1])
     assert ratio == (None if pd.isna(row.ratio) else pytest.approx([row.ratio], abs=0.006))
-    if limits := numbers_in("interval # to #", findings[-1]):
+    if limits := numbers_in("CI # to #", findings[-1]):
         assert limits == pytest.approx([row.ratio_low, row.ratio_high], abs=0.006, rel=0.05)
     means = results.crossings.query("split == 'val'").groupby("protocol.weight_decay")["updates"]
     if row.verdict in ("higher", "lower"):
@@ -99,7 +99,7 @@ def test_the_mean_threshold(limits):
     fits = fitting_up_to(lambda spec: limits[spec.seed])
     _, findings = results_of("seed=[0,1,2] study.max_size=64", fits)
     mean = sum(min(limit, 64) for limit in limits) / 3
-    assert numbers_in("# examples", findings[0]) == pytest.approx([mean], abs=0.06)
+    assert numbers_in("# examples", findings[0]) == pytest.approx([mean], abs=0.5)
     assert ("at least" in findings[0]) == (max(limits) >= 64)
 
 
@@ -108,6 +108,6 @@ def test_the_mean_threshold(limits):
 def test_n50(limit, noise):
     fits = fitting_up_to(lambda spec: limit * scatter(spec, noise))
     results, findings = results_of("study=capacity protocol.lr=0.1", fits)
-    said = numbers_in(r"fits # examples half of the time \(95% interval # to #", findings[0])
+    said = numbers_in(r"is # examples \(95% CI # to #", findings[0])
     table = results.capacity[["n50", "n50_low", "n50_high"]]
-    assert said == pytest.approx(table.iloc[0].tolist(), abs=0.06)
+    assert said == pytest.approx(table.iloc[0].tolist(), abs=0.5)

@@ -5,7 +5,9 @@ import pytest
 
 import memlab
 from memlab.answers.labels import labels
-from memlab.report.answer import MOST_FINDINGS, summarize
+from memlab.answers.statements import Aside
+from memlab.report.answer import summarize
+from memlab.report.text import markdown
 from memlab.sweep.compose import compose
 from tests.support import crossing_at, fitting_up_to, invent, words_of
 
@@ -20,7 +22,7 @@ fits_twenty = fitting_up_to(lambda spec: 20)
         (["model.num_layers=0,1"], ["num_layers=0", "num_layers=1"]),
         (["+sweep=nw_depth size=1k model.depth=3,4"], ["depth=3", "depth=4"]),
         (["model=mlp,transformer"], ["model=mlp", "model=transformer"]),
-        (["protocol.clip=1,null"], ["clip=1.0", "clip=null"]),
+        (["protocol.clip=1,null"], ["clip=1", "clip=null"]),
         (
             ["model.num_layers=1", "model.num_layers=4 protocol.lr=0.1"],
             ["num_layers=1, lr=0.01", "num_layers=4, lr=0.1"],
@@ -52,7 +54,7 @@ def test_the_headline_admits_to_configurations_without_an_estimate(tmp_path):
     swept = "model.num_layers=1,2"
     invent(swept, tmp_path, fits_twenty, skip=lambda spec: spec.recipe["model"]["num_layers"] == 2)
     summary = memlab.load(tmp_path).summary()
-    assert "for num_layers=1, the model memorizes 20 examples" in summary.findings[0]
+    assert summary.findings[0].startswith("For num_layers=1, under the paper's recipe, the model")
     assert "This is provisional, with 1 run unfinished." in summary.warnings
     assert summary.next_steps[0].text == "Next, to finish the runs:"
 
@@ -76,7 +78,7 @@ def test_the_headline_gives_the_accuracy_that_was_reached(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("update", "expected"), [(700, "after 700 updates (5 of 5"), (5000, "No run reached")]
+    ("update", "expected"), [(700, "it takes 700 updates to reach"), (5000, "No run reached")]
 )
 def test_one_size_gives_its_crossing_and_no_comparison(update, expected, tmp_path):
     invent("+sweep=nw_cpu size=1k", tmp_path, lambda spec: crossing_at(update, 4000))
@@ -115,10 +117,12 @@ def test_a_level_met_before_training_is_called_so(tmp_path):
     assert "is met before training" in results.summary().findings[0]
 
 
-def test_findings_that_are_cut_off_are_counted(tmp_path):
+def test_an_answer_has_three_sentences_and_the_rest_become_notes(tmp_path):
     invent("seed=0", tmp_path, fits_twenty)
-    findings = summarize(memlab.load(tmp_path), ["Found."] * (MOST_FINDINGS + 2)).findings
-    assert findings == ["Found."] * (MOST_FINDINGS - 1) + ["The tables hold 3 more results."]
+    results = memlab.load(tmp_path)
+    summary = summarize(results, [(results, [Aside("d"), "a", Aside("e"), "b", "c"])])
+    assert (summary.findings, summary.notes) == (["a", "b", "c"], ["d", "e"])
+    assert "### Notes\n\n- d\n- e" in markdown(summary)
 
 
 def test_a_small_phase_diagram_names_its_phases_in_a_few_lines(tmp_path, no_figures, capsys):
@@ -132,7 +136,7 @@ def test_a_small_phase_diagram_names_its_phases_in_a_few_lines(tmp_path, no_figu
     invent(words, tmp_path, curve_for)
     memlab.run([*words.split(), "logger=none", f"out={tmp_path}"])
     printed = capsys.readouterr().out
-    assert "1 groks (validation takes 3 or more" in printed and "3 only memorize" in printed
+    assert "1 grokked (validation took 3 or more" in printed and "3 only memorized" in printed
     assert len(printed.splitlines()) <= 15
 
 
@@ -150,5 +154,4 @@ def test_a_notebook_shows_the_answer_and_then_the_main_figure(tmp_path):
 @pytest.mark.parametrize("typed", ["45%", "12.5%", "1%", "100%"])
 def test_a_share_is_shown_as_it_was_typed(tmp_path, typed):
     invent(f"+sweep=grokking seed=0 size={typed}", tmp_path, lambda spec: crossing_at(100, 400))
-    (table,) = memlab.load(tmp_path).summary().displays
-    assert f"({typed})" in str(table)
+    assert typed in memlab.load(tmp_path).summary().displays[0].rows[0]

@@ -29,7 +29,7 @@ def test_display_names_are_kept_and_retrain_nothing(tmp_path, capsys, no_figures
     trials = memlab.load(tmp_path).trials
     names = ["names.schedule=Décroissance (η)", "names.cosine=<cos>, smooth"]
     assert main([*sweep.split(), *names, f"out={tmp_path}"]) == main(["report", str(tmp_path)]) == 0
-    assert capsys.readouterr().out.count("hether Décroissance (η)=<cos>, smooth differs") == 2
+    assert capsys.readouterr().out.count("Décroissance (η)=<cos>, smooth against") == 2
     assert "&lt;cos&gt;" in (tmp_path / "report.html").read_text()
     assert memlab.load(tmp_path).trials.equals(trials)
 
@@ -59,4 +59,4 @@ def test_like_warnings_are_one_line(tmp_path):
     sweep = "+sweep=grokking size=700 protocol.lr=1,2,3,4,5,6"
     invent(sweep, tmp_path, lambda spec: two_crossings(100, 100))
     (crossing,) = memlab.load(tmp_path).summary().warnings
-    assert crossing.startswith("For lr=1.0, lr=2.0, lr=3.0, lr=4.0 and 2 more, the median run")
+    assert crossing.startswith("For lr=1, lr=2, lr=3, lr=4 and 2 more, the median run")

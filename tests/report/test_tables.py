@@ -45,7 +45,7 @@ def test_the_threshold_summary_stands_beside_the_published_row(tmp_path, capsys)
     assert (row["mean"], row["median"], row["published_mean"]) == (37, 30, 57.4)
     assert row["std"] == pytest.approx(statistics.stdev([0, 10, 30, 45, 100]))
     printed = capsys.readouterr().out
-    assert ">=37.0" in printed and "57.4" in printed and "a lower bound" in printed
+    assert "at least 37" in printed and "57.4" in printed and "a lower bound" in printed
     drawn = {path.stem for path in tmp_path.glob("figures/*.png")}
     assert drawn == {"threshold_vs_depth", "threshold_vs_heads", "by_settings", "comparisons"}
 

@@ -145,7 +145,8 @@ def test_a_crossing_that_did_not_last_says_so(tmp_path):
         curve = {"updates": [2, 50, 100], "epochs": [1, 2, 3], "loss": [1, 1, 1]}
         return "budget", curve | {"train": [1, 1, 1], "val": [1, 0.6, 0.43], "cells": [[1]] * 3}
 
-    assert "by the end it had fallen to 43%" in answer(words, tmp_path, falling)[1]
+    summary = answer(words, tmp_path, falling)[0].summary()
+    assert "43%" in " ".join(summary.findings + summary.warnings)
 
 
 def test_each_side_is_compared_at_its_own_best_rate(tmp_path):

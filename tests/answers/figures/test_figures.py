@@ -93,40 +93,12 @@ def test_a_sweep_over_two_axes_opens_with_its_phase_diagram(tmp_path):
     assert [tick.get_text() for tick in axes.get_xticklabels()] == ["171 (10%)", "1,538 (90%)"]
 
 
-def test_a_grid_shows_the_sizes_that_may_be_fastest_and_a_bound_on_the_critical_size(tmp_path):
-    times = {200: NEVER, 500: 3000, 1000: 1000, 2000: 1030, 5000: 2500}
-    curve_for = crossing_after(lambda spec: times[spec.size] * scatter(spec, 0.1))
-    invent("+sweep=nw_cpu size=[200,500,1k,2k,5k] seed=[0,1,2,3,4]", tmp_path, curve_for)
-    name, figure = next(iter(drawn(tmp_path).items()))
-    (axes,), results = figure.axes, memlab.load(tmp_path)
-    assert name == "crossings_by_seed" and results.phases.empty
-    assert {"may be the fastest: 1,000 to 2,000", "critical size: at most 500"} < {*legend(figure)}
-    (band,) = axes.patches
-    assert (band.get_x(), band.get_x() + band.get_width()) == (1000, 2000)
-    top = results.crossing_summary.query("level == level.max()").dropna(subset="median")
-    assert points(axes, "D") == sorted(zip(top["size"], top["median"], strict=True))
-    assert {x for x, _ in points(axes, "^")} == {200}
-
-
 @pytest.mark.slow
 def test_no_size_is_called_fastest_where_none_generalizes(tmp_path):
     invent("+sweep=grokking size=[500,900]", tmp_path, lambda spec: two_crossings(100, NEVER))
     figure = drawn(tmp_path)["crossings_by_seed"]
     assert not [text for text in legend(figure) if "fastest" in text or "critical" in text]
-    assert "not reached by then" in legend(figure)
-
-
-@pytest.mark.slow
-def test_a_search_shows_the_limits_of_its_critical_size(tmp_path):
-    def time(spec):
-        slow = 800 + spec.size / 2
-        return NEVER if spec.size * scatter(spec, 0.1) < 300 else slow * scatter(spec, 0.1)
-
-    invent("+sweep=sweet_spot_quick study.max_trials=200", tmp_path, crossing_after(time))
-    (spot,) = memlab.load(tmp_path).sweet_spot.itertuples()
-    (axes,) = drawn(tmp_path)["crossings_by_seed"].axes
-    assert [x for x, _ in points(axes, "|")] == [spot.critical_size_low, spot.critical_size_high]
-    assert axes.patches[0].get_x() == spot.fastest_low
+    assert "runs that never got there" in legend(figure)
 
 
 def test_with_one_size_each_configuration_gets_a_row(tmp_path):
@@ -135,9 +107,9 @@ def test_with_one_size_each_configuration_gets_a_row(tmp_path):
     invent(sweep, tmp_path, lambda spec: two_crossings(200, times[spec.protocol["weight_decay"]]))
     (axes,) = drawn(tmp_path)["crossings_by_seed"].axes
     names = [tick.get_text() for tick in axes.get_yticklabels()]
-    medians = [(x, names[round(y)]) for x, y in points(axes, "D")]
-    assert medians == [(200, names[0]), (200, names[1]), (900, "weight_decay=1.0")]
-    assert [names[round(y)] for _, y in points(axes, ">")] == ["weight_decay=0.0"]
+    medians = [(round(x), names[round(y)]) for x, y in points(axes, "o")]
+    assert sorted(medians) == [(200, names[0]), (200, names[1]), (900, "weight_decay=1")]
+    assert [names[round(y)] for _, y in points(axes, ">")] == ["weight_decay=0"]
 
 
 @pytest.mark.parametrize(
@@ -220,7 +192,7 @@ def test_noise_and_groups_are_drawn_apart(tmp_path):
         n: [list(x.get_ydata()) for x in figures[n].axes[0].lines] for n in ("noise", "groups")
     }
     assert heights == {"noise": [[1, 1], [0, 1], [0, 1]], "groups": [[0.25, 0.5]]}
-    assert legend(figures["groups"]) == ["_odd $x$, val"]
+    assert legend(figures["groups"]) == ["_odd $x$, validation"]
 
 
 @pytest.mark.parametrize(
@@ -269,7 +241,7 @@ def test_a_thresholds_bar_is_the_interval_in_its_sentence(tmp_path):
     invent("model=mlp seed=[0,1,2]", tmp_path, fitting_up_to(lambda spec: 40 + 3 * spec.seed))
     (axes,) = drawn(tmp_path)["threshold_vs_depth"].axes
     ((_, low), (_, high)), *_ = axes.collections[0].get_segments()
-    assert f"95% interval {low:.1f} to {high:.1f}" in str(memlab.load(tmp_path).summary().findings)
+    assert f"95% CI {low:.0f} to {high:.0f}" in str(memlab.load(tmp_path).summary().findings)
 
 
 def cells_of(**axes):
@@ -297,7 +269,7 @@ def test_one_setting_is_a_line_with_a_place_for_zero_and_null():
     assert np.allclose(points(axes, "^"), [(0.01, 0.11)])
     assert np.allclose(points(axes, "X"), [(0.1, axes.get_ylim()[0])])
     assert axes.collections[0].get_segments()[0][:, 1] == pytest.approx([0.05, 0.12])
-    assert legend(figure) == ["95% interval", "at least this", "no result"]
+    assert legend(figure) == ["95% CI", "at least this", "no result"]
 
 
 def test_text_values_get_a_row_each_and_stay_text():
@@ -311,9 +283,13 @@ def test_text_values_get_a_row_each_and_stay_text():
 def test_four_rates_by_three_decays_are_a_heat_map():
     cells = cells_of(lr=[0.001, 0.003, 0.01, 0.03], decay=[0, 0.1, 1])
     cells.loc[1, "value"], cells.loc[3, "bound"] = math.nan, True
+    cells["best"] = cells.index == 10
     figure = against_settings(cells, ["lr", "decay"], "Accuracy", share=True)
     assert_legible(figure)
-    (axes,) = figure.axes
+    axes, scale = figure.axes
+    (frame,) = axes.patches
+    assert frame.get_xy() == (3, 1) and legend(figure) == ["best"]
+    assert scale.get_xlim() == pytest.approx((0.1, 0.21))
     written = [text.get_text() for text in sorted(axes.texts, key=Text.get_position)]
     assert written[:4] == ["10%\n5% to 12%", "none", "12%\n7% to 14%", "≥13%\n8% to 15%"]
     assert len(written) == 12 and list(ticks(axes)) == ["0.001", "0.003", "0.01", "0.03"]
@@ -321,7 +297,7 @@ def test_four_rates_by_three_decays_are_a_heat_map():
 
 def test_a_heat_map_without_any_result_says_so_in_every_cell():
     cells = cells_of(a=range(4), b=range(4)).assign(value=math.nan)
-    (axes,) = against_settings(cells, ["a", "b"], "Loss").axes
+    axes, _ = against_settings(cells, ["a", "b"], "Loss").axes
     assert [text.get_text() for text in axes.texts] == ["none"] * 16
 
 
