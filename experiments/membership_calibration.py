@@ -95,5 +95,5 @@ def calibrate(repeats):
 
 
 if __name__ == "__main__":
-    table = calibrate(int(sys.argv[1]) if sys.argv[1:] else 400)
+    table = calibrate(int(sys.argv[1]) if sys.argv[1:] else 800)
     print(table.round(3).to_string(index=False))

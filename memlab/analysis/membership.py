@@ -15,6 +15,7 @@ how much each pair and example moves it. `pseudo_values` turns that into a jackk
 """
 
 import math
+from collections import Counter
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -26,9 +27,11 @@ from memlab.analysis.survival import Flags, Floats
 
 Integers = NDArray[np.integer[Any]]
 
+DOUBTFUL = 0.1  # a label may look wrong if unseen models give it less than this probability
 FEWEST_PAIRS = 4  # LiRA fits two normal distributions to the other pairs, and needs three of them
 MOST_BLOCKS = 32  # of the jackknife; more would hardly narrow an interval
 PRIOR_PAIRS = 4  # the variance that all examples have in common counts as much as so many pairs
+LINEAR_RANGE = 5  # log-odds beyond this are drawn in before the attack
 LEAST_VARIANCE = 1e-12  # for models that all give the same score
 FEWEST_FALSE_POSITIVES = 10  # from which an attack's threshold may be set
 SLOPE_SPAN = 2  # the ROC curve's slope is measured from this factor below a rate to as far above
@@ -72,7 +75,8 @@ def target_log_odds(token_log_odds: Floats, scored: Flags) -> Floats:
     wrong = np.where(scored, special.log_expit(-token_log_odds), -np.inf)
     # A target is missed if some token is the first to be wrong, and those events are disjoint.
     right_before = right.cumsum(axis=1) - right
-    return right.sum(axis=1) - np.logaddexp.reduce(right_before + wrong, axis=1)
+    with np.errstate(invalid="ignore"):  # a model that has diverged gets NaN
+        return right.sum(axis=1) - np.logaddexp.reduce(right_before + wrong, axis=1)
 
 
 def memorization(right: Paired) -> tuple[Floats, Floats, Floats]:
@@ -115,7 +119,46 @@ def majority_vote(votes: Integers) -> tuple[Integers, Floats]:
     return winners, longest / len(votes)
 
 
+def doubtful_labels(
+    labels: NDArray[Any],
+    votes: NDArray[Any],
+    agreement: Floats,
+    probability: Floats,
+    accuracy: float,
+) -> Flags:
+    """Flags the labels that look wrong to the models that never saw them.
+
+    Those are labels that the models find improbable, while most of them agree on another. Models
+    that are merely weak make such mistakes too. So no label is flagged unless the models
+    generalize, and these clear cases are most of those in which their vote differs from the label.
+
+    Args:
+        labels: Each example's label.
+        votes: The label that the models most often give it.
+        agreement: The share of the models that give that one.
+        probability: Their mean probability of the example's own label.
+        accuracy: Their mean accuracy on examples that they never saw.
+    """
+    is_outvoted = votes != labels
+    is_clear = is_outvoted & (agreement > 0.5) & (probability < DOUBTFUL)
+    constant_accuracy = max(Counter(labels.tolist()).values()) / len(labels)
+    generalizes = accuracy > max(0.5, constant_accuracy)
+    if generalizes and is_clear.sum() > is_outvoted.sum() / 2:
+        return is_clear
+    return np.zeros(len(labels), bool)
+
+
 # The attack
+
+
+def stabilized(log_odds: Paired) -> Paired:
+    """Returns log-odds on a scale on which they are nearer to normal, for `lira` to attack.
+
+    An overconfident model gives easy examples log-odds in the hundreds, with a spread that grows
+    with their size. Their outliers would use up an attack's false positives. The inverse hyperbolic
+    sine draws those in, and leaves log-odds within `LINEAR_RANGE` of 0 much as they are.
+    """
+    return Paired(*(LINEAR_RANGE * np.arcsinh(side / LINEAR_RANGE) for side in log_odds))
 
 
 def lira(log_odds: Paired) -> Paired:
@@ -126,7 +169,7 @@ def lira(log_odds: Paired) -> Paired:
     of both, since either would give the answer away.
 
     Args:
-        log_odds: Each model's `target_log_odds`.
+        log_odds: Each model's `target_log_odds`, preferably `stabilized`.
 
     Returns:
         The log of the ratio of the two densities. Above 0, the example looks like a member.

@@ -95,12 +95,11 @@ def run_name(results: Tables, key: str, size: int, seed: int) -> str:
 
 
 def examples_to_show(examples: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Yields a run's most memorized examples and any labels that look wrong, each with a title."""
+    """Yields a run's most memorized examples and its least probable labels, each with a title."""
     # Of those that tie, the more probable labels go first, since the others have their own list.
     order = ["memorization", "detected", "target_probability"]
     yield "Most memorized examples", examples.nlargest(SHOWN, order)
-    if examples["looks_wrong"].any():
-        yield "Most doubtful labels", examples[examples["looks_wrong"]].head(SHOWN)
+    yield "Most doubtful labels", examples.nsmallest(SHOWN, "target_probability")
 
 
 def _memorized(examples: pd.DataFrame) -> str:

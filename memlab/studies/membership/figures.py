@@ -99,7 +99,7 @@ def _pictures_of_examples(results: Tables) -> Iterator[Picture]:
     examples = answer.rows_of(results, "memorization", key, size)
     shown = answer.examples_to_show(examples[examples["seed"] == seed])
     run = answer.run_name(results, key, size, seed)
-    for name, (title, rows) in zip(("most_memorized", "doubtful_labels"), shown, strict=False):
+    for name, (title, rows) in zip(("most_memorized", "doubtful_labels"), shown, strict=True):
         caption = f"{title} ({run})" if run else title
         caption += ": each one's label, and in brackets what the models that never saw it predict."
         if "noisy" in pool:

@@ -64,11 +64,6 @@ class MembershipRecorder(StudyCallback):
         if model == 0:
             super().log_curve(TrialSpec(spec.recipe, spec.size, seed), curve)
 
-    def progress(self) -> tuple[float, str]:
-        """Returns how many models are trained, and says so."""
-        done, _ = super().progress()
-        return done, f"{self.finished_runs:,} models trained"
-
     def final_results(self, slot: Slot) -> dict[str, Any]:
         """Stores the model's result on each example of the pool, in place of its weights.
 

@@ -30,7 +30,6 @@ FALSE_POSITIVE_RATES = {TPR_AT_1: 0.01, TPR_AT_0_1: 0.001}
 
 NO_LABEL = -1  # a prediction that is none of the pool's targets
 MEMORIZED = 0.5  # an example counts as memorized above this score
-DOUBTFUL = 0.1  # a label may look wrong if unseen models give it less than this probability
 ROC_POINTS = 41
 SCORES = ("member", "recalled", "log_odds", "predicted")  # what every model stores
 
@@ -147,8 +146,10 @@ def _read_run(
 def _tables_of_run(run: RunScores, blocks: int) -> Iterator[tuple[str, pd.DataFrame]]:
     """Yields one run's rows of each table. Only one attack's scores are held at a time."""
     for name in ("lira", "loss"):
-        # The loss falls as the log-odds rise, so a threshold on either is the same attack.
-        attack = Attack(membership.lira(run.log_odds) if name == "lira" else run.log_odds)
+        if name == "lira":
+            attack = Attack(membership.lira(membership.stabilized(run.log_odds)))
+        else:  # the loss falls as the log-odds rise, so a threshold on either is the same attack
+            attack = Attack(run.log_odds)
         by_block = {
             measure: membership.pseudo_values(linearized, run.example_keys, blocks)
             for measure, linearized in _linearized_rates(run, attack)
@@ -198,7 +199,11 @@ def _example_table(run: RunScores, lira: Attack) -> pd.DataFrame:
     probability = special.expit(run.log_odds.non_members).mean(axis=0, dtype=float)
     label_rows, agreement = membership.majority_vote(run.predicted)
     has_label = label_rows != NO_LABEL
-    has_rival = has_label & (targets[label_rows] != targets) & (agreement > 0.5)
+    agreement[~has_label] = 0
+    predicted = np.where(has_label, targets[label_rows], "")
+    looks_wrong = membership.doubtful_labels(
+        targets, predicted, agreement, probability, run.right.non_members.mean()
+    )
     table = pd.DataFrame(
         {
             "place": pool.get("place", range(run.size)),
@@ -212,20 +217,11 @@ def _example_table(run: RunScores, lira: Attack) -> pd.DataFrame:
             "detected": detections.members.mean(axis=0),
             "falsely_detected": detections.non_members.mean(axis=0),
             "target_probability": probability,
-            "predicted": np.where(has_label, targets[label_rows], ""),
-            "looks_wrong": has_rival & (probability < DOUBTFUL) & _models_generalize(run),
+            "predicted": predicted,
+            "looks_wrong": looks_wrong,
         }
     )
     if any(pool["group"]):
         table["group"] = pool["group"]
     table = table.assign(**{name: pool[name] for name in ("noisy", "count") if name in pool})
     return table.sort_values(["target_probability", "place"], ignore_index=True)
-
-
-def _models_generalize(run: RunScores) -> bool:
-    """Says whether models know enough of unseen examples to cast doubt on a label.
-
-    They have to get most of them right, and more than they would by always giving one answer.
-    """
-    commonest = pd.Series(run.pool["target"]).value_counts(normalize=True).max()
-    return bool(run.right.non_members.mean() > max(0.5, commonest))
