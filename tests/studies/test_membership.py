@@ -1,5 +1,7 @@
 """The membership study, on real trainings whose answers are known."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -80,7 +82,8 @@ def test_the_answer_counts_what_is_memorized_and_what_looks_wrong(noisy):
     memorized, attack, wrong = results.summary().findings
     count = (examples["memorization"] > 0.5).sum()
     assert memorized.startswith(f"{count} of the 200 examples are memorized")
-    assert f"finds {lira.tpr_at_1_percent:.0%} of training examples at 1% false" in attack
+    stated = re.search(r"finds ([\d.]+)% of training examples at 1% false", attack)[1]
+    assert float(stated) == pytest.approx(100 * lira.tpr_at_1_percent, abs=0.5)
     assert 0.01 < lira.tpr_at_1_percent_low < 0.1 < lira.tpr_at_1_percent_high  # the noisy tenth
     assert attack.endswith("guessing finds 1%.")
     assert examples["detected"].mean() == pytest.approx(lira.tpr_at_1_percent)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from memlab.answers.formatting import about, number, percent, significant
+from memlab.answers.formatting import limits, number, percent, significant
 from memlab.answers.labels import labels
 from memlab.answers.measured import Measured
 from memlab.answers.overview import Cell, overviews, with_size
@@ -106,26 +106,29 @@ def _memorized(examples: pd.DataFrame) -> str:
     """Says how many examples are memorized, on average over the seeds."""
     size = examples["size"].iloc[0]
     count = round((examples["memorization"] > MEMORIZED).mean() * size)
-    rule = "models mostly get them right only if they were trained on them"
     if count == 0:
-        return f"None of the {number(size)} examples is memorized, in the sense that {rule}."
-    share = f"{number(count)} of the {number(size)} examples {'is' if count == 1 else 'are'}"
-    return about("", f"{share} memorized: {rule}")
+        verdict = "is memorized: training on one never adds over 50 points to its accuracy"
+    elif count == 1:
+        verdict = "is memorized: models mostly get it right only if they were trained on it"
+    else:
+        verdict = "are memorized: models mostly get them right only if they were trained on them"
+    return f"{number(count) if count else 'None'} of the {number(size)} examples {verdict}."
 
 
 def _attack(cell: Cell) -> str:
     """Says how well LiRA does against guessing. A failed attack is never called privacy."""
     if cell.measured.measure == TPR_AT_1:
         chance, guessing = 0.01, "guessing finds 1%"
-        result = f"finds {percent(cell.value)} of training examples at 1% false positives"
-        limits = f"{percent(cell.low)} to {percent(cell.high)}"
+        write = "{:.1%}".format if cell.value < 0.1 or cell.high - cell.low < 0.02 else percent
+        result = f"finds {write(cell.value)} of training examples at 1% false positives"
     else:
         chance, guessing = 0.5, "guessing has 0.5"
-        result = f"has an AUC of {cell.value:.2f}"
-        limits = f"{cell.low:.2f} to {cell.high:.2f}"
+        write = "{:.2f}".format
+        result = f"has an AUC of {write(cell.value)}"
     if cell.low <= chance:
         guessing += ", but a stronger attack may do better"
-    return f"A membership attack (LiRA) {result} (95% CI {limits}); {guessing}."
+    interval = limits(cell.low, cell.high, write)
+    return f"A membership attack (LiRA) {result} (95% CI {interval}); {guessing}."
 
 
 def _unfitted(results: Tables, cells: list[Cell]) -> Iterator[Caution]:
