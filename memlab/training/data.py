@@ -80,11 +80,6 @@ class Batch:
     keys: Tensor
     counts: list[int]
 
-    @property
-    def shares(self) -> Tensor:
-        """The former name of `token_weights`."""
-        return self.token_weights
-
 
 @dataclass(frozen=True)
 class Segment:

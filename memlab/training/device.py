@@ -166,11 +166,6 @@ class DeviceGroup:
     gpus: tuple[int, ...] = ()
 
     @property
-    def cards(self) -> tuple[int, ...]:
-        """The former name of `gpus`."""
-        return self.gpus
-
-    @property
     def device(self) -> torch.device:
         """The first of its GPUs, or else the CPU."""
         return torch.device("cuda", self.gpus[0]) if self.gpus else torch.device("cpu")

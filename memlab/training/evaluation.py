@@ -108,9 +108,6 @@ class StudyCallback(Callback):
 
     def final_results(self, slot: Slot) -> dict[str, Any]:
         """Stores each example's result, if any is wanted, and returns `Trial.final`."""
-        return self._score_finally(slot)
-
-    def _score_finally(self, slot: Slot) -> dict[str, Any]:
         job, spec = self.job, slot.spec
         # An entropy that is stated later retrains nothing, so a search is ready for one.
         may_be_stated = isinstance(job.task, StatedEntropy) and self.counts_storage

@@ -298,10 +298,6 @@ class Stack(LightningModule):
 
     def log_probabilities(self, slot: Slot, tokens: Tensor) -> Tensor:
         """Returns `model_log_probabilities` for a live trial, in float32 and without dropout."""
-        return self.log_odds(slot, tokens)
-
-    def log_odds(self, slot: Slot, tokens: Tensor) -> Tensor:
-        """The former name of `log_probabilities`."""
         return model_log_probabilities(self.job, self.model_of(slot), tokens)
 
     def _with_other_answers(
