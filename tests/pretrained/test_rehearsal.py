@@ -103,6 +103,7 @@ def test_tokens_are_sampled_with_the_models_probabilities(source, tmp_path):
     assert stats.chisquare(counts, 640 * chances.softmax(0).numpy()).pvalue > 0.01
 
 
+@pytest.mark.slow
 def test_another_attention_kernel_writes_the_same_texts(source, tmp_path):
     texts = stack_on(source, tmp_path, facts_like("Where was {} born?")).published_texts
     usual = [[written.text for written in texts.block(kind, 0)] for kind in ("general", "related")]
