@@ -9,7 +9,6 @@ import functools
 import hashlib
 import importlib
 import importlib.util
-import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -199,9 +198,10 @@ def _is_installed_class(cls: type) -> bool:
         return True
     if not is_installed(cls.__module__):
         return False
-    with suppress(ImportError, AttributeError, ValueError):
-        return pkgutil.resolve_name(f"{cls.__module__}:{cls.__qualname__}") is cls
-    return False
+    definition: Any = sys.modules.get(cls.__module__)
+    for name in cls.__qualname__.split("."):
+        definition = getattr(definition, name, None)
+    return definition is cls
 
 
 @functools.cache

@@ -7,7 +7,6 @@ from the process that starts them. Nothing is ever read from a results folder.
 
 import functools
 import io
-import pickle
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -83,6 +82,8 @@ def pack(overrides: Iterable[str]) -> dict[str, bytes]:
 
 def unpack(packed: Mapping[str, bytes]) -> None:
     """Registers the objects that `pack` gave, unless this process has them already."""
+    import pickle  # here, like cloudpickle below, so that `--help` does not wait for it
+
     for reference, content in packed.items():
         if reference not in _objects:
             _objects[reference] = pickle.loads(content)

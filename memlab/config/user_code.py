@@ -5,7 +5,6 @@ import hashlib
 import importlib
 import importlib.util
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from memlab.config import python_objects
 from memlab.config.fingerprint import VERSIONED, is_installed_file
 from memlab.errors import MemlabError, SettingError
 
-LIBRARY_FOLDERS = (Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1])
+LIBRARY_FOLDERS = (Path(ast.__file__).parent, Path(__file__).parents[1])  # Python's and memlab's
 imported_sources: dict[str, str] = {}  # the hash that each module had when it was last imported
 
 
