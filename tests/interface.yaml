@@ -7,8 +7,9 @@ presets: [bits_gpt, bits_quick, addition, addition_cpu, grokking, grokking_phase
   sweet_spot_nw_unseen, sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k,
   transformer_ff4, lora_capacity, nw_narrow, nw_narrow_unseen, nw_repeated, sweet_spot_addition_narrow,
   sweet_spot_nw_narrow, sweet_spot_nw_narrow_unseen, finetune_towns, cover, double_descent, forgetting,
-  forgetting_adapter, random_labels]
-memlab.run: [overrides]
+  forgetting_adapter, random_labels, membership, nw_sweet_spot]
+memlab.run: [overrides, config_dir, study, model, tokenizer, data, validation, target, settings, sweep,
+  out]
 memlab.load: [out]
 memlab.analyze: [files, out, levels, columns, options]
 memlab.CrossingRecorder: [train, levels, stop_when_crossed, percent]
@@ -25,14 +26,16 @@ memlab.models.hf.HFSpec: [architecture, config, budget, budget_solves, unused, d
 memlab.tasks.random_mapping.RandomMapping: [suffix_bits, noise, length, vocabulary, target_length, target_vocabulary,
   distinct_targets, zipf, repeated_size, repeated_share, random_labels]
 memlab.tasks.file.FileTask: [suffix_bits, noise, entropy, path, validation_path, tokens, held_out, columns,
-  separator, zipf, repeated_size, repeated_share, drop_clashes, new_path, template, prefix, random_labels]
+  separator, zipf, repeated_size, repeated_share, drop_clashes, new_path, template, prefix, random_labels,
+  drop_missing, standardize]
 memlab.tasks.gaussian.Gaussian: [dimension, classes, pool, suffix_bits, noise, random_labels, zipf, repeated_size,
   repeated_share]
 memlab.tasks.packaged.Digits: [held_out, suffix_bits, noise, random_labels, zipf, repeated_size, repeated_share,
-  entropy, path, validation_path, new_path, tokens, columns, separator, drop_clashes, template, prefix]
+  entropy, path, validation_path, new_path, tokens, columns, separator, drop_clashes, template, prefix,
+  drop_missing, standardize]
 memlab.tasks.packaged.MNIST1D: [noise, suffix_bits, random_labels, zipf, repeated_size, repeated_share,
   entropy, path, validation_path, new_path, tokens, held_out, columns, separator, drop_clashes, template,
-  prefix]
+  prefix, drop_missing, standardize]
 memlab.tasks.modular.Modular: [suffix_bits, noise, held_out, split, modulus, operation, zipf, repeated_size,
   repeated_share, random_labels]
 memlab.tasks.arithmetic.Addition: [suffix_bits, noise, held_out, split, digits, zipf, repeated_size, repeated_share,
@@ -111,7 +114,7 @@ task/edit_distance.yaml: [_target_, length, alphabet, encoding, order, held_out,
   zipf, repeated_size, repeated_share, random_labels]
 task/file.yaml: [_target_, path, tokens, validation_path, held_out, suffix_bits, noise, entropy, columns,
   columns.input, columns.target, columns.group, separator, columns.count, zipf, repeated_size, repeated_share,
-  drop_clashes, template, prefix, new_path, random_labels]
+  drop_clashes, template, prefix, new_path, random_labels, columns.keep, drop_missing, standardize]
 task/modular.yaml: [_target_, modulus, operation, held_out, split, suffix_bits, noise, zipf, repeated_size,
   repeated_share, random_labels]
 task/multiplication.yaml: [_target_, digits, held_out, split, suffix_bits, noise, zipf, repeated_size,
@@ -155,7 +158,7 @@ sweet_spot.csv: [level, critical_size, sweet_spot, slowdown, slowdown_low, slowd
   above_high]
 train_speedup.csv: [level, from_size, to_size, ratio, p_value, verdict, unfinished, reason, question,
   configuration, ratio_low, ratio_high]
-phases.csv: [size, level, runs, neither, memorized, phase, configuration]
+phases.csv: [size, level, runs, neither, memorized, phase, configuration, generalized]
 gap.csv: [size, level, runs, val, gap, train, suffix, configuration]
 scaling.csv: [measure, models, exponent, exponent_low, exponent_high, coefficient, model.hidden_size,
   configuration, chi_square, p_value]
@@ -166,15 +169,23 @@ memlab.models.pretrained.PretrainedSpec: [source, lora, answers, chat, unused]
 memlab.tasks.phone_book.PhoneBook: [suffix_bits, noise, zipf, repeated_size, repeated_share, syllables,
   digits, random_labels]
 effects.csv: [setting, kind, baseline, value, measure, split, level, ratio, ratio_low, ratio_high, p_value,
-  verdict, reason, per, other, other_baseline, other_value, question, difference, difference_low, difference_high]
+  verdict, reason, per, other, other_baseline, other_value, question, difference, difference_low, difference_high,
+  title]
 memlab.studies.final.FinalStudy: [measure, train_sample]
 study/final.yaml: [study, study._target_, study.measure, study.train_sample, protocol, protocol.double_budget]
 final.csv: [size, seed, measure, before, value, updates, configuration]
-memlab.studies.forgetting.ForgettingStudy: [new_size, new_updates, new_lr, replay]
+memlab.studies.forgetting.ForgettingStudy: [new_size, new_updates, new_lr, replay, new_warmup]
 study/forgetting.yaml: [study.new_size, study.new_updates, study.new_lr, study.replay, defaults, study,
-  study._target_]
+  study._target_, study.new_warmup]
 protocol/forgetting.yaml: [defaults, protocol, protocol.lr_search, protocol.schedule, protocol.warmup_updates,
   protocol.batch_size, protocol.max_epochs, protocol.max_updates, protocol.double_budget]
 task/digits.yaml: [_target_, held_out, suffix_bits, noise, random_labels, zipf, repeated_size, repeated_share]
 task/gaussian.yaml: [_target_, dimension, classes, pool, suffix_bits, zipf, repeated_size, repeated_share]
 task/mnist1d.yaml: [_target_, suffix_bits, noise, random_labels, zipf, repeated_size, repeated_share]
+memlab.Measure: [name, kind, better, title, examples, split, group]
+memlab.AtLeast: [value]
+memlab.studies.membership.MembershipStudy: [models, stop_at]
+protocol/membership.yaml: [defaults, protocol, protocol.lr_search, protocol.warmup_updates, protocol.batch_size,
+  protocol.max_updates, protocol.double_budget, protocol.eval_every]
+protocol/membership_pretrained.yaml: [defaults, preset, preset.stop_at]
+study/membership.yaml: [defaults, study, study._target_, study.models, study.stop_at]

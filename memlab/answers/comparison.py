@@ -86,7 +86,7 @@ def _has_any_result(setting: SettingEffects) -> bool:
 
 
 def _best_combination(overview: Overview) -> Iterator[str]:
-    """Where the learning rate is swept too, names the best combination and those that may match it."""
+    """Where the learning rate is swept too, names the best combination and any as good."""
     if not (overview.is_tuned and overview.best()):
         return
     best = overview.best()[0]

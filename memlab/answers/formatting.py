@@ -89,13 +89,19 @@ def limits(low: float, high: float, write: NumberFormat) -> str:
     """
     if pd.isna(low):
         return "-"
+    write = _fine_enough(write, low, high)
+    return f"{write(low)} to {write(high)}"
+
+
+def _fine_enough(write: NumberFormat, low: float, high: float) -> NumberFormat:
+    """Returns `write`, or else a format with just enough decimals to tell two limits apart."""
     if write(low) != write(high) or low == high:
-        return f"{write(low)} to {write(high)}"
+        return write
     if write(low).endswith("%"):
-        digits = max(-math.floor(math.log10(100 * (high - low))), 1)
-        return f"{low:.{digits}%} to {high:.{digits}%}"
-    digits = max(-math.floor(math.log10(high - low)), 1)
-    return f"{low:.{digits}f} to {high:.{digits}f}"
+        decimals = max(-math.floor(math.log10(100 * (high - low))), 1)
+        return lambda share: f"{share:.{decimals}%}"
+    decimals = max(-math.floor(math.log10(high - low)), 1)
+    return lambda value: f"{value:.{decimals}f}"
 
 
 def interval(low: Any, high: Any, digits: int = 0) -> str:
@@ -110,11 +116,14 @@ def ratio_limits(low: float, high: float) -> str:
     return limits(low, high, factor) if low else f"up to {factor(high)}"
 
 
-def with_interval(value: float, low: float, high: float, write: NumberFormat) -> str:
+def with_interval(
+    value: float, low: float, high: float, write: NumberFormat, label: str = "95% CI "
+) -> str:
     """Writes an estimate as in "22% (95% CI 20% to 25%)", or alone if a limit is not finite."""
     if not math.isfinite(low + high):
         return write(value)
-    return f"{write(value)} (95% CI {limits(low, high, write)})"
+    write = _fine_enough(write, low, high)
+    return f"{write(value)} ({label}{write(low)} to {write(high)})"
 
 
 def span(values: Iterable[float], write: NumberFormat) -> str:

@@ -34,7 +34,8 @@ def main_table(overviews: Sequence[Overview]) -> Display:
         key=lambda name: [_sort_key(value) for value in name],
     )
     best_cells = {cell for overview in overviews for cell in overview.best()}
-    rows, marked = [], set()
+    rows: list[list[str]] = []
+    marked = set()
     for name in row_names:
         row = [_text(value) for value in name]
         for column in layout.columns.values():

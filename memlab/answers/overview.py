@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis.effects import MOST_CENSORED, Result, Sample, mean_interval
-from memlab.answers.formatting import format_of, limits, quantity, with_interval
+from memlab.answers.formatting import format_of, quantity, with_interval
 from memlab.answers.labels import distinguishing, labels, setting_name
 from memlab.answers.measured import Measured, Shown
 from memlab.answers.pairs import RATE, shown, superseded, values_of
@@ -58,7 +58,7 @@ class Cell:
         if not self.has_interval:
             return self.in_a_sentence()
         write = format_of(self.measured.measure)
-        return f"{write(self.value)} ({limits(self.low, self.high, write)})"
+        return with_interval(self.value, self.low, self.high, write, label="")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Draws a folder's figures: each study's special ones, and those that follow from its measures."""
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 
 from memlab.answers.figures.curves import measure_curves, metric_figures, subset_figures
 from memlab.answers.figures.effects import effect_figures
@@ -37,17 +39,26 @@ def pictures(results: Findings) -> Iterator[Picture]:
 
 
 def _of_study(study: type[Study], results: Tables, overviews: list[Overview]) -> Iterator[Picture]:
-    """Draws one study's figures. Its special ones lead, unless it swept several settings."""
+    """Draws one study's figures. Its special ones lead, unless one measure has several settings."""
     swept = [overview for overview in overviews if overview.is_asked and overview.axes]
+    by_settings = _by_settings(swept)
     special = iter(study.figures(results))
-    leading = [overview for overview in swept if len(overviews) == 1 and len(overview.swept) > 1]
-    yield from map(overview_figure, leading)
-    first_special = next(special, None)
+    first_special = None
+    if not (len(overviews) == 1 and len(overviews[0].swept) > 1):
+        first_special = next(special, None)
     if first_special:
         yield first_special
-        yield from special
-    elif not leading:
-        leading = swept[:1]
-        yield from map(overview_figure, leading)
+    else:
+        yield from islice(by_settings, 1)
+    yield from special
     yield from measure_curves(results, [o.measure for o in overviews], study.curves_figure)
-    yield from (overview_figure(o) for o in swept if not any(o is first for first in leading))
+    yield from by_settings
+
+
+def _by_settings(overviews: list[Overview]) -> Iterator[Picture]:
+    """Draws each measure against its sweep. After the first, a figure's name has its measure's."""
+    for overview in overviews:
+        name, caption, figure = overview_figure(overview)
+        if overview is not overviews[0]:
+            name += "_" + re.sub(r"\W", "_", overview.measure.name)
+        yield name, caption, figure

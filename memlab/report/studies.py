@@ -31,4 +31,4 @@ class Reporter:
     def study(self) -> type[Study]:
         """What has the reporting methods: the running study, or else a built-in class."""
         study: Any = self.running or built_in("study").get(self.home, Study)
-        return study  # type: ignore[no-any-return]
+        return study

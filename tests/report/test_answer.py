@@ -39,11 +39,15 @@ def test_a_label_has_what_was_set_and_not_what_follows_from_it(commands, expecte
 @pytest.mark.parametrize(
     "overrides",
     [
-        *FAITHFUL, "study.max_size=8", "protocol=converged protocol.lr=1", "protocol.lr=1e-6",
-        "study.fit_accuracy=0.5", "protocol.plateau_patience=null",
+        *FAITHFUL,
+        "study.max_size=8",
+        "protocol=converged protocol.lr=1",
+        "protocol.lr=1e-6",
+        "study.fit_accuracy=0.5",
+        "protocol.plateau_patience=null",
         f"{FAITHFUL[1]} model.dropout=0",
     ],
-)  # fmt: skip
+)
 def test_only_a_measured_threshold_under_the_papers_recipe_is_compared(overrides, tmp_path):
     invent(overrides, tmp_path, fits_twenty)
     findings = " ".join(memlab.load(tmp_path).summary().findings)

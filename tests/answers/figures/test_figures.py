@@ -21,7 +21,7 @@ from memlab.answers.figures.effects import effect_figures
 from memlab.answers.figures.settings import against_settings
 from memlab.answers.figures.style import finish, mark, panels, round_numbers, styled, wrap
 from memlab.studies.crossing.figures import PHASE_COLOURS
-from tests.support import CROSSING, crossing_after, crossing_at, fitting_up_to, invent, scatter
+from tests.support import CROSSING, crossing_at, fitting_up_to, invent, scatter
 
 NEVER = 10**6
 CAPACITY = "study=capacity protocol.lr=0.1 protocol.double_budget=false study.trials=16"
