@@ -90,7 +90,7 @@ class Encoder:
         # A prompt may open something, such as a thought, that a finished conversation leaves out.
         return target + self._ending.text
 
-    def rewrites_turns(self, text: Conversation, target: str) -> bool:
+    def rewrites_turns(self, text: str, target: str) -> bool:
         """Returns whether the template shows earlier turns otherwise once there is a reply."""
         return not self._conversation(text, target).startswith(self.prompt(text))
 

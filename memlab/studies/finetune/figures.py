@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from memlab.answers.figures import style
 from memlab.answers.figures.curves import line_styles
 from memlab.answers.figures.estimates import log_range
-from memlab.answers.figures.style import Picture, finish, mark
+from memlab.answers.figures.style import Key, Picture, finish, mark
 from memlab.answers.formatting import capitalized
 from memlab.answers.overview import Overview
 from memlab.studies.finetune.measures import DAMAGE, RELATED_DAMAGE
@@ -41,9 +42,10 @@ def recall_against_damage(overviews: list[Overview]) -> Iterator[Picture]:
         log_range(axes, [1, 2, *ends[[measure.name for measure in damages]].stack().dropna()])
         axes.set(ylim=(-0.07, 1.07), yticks=[0, 0.5, 1])
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    legend = {
-        name: mark(line.get_color(), MARKERS[line.get_linestyle()], "")
+    legend: Key = {
+        name: mark(line.get_color(), MARKERS[str(line.get_linestyle())], "")
         for name, line in lines.items()
+        if isinstance(line, Line2D)
     }
     note = style.omitted(len(looks), len(by_setting), "settings")
     caption = "Recall against damage, with a point for each seed. Up and to the left is better."

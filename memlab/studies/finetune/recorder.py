@@ -49,7 +49,7 @@ class FinetuneRecorder(StudyCallback):
         self.study = study
         self.measures_bits = bool(self.job.protocol.budget(1))  # no training stores none
         self.latest: dict[str, Score] = {}  # the recall of the one trial in training, by split
-        self.known_before: NDArray[np.bool_] | None = None  # of the validation examples
+        self.known_before: Any = None  # a flag for each validation example, once it is scored
 
     # At each evaluation
 
