@@ -15,4 +15,4 @@ task:
 hydra:
   sweeper:
     params:
-      protocol.rehearse: 2,0
+      protocol.rehearse: 12,0
