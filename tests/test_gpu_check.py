@@ -23,8 +23,11 @@ def test_the_check_goes_on_after_a_failure_or_a_hang(capfd):
 @pytest.mark.slow
 def test_the_whole_check_runs_on_a_cpu():
     done = subprocess.run(
-        [sys.executable, "-m", "experiments.gpu_check", "cpu"], capture_output=True, text=True,
-        cwd=Path(__file__).parents[1], env=os.environ | {"TORCHDYNAMO_DISABLE": "1"},
-    )  # fmt: skip
+        [sys.executable, "-m", "experiments.gpu_check", "cpu"],
+        capture_output=True,
+        text=True,
+        cwd=Path(__file__).parents[1],
+        env=os.environ | {"TORCHDYNAMO_DISABLE": "1"},
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(" ms, the first ") == 9

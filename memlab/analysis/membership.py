@@ -28,6 +28,7 @@ from memlab.analysis.survival import Flags, Floats
 Integers = NDArray[np.integer[Any]]
 
 DOUBTFUL = 0.1  # a label may look wrong if unseen models give it less than this probability
+SELDOM = 0.1  # models whose vote differs from fewer of the labels are strong enough to doubt one
 FEWEST_PAIRS = 4  # LiRA fits two normal distributions to the other pairs, and needs three of them
 MOST_BLOCKS = 32  # of the jackknife; more would hardly narrow an interval
 PRIOR_PAIRS = 4  # the variance that all examples have in common counts as much as so many pairs
@@ -130,7 +131,7 @@ def doubtful_labels(
 
     Those are labels that the models find improbable, while most of them agree on another. Models
     that are merely weak make such mistakes too. So no label is flagged unless the models
-    generalize, and these clear cases are most of those in which their vote differs from the label.
+    generalize, and their vote either seldom differs from the label, or mostly in these clear cases.
 
     Args:
         labels: Each example's label.
@@ -143,7 +144,8 @@ def doubtful_labels(
     is_clear = is_outvoted & (agreement > 0.5) & (probability < DOUBTFUL)
     constant_accuracy = max(Counter(labels.tolist()).values()) / len(labels)
     generalizes = accuracy > max(0.5, constant_accuracy)
-    if generalizes and is_clear.sum() > is_outvoted.sum() / 2:
+    is_trusted = is_outvoted.mean() < SELDOM or is_clear.sum() > is_outvoted.sum() / 2
+    if generalizes and is_trusted:
         return is_clear
     return np.zeros(len(labels), bool)
 

@@ -70,4 +70,5 @@ class _Hash:
         words = words ^ np.uint32(self.constant)
         self.constant = self.constant * self.multiplier % WORD
         words *= np.uint32(self.constant)
-        return words ^ (words >> 16)
+        words ^= words >> np.uint32(16)
+        return words

@@ -81,7 +81,7 @@ def most_memorizing_run(results: Tables) -> tuple[str, int, int]:
     """Returns the configuration, size and seed whose examples the page shows."""
     examples = results.measured["memorization"]
     means = examples.groupby(["configuration", "size", "seed"])["memorization"].mean()
-    return means.drop(list(superseded(results)), errors="ignore").idxmax()  # type: ignore[no-any-return]
+    return means.drop(list(superseded(results)), errors="ignore").idxmax()
 
 
 def run_name(results: Tables, key: str, size: int, seed: int) -> str:

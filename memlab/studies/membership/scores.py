@@ -111,7 +111,7 @@ def _complete_pairs(trials: Sequence[Trial]) -> dict[tuple[int, int], list[Trial
     The two of a pair are adjacent. A run that has too few pairs for the attack is left out.
     """
     sound = {(t.spec.size, t.spec.seed): t for t in trials if t.outcome != "diverged"}
-    by_run = defaultdict(list)
+    by_run: dict[tuple[int, int], list[Trial]] = defaultdict(list)
     for (size, trial_seed), trial in sorted(sound.items()):
         seed, model = halves.seed_and_model(trial_seed)
         if model % 2 == 0 and (complement := sound.get((size, trial_seed + 1))):
@@ -123,7 +123,7 @@ def _read_run(
     configuration: Configuration, size: int, seed: int, trials: Sequence[Trial]
 ) -> RunScores | None:
     """Reads the scores of a run's pairs of trials. It returns None if too few are sound."""
-    rows = defaultdict(list)
+    rows: dict[str, list[NDArray[Any]]] = defaultdict(list)
     for pair in zip(trials[0::2], trials[1::2], strict=True):
         first, second = (_stored_columns(configuration, trial) for trial in pair)
         if first and second and np.isfinite([first["log_odds"], second["log_odds"]]).all():
