@@ -1,6 +1,6 @@
 """Measures the tests of a grid of sizes, and the textbook's, on curves whose truth is known.
 
-python -m experiments.calibration [--repetitions 200] [SCENARIO ...]
+python -m experiments.calibration [--repetitions 150] [SCENARIO ...]
 
 `valley` and `fall` say whether the true curve has a sweet spot, and a size that is faster than a
 smaller one. Where they are 1, the rates of `interior` and `earlier` are powers; where they are 0,
@@ -238,7 +238,7 @@ def measure(name: str, repetitions: int) -> dict[str, float]:
 
 def main() -> None:
     """Prints a row of CSV for each scenario."""
-    arguments = chosen(__doc__, SCENARIOS, 200)
+    arguments = chosen(__doc__, SCENARIOS, 150)
     for name in arguments.scenarios:
         rates = measure(name, arguments.repetitions)
         print_row(name, rates, heading=name == arguments.scenarios[0])

@@ -306,9 +306,14 @@ class _Grid:
     def slower_than_contenders(
         self, slow: int, besides: Sequence[int] = (), two_sided: bool = False
     ) -> dict[int, Effect]:
-        """Compares a size with each that may be the fastest, by Dunnett's test."""
+        """Compares a size with each that may be the fastest, by Dunnett's test.
+
+        A noisy size keeps only its comparison with the best. Each of its pairs has a variance of
+        its own, and the least of several such is too often small by luck.
+        """
         pairs = [(slow, fast) for fast in self.contenders([slow, *besides])]
-        return {fast: effect for (_, fast), effect in self.max_t(pairs, two_sided).items()}
+        effects = {fast: effect for (_, fast), effect in self.max_t(pairs, two_sided).items()}
+        return {self.best: effects[self.best]} if self.family.is_noisy(slow) else effects
 
 
 def _slowdown(grid: _Grid) -> tuple[float, float, float]:
