@@ -32,6 +32,7 @@ _WITH_LIGHTNING = {
 
 
 def __getattr__(name: str) -> Any:
+    """Imports the module of a public name when that name is first used."""
     if name not in _WITH_LIGHTNING:
         raise AttributeError(f"module 'memlab' has no attribute {name!r}")
     return getattr(importlib.import_module(_WITH_LIGHTNING[name]), name)

@@ -190,10 +190,12 @@ def as_text(value: Any) -> str:
 
 
 def _is_null(value: Any) -> bool:
+    """Says whether a setting's value is missing, or is the word null."""
     return bool(pd.isna(value)) or value == "null"
 
 
 def _is_number(value: Any) -> bool:
+    """Says whether a setting's value is a finite number. True and False are not."""
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
