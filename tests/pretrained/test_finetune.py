@@ -270,7 +270,7 @@ def test_a_sweep_is_compared_on_every_measure(source, task, tmp_path, swept):
     more = "protocol.max_updates=30 logger=none" + " protocol.lr=2e-2" * ("rehearse" in swept)
     results = memlab.run([*words.split(), *more.split(), f"out={tmp_path}"])
     effects = results.effects.set_index("measure")
-    assert sorted(effects.index) == ["damage", "related_damage", "train", "val"]
+    assert sorted(effects.index) == ["damage", "related_damage", "text_damage", "train", "val"]
     assert set(effects["setting"]) == {swept.partition("=")[0]}
     assert {"recall_against_damage", "curves"} <= set(results.figures())
     assert results.summary().displays[0].title.startswith("Recall of facts")
