@@ -1,7 +1,7 @@
 """A study of your own: the final loss, and how many updates it takes to halve the loss.
 
 python -m memlab study._target_=my_study.FinalLoss size=[100,400,1600] seed=[0,1,2] \
-    protocol.max_epochs=20
+    protocol.max_epochs=200 protocol.eval_every=10
 """
 
 import pandas as pd

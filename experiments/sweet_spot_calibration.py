@@ -188,7 +188,7 @@ def score(truth: Truth, rng: np.random.Generator) -> dict[str, float]:
         return sum(max(outcome(*trial)[:2]).updates for trial in trials)
 
     main = findings.slowdown
-    above, train = findings.further_claim("val"), findings.further_claim("train")
+    above, train = findings.optional_test("val"), findings.optional_test("train")
     low, high = findings.fastest_range or (0, math.inf)
     tried = np.array(sorted({size for size, _ in search.runs}))
     best = tried[truth.times(tried) <= 1.001 * truth.times(tried).min()]

@@ -121,11 +121,15 @@ class Study(TrialRules):
         By default a single configuration gets each measure's value. A sweep needs no headline,
         since its comparisons follow.
         """
+        from memlab.answers.formatting import about
         from memlab.answers.overview import overviews
 
         for overview in overviews(results, cls.measures(results)):
+            title, first = overview.measure.title, overview.cells[0]
             if len(overview.cells) == 1:
-                yield f"The {overview.measure.title} is {overview.cells[0].in_a_sentence()}."
+                yield about(first.name, f"the {title} is {first.in_a_sentence()}")
+            elif all(cell.bound for cell in overview.cells):
+                yield f"The runs ended too soon to show the {title}, so each is a lower bound."
 
     @classmethod
     def tables(cls, configuration: Configuration) -> Iterable[tuple[str, DataFrame]]:

@@ -192,7 +192,10 @@ def any_best(cells: int, prior: Prior | None) -> float:
 
 
 def _shared_dof(prior: Prior | None) -> float:
-    """The dof of the noise that comparisons share. If they share none, it counts as known."""
+    """Returns the degrees of freedom of the variance that is pooled over a sweep's cells.
+
+    Without a prior nothing is pooled, and it returns 1e6, which gives normal critical values.
+    """
     return prior.pooled_dof if prior else 1e6
 
 

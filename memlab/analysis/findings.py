@@ -166,7 +166,7 @@ class Findings:
         slower = {size for size in others if self.claim("val", size, best, comparisons).shown}
         slower |= {
             claim.slow
-            for claim in (self.slowdown, self.further_claim("val"))
+            for claim in (self.slowdown, self.optional_test("val"))
             if claim and claim.shown
         }
         slower |= {size for size in others if size <= critical_high and not self.has_crossed(size)}
@@ -175,7 +175,7 @@ class Findings:
         possible = [size for size in others if below < size < above and self.has_crossed(size)]
         return min([best, *possible]), max([best, *possible])
 
-    def further_claim(self, split: Split) -> Claim | None:
+    def optional_test(self, split: Split) -> Claim | None:
         """Returns one of the two optional tests, or None until it has trials.
 
         For `val`: is the smallest size that generalizes slower than a larger one? For `train`: is

@@ -48,12 +48,15 @@ def describe(
     """
     asked = [setting for setting in effects if setting.measured.is_asked]
     for overview in (overview for overview in overviews if overview.is_asked):
-        if len(overview.at_ceiling()) == len(overview.cells) > 1:
+        key = overview.measured[0].key
+        rows = [row for setting in asked if setting.measured.key == key for row in setting.stated]
+        is_any_decided = any(row.effect.verdict in DECIDED for row in rows)
+        if len(overview.at_ceiling()) == len(overview.cells) > 1 and not is_any_decided:
             yield (
-                f"Every setting reaches the greatest possible {overview.measure.title}, "
-                "so that cannot tell them apart."
+                "Every setting comes within 0.5% of the greatest possible "
+                f"{overview.measure.title}, so that cannot tell them apart."
             )
-            asked = [s for s in asked if s.measured.key != overview.measured[0].key]
+            asked = [setting for setting in asked if setting.measured.key != key]
         else:
             yield from _best_combination(overview)
             yield from _some_at_ceiling(overview)
@@ -106,8 +109,10 @@ def _best_combination(overview: Overview) -> Iterator[str]:
         verdict = "but no other combination is shown to be worse"
     else:
         verdict = f"and it beats {len(effects) - len(close)} of the other {len(effects)}"
-    result = f"{overview.measure.title} {best.in_a_sentence()}"
-    yield f"The best is {best.name}, with {result}, {verdict}."
+    if overview.by_size and any(effect.has_limits for effect in effects):
+        verdict += " at that size"
+    title = overview.measure.title
+    yield f"The best in {title} is {best.name}, at {best.in_a_sentence()}, {verdict}."
     if 0 < len(close) < len(effects):
         yield f"These may be as good: {listed(close)}."
 
@@ -116,7 +121,7 @@ def _some_at_ceiling(overview: Overview) -> Iterator[Aside]:
     """Names the combinations whose result could not be higher, so that it may understate them."""
     if capped := [cell.name for cell in overview.at_ceiling() if cell.name]:
         yield Aside(
-            f"The greatest possible {overview.measure.title} is reached with {listed(capped)}."
+            f"With {listed(capped)}, {overview.measure.title} is at or near the greatest possible."
         )
 
 
@@ -126,11 +131,15 @@ def _some_at_ceiling(overview: Overview) -> Iterator[Aside]:
 def _sentences(settings: pd.DataFrame, told: Sequence[SettingEffects]) -> Iterator[str | Aside]:
     """Yields each setting's average effect, and says once where two settings interact.
 
-    An effect that is shown to change its sign has no average worth telling, so the interaction
-    takes its place. Any other interaction matters less than the averages.
+    The study's first measure comes first, and its decided settings before the others. An effect
+    that is shown to change its sign has no average worth telling, so the interaction takes its
+    place. Any other interaction matters less than the averages.
     """
     mentioned = set()
-    for setting in sorted(told, key=_undecided_share):
+    measures = list(dict.fromkeys(setting.measured.key for setting in told))
+    for setting in sorted(
+        told, key=lambda s: (measures.index(s.measured.key), _undecided_share(s))
+    ):
         dependences = [d for row in setting.stated for d in row.dependences if d.matters]
         reversing = [d for d in dependences if {e.verdict for e in d.effects} == set(DECIDED)]
         if not reversing:
@@ -197,7 +206,9 @@ def _several_pairs(settings: pd.DataFrame, setting: SettingEffects) -> str:
     ):
         closest = min(rows, key=lambda row: _distance(row.effect))
         runner_up = assignment(settings, setting.setting, closest.value)
-        return f"{baseline} is best, and next is {runner_up}: {_amount(measure, closest.effect)}"
+        return (
+            f"{baseline} is best, and next is {runner_up}, with {_amount(measure, closest.effect)}"
+        )
 
     names = defaultdict(list)
     for row in sorted(rows, key=lambda row: row.effect.verdict == "undecided"):

@@ -123,7 +123,7 @@ def value_name(settings: pd.DataFrame, column: str, value: Any) -> str:
             _last_part(column, str(other)) for other in settings[column] if str(other) != text
         }
         default = text if default in others else default
-    elif isinstance(value, float) and value.is_integer():
+    elif isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         default = f"{value:.0f}"
     names = settings.attrs.get("names", {})
     return str(names.get(text) or names.get(default, default))

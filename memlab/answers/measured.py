@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from memlab.analysis.effects import Result, Sample
 from memlab.answers.statements import Changes
 from memlab.answers.tables import Tables
-from memlab.measure import AtLeast, Measure, Scores
+from memlab.errors import SettingError
+from memlab.measure import AtLeast, Kind, Measure, Scores
 from memlab.store.trial import Manifest, Trial
 
 AT_CEILING = 0.995  # of the most that a measure can be
@@ -85,19 +87,30 @@ def per_trial(results: Tables, score: Callable[[Manifest, Trial], Scores]) -> It
     declared: dict[str, Measure] = {}
     for key, configuration in results.configurations.items():
         for trial in configuration.trials:
-            run = {"configuration": key, "size": trial.spec.size, "seed": trial.spec.seed}
             for measure, value in score(configuration.manifest, trial).items():
                 declared.setdefault(measure.name, measure)
+                number = value.value if isinstance(value, AtLeast) else value
                 rows[measure.name].append(
-                    run
-                    | {
-                        "value": value.value if isinstance(value, AtLeast) else value,
+                    {
+                        "configuration": key,
+                        "size": trial.spec.size,
+                        "seed": trial.spec.seed,
+                        "value": number,
                         "censored": isinstance(value, AtLeast),
                         "examples": measure.examples,
+                        "spacing": _spacing_before(trial, number),
                     }
                 )
     for name, measure in declared.items():
         yield from per_run(results, measure, pd.DataFrame(rows[name]))
+
+
+def _spacing_before(trial: Trial, time: float | None) -> float:
+    """Returns the updates since the evaluation before `time`; NaN if `time` is no evaluation."""
+    updates = [0, *trial.curve["updates"]]
+    if not time or time not in updates:
+        return math.nan
+    return float(time - updates[updates.index(time) - 1])
 
 
 def per_run(results: Tables, measure: Measure, runs: pd.DataFrame) -> Iterator[Measured]:
@@ -107,46 +120,86 @@ def per_run(results: Tables, measure: Measure, runs: pd.DataFrame) -> Iterator[M
         results: The configurations that the runs belong to.
         measure: What was measured.
         runs: A row for each run, with its `configuration`, `size`, `seed` and `value`, whether
-            that is `censored`, and the `examples` that were scored, where those are known.
+            that is `censored`, and the `examples` that were scored, where those are known. A time
+            also has the `spacing` of the evaluations that it was read from.
     """
     runs = runs.astype({"value": float, "examples": float})
-    by_difference = bool((runs["value"] <= 0).any())
+    runs["value"] = runs["value"].where(np.isfinite(runs["value"]))
+    if measure.kind == "loss":  # a run that diverged is worse than any other in the sweep
+        runs["censored"] |= runs["value"].isna()
+        runs["value"] = runs["value"].fillna(runs["value"].max())
+    runs = runs.dropna(subset="value")
+    _check_values(measure, runs)
+    kind = _kind_of_sample(measure, runs)
     as_wholes = _are_whole_files(results, runs)
     for key, its_runs in runs.groupby("configuration", sort=False):
-        samples = {
-            size: _sample(measure, at_size, by_difference)
-            for size, at_size in its_runs.groupby("size")
-            if at_size["value"].count()
-        }
-        if as_wholes and samples:
-            ((size, sample),) = samples.items()
-            yield Measured(key, measure, {None: sample}, sizes=[size])
-        elif samples:
-            yield Measured(key, measure, samples, compares_sizes=len(samples) > 1)
+        samples, details = {}, {}
+        for size, at_size in its_runs.groupby("size"):
+            place = None if as_wholes else size
+            samples[place] = _sample(kind, at_size)
+            if diverged := _count_diverged(results, key, size):
+                details[place] = {"diverged": diverged}
+        yield Measured(
+            key,
+            measure,
+            samples,
+            sizes=list(its_runs["size"].unique()) if as_wholes else (),
+            compares_sizes=len(samples) > 1,
+            details=details,
+        )
+
+
+def _check_values(measure: Measure, runs: pd.DataFrame) -> None:
+    """Refuses values that a measure's kind rules out, as a user's metric or study may give."""
+    least = -math.inf if measure.kind == "number" else 0
+    most = 1 if measure.kind == "accuracy" else math.inf
+    wrong = runs[~runs["value"].between(least, most)]
+    if len(wrong):
+        allowed = "from 0 to 1" if measure.kind == "accuracy" else "0 or more"
+        seed, value = wrong["seed"].iloc[0], wrong["value"].iloc[0]
+        raise SettingError(
+            f"{measure.name}: seed {seed} has the value {value:g}, but kind={measure.kind!r} "
+            f"must be {allowed}; declare it as kind='number'"
+        )
+    if runs["censored"].any() and (measure.kind == "accuracy" or runs["value"].min() < 0):
+        raise SettingError(f"{measure.name}: AtLeast is not for accuracies or negative values")
+
+
+def _kind_of_sample(measure: Measure, runs: pd.DataFrame) -> Kind:
+    """Returns how a measure is compared. One that is ever 0 or less has no ratios."""
+    if measure.kind in ("accuracy", "time"):
+        return measure.kind
+    if runs["value"].min() <= 0 and not runs["censored"].any():
+        return "number"
+    return "ratio" if measure.kind == "number" else measure.kind
+
+
+def _count_diverged(results: Tables, configuration: str, size: int) -> str:
+    """Returns how many of a size's runs diverged, as in "1 of 5"; "" if none did."""
+    if configuration not in results.configurations:
+        return ""
+    trials = [t for t in results.configurations[configuration].trials if t.spec.size == size]
+    diverged = sum(trial.outcome == "diverged" for trial in trials)
+    return f"{diverged} of {len(trials)}" if diverged else ""
 
 
 def _are_whole_files(results: Tables, runs: pd.DataFrame) -> bool:
     """Says whether sizes differ only because each configuration trains on all of its own file."""
     sizes = runs.groupby("configuration")["size"].nunique()
-    if runs["size"].nunique() == 1 or sizes.max() > 1 or not results.configurations:
+    if runs["size"].nunique() <= 1 or sizes.max() > 1 or not results.configurations:
         return False
     configurations = [results.configurations[key] for key in sizes.index]
     commands = [command for configuration in configurations for command in configuration.commands]
     return all(command.typed("size") in (None, "100%") for command in commands)
 
 
-def _sample(measure: Measure, runs: pd.DataFrame, by_difference: bool) -> Sample:
-    """Returns the runs at one size as a sample. A run with no value is left out, or censored.
-
-    `by_difference` says that a plain number is not positive everywhere, and so has no ratios.
-    """
-    if measure.kind == "loss":  # that of a run which diverged lies beyond any other
-        runs = runs.assign(censored=runs["censored"] | runs["value"].isna())
-        runs = runs.fillna({"value": runs["value"].max()})
-    runs = runs.dropna(subset="value")
-    kind, step = measure.kind, None
-    if kind == "number" and not by_difference:
-        kind = "ratio"
+def _sample(kind: Kind, runs: pd.DataFrame) -> Sample:
+    """Returns the runs at one size as a sample, with how finely their values were measured."""
+    step = None
     if kind == "accuracy" and runs["examples"].min() > 0:
         step = 1 / runs["examples"].min()
+    if kind == "time" and "spacing" in runs:
+        spacings = runs.loc[~runs["censored"], "spacing"]
+        if len(spacings) and spacings.notna().all():  # otherwise the times were interpolated
+            step = spacings.median()
     return Sample.of(runs["value"], runs["censored"], runs["seed"], step, kind=kind)

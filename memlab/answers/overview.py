@@ -5,11 +5,12 @@ The main table, the figure `by_settings` and the sentences are all made from the
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from memlab.analysis.effects import MOST_CENSORED, Result, Sample, mean_interval
@@ -67,6 +68,7 @@ class Overview:
 
     results: Tables
     measured: list[Measured]  # one for each configuration
+    without_results: Sequence[str] = ()  # the sweep's other configurations, which labels allow for
 
     @property
     def measure(self) -> Measure:
@@ -84,9 +86,14 @@ class Overview:
         return self.results.settings.loc[[measured.configuration for measured in self.measured]]
 
     @cached_property
+    def _whole_sweep(self) -> pd.DataFrame:
+        """The same, and those of the configurations that have no result yet."""
+        return self.results.settings.loc[[*self.settings.index, *self.without_results]]
+
+    @cached_property
     def swept(self) -> list[str]:
-        """The settings that tell its configurations apart."""
-        return distinguishing(self.settings)
+        """The settings that tell the sweep's configurations apart."""
+        return distinguishing(self._whole_sweep)
 
     @cached_property
     def by_size(self) -> bool:
@@ -106,7 +113,7 @@ class Overview:
     @cached_property
     def cells(self) -> list[Cell]:
         """A cell for each configuration at each of its sizes."""
-        names = labels(self.settings)
+        names = labels(self._whole_sweep)
         cells = []
         for measured in self.measured:
             for size, result in measured.by_size.items():
@@ -114,7 +121,7 @@ class Overview:
                 if self.by_size:
                     name = with_size(name, size)
                     place = place | {SIZE: size}
-                *estimate, bound = measured.shown.get(size) or _estimate(result)
+                *estimate, bound = measured.shown.get(size) or _estimate(measured.measure, result)
                 value, low, high = (measured.scale * number for number in estimate)
                 cells.append(Cell(measured, size, name, place, value, low, high, bound))
         return cells
@@ -122,13 +129,13 @@ class Overview:
     @cached_property
     def _places(self) -> dict[str, dict[str, Any]]:
         """Each configuration's value of each swept setting, by the setting's display name."""
-        places: dict[str, dict[str, Any]] = {key: {} for key in self.settings.index}
+        places: dict[str, dict[str, Any]] = {key: {} for key in self._whole_sweep.index}
         for column in self.swept:
-            axis = setting_name(self.settings, column)
-            for key, value in values_of(self.settings, column).items():
+            axis = setting_name(self._whole_sweep, column)
+            for key, value in values_of(self._whole_sweep, column).items():
                 is_number = isinstance(value, int | float) and not isinstance(value, bool)
-                places[key][axis] = value if is_number else shown(self.settings, column, value)
-        versions = labels(self.settings, self.swept)
+                places[key][axis] = value if is_number else shown(self._whole_sweep, column, value)
+        versions = labels(self._whole_sweep, self.swept)
         if versions.any():
             for key, version in versions.items():
                 places[key]["code"] = version or "the only version"
@@ -172,7 +179,14 @@ def overviews(results: Tables, measures: Iterable[Measured]) -> list[Overview]:
     for measured in measures:
         if measured.in_table and measured.by_size and measured.configuration not in replaced:
             grouped[measured.key].append(measured)
-    return [Overview(results, alike) for alike in grouped.values()]
+    with_results = {measured.configuration for alike in grouped.values() for measured in alike}
+    studies = {c.manifest.study for key, c in results.configurations.items() if key in with_results}
+    without_results = [
+        key
+        for key, configuration in results.configurations.items()
+        if configuration.manifest.study in studies and key not in with_results | replaced
+    ]
+    return [Overview(results, alike, without_results) for alike in grouped.values()]
 
 
 def with_size(name: str, size: float) -> str:
@@ -181,13 +195,16 @@ def with_size(name: str, size: float) -> str:
     return f"{name}, {size_name}" if name else size_name
 
 
-def _estimate(result: Result) -> Shown:
+def _estimate(measure: Measure, result: Result) -> Shown:
     """Returns a result's value with its own confidence interval, or else a lower bound on it."""
     if isinstance(result, Sample):
         # A few slow runs hardly move a harmonic mean.
         tolerated = MOST_CENSORED if result.kind == "time" else 0
         is_bound = result.censored_share > tolerated + 1e-9
-        return Shown(result.value, *mean_interval(result), bound=is_bound)
+        if result.kind == "time" and result.is_zero:  # one 0 would take over a harmonic mean
+            return Shown(float(np.median(result.values)), math.nan, math.nan, is_bound)
+        low, high = mean_interval(result)
+        return Shown(result.value, low if measure.kind == "number" else max(low, 0), high, is_bound)
     if math.isnan(result.value) and result.low > 0 and math.isinf(result.high):
         return Shown(result.low, math.nan, math.nan, bound=True)
     return Shown(result.value, result.low, result.high, bound=False)

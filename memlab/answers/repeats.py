@@ -58,10 +58,12 @@ def _by_group(rows: pd.DataFrame, noun: str) -> str:
     groups = sorted(rows.groupby("group"), key=lambda group: -group[1]["repeats"].nunique())
     if len(groups) == 1:
         return _threshold(rows, noun)
-    return "; ".join(
-        f"in {name or 'no group'}, {_threshold(members, noun)}"
-        for name, members in groups[:MOST_GROUPS]
-    )
+    clauses = [f"in {name or 'no group'}, {_threshold(members, noun)}" for name, members in groups]
+    if len(clauses) > MOST_GROUPS:
+        clauses[MOST_GROUPS:] = [
+            f"recall.csv has {counted(len(clauses) - MOST_GROUPS, 'more group')}"
+        ]
+    return "; ".join(clauses)
 
 
 def _threshold(rows: pd.DataFrame, noun: str) -> str:
@@ -87,6 +89,12 @@ def _threshold(rows: pd.DataFrame, noun: str) -> str:
         most = totals.tail(1)
         return f"even {repeats(most.index[0])} are not enough for most ({tally(most)} are recited)"
     step = gains.idxmax()
+    if 2 * totals["recited"].iloc[-1] < totals["examples"].iloc[-1]:
+        most = totals.tail(1)
+        return (
+            f"recital does not rise with {noun}s ({tally(totals)} in all, and {tally(most)} at "
+            f"{repeats(most.index[0])})"
+        )
     if step == totals.index[0]:
         return f"examples are recited from as few as {repeats(step)} ({tally(totals)} in all)"
     frequent, rare = totals[totals.index >= step], totals[totals.index < step]

@@ -98,10 +98,16 @@ def _general_warnings(results: Tables) -> Iterator[Caution]:
             f"about the version that was run last; the tables keep the earlier one as {key}."
         )
     diverged = {
-        trial.spec.name for c in current for trial in c.trials if trial.outcome == "diverged"
+        trial.spec.name: configuration.manifest.configuration
+        for configuration in current
+        for trial in configuration.trials
+        if trial.outcome == "diverged"
     }
     if diverged:
-        yield Caution(f"{counted(len(diverged), 'trial')} diverged, and so never got any further.")
+        names = labels(results.settings)[list(dict.fromkeys(diverged.values()))]
+        where = f" ({listed(list(names))})" if names.all() else ""
+        many = counted(len(diverged), "trial")
+        yield Caution(f"{many} diverged{where}, and so never got any further.")
 
 
 def _outdated_trials(results: Tables) -> Iterator[Caution | Need]:

@@ -12,13 +12,13 @@ from memlab.answers.figures.style import FORMATS, Picture, styled, write_figures
 from memlab.answers.labels import subject
 from memlab.answers.overview import Overview
 from memlab.answers.tables import Tables
-from memlab.report.findings import Findings
+from memlab.report.folder import ReportedFolder
 from memlab.study import Study
 
 __all__ = ["FORMATS", "pictures", "styled", "write_figures"]
 
 
-def pictures(results: Findings) -> Iterator[Picture]:
+def pictures(results: ReportedFolder) -> Iterator[Picture]:
     """Draws the figures one by one, the main one first, each with a unique name and a caption."""
     parts = list(results.by_study())
     taken: set[str] = set()

@@ -13,7 +13,7 @@ from filelock import FileLock
 from memlab.answers.tables import Tables
 from memlab.errors import SettingError, StoreError
 from memlab.report.answer import Summary
-from memlab.report.findings import Findings
+from memlab.report.folder import ReportedFolder
 from memlab.report.text import latex, markdown
 from memlab.store.files import write_atomically
 from memlab.version import __version__
@@ -51,7 +51,10 @@ def report_lock(folder: Path) -> Iterator[None]:
 
 
 def write_files(
-    results: Findings, names: Sequence[str], announce: Callable[[], None], redraw: bool = False
+    results: ReportedFolder,
+    names: Sequence[str],
+    announce: Callable[[], None],
+    redraw: bool = False,
 ) -> None:
     """Writes the tables, has the answer printed, and then writes the figures and the pages.
 
@@ -90,7 +93,7 @@ def _last_drawn(folder: Path) -> tuple[str, list[Path]]:
     return fingerprint, [record.with_name(name) for name in names]
 
 
-def _draw_and_write_pages(results: Findings, summary: Summary, fingerprint: str) -> None:
+def _draw_and_write_pages(results: ReportedFolder, summary: Summary, fingerprint: str) -> None:
     """Writes the figures and the pages, and then records the fingerprint that they came from."""
     from memlab.report import drawing, page  # they import Matplotlib
 

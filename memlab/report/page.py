@@ -17,7 +17,7 @@ from memlab.answers.figures.style import styled
 from memlab.answers.labels import labels
 from memlab.report.answer import Summary
 from memlab.report.drawing import pictures
-from memlab.report.findings import Findings
+from memlab.report.folder import ReportedFolder
 from memlab.store.trial import Trace, Trial
 from memlab.version import __version__
 
@@ -36,7 +36,7 @@ class SearchPanel:
     plot: dict[str, Any]
 
 
-def render(results: Findings, summary: Summary, captions: dict[str, str]) -> str:
+def render(results: ReportedFolder, summary: Summary, captions: dict[str, str]) -> str:
     """The page, with the figures that `captions` names, which must have been saved."""
     paths = {name: results.folder / "figures" / f"{name}.png" for name in captions}
     configurations = results.configurations.values()
@@ -64,7 +64,7 @@ def render(results: Findings, summary: Summary, captions: dict[str, str]) -> str
     )
 
 
-def in_a_notebook(results: Findings, summary: Summary) -> str:
+def in_a_notebook(results: ReportedFolder, summary: Summary) -> str:
     """The top of the page: the answer, the main figure and the main table."""
     figures = []
     with styled():

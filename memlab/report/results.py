@@ -10,7 +10,7 @@ import pandas as pd
 from memlab.answers.tables import COMMON_TABLES, COMPARED, DETAILED
 from memlab.errors import SettingError, StoreError
 from memlab.models.pretrained import PretrainedSpec
-from memlab.report.findings import Findings
+from memlab.report.folder import ReportedFolder
 from memlab.store.files import Store
 from memlab.training.components import built_in
 
@@ -23,7 +23,7 @@ TABLES = tuple(dict.fromkeys([*COMMON_TABLES, *_OF_STUDIES, *COMPARED]))
 
 
 @dataclass(frozen=True, repr=False)
-class Results(Findings):
+class Results(ReportedFolder):
     """A results folder's tables, answer, figures and models.
 
     Each table is an attribute, such as `results.trials`: a DataFrame with the columns of the CSV

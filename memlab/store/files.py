@@ -141,10 +141,11 @@ class Store:
         return self.read(self.job_path(name), _parse_manifest)
 
     def save_manifest(self, manifest: Manifest) -> None:
-        """Stores a job. If it is there already, it usually keeps the command that first asked.
+        """Writes a job's file, unless it is there already and unchanged.
 
-        It takes the new command if its file has moved, or if that sweeps a further setting: only a
-        shared command tells the values of one sweep from a budget that was raised later.
+        A job keeps the command that first asked for it, unless `task.path` has changed or the new
+        command sweeps a further setting. Only a shared command tells the budgets of one sweep from
+        a budget that was raised later.
         """
         if stored := self.manifest(manifest.name):
             command = stored.command or manifest.command
@@ -191,7 +192,7 @@ class Store:
             write_atomically(self.folder / "names.json", text.encode())
 
     def baselines(self) -> dict[str, str | None]:
-        """Each setting that `compare` was asked about, with the baseline that it was given."""
+        """Returns each setting that `compare` was asked about, with its baseline or else None."""
         read = self.read(self.folder / "baselines.json", lambda text, _: json.loads(text).items())
         return {key: None if value is None else str(value) for key, value in read or ()}
 

@@ -99,14 +99,14 @@ def upgraded_job(record: dict[str, Any], version: int, name: str) -> dict[str, A
         if record.pop("pooled_search", version == 2) and record["in_rounds"]:
             record |= {"study": "crossing", "finished": True}
     if version == 1:
-        _check_job(Manifest(**record), name)
+        _check_format_1_job(Manifest(**record), name)
     return record
 
 
 def upgraded_trial(trial: Trial, version: int) -> Trial:
     """Returns a trial that was stored in format `version` in today's form."""
     if version == 1:
-        _check_trial(trial)
+        _check_format_1_trial(trial)
     for band in trial.final.get("recall", ()):
         if "to" not in band:  # it runs up to the next power of two
             band |= {"group": "", "frequency": band["from"], "to": max(2 * band["from"] - 1, 0)}
@@ -172,7 +172,7 @@ def _examples_scored(trial: Trial, name: str) -> int:
     return round(1 / np.diff(np.unique(np.round([0, 1, *values], 9))).min())
 
 
-def _check_job(job: Manifest, name: str) -> None:
+def _check_format_1_job(job: Manifest, name: str) -> None:
     """Checks a job's file against its own name, and its settings against its recipe."""
     require(job.name == name, "it holds another job")
     require(job.study in ("threshold", "capacity", "crossing"), "no such study")
@@ -182,8 +182,8 @@ def _check_job(job: Manifest, name: str) -> None:
         require(all(settings[key] == recipe[key] for key in plain), "its settings disagree")
 
 
-def _check_trial(trial: Trial) -> None:
-    """Checks that the curve is whole, and that the outcome is the one that it leads to."""
+def _check_format_1_trial(trial: Trial) -> None:
+    """Raises ValueError if a trial's curve is cut or out of range, or gives another outcome."""
     curve, stop = trial.curve, trial.spec.recipe["stop"]
     updates = curve["updates"]
     require(updates and {len(column) for column in curve.values()} == {len(updates)}, "short curve")

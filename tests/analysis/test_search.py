@@ -102,12 +102,12 @@ def test_a_clean_valley_is_located_on_some_seeds_and_tested_on_others():
     assert found.findings.slowdown.effect.ratio == pytest.approx(12.5, rel=0.01)
     middle, low, high = found.findings.critical
     assert low <= 600 <= high <= 1.5 * low and low < middle < high
-    assert found.findings.further_claim("val").shown and found.findings.further_claim("train").shown
+    assert found.findings.optional_test("val").shown and found.findings.optional_test("train").shown
     tested = {size for size, seed in first.trials if seed // SEED_BLOCK == 1}
     assert tested == {2000, 25_000}
 
 
-def test_a_vague_critical_size_neither_starves_the_further_claims_nor_depends_on_them():
+def test_a_vague_critical_size_neither_starves_the_optional_tests_nor_depends_on_them():
     clean = exact(lambda size: 100 * math.exp(abs(math.log(size / 5000))), 3000)
     stuck = TrialTimes(Crossing(3000, True), Crossing(3000, True), True)
 
@@ -118,7 +118,7 @@ def test_a_vague_critical_size_neither_starves_the_further_claims_nor_depends_on
     plain, full = search(outcome, 10, 10**5, 200), search(outcome, 10, 10**5, 200, True)
     narrowing = [[t for t in each.trials if t[1] >= 2 * SEED_BLOCK] for each in (plain, full)]
     assert len(narrowing[1]) > 40 and narrowing[1] == narrowing[0][: len(narrowing[1])]
-    assert search(outcome, 10, 10**5, 80, True).findings.further_claim("val")
+    assert search(outcome, 10, 10**5, 80, True).findings.optional_test("val")
 
 
 def test_one_run_that_never_crosses_does_not_end_the_scan():
@@ -157,7 +157,7 @@ def test_findings_are_read_from_plain_data_in_any_order_without_the_search():
     read, live = Findings(runs, 100_000, 100, rivals, further), done.findings
     assert read.slowdown.shown and repr(read.slowdown) == repr(live.slowdown)
     assert (read.critical, read.fastest_range) == (live.critical, live.fastest_range)
-    assert read.further_claim("train").effect.ratio == live.further_claim("train").effect.ratio
+    assert read.optional_test("train").effect.ratio == live.optional_test("train").effect.ratio
 
 
 @pytest.mark.parametrize("critical", [230, 280, 340])

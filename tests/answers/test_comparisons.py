@@ -42,8 +42,8 @@ def test_a_sweep_compares_each_value_with_the_first(swept):
     assert best["baseline"].tolist() == [1, 1] and set(best["verdict"]) == {"higher"}
     close = best.sort_values("ratio").iloc[0]
     assert (
-        f"weight_decay=1 is best, and next is weight_decay={close.name:g}: {close.ratio:.2f} times "
-        "the updates to validation accuracy 0.98 "
+        f"weight_decay=1 is best, and next is weight_decay={close.name:g}, with "
+        f"{close.ratio:.2f} times the updates to validation accuracy 0.98 "
         f"(95% CI {close.ratio_low:.2f} to {close.ratio_high:.2f})."
     ) in results.summary().findings
 
@@ -123,7 +123,7 @@ def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
     invent(f"{words} protocol.lr=0.001,0.1", tmp_path, crossing_after(by_optimizer_and_rate))
     results = memlab.load(tmp_path)
     best, compared, _ = results.summary().findings
-    assert best.startswith("The best is lr=0.001, AdamW, with 40") and "beats every other" in best
+    assert "is lr=0.001, AdamW, at 40" in best and "beats every other" in best
     assert compared.startswith("SGD is worse than AdamW: 1.")
     assert compared.endswith(", each at its best learning rate.")
     assert results.effects.query("question")["ratio"].item() == pytest.approx(1.5, rel=0.03)
@@ -321,7 +321,7 @@ def test_a_model_that_fits_every_size_tried_is_ranked_by_that_bound(tmp_path):
     words = "study=capacity study.max_size=2k protocol.lr=0.1 model=mlp model.num_layers=1,2,4"
     invent(words, tmp_path, fits)
     (ranking,) = [text for text in memlab.load(tmp_path).summary().findings if " best" in text]
-    assert ranking.startswith("num_layers=4 is best, and next is num_layers=2: at most ")
+    assert ranking.startswith("num_layers=4 is best, and next is num_layers=2, with at most ")
 
 
 def test_the_best_rate_that_was_tried_is_not_taken_for_the_end_of_the_list(tmp_path):

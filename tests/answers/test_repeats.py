@@ -24,6 +24,10 @@ from tests.support import train
             "(3 of 4 from there on, and 2 of 12 at up to 8)",
         ),
         ([4, 4, 4, 4], "examples are recited from as few as 1 repeat (16 of 16 in all)"),
+        (
+            [3, 4, 4, 0],
+            "recital does not rise with repeats (11 of 16 in all, and 0 of 4 at 32 repeats)",
+        ),
         ([0, 0, 0, 1], "even 32 repeats are not enough for most (1 of 4 are recited)"),
     ],
 )

@@ -56,7 +56,7 @@ def test_the_page_opens_with_the_findings_and_needs_nothing_else(folder):
     page = (folder / "report.html").read_text(encoding="utf-8")
     findings = re.findall('class="finding">(.*)</p>', page)
     assert "20 examples (95% CI " in findings[0]
-    assert "more data slows generalization" in findings[1] and "N = 2,000" in findings[1]
+    assert any("More data slows generalization" in f and "N = 2,000" in f for f in findings)
     order = [
         page.index(part) for part in ("with 1 run unfinished", "<figure>", "467.0", "<polyline")
     ]

@@ -133,7 +133,7 @@ def test_a_trend_has_to_describe_every_step(tmp_path):
 def test_a_ceiling_and_a_fall_are_said(tmp_path):
     words = f"{ONE_RATE} protocol.weight_decay=0,1"
     results, text = answer(words, tmp_path / "top", ending_at(lambda spec: 2))
-    assert text.startswith("Every setting reaches the greatest possible") and not results.needs()
+    assert text.startswith("Every setting comes within 0.5% of the") and not results.needs()
     _, text = answer(ONE_RATE, tmp_path / "fell", ending_at(lambda spec: 0.43, (0, 0.9, 0.7)))
     assert "It was better at update 100, at 90%, and ended at 43%." in text
 
@@ -156,13 +156,14 @@ def test_each_side_is_compared_at_its_own_best_rate(tmp_path):
     results, text = answer(words, tmp_path, ending_at(lambda s: table[decay(s)][s.protocol["lr"]]))
     (row,) = results.effects.query("question").itertuples()
     assert row.difference == pytest.approx(-0.2, abs=0.01) and row.verdict == "lower"
-    assert text.startswith("The best is lr=0.1, weight_decay=0, with validation accuracy 90%")
+    assert text.startswith("The best in validation accuracy is lr=0.1, weight_decay=0, at 90")
     shown = results.summary().displays[0]
     assert shown.headings == ["lr", "weight_decay=0", "weight_decay=1"]
-    assert [[cell[:3] for cell in line] for line in shown.rows][2] == ["0.3", "10%", "70%"]
+    assert shown.rows[2][0] == "0.3"
+    assert [round(float(cell.partition("%")[0])) for cell in shown.rows[2][1:]] == [10, 70]
     assert shown.best == {(1, 1)}
     table, effects = latex(results.summary()).split("\n\n")[1:]
-    assert r"\label{tab:validation-accuracy}" in table and r"\textbf{90\% (" in table
+    assert r"\label{tab:validation-accuracy}" in table and r"\textbf{90" in table
     assert "Means over 5 seeds" in table and "at its best learning rate" in effects
 
 

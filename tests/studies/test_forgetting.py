@@ -196,7 +196,10 @@ def trained(tmp_path_factory):
 
 def test_the_answer_says_what_replay_keeps_and_what_it_costs(trained):
     said = " ".join(trained.summary().findings)
-    assert said.startswith("For replay=0, old recall goes from ") and "halves after" in said
+    assert (
+        said.startswith("For replay=0, which forgets most, old recall goes from ")
+        and "halves after" in said
+    )
     assert "replay=0.5 is better than replay=0: +" in said
     asked = trained.effects.query("question").set_index("measure")
     assert asked.loc["old", "difference"] > 0.8 and asked.loc["new_learned_after", "ratio"] > 1
@@ -259,6 +262,14 @@ def test_an_old_set_that_was_never_learned_is_all_that_is_said(tmp_path, cause):
     assert results.forgetting[["half_life", "old_bits_kept"]].isna().all(axis=None)
     longer = 4 * arms.jobs[0].protocol.max_updates
     assert f"protocol.max_updates={longer}" in next_command(results)
+
+
+def test_a_second_stage_that_diverged_is_not_taken_for_forgetting(tmp_path):
+    for rate in "0.03", "1e30":
+        train(small(f"study.new_lr={rate}"), tmp_path)
+    summary = memlab.load(tmp_path).summary()
+    assert summary.findings[0].startswith("For new_lr=0.03, old recall goes from ")
+    assert summary.warnings[0].startswith("1 trial diverged (new_lr=1e+30)")
 
 
 @pytest.mark.slow

@@ -40,8 +40,9 @@ def describe(results: Tables, measures: Iterable[Measured]) -> Iterator[Statemen
             start = ""
             if runs["before"].notna().all():
                 start = f", from {write(runs['before'].mean())} at the start"
-            yield about("", f"{when}, {title} is {overview.cells[0].in_a_sentence()}{start}")
-        else:
+            (cell,) = overview.cells
+            yield about(cell.name, f"{when}, {title} is {cell.in_a_sentence()}{start}")
+        elif not any(cell.bound for cell in overview.cells):
             values = span([cell.value for cell in overview.cells], write)
             yield Aside(about("", f"{when}, {title} is {values} across the sweep"))
         yield from _better_on_the_way(overview)

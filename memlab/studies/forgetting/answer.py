@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from memlab.analysis.effects import MOST_CENSORED
+from memlab.analysis.effects import MOST_CENSORED, Sample
 from memlab.answers.formatting import about, percent, span
 from memlab.answers.measured import Measured
 from memlab.answers.overview import Cell, overviews
@@ -50,6 +50,9 @@ def describe(results: Tables, measures: Iterable[Measured]) -> Iterator[Statemen
     if learned.empty:
         return
     columns = [overview.cells for overview in overviews(results, measures)]
+    if not columns:
+        yield "Every run diverged on the new set, so its forgetting is unknown; lower study.new_lr."
+        return
     settings = list(zip(*columns, strict=True))  # each has its four scores, in their order
     old, half_life, new, time_to_learn = min(
         settings, key=lambda cells: (round(cells[0].value, 2), cells[1].value)
@@ -58,7 +61,10 @@ def describe(results: Tables, measures: Iterable[Measured]) -> Iterator[Statemen
         (learned["configuration"] == old.measured.configuration)
         & learned["size"].isin(old.measured.sizes or [old.size])
     ]
-    yield about(old.name, _old_set(its_runs, old, half_life))
+    assert isinstance(old.result, Sample)
+    its_runs = its_runs[its_runs["seed"].isin(old.result.seeds)]  # without any that diverged
+    label = f"{old.name}, which forgets most" if len(settings) > 1 else old.name
+    yield about(label, _old_set(its_runs, old, half_life))
     yield Aside(about(old.name, _new_set(its_runs, new, time_to_learn)))
     if its_runs["old_bits_when_gone"].notna().all():
         yield Aside(about(old.name, _erased_or_hidden(its_runs)))
@@ -86,8 +92,9 @@ def _new_set(runs: pd.DataFrame, new: Cell, time_to_learn: Cell) -> str:
     ending = f"ends at {percent(new.value)}"
     if runs["new_censored"].any():
         return f"new recall {ending}"
-    if not runs["new_learned_after"].any():
-        return f"new recall is {LEARNED:.0%} or more from the start, and {ending}"
+    if at_once := int((runs["new_learned_after"] == 0).sum()):
+        some = f" in {at_once} of {len(runs)} runs" if at_once < len(runs) else ""
+        return f"new recall is {LEARNED:.0%} or more from the start{some}, and {ending}"
     time = counted(max(round(time_to_learn.value), 1), "update")
     return f"new recall reaches {LEARNED:.0%} after {time}, and {ending}"
 

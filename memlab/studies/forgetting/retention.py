@@ -22,9 +22,9 @@ def recall_at(share: float, known: float, guessing: float) -> float:
 
 
 def scores(job: Manifest, trial: Trial) -> Scores:
-    """Returns a run's scores; none if it never learned the old set, and so could not forget it."""
+    """Returns a run's scores; none if it never learned the old set, or if it diverged."""
     run = of_run(job, trial)
-    if not run["old_learned"]:
+    if not run["old_learned"] or trial.outcome == "diverged":
         return {}
     half_life, time_to_learn = run["half_life"], run["new_learned_after"]
     return {

@@ -36,7 +36,7 @@ def describe(results: Tables) -> Iterator[Statement]:
         yield slowdown if len(spots) == 1 else Aside(slowdown)
         if len(spots) == 1 and pd.notna(spot.sweet_spot):
             yield crossing.sizes_sentence(spot)
-            yield from _further_claims(spot, speedup, _wants_all_claims(configuration))
+            yield from _optional_tests(spot, speedup, _wants_all_claims(configuration))
         yield from _needs(results, spot, speedup)
 
 
@@ -53,7 +53,7 @@ def _wants_all_claims(configuration: Configuration) -> bool:
     return any(job.settings["study.all_claims"] for job in configuration.jobs)
 
 
-def _further_claims(spot: Any, speedup: Any, is_asked: bool) -> Iterator[Statement]:
+def _optional_tests(spot: Any, speedup: Any, is_asked: bool) -> Iterator[Statement]:
     """Says whether more data generalizes sooner above the critical size, and is fitted sooner."""
     clauses, untested = [], []
     if pd.isna(spot.above_size):

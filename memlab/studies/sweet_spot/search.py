@@ -121,7 +121,7 @@ class Search:
         self._add_a_rival_that_generalizes()
         yield from self._test_slowdown(may_pause=False)
         if all_claims:
-            yield from self._test_further_claims()
+            yield from self._test_optional_tests()
         yield from narrowing
 
     def _pilot(self) -> Iterator[Round]:
@@ -209,7 +209,7 @@ class Search:
             yield batch
             runs |= {trial: self.runs[trial] for trial in batch}
 
-    def _test_further_claims(self) -> Iterator[Round]:
+    def _test_optional_tests(self) -> Iterator[Round]:
         """Picks the sizes for the two further claims, and adds seeds until they are decided."""
         fastest = self.findings.fastest
         if not fastest:

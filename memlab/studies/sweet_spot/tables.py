@@ -72,7 +72,7 @@ def _slowdown_columns(findings: Findings) -> Row:
 
 def _verdict_columns(findings: Findings, job: Manifest, unfinished: int) -> Row:
     """Returns the verdict on the sweet spot with its reason, and where the fastest size lies."""
-    slowdown, above = findings.slowdown, findings.further_claim("val")
+    slowdown, above = findings.slowdown, findings.optional_test("val")
     may_go_on = bool(job.choices.get("needed"))
     verdict = _claim_verdict(slowdown, "interior")
     reason: str = _effect(slowdown).reason or "seeds"
@@ -98,7 +98,7 @@ def _verdict_columns(findings: Findings, job: Manifest, unfinished: int) -> Row:
 def _critical_columns(findings: Findings) -> Row:
     """Returns the critical size, and the test of whether the fastest size lies above it."""
     estimate, low, high = findings.critical
-    above = findings.further_claim("val")
+    above = findings.optional_test("val")
     effect = _effect(above)
     return {
         "critical_size": None if math.isnan(estimate) else round(estimate),
@@ -116,7 +116,7 @@ def _critical_columns(findings: Findings) -> Row:
 
 def _speedup_columns(findings: Findings) -> Row:
     """Returns the test of whether more data is fitted sooner."""
-    claim = findings.further_claim("train")
+    claim = findings.optional_test("train")
     effect, verdict = _effect(claim), _claim_verdict(claim, "earlier")
     return {
         "from_size": claim.slow if claim else None,

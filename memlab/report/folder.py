@@ -21,7 +21,7 @@ from memlab.store.trial import Command
 
 
 @dataclass(frozen=True, repr=False)
-class Findings(Tables):
+class ReportedFolder(Tables):
     """A folder's tables, with the studies that report on them."""
 
     studies: dict[str, Reporter] = field(default_factory=dict)  # by configuration
