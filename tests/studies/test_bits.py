@@ -116,7 +116,7 @@ def test_groups_and_counts_are_never_pooled(tmp_path):
     results = memlab.load(tmp_path / "out")
     assert results.recall["group"].tolist() == ["rare", "fact", "middling", "common"]
     assert results.recall["examples"].tolist() == [4, 20, 4, 4]
-    assert "In common, 4 of 4 are recited at 17" in str(results.summary().findings)
+    assert "In common, 4 of 4 are recited at 64 repeats" in str(results.summary().findings)
 
 
 def test_sizes_follow_from_the_parameters_and_end_with_the_data():
