@@ -6,6 +6,10 @@ class MemlabError(Exception):
 
     status = 1  # the command's exit status
 
+    def _render_traceback_(self) -> list[str]:
+        """Has a notebook show the one line too."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class SettingError(MemlabError, ValueError):
     """A setting is wrong; the message starts with its name."""

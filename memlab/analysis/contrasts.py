@@ -110,6 +110,9 @@ def _difference(
     effect, negligible = Effect(), 0.0
     if samples[0].kind == "accuracy":
         negligible = NEGLIGIBLE_DIFFERENCE / span
+        if samples[0].is_jackknifed:  # an attack's rate is small, and may double within 5 points
+            least = min(sample.value for sample in samples)
+            negligible = min(negligible, (NEGLIGIBLE - 1) * least / span)
         if span == 1 and math.isclose(np.abs(weights).sum(), 2):  # one average against another
             effect = _fieller(samples, weights, high - end.centre)
         if math.isfinite(low):

@@ -95,6 +95,8 @@ def limits(low: float, high: float, write: NumberFormat) -> str:
 
 def _fine_enough(write: NumberFormat, low: float, high: float) -> NumberFormat:
     """Returns `write`, or else a format with just enough decimals to tell two limits apart."""
+    if write is percent and low >= 0.001 and high < 0.1 and high - low < 0.03:
+        write = "{:.1%}".format
     if write(low) != write(high) or low == high:
         return write
     if write(low).endswith("%"):

@@ -212,7 +212,7 @@ def superseded(results: Tables) -> set[str]:
     """Returns the configurations that a later command has replaced, so that the answer omits them.
 
     It may have had more budget, finer steps, a later revision of memlab, or the user's edited data
-    or code. Two values that one command sweeps are alternatives, so neither supersedes the other.
+    or code. The values of a setting that a command sweeps are alternatives, so none is superseded.
     """
     replaced = set(results.earlier_versions)
     configurations = {k: c for k, c in results.configurations.items() if k not in replaced}
@@ -229,6 +229,10 @@ def superseded(results: Tables) -> set[str]:
     commands = {
         key: {command.text() for command in c.commands} for key, c in configurations.items()
     }
+    swept = {
+        key: {setting for command in configuration.commands for setting in command.swept}
+        for key, configuration in configurations.items()
+    }
     effort = settings[list(signs)].astype("Float64").fillna(0) * list(signs.values())
     effort = effort.assign(revision=pd.Series(revisions))
     all_else = settings.drop(columns=[*signs, "sweep"], errors="ignore").map(str)
@@ -238,7 +242,11 @@ def superseded(results: Tables) -> set[str]:
         for key in alike.index:
             gains = alike - alike.loc[key]
             for better in alike.index[(gains >= 0).all(axis=1) & (gains > 0).any(axis=1)]:
-                if revisions[better] > revisions[key] or commands[key].isdisjoint(commands[better]):
+                raised = set(gains.columns[gains.loc[better] > 0])
+                are_alternatives = commands[key] & commands[better] or raised & (
+                    swept[key] | swept[better]
+                )
+                if "revision" in raised or not are_alternatives:
                     replaced.add(key)
     return replaced
 

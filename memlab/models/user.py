@@ -276,7 +276,8 @@ class UserModel(ModelSpec):
             torch.default_generator.manual_seed(seed)
             with self.code.blamed("building it"), torch.device("cpu"):
                 models.append(self._construct(shape))
-            hashes.append({(n, Fingerprint(p).digest) for n, p in models[-1].named_parameters()})
+            tensors = [*models[-1].named_parameters(), *models[-1].named_buffers()]
+            hashes.append({(name, Fingerprint(tensor).digest) for name, tensor in tensors})
         first, second = ({*m.modules(), *m.parameters(), *m.buffers()} for m in models)
         fixed = sorted(hashes[0] & hashes[1])
         return ModelTraits(

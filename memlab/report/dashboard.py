@@ -9,7 +9,7 @@ from wandb_workspaces.reports import v2 as panels
 from memlab.answers.statements import Panel
 from memlab.answers.tables import Tables
 from memlab.errors import MemlabError
-from memlab.report.logger_base import one_line
+from memlab.report.logger_base import figures_to_log, one_line
 from memlab.report.weights_and_biases import check_login
 from memlab.store.files import write_atomically
 
@@ -19,7 +19,7 @@ RUNS_PER_PANEL = 100  # in a panel; W&B's own default is ten
 
 def build(results: Tables, wanted: Iterable[Panel], entity: str, project: str) -> Any:
     """The workspace: the folder's figures, then the panels that its studies ask for."""
-    figures = sorted(path.stem for path in results.folder.glob("figures/*.png"))
+    figures = [path.stem for path in figures_to_log(results.folder)]
     sections: dict[str, list[Any]] = {
         "Summary": [
             panels.MediaBrowser(title=name.replace("_", " "), media_keys=[f"figures/{name}"])

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("memlab")
 Values = Mapping[str, Any]  # each is a Python number, text or None
+PICTURES_OF_EXAMPLES = ("most_memorized", "doubtful_labels")  # figures that show the user's data
 FAILURES_FOLDER = ".logger-failures"
 WANDB = ("lightning.pytorch.loggers.WandbLogger", "lightning.pytorch.loggers.wandb.WandbLogger")
 
@@ -104,6 +105,12 @@ class Heading:
         # Loggers read dots as nesting, so `model` could not stand beside `model.num_layers`.
         config |= {k if "." in k else f"{k}.name": v for k, v in manifest.settings.items()}
         return config | {"configuration": manifest.configuration}
+
+
+def figures_to_log(folder: Path) -> list[Path]:
+    """Returns a folder's figures, without any that show the user's own examples."""
+    paths = sorted(folder.glob("figures/*.png"))
+    return [path for path in paths if not any(name in path.stem for name in PICTURES_OF_EXAMPLES)]
 
 
 def warn_once(folder: Path, kind: str, message: str) -> None:

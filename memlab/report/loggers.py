@@ -152,7 +152,9 @@ class TensorBoardWriter:
     def log_folder(self, tables: Mapping[str, DataFrame], figures: list[Path]) -> None:
         """Shows the folder's answer, tables and figures."""
         writer = self.logger.experiment
-        writer.add_text("findings", (self.heading.folder / "summary.md").read_text("utf-8"), 0)
+        summary = (self.heading.folder / "summary.md").read_text("utf-8")
+        answer, _, _ = summary.partition("\n### ")  # the tables after it may quote examples
+        writer.add_text("findings", answer, 0)
         for name, table in tables.items():
             self._show(f"tables/{name}", table)
         for path in figures:

@@ -15,6 +15,7 @@ from memlab.report.logger_base import (
     Values,
     WandbSettings,
     Writer,
+    figures_to_log,
     logger_settings,
     one_line,
     warn_once,
@@ -81,7 +82,7 @@ class Tracker:
         self._open(None)
         with self._guarded():
             if self.writer:
-                self.writer.log_folder(tables, sorted(self.folder.glob("figures/*.png")))
+                self.writer.log_folder(tables, figures_to_log(self.folder))
         self.finish(succeeded=True)
 
     def finish(self, succeeded: bool) -> None:

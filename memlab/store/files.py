@@ -143,19 +143,11 @@ class Store:
     def save_manifest(self, manifest: Manifest) -> None:
         """Writes a job's file, unless it is there already and unchanged.
 
-        A job keeps the command that first asked for it, unless `task.path` has changed or the new
-        command sweeps a further setting. Only a shared command tells the budgets of one sweep from
-        a budget that was raised later.
+        A job keeps the command that first asked for it, unless its `task.path` has changed.
         """
         if stored := self.manifest(manifest.name):
-            command = stored.command or manifest.command
             has_moved = stored.settings.get("task.path") != manifest.settings.get("task.path")
-            if (
-                command
-                and manifest.command
-                and (has_moved or manifest.command.swept - command.swept)
-            ):
-                command = manifest.command
+            command = manifest.command if has_moved else stored.command or manifest.command
             supply = manifest.supply or stored.supply
             manifest = dataclasses.replace(manifest, command=command, supply=supply)
         record = dataclasses.asdict(manifest)

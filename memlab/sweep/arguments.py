@@ -344,6 +344,7 @@ def _with_python_command(sweep: Sweep, fixed: dict[str, Any], swept: dict[str, A
         if entries:
             arguments.append(f"{name}={_dict_source(entries)}")
     plain = {key: text for key, text in overrides.items() if key not in with_objects}
+    plain |= dict(word.split("=", 1) for word in sweep.placing)  # they go within the call
     command = dataclasses.replace(sweep.command, overrides=plain, arguments=arguments)
     return dataclasses.replace(sweep, command=command, placing=[])
 

@@ -126,7 +126,7 @@ def _row_hashes(values: NDArray[Any]) -> NDArray[np.bytes_]:
 def _tokenize(rows: Rows, input_shape: tuple[int, ...]) -> tuple[Tokenizer, Any, Tokens]:
     """Returns a tokenizer of the examples' classes, each one's row of vectors, and its class."""
     labels = rows.table["target"]
-    classes = sorted(labels.unique(), key=lambda name: (len(name), name))  # 9 before 10
+    classes = _in_order(list(labels.unique()), from_memory=bool(rows.training_file.argument))
     if not 2 <= len(classes) <= MAX_VOCABULARY:
         raise rows.training_file.refusal(
             f"it needs 2 to {MAX_VOCABULARY:,} classes, not {len(classes):,}"
@@ -135,6 +135,18 @@ def _tokenize(rows: Rows, input_shape: tuple[int, ...]) -> tuple[Tokenizer, Any,
     inputs = rows.table["vector"].to_numpy(np.int32)[:, None]
     shape = Shape(1, 1, len(classes), input_shape=input_shape)
     return Tokenizer("words", tuple(classes), shape, None), inputs, targets
+
+
+def _in_order(classes: list[str], from_memory: bool) -> list[str]:
+    """Returns the classes in the order in which they are numbered.
+
+    Data from Python is numbered as `numpy.unique` would, which is what its owner's model expects. A
+    file's classes go shortest first, so that 9 comes before 10.
+    """
+    if not from_memory:
+        return sorted(classes, key=lambda name: (len(name), name))
+    are_numbers = pd.to_numeric(pd.Series(classes), errors="coerce").notna().all()
+    return sorted(classes, key=float if are_numbers else str)
 
 
 def _mean_and_scale(

@@ -295,15 +295,15 @@ def test_a_larger_budget_replaces_the_pair_and_adds_none(tmp_path):
     assert not results.summary().next_steps
 
 
-def test_budgets_that_one_command_sweeps_are_compared_though_one_was_run_before(tmp_path):
-    for budgets in "1800", "1800,1200":
-        invent(
-            f"{GRID} size=1k protocol.max_updates={budgets}",
-            tmp_path,
-            crossing_after(by_weight_decay),
-        )
-    (row,) = overall(memlab.load(tmp_path).comparisons).itertuples()
-    assert (row.setting, row.baseline, row.value) == ("protocol.max_updates", 1800, 1200)
+@pytest.mark.parametrize(
+    "commands", [("1800", "1800,1200"), ("1200", "1200,1800"), ("1200,1500", "1200,1800")]
+)
+def test_budgets_that_one_command_sweeps_are_compared_though_one_was_run_before(commands, tmp_path):
+    for budgets in commands:
+        words = f"{GRID} size=1k seed=[0,1] protocol.max_updates={budgets}"
+        invent(words, tmp_path, crossing_after(by_weight_decay))
+    rows = overall(memlab.load(tmp_path).comparisons)
+    assert {1200, 1800} in [{row.baseline, row.value} for row in rows.itertuples()]
 
 
 def test_a_ratio_keeps_to_the_sizes_that_both_sides_have(tmp_path):

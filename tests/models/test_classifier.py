@@ -167,6 +167,19 @@ def test_a_checkpoint_that_the_code_loads_names_the_trial(tmp_path):
     assert identities[0] != identities[1] == spec_of(load).identity()
 
 
+def test_a_checkpoints_buffers_name_the_trial_too(tmp_path):
+    def load():
+        network = mlp()
+        network.register_buffer("mask", torch.load(tmp_path / "mask.pt"))
+        return network
+
+    identities = []
+    for mask in torch.ones(3), torch.zeros(3):
+        torch.save(mask, tmp_path / "mask.pt")
+        identities.append(spec_of(load).identity())
+    assert identities[0] != identities[1]
+
+
 def test_batch_norm_trains_on_a_batch_of_one():
     model = spec_of(lambda: mlp().insert(2, nn.BatchNorm1d(5))).build(IMAGES)
     assert model(torch.randn(1, 1, 4, 4)).shape == (1, 3)

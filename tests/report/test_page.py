@@ -57,9 +57,7 @@ def test_the_page_opens_with_the_findings_and_needs_nothing_else(folder):
     findings = re.findall('class="finding">(.*)</p>', page)
     assert "20 examples (95% CI " in findings[0]
     assert any("More data slows generalization" in f and "N = 2,000" in f for f in findings)
-    order = [
-        page.index(part) for part in ("with 1 run unfinished", "<figure>", "467", "<polyline")
-    ]
+    order = [page.index(part) for part in ("with 1 run unfinished", "<figure>", "467", "<polyline")]
     assert order == sorted(order) and "(unfinished)" in page
     assert NAME not in page and set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
     pictures = {path.stem for path in folder.glob("figures/*.png")}

@@ -3,15 +3,18 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from memlab.analysis.effects import Sample, pair
 from memlab.errors import SettingError
+from memlab.report.logger_base import figures_to_log
 from memlab.report.reading import read_results
 from memlab.store.files import Store
 from memlab.studies.membership import MembershipStudy, halves
 from memlab.studies.membership.recorder import predicted, thumbnails
-from memlab.studies.membership.scores import NO_LABEL
+from memlab.studies.membership.scores import NO_LABEL, share_memorized
 from memlab.sweep.compose import compose
 from memlab.tasks.base import Vectors
 from memlab.training.data import inputs_and_targets
@@ -80,7 +83,7 @@ def test_the_answer_counts_what_is_memorized_and_what_looks_wrong(noisy):
     results, _ = noisy
     examples, lira = results.memorization, results.membership.set_index("attack").loc["lira"]
     memorized, attack, wrong = results.summary().findings
-    count = (examples["memorization"] > 0.5).sum()
+    count = (examples["memorization"] > 0.5).sum() - (examples["memorization"] < -0.5).sum()
     assert memorized.startswith(f"{count} of the 200 examples are memorized")
     stated = re.search(r"finds ([\d.]+)% of training examples at 1% false", attack)[1]
     assert float(stated) == pytest.approx(100 * lira.tpr_at_1_percent, abs=0.5)
@@ -142,6 +145,27 @@ def test_one_run_of_each_setting_decides_leakage_and_accuracy(noisy):
     assert leakage["verdict"] == ("higher" if is_against_low_lr else "lower")
     findings = sweep.summary().findings
     assert len(findings) == 3 and "lower bound" in findings[2]
+
+
+def test_chance_is_not_counted_as_memorization():
+    recalled = np.random.default_rng(0).random((2, 4, 20_000)) < 0.5  # eight models that guess
+    scores = pd.Series(recalled[0].mean(0) - recalled[1].mean(0))
+    assert (scores > 0.5).mean() > 0.03 and share_memorized(scores) < 0.004
+    assert share_memorized(scores.mask(scores.index < 2000, 1)) == pytest.approx(0.1, abs=0.004)
+
+
+def test_small_rates_that_may_differ_twofold_are_not_called_the_same():
+    noise = np.random.default_rng(0).normal(0, 0.02, (2, 32))
+    for level, verdict in (0.012, "undecided"), (0.8, "same"):
+        first, second = (Sample.of_pseudo_values(level + n - n.mean(), 1e-3) for n in noise)
+        assert pair(first, second).verdict == verdict
+
+
+def test_no_logger_gets_a_picture_of_an_example(tmp_path):
+    (tmp_path / "figures").mkdir()
+    for name in "roc", "most_memorized", "doubtful_labels", "membership_most_memorized":
+        (tmp_path / "figures" / f"{name}.png").touch()
+    assert [path.stem for path in figures_to_log(tmp_path)] == ["roc"]
 
 
 @pytest.mark.slow

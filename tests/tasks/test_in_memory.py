@@ -140,3 +140,15 @@ def test_a_hugging_face_dataset_is_read_with_its_selection_and_images(tmp_path):
     )
     text = datasets.Dataset.from_dict({"sentence": ["a b", "c"], "label": [0, 1]})
     assert everything(task_from_data(tmp_path, text)) == [("a b", "0"), ("c", "1")]
+
+
+@pytest.mark.parametrize(
+    "classes", [["setosa", "versicolor", "virginica"], [-1, 1, 10], [2, 9, 10]]
+)
+def test_classes_are_numbered_as_numpy_sorts_them(classes, tmp_path, task_of):
+    task = task_from_data(tmp_path, (X, np.array(classes)[Y]))
+    examples = task.training_set(0, len(Y))
+    texts = [target for _, target in task.as_text(examples)]
+    assert texts == [str(classes[number]) for number in examples.targets[:, 0]]
+    of_file = task_of(FRAME.assign(label=np.array(classes)[Y]).to_csv(index=False))
+    assert (task.identity() == of_file.identity()) == (classes == [2, 9, 10])

@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 
 from memlab.analysis.effects import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE
 from memlab.answers.figures import style
@@ -50,6 +49,8 @@ def _forest_plot(
     if effects["title"].nunique() > 1:
         names = [f"{name} ({title})" for name, title in zip(names, effects["title"], strict=True)]
         label = scale.title()
+    if scale == "difference" and in_points:
+        label += ", in points"
     figure, axes = style.rows(names, label)
     cells = effects[[scale, f"{scale}_low", f"{scale}_high"]]
     cells = cells.set_axis(["value", "low", "high"], axis=1).assign(bound=False)
@@ -85,9 +86,10 @@ def _difference_axis(axes: Axes, numbers: np.ndarray, in_points: bool) -> Key:
     axes.axvline(0, color=GREY, linewidth=0.6)
     if not in_points:
         return {}
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    ticks = style.round_numbers(*axes.get_xlim(), log=False, most=5)
+    axes.set_xticks(ticks, [f"{100 * tick:g}" for tick in ticks])
     axes.axvspan(-negligible, negligible, color=SHADE, linewidth=0, zorder=0)
-    return {f"within {negligible:.0%}": Patch(color=SHADE)}
+    return {f"within {100 * negligible:g} points": Patch(color=SHADE)}
 
 
 def _row_name(settings: pd.DataFrame, row: Any) -> str:

@@ -20,7 +20,13 @@ from memlab.config.settings import Between, Share, not_in_name
 from memlab.errors import SettingError
 from memlab.store.trial import Curve, Finder, Manifest, Run, Trace, TrialSpec
 from memlab.studies.membership import answer, halves, scores
-from memlab.studies.membership.scores import ACCURACY_OUT, AUC, MEMORIZED, TPR_AT_0_1, TPR_AT_1
+from memlab.studies.membership.scores import (
+    ACCURACY_OUT,
+    AUC,
+    TPR_AT_0_1,
+    TPR_AT_1,
+    share_memorized,
+)
 from memlab.study import Forecast, Study
 from memlab.tasks.base import Task
 from memlab.tasks.file import FileTask
@@ -175,7 +181,7 @@ class MembershipStudy(Study):
         if not tables:
             return {}
         summary = {
-            "memorized_share": (tables["memorization"]["memorization"] > MEMORIZED).mean(),
+            "memorized_share": share_memorized(tables["memorization"]["memorization"]),
             ACCURACY_OUT.name: tables["membership"][ACCURACY_OUT.name].mean(),
         }
         for attack, runs in tables["membership"].groupby("attack"):

@@ -15,10 +15,10 @@ from memlab.studies.membership.halves import MOST_MODELS
 from memlab.studies.membership.scores import (
     ACCURACY_OUT,
     AUC,
-    MEMORIZED,
     TPR_AT_0_1,
     TPR_AT_1,
     as_sample,
+    share_memorized,
 )
 
 SHOWN = 12  # examples in a table or a figure of the page
@@ -105,9 +105,9 @@ def examples_to_show(examples: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame
 def _memorized(examples: pd.DataFrame) -> str:
     """Says how many examples are memorized, on average over the seeds."""
     size = examples["size"].iloc[0]
-    count = round((examples["memorization"] > MEMORIZED).mean() * size)
+    count = round(share_memorized(examples["memorization"]) * size)
     if count == 0:
-        verdict = "is memorized: training on one never adds over 50 points to its accuracy"
+        verdict = "is shown to be memorized"
     elif count == 1:
         verdict = "is memorized: models mostly get it right only if they were trained on it"
     else:
@@ -145,7 +145,7 @@ def _unfitted(results: Tables, cells: list[Cell]) -> Iterator[Caution]:
 def _details(results: Tables, key: str, size: int) -> dict[str, str]:
     """Returns the main table's further cells: the plain loss attack, and the count memorized."""
     by_loss = rows_of(results, "membership", key, size).query("attack == 'loss'")
-    share = (rows_of(results, "memorization", key, size)["memorization"] > MEMORIZED).mean()
+    share = share_memorized(rows_of(results, "memorization", key, size)["memorization"])
     loss_attack = f"AUC {significant(by_loss[AUC.name].mean())}"
     if by_loss[TPR_AT_1.name].notna().all():
         loss_attack = f"{by_loss[TPR_AT_1.name].mean():.1%} at 1% FPR"
@@ -155,6 +155,8 @@ def _details(results: Tables, key: str, size: int) -> dict[str, str]:
 def _example_display(title: str, examples: pd.DataFrame) -> Display:
     """Returns some rows of `memorization` as a table for the page."""
     columns = {name: examples[name] for name in ("place", "input", "target", "predicted")}
+    if examples["input"].str.fullmatch(r"vector \d+").all():  # real numbers have only their place
+        del columns["input"]
     columns["memorization"] = examples["memorization"].map("{:.2f}".format)
     columns["detected"] = examples["detected"].map(percent)
     columns["target probability"] = examples["target_probability"].map(significant)

@@ -34,6 +34,14 @@ ROC_POINTS = 41
 SCORES = ("member", "recalled", "log_odds", "predicted")  # what every model stores
 
 
+def share_memorized(scores: pd.Series) -> float:
+    """Returns the share of memorization scores above `MEMORIZED`, less those due to chance.
+
+    With few models some scores are that high by luck, and about as many are then that far below 0.
+    """
+    return max(float((scores > MEMORIZED).mean() - (scores < -MEMORIZED).mean()), 0)
+
+
 @dataclass(frozen=True)
 class RunScores:
     """The results of all the models of one run, on all the examples of its pool.
