@@ -60,12 +60,12 @@ def test_what_the_model_knew_is_reported_and_not_counted(learned, tmp_path):
     assert (trial.base_known, trial.base_exact_match) == (0.4, 0)
     assert trial.base_code_length == pytest.approx(sum(bits), rel=1e-4)
     assert trial.bits_gained == pytest.approx(sum(bits) - left, rel=1e-4)
-    assert "knew 40% of the answers. Judging by" in " ".join(results.summary().findings)
+    assert "knew 40% of the answers; judging by" in " ".join(results.summary().findings)
 
     results = memlab.run(words(source, tmp_path, f"{given} task.entropy=10"))
     (trial,) = results.trials.itertuples()
     assert trial.bits_raw == pytest.approx(sum(unended[:2]) + 3 * 10 - left, rel=1e-3)
-    assert "Judging" not in " ".join(results.summary().findings)
+    assert "judging" not in " ".join(results.summary().findings)
 
 
 @pytest.mark.slow
