@@ -18,6 +18,7 @@ from memlab.analysis.survival import Floats
 _PRIOR_DOFS = np.array([0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 20, 50, 1000])  # the candidates
 _NOISY = 0.05  # the level of the F test that finds a cell noisier than the rest
 _NOISY_DOF = 6  # the most degrees of freedom that such a cell borrows
+_QUIET = 0.01  # the level of the test that finds a cell quieter than is typical
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Prior:
     dof: float  # how many degrees of freedom it is worth
     pooled_dof: float  # of all the cells together, which no comparison can exceed
     noisy: frozenset[Sample]  # the cells that are shown to be noisier than the rest
+    quiet: frozenset[Sample]  # those that are shown to be quieter than `variance`
 
     def moderate(
         self, samples: Sequence[Sample], weights: Floats, variance: float, dof: float
@@ -35,7 +37,11 @@ class Prior:
         """Turns a contrast's own variance and degrees of freedom into the moderated ones.
 
         A noisy cell is not made to look quieter, nor is one whose spread is cut off by censoring.
+        Quiet cells borrow nothing to be compared with each other: the fit allows for a few noisy
+        cells, but not for a sweep in which about half are.
         """
+        if self.quiet.issuperset(samples):
+            return variance, dof
         typical = self.variance * float(weights**2 @ [_unit_variance(s) for s in samples])
         moderated_dof = max(min(self.dof + dof, self.pooled_dof), dof)
         if self.noisy.intersection(samples):
@@ -75,7 +81,10 @@ def fit_prior(groups: Sequence[Sequence[Result]]) -> Prior | None:
     alone = 2 * totals / (count - 1) - rest
     is_noisy = alone > rest * special.fdtri(dofs, (count - 2) * dofs, 1 - _NOISY)
     noisy = frozenset(sample for index in np.flatnonzero(is_noisy) for sample in lenders[index])
-    return Prior(variance, dof, float(dofs.sum() - dofs.max()), noisy)
+    unpaired = np.maximum((deviations**2).sum(1), floors) / units
+    is_quiet = special.chdtr(dofs, dofs * unpaired / variance) < _QUIET
+    quiet = frozenset(sample for index in np.flatnonzero(is_quiet) for sample in lenders[index])
+    return Prior(variance, dof, float(dofs.sum() - dofs.max()), noisy, quiet)
 
 
 def fit_scaled_f(variances: Floats, dofs: Floats) -> tuple[float, float]:

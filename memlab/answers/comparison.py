@@ -155,7 +155,8 @@ def _sentences(settings: pd.DataFrame, told: Sequence[SettingEffects]) -> Iterat
 def _sentence(settings: pd.DataFrame, setting: SettingEffects) -> str:
     """Returns the one sentence on what a setting does to a measure."""
     first = setting.stated[0]
-    if setting.turn:
+    # A turn at a value that beats all the others is better told as that.
+    if setting.turn and not (setting.turn.values[1] == first.baseline and _beats_all(setting)):
         text = _peak_or_dip(settings, setting)
     elif first.kind == "trend":
         text = _trend(settings, setting)
@@ -166,6 +167,12 @@ def _sentence(settings: pd.DataFrame, setting: SettingEffects) -> str:
     if first.evidence.choices > 1:
         text += ", each at its best learning rate"
     return f"{text}."
+
+
+def _beats_all(setting: SettingEffects) -> bool:
+    """Says whether a setting's best value is shown to be better than each of its others."""
+    relations = {_relation(setting.measured.measure, row.effect.verdict) for row in setting.stated}
+    return setting.of_the_best and relations == {"worse than"}
 
 
 def _one_pair(settings: pd.DataFrame, setting: SettingEffects) -> str:
@@ -201,9 +208,7 @@ def _several_pairs(settings: pd.DataFrame, setting: SettingEffects) -> str:
     """Compares three or more values with the best of them, or with a baseline."""
     measure, rows = setting.measured.measure, setting.stated
     baseline = assignment(settings, setting.setting, rows[0].baseline)
-    if setting.of_the_best and all(
-        _relation(measure, r.effect.verdict) == "worse than" for r in rows
-    ):
+    if _beats_all(setting):
         closest = min(rows, key=lambda row: _distance(row.effect))
         runner_up = assignment(settings, setting.setting, closest.value)
         return (

@@ -71,7 +71,7 @@ def test_a_steady_rise_is_a_trend_and_a_peak_is_a_best_value(tmp_path):
     assert "trend" not in set(stated.query("setting == 'model.num_layers'")["kind"])
     headline, layers, heads = results.summary().findings
     assert "num_layers=2, num_heads=8" in headline
-    assert re.match(r"There is a peak in examples memorized: \d+ at num_layers=2, against ", layers)
+    assert layers.startswith("num_layers=2 is best, and next is num_layers=3, with 0.")
     assert heads.startswith(
         f"A larger num_heads is better than a smaller one: each doubling gives {trend.ratio:.2f} "
     )
@@ -213,6 +213,24 @@ def test_the_ratio_of_thresholds_is_that_of_the_tables_means(tmp_path):
     assert (row.measure, row.verdict) == ("threshold", "lower")
     assert row.ratio == pytest.approx(np.mean(limits[2]) / np.mean(limits[1]))
     assert "num_layers=2 is worse than num_layers=1" in results.summary().findings[1]
+
+
+def test_erratic_cells_do_not_hide_a_difference_between_steady_ones(tmp_path):
+    limits = [
+        [269, 275, 284, 288, 270],
+        [552, 544, 544, 538, 544],
+        [480, 512, 456, 480, 438],
+        [288, 192, 175, 168, 256],
+        [98, 78, 1, 96, 85],
+        [1, 1, 1, 1, 1],
+    ]
+    fits = fitting_up_to(lambda spec: limits[spec.recipe["model"]["num_layers"]][spec.seed])
+    invent("+sweep=mlp_10k", tmp_path, fits)
+    summary = memlab.load(tmp_path).summary()
+    assert summary.findings[1].startswith(
+        "num_layers=1 is best, and next is num_layers=2, with 0.87"
+    )
+    assert not summary.next_steps
 
 
 def test_two_kinds_of_model_are_compared_by_n50(tmp_path):
