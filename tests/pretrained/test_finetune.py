@@ -4,6 +4,7 @@ import json
 import math
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 
 import memlab
 from memlab.errors import SettingError
+from memlab.studies.finetune.answer import is_changed
 from memlab.sweep.compose import expand
 from memlab.training.data import StackData
 from memlab.training.solo import SoloStack
@@ -141,6 +143,12 @@ def test_the_answer_has_the_groups_guessing_and_what_the_model_wrote(source, tau
     for row in results.missed.itertuples():
         assert not recalls(model, reader, row.input, row.target)
         assert tiny.recited(model, reader, row.input).startswith(row.wrote[:4].rstrip("�"))
+
+
+def test_a_trained_model_counts_as_changed_though_general_text_shows_no_damage(taught):
+    ((trial,),) = (configuration.trials for configuration in taught[0].configurations.values())
+    unharmed = replace(trial, curve=trial.curve | {"damage": [1.0] * len(trial.curve["damage"])})
+    assert is_changed(unharmed) and not is_changed(unharmed, 0)
 
 
 def test_a_trial_is_asked_a_question_in_one_line(source, taught):

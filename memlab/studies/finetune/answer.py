@@ -55,7 +55,10 @@ def noun(job: Manifest, trials: Sequence[Trial], split: str = "train") -> str:
 
 def is_changed(trial: Trial, point: int = -1) -> bool:
     """Says whether a trial's model differs from the published one, at a point of its curve."""
-    return abs((trial.curve[DAMAGE.name][point] or 0) - 1) > UNCHANGED
+    if trial.curve["updates"][point]:
+        return True
+    damages = [trial.curve[name][point] for name in TEXTS if name in trial.curve]
+    return any(damage is not None and abs(damage - 1) > UNCHANGED for damage in damages)
 
 
 def _answer(job: Manifest, trials: list[Trial]) -> Iterator[str | Aside]:
