@@ -56,7 +56,7 @@ def record(source: Path, target: Path) -> None:
 
 def _anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     """Returns an archive's entry without its owner and its time."""
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0)
+    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 @contextmanager

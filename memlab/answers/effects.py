@@ -466,7 +466,10 @@ class _Setting:
         return EffectRow("trend", first, last, evidence, slope, "unit" if by_unit else "doubling")
 
     def _describes_every_step(self, trend: EffectRow) -> bool:
-        """Says whether each step's interval holds the trend, with no result at its ceiling."""
+        """Says whether the trend predicts the change between each two neighbouring values.
+
+        It does if its prediction lies in that pair's own interval, and no result is at its ceiling.
+        """
         if any(entry.measured.is_at_ceiling(entry.size) for entry in trend.evidence.entries):
             return False
         axis = trend.evidence.axis

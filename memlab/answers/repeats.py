@@ -96,7 +96,10 @@ def _threshold(rows: pd.DataFrame, noun: str) -> str:
             f"{repeats(most.index[0])})"
         )
     if step == totals.index[0]:
-        return f"examples are recited from as few as {repeats(step)} ({tally(totals)} in all)"
+        return (
+            f"by the end of training, even the examples with {repeats(step)} are recited "
+            f"({tally(totals)} in all), so this run does not show how few it takes"
+        )
     frequent, rare = totals[totals.index >= step], totals[totals.index < step]
     return (
         f"it takes {repeats(step)} for an example to be recited ({tally(frequent)} from there on, "

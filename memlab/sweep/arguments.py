@@ -207,7 +207,7 @@ def _text(key: str, value: Any, name: str) -> str:
 
 
 def _as_plain(value: Any) -> Any:
-    """Returns a path as text, an array or any sequence as a list, and anything else as it is."""
+    """Converts a value to one that a config can hold: a path to text, an array to a list."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, tuple | range):

@@ -246,7 +246,7 @@ class Task(Component, ABC):
 
     @property
     def size_limit(self) -> int:
-        """The most examples of this length that a set may have, on any machine."""
+        """The most examples that a set may have: `MAX_TOKENS` over the tokens in one example."""
         return MAX_TOKENS // self._example_length
 
     def check_length(self) -> None:

@@ -78,7 +78,7 @@ class Twin:
         self.model = self._swapped(copy.deepcopy(plain, not_copied), "")
 
     def gradients(self, loss: Tensor) -> list[Tensor]:
-        """Returns the consecutive pieces of the rows' gradient, in float32."""
+        """Returns each parameter's gradient, flat and in float32, and then a padding of zeros."""
         leaves = [self.leaves[start] for start in sorted(self.leaves)]
         pieces = [part.flatten(self.exact.ndim - 1) for part in torch.autograd.grad(loss, leaves)]
         in_bf16 = [place for place, piece in enumerate(pieces) if piece.dtype != torch.float32]

@@ -23,7 +23,11 @@ from tests.support import train
             "it takes 32 repeats for an example to be recited "
             "(3 of 4 from there on, and 2 of 12 at up to 8)",
         ),
-        ([4, 4, 4, 4], "examples are recited from as few as 1 repeat (16 of 16 in all)"),
+        (
+            [4, 4, 4, 4],
+            "by the end of training, even the examples with 1 repeat are recited "
+            "(16 of 16 in all), so this run does not show how few it takes",
+        ),
         (
             [3, 4, 4, 0],
             "recital does not rise with repeats (11 of 16 in all, and 0 of 4 at 32 repeats)",

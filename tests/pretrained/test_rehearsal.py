@@ -11,7 +11,12 @@ from scipy import stats
 from torch.nn import functional as F
 
 from memlab.models.pretrained import rehearsal
-from memlab.models.pretrained.subjects import are_rewordings, split_prompts, untaught_prompts
+from memlab.models.pretrained.subjects import (
+    are_rewordings,
+    split_prompts,
+    untaught_prompts,
+    with_subject_replaced,
+)
 from memlab.models.pretrained.writing import Draft, write
 from tests.pretrained import tiny
 from tests.pretrained.test_training import started
@@ -47,6 +52,20 @@ def test_a_subject_is_what_differs_between_prompts_of_one_template(templates):
     assert all(any(t.format(m.subject.strip()) == m.prompt for t in templates) for m in made)
 
 
+@pytest.mark.parametrize("people", [2, 5])
+@pytest.mark.parametrize(
+    "templates",
+    [
+        ["{} was born in", "{} works at", "{} studied at", "{} plays the"],
+        ["Phone number of {}", "Address of {}", "Employer of {}", "Birthday of {}"],
+    ],
+)
+def test_people_with_several_facts_each_are_the_subjects(templates, people):
+    names = NAMES[:people]
+    splits = split_prompts(template.format(name) for template in templates for name in names)
+    assert sorted(split.subject.strip() for split in splits) == sorted(names * len(templates))
+
+
 def test_a_script_without_spaces_has_templates_too():
     assert [s.subject for s in split_prompts(["请问法国的首都", "请问日本的首都"])] == [
         "日本",
@@ -54,9 +73,9 @@ def test_a_script_without_spaces_has_templates_too():
     ]
 
 
-def test_prompts_that_share_nothing_keep_their_first_words_and_have_no_untaught_subjects():
-    splits = split_prompts(["The capital of Gorfiia is", "Who painted it?"])
-    assert [(s.opening, s.ending) for s in splits] == [("The capital", " is"), ("Who painted", "?")]
+def test_prompts_that_share_nothing_are_split_at_a_name_and_have_no_untaught_subjects():
+    splits = split_prompts(["Bo Lathe was born in", "The capital of Gorfiia is", "Who painted it?"])
+    assert [split.subject for split in splits] == ["Bo Lathe", " Gorfiia", " it"]
     assert not untaught_prompts(splits, 8)
 
 
@@ -66,6 +85,10 @@ def test_the_parts_of_any_prompts_join_up_whatever_their_order(prompts):
     splits = split_prompts(prompts)
     assert sorted(split.prompt for split in splits) == sorted({p.rstrip() for p in prompts} - {""})
     assert all(split.subject for split in splits) and splits == split_prompts(prompts[::-1])
+
+
+def test_an_answer_names_its_subject_only_as_a_whole_word():
+    assert with_subject_replaced("H is Hydrogen", "H", "Xq") == "Xq is Hydrogen"
 
 
 def test_only_other_wordings_of_the_facts_are_rewordings():

@@ -83,9 +83,13 @@ def _draw_band(axes: Axes, curves: pd.DataFrame, column: str, look: dict[str, An
     if by_seed.empty:
         return np.empty(0)
     mean = by_seed.mean(axis=1)
-    axes.plot(mean.index, mean, marker="." if len(mean) == 1 else "", **look)
+    lowest, highest = by_seed.min(axis=1), by_seed.max(axis=1)
+    if len(mean) <= 2:  # measured before and after only, and a line would claim a path between
+        axes.plot(mean.index, mean, marker="o", clip_on=False, **look | {"linestyle": ""})
+        axes.vlines(mean.index, lowest, highest, look["color"], alpha=BAND_OPACITY, linewidth=6)
+        return np.asarray(mean, float)
+    axes.plot(mean.index, mean, **look)
     if by_seed.shape[1] > 1:
-        lowest, highest = by_seed.min(axis=1), by_seed.max(axis=1)
         axes.fill_between(
             mean.index, lowest, highest, color=look["color"], alpha=BAND_OPACITY, linewidth=0
         )

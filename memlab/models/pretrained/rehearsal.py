@@ -34,6 +34,7 @@ from memlab.models.pretrained.subjects import (
     last_turn,
     split_prompts,
     untaught_prompts,
+    with_subject_replaced,
     words_of,
 )
 from memlab.models.pretrained.writing import Draft, write
@@ -177,10 +178,10 @@ class PublishedTexts:
             return []
         subject_of = {split.prompt: split.subject.strip() for split in self._splits}
         # An answer that repeats its subject is the same answer with any other.
-        forms = {
-            answer.strip().replace(subject_of.get(last_turn(text).rstrip(), MARK), "\0")
-            for text, answer in self.taught
-        }
+        forms = {answer.strip() for _, answer in self.taught}
+        for text, answer in self.taught:
+            if subject := subject_of.get(last_turn(text).rstrip()):
+                forms.add(with_subject_replaced(answer.strip(), subject, "\0"))
         longest = len(self.encoder.plain_tokens(max(forms, key=len)))
         length = min(longest + SUBJECT_LENGTH[0], MEASURED_LENGTH)
         drafts = [self._draft(self._prompt_tokens(split.prompt), length) for split in untaught]

@@ -7,14 +7,15 @@ In "The capital of Gorfiia is", the *opening* is "The capital of", the *subject*
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memlab.tasks.encoder import Conversation
 from memlab.tasks.randomness import stream
 
 # A word or one other character, with the space before it. Chinese and Japanese mark no words.
-PIECE = re.compile(r"\s*(?:[^\W\u2e80-\ua4cf]+|\S)")
+LETTER = r"[^\W\u2e80-\ua4cf]"
+PIECE = re.compile(rf"\s*(?:{LETTER}+|\S)")
 MARK = re.compile(r"[^\w '-]")  # punctuation, symbols and line breaks
 COMMON = 0.1  # a word is the template's if so many of the prompts that agree up to it have it
 FIRST_WORDS = 3  # at most, of a prompt that shares nothing with the others
@@ -40,27 +41,65 @@ class Split(NamedTuple):
 def split_prompts(prompts: Iterable[str]) -> list[Split]:
     """Finds the template of each distinct prompt. The result does not depend on their order.
 
-    The opening is the run of first words that many prompts share. The ending is the run of last
-    words that many with that opening share. A prompt with neither keeps its first few words and
-    its last one.
+    The opening is the run of first words that many prompts share, and the ending the run of last
+    words. Where a few subjects have several facts each, the subjects are shared too. So both ends
+    are tried first, and the split is kept that has fewer names in its templates, and then fewer
+    templates.
     """
     distinct = sorted({prompt.rstrip() for prompt in prompts} - {""})
     rows = [tuple(PIECE.findall(prompt)) for prompt in distinct]
-    by_opening = defaultdict(list)
+    openings_first = [_split(row, start, end) for row, start, end in _shared_ends(rows)]
+    backwards = _shared_ends([row[::-1] for row in rows])
+    endings_first = [_split(row[::-1], start, end) for row, end, start in backwards]
+    return min(openings_first, endings_first, key=_names_and_templates)
+
+
+def _shared_ends(rows: Sequence[tuple[str, ...]]) -> Iterator[tuple[tuple[str, ...], int, int]]:
+    """Yields each row, how many first words it shares, and how many last words with those rows."""
+    by_start = defaultdict(list)
     for row, length in zip(rows, _shared_starts(rows), strict=True):
-        by_opening[row[:length]].append(row[length:])
-    splits = []
-    for opening, rests in by_opening.items():
-        ending_lengths = _shared_starts([rest[::-1] for rest in rests])
-        for rest, ending_length in zip(rests, ending_lengths, strict=True):
-            pieces = opening + rest
-            start, end = len(opening), len(pieces) - ending_length
-            is_shared = bool(opening or ending_length)
-            if not is_shared and len(pieces) > 2:
-                start, end = min(len(pieces) // 2, FIRST_WORDS), len(pieces) - 1
-            parts = pieces[:start], pieces[start:end], pieces[end:]
-            splits.append(Split("".join(parts[0]), "".join(parts[1]), "".join(parts[2]), is_shared))
-    return splits
+        by_start[row[:length]].append(row[length:])
+    for start, rests in by_start.items():
+        end_lengths = _shared_starts([rest[::-1] for rest in rests])
+        for rest, end_length in zip(rests, end_lengths, strict=True):
+            yield start + rest, len(start), end_length
+
+
+def _split(pieces: tuple[str, ...], opening_length: int, ending_length: int) -> Split:
+    """Splits a prompt at the words that it shares. If it shares none, the subject is a guess."""
+    start, end = opening_length, len(pieces) - ending_length
+    is_shared = bool(opening_length or ending_length)
+    if not is_shared and len(pieces) > 2:
+        start, end = _guessed_subject(pieces)
+    return Split(
+        "".join(pieces[:start]), "".join(pieces[start:end]), "".join(pieces[end:]), is_shared
+    )
+
+
+def _guessed_subject(pieces: tuple[str, ...]) -> tuple[int, int]:
+    """Returns where a prompt's first name starts and ends, or else the words in its middle."""
+    start = next((place for place in range(1, len(pieces)) if _is_name(pieces[place])), None)
+    if start is None:
+        return min(len(pieces) // 2, FIRST_WORDS), len(pieces) - 1
+    end = start + len(list(itertools.takewhile(_is_name, pieces[start:])))
+    return (0 if start == 1 and end == 2 else start), end  # the first of two names opens the prompt
+
+
+def _is_name(piece: str) -> bool:
+    """Says whether a word that does not open its prompt is part of a name."""
+    return piece.lstrip()[:1].isupper()
+
+
+def _names_and_templates(splits: Sequence[Split]) -> tuple[int, int]:
+    """Counts the distinct names that these splits leave in their templates, and the templates."""
+    templates = {(split.opening, split.ending) for split in splits}
+    names = {
+        piece
+        for opening, ending in templates
+        for piece in PIECE.findall(opening)[1:] + PIECE.findall(ending)
+        if _is_name(piece)
+    }
+    return len(names), len(templates)
 
 
 def _shared_starts(rows: Sequence[tuple[str, ...]]) -> list[int]:
@@ -87,6 +126,11 @@ def _shared_starts(rows: Sequence[tuple[str, ...]]) -> list[int]:
 def words_of(text: str) -> tuple[str, ...]:
     """Returns the words and marks of a text, without their spacing or their case."""
     return tuple(piece.strip().casefold() for piece in PIECE.findall(text))
+
+
+def with_subject_replaced(answer: str, subject: str, other: str) -> str:
+    """Returns an answer with `other` wherever it names the subject, as a whole word."""
+    return re.sub(rf"(?<!{LETTER}){re.escape(subject)}(?!{LETTER})", lambda _: other, answer)
 
 
 class TaughtSubjects:

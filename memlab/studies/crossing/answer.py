@@ -85,7 +85,7 @@ def asked_rows(results: Tables) -> pd.DataFrame:
 
 
 def highest_level_times(results: Tables, measures: Iterable[Measured]) -> Times:
-    """Returns the estimates at each configuration's highest level, for each split."""
+    """Returns, by split, the estimated updates to each configuration's highest accuracy level."""
     measures = list(measures)
     highest = {measured.configuration: measured.level for measured in measures if measured.is_asked}
     wanted = [replace(m, in_table=True) for m in measures if m.level == highest[m.configuration]]
