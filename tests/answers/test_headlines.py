@@ -82,6 +82,9 @@ def test_a_comparisons_verdict(first, second, noise, seed):
     words = f"+sweep=nw_cpu study.levels=[0.9] size=1k seed={seed} protocol.weight_decay=0,1"
     results, findings = results_of(words, crossing_after(time))
     (row,) = results.comparisons.query("question and size.isna()").itertuples()
+    if results.crossings["censored"].all():
+        assert row.verdict == "undecided" and findings[0].startswith("No run reached")
+        return
     claims = {"higher": "worse", "lower": "better", "same": "the same", "undecided": "undecided"}
     assert [v for v, claim in claims.items() if claim in findings[-1]] == [row.verdict]
     ratio = numbers_in(r": # times", findings[-1])

@@ -103,7 +103,7 @@ def test_seeds_go_only_where_a_question_is_open_and_stop_at_the_limit(tmp_path, 
     assert main(["compare", str(tmp_path / "first"), "baseline=0"]) == 0
     invent(words, tmp_path / "first", crossing_after(noisy))
     results = memlab.load(tmp_path / "first")
-    assert results.trials.groupby("protocol.weight_decay").size().to_dict() == {0: 6, 0.5: 6, 1: 5}
+    assert results.trials.groupby("protocol.weight_decay").size().to_dict() == {0: 6, 0.5: 6, 1: 3}
     assert next_command(results).endswith("until=decided max_seeds=12")
 
 

@@ -75,21 +75,22 @@ def measure_curves(results: Tables, measures: Sequence[Measure], name: str) -> I
 
 
 def _draw_band(axes: Axes, curves: pd.DataFrame, column: str, look: dict[str, Any]) -> np.ndarray:
-    """Draws one setting's mean and range over its seeds, and returns the means.
+    """Draws one setting's mean and range over its seeds, and returns the values drawn.
 
     A run that has stopped keeps its last value, so that the mean does not jump when it ends.
     """
-    by_seed = curves.pivot_table(index="updates", columns="seed", values=column).ffill()
+    by_seed = curves.pivot_table(index="updates", columns="seed", values=column)
     if by_seed.empty:
         return np.empty(0)
+    if by_seed.count().max() <= 2:  # only before and after, so a line would invent the path
+        points = curves.dropna(subset=column)
+        axes.plot(points["updates"], points[column], "o", color=look["color"], clip_on=False)
+        return np.asarray(points[column], float)
+    by_seed = by_seed.ffill()
     mean = by_seed.mean(axis=1)
-    lowest, highest = by_seed.min(axis=1), by_seed.max(axis=1)
-    if len(mean) <= 2:  # measured before and after only, and a line would claim a path between
-        axes.plot(mean.index, mean, marker="o", clip_on=False, **look | {"linestyle": ""})
-        axes.vlines(mean.index, lowest, highest, look["color"], alpha=BAND_OPACITY, linewidth=6)
-        return np.asarray(mean, float)
     axes.plot(mean.index, mean, **look)
     if by_seed.shape[1] > 1:
+        lowest, highest = by_seed.min(axis=1), by_seed.max(axis=1)
         axes.fill_between(
             mean.index, lowest, highest, color=look["color"], alpha=BAND_OPACITY, linewidth=0
         )

@@ -311,7 +311,7 @@ def _grokking(times: Times) -> Iterator[str]:
     delays = {
         cell.size: cell.value / fitted[cell.size]
         for cell in times.get("val", ())
-        if mostly_crossed(cell) and cell.size in fitted
+        if mostly_crossed(cell) and fitted.get(cell.size)  # 0 if it fitted before any update
     }
     late = {size: delay for size, delay in delays.items() if delay >= LATE}
     if late:
