@@ -71,7 +71,7 @@ def test_the_tutorial_ends_with_a_decided_comparison_and_a_figure(tmp_path, monk
     *_, first, _ = commands = [shlex.split(command) for command in COMMAND.findall(text)]
     for words in commands:
         assert main(words) == 0, words
-    assert "hidden_size=32 generalizes sooner" in capsys.readouterr().out
+    assert "hidden_size=32 is better than hidden_size=16" in capsys.readouterr().out
     exec(blocks["python"], {})
     assert "lower" in capsys.readouterr().out and (tmp_path / "sorting.pdf").stat().st_size
     additions = re.findall(r"\? \| `(.*)` \|", text)

@@ -76,6 +76,7 @@ def test_a_study_may_also_write_its_own_sentences_and_figures():
     assert Path("out/figures/blank.png").exists() and results.sizes["size"].tolist() == [4]
 
 
+@pytest.mark.slow
 def test_a_subclass_shares_no_trial_with_the_built_in_study(no_figures):
     Path("impatient.py").write_text(IMPATIENT)
     built_in = memlab.run([*SMALL, "study.max_size=2"]).trials
@@ -84,6 +85,7 @@ def test_a_subclass_shares_no_trial_with_the_built_in_study(no_figures):
     assert own["outcome"].tolist() == ["fitted", "gave up"] and len(both.thresholds) == 2
 
 
+@pytest.mark.slow
 def test_an_empty_subclass_of_a_search_gets_its_parents_intervals():
     Path("same.py").write_text(
         "from memlab.studies.sweet_spot import SweetSpotStudy\nclass Same(SweetSpotStudy): pass"

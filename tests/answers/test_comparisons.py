@@ -139,6 +139,7 @@ def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
     assert "protocol.lr_search=[0.0003,0.001,0.1,0.3]" in next_command(results)
 
 
+@pytest.mark.slow
 def test_compare_picks_the_baseline_and_the_folder_remembers_it(swept, capsys):
     assert main(["compare", str(swept), "by=weight_decay", "baseline=1"]) == 0
     assert (

@@ -66,6 +66,12 @@ def test_people_with_several_facts_each_are_the_subjects(templates, people):
     assert sorted(split.subject.strip() for split in splits) == sorted(names * len(templates))
 
 
+def test_words_that_several_names_share_stay_in_the_subject():
+    titles = [f"{a} {b}" for a in ("The Salt", "The Ninth", "Paper") for b in ("Ferry", "Lantern")]
+    splits = split_prompts(f"Who wrote {title}?" for title in titles)
+    assert sorted(split.subject.strip() for split in splits) == sorted(titles)
+
+
 def test_a_script_without_spaces_has_templates_too():
     assert [s.subject for s in split_prompts(["请问法国的首都", "请问日本的首都"])] == [
         "日本",

@@ -79,6 +79,7 @@ def noisy(spec):
 PAIR = f"{GRID} size=1k seed=[0,1,2] protocol.eval_every=20 protocol.weight_decay=0,0.5"
 
 
+@pytest.mark.slow
 def test_until_decided_is_the_advice_for_too_few_seeds_and_decides(tmp_path):
     invent(PAIR, tmp_path, crossing_after(noisy), seconds=60)
     results = memlab.load(tmp_path)

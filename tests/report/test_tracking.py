@@ -94,6 +94,7 @@ def test_each_job_is_a_run_with_its_config_probes_and_thresholds(tmp_path):
         assert run["summary"]["threshold_mean"] == thresholds["threshold"].mean()
 
 
+@pytest.mark.slow
 def test_curves_and_crossings_are_logged_against_updates(tmp_path):
     overrides = f"{CROSSING} size=[20,150] study.levels=[0.02,1] out={tmp_path}"
     results = memlab.run([*overrides.split(), "metrics=[val_loss]"])

@@ -184,6 +184,7 @@ def test_wandb_leet_reads_offline_runs_back(server, no_figures):
     assert [row["seed_0/size"] for row in history["rows"]] == list(results.trials["size"])
 
 
+@pytest.mark.slow
 def test_the_workspace_is_saved_and_shows_more_than_ten_runs(server, no_figures, capsys):
     memlab.run([*SEARCH.split(), "study.max_size=2", "logger=none", "out=out"])
     assert main(["dashboard", "out", "logger.entity=team", "logger.project=mine"]) == 0

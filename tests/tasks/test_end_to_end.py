@@ -67,6 +67,7 @@ def test_each_accuracy_is_that_of_greedy_decoding_on_its_own_examples():
         assert last[column] == pytest.approx(sum(flags) / len(flags)), column
 
 
+@pytest.mark.slow
 def test_bits_cover_the_real_tokens_and_the_end_and_stating_them_retrains_nothing():
     search = f"{FILE} study.first_size=60 study.resolution=60 save_weights=true".split()
     memlab.run(search)

@@ -54,6 +54,7 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
     assert not (tmp_path / "ran").exists() and (tmp_path / "damaged" / path.name).exists()
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_narrows_the_stack_then_says_what_to_lower(
     tmp_path, monkeypatch, caplog
 ):

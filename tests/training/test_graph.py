@@ -219,6 +219,7 @@ def test_a_capture_that_runs_out_of_memory_narrows_the_stack(tmp_path, monkeypat
     assert "stack_width=1" in narrowed and "slower: OutOfMemoryError" in eager
 
 
+@pytest.mark.slow
 def test_an_earlier_jobs_graph_is_collected_before_a_capture_and_not_during_it(monkeypatch):
     for name in ("CUDAGraph", "current_stream", "Stream", "stream", "graph"):
         monkeypatch.setattr(torch.cuda, name, MagicMock())

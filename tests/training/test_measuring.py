@@ -139,6 +139,7 @@ def test_a_search_with_a_metric_gets_curves():
     assert set(last.index) == set(results.trials["trial"]) and (last["weight_norm"] > 0).all()
 
 
+@pytest.mark.slow
 def test_the_weights_kept_at_each_crossing_score_what_the_curve_says():
     overrides = f"{ONE} study.levels=[0.05,0.15,1] protocol.max_updates=80"
     run(overrides)

@@ -199,6 +199,7 @@ def test_a_subclass_does_not_inherit_the_fast_path_of_a_model_that_it_may_have_c
     assert spec.fast_path() and not type("Mine", (MLPSpec,), {})(**vars(spec)).fast_path()
 
 
+@pytest.mark.slow
 def test_compiled_full_batches_go_on_past_pytorchs_limit_on_shapes(tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     words = "model.hidden_size=4 study=crossing size=[2,3] stack_width=1 compile=true"

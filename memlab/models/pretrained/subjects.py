@@ -114,8 +114,11 @@ def _shared_starts(rows: Sequence[tuple[str, ...]]) -> list[int]:
             for row in group:
                 if len(rows[row]) > depth + 1:
                     by_word[rows[row][depth]].append(row)
-            least = max(2, COMMON * len(group))
-            deeper += [agreeing for agreeing in by_word.values() if len(agreeing) >= least]
+            for word, agreeing in by_word.items():
+                # Subjects often share a part of a name, such as a surname.
+                share = NEARLY_ALL if word[0].isspace() and _is_name(word) else COMMON
+                if len(agreeing) >= max(2, share * len(group)):
+                    deeper.append(agreeing)
         groups = deeper
         depth += 1
         for row in itertools.chain.from_iterable(groups):
