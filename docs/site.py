@@ -21,6 +21,7 @@ PUBLISHED = (
     "conf/**/*.yaml",
     "memlab/**/*.py",
     "memlab/**/*.h",
+    "memlab/**/*.cpp",
     "tests/**/*.py",
 )
 RESULTS_METHODS = "[summary, figures, model, ask, examples]"
