@@ -143,7 +143,7 @@ def test_the_first_presets_answer_names_the_most_and_the_recipe_beside_the_paper
         "Under the paper's recipe, the most that a model memorizes is 542 examples "
         "(95% CI 537 to 547), or 18 bits a parameter, with num_layers=1."
     )
-    assert "peak" in comparison and "so more may fit" in recipe
+    assert "num_layers=1 is best" in comparison and "so more may fit" in recipe
     table = summary.displays[0]
     assert table.headings[2:] == ["parameters", "bits a parameter", "published mean"]
     assert table.rows[1] == ["1", "542 (537 to 547)", "1,000", "18", "467"]

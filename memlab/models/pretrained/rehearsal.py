@@ -55,6 +55,7 @@ REPLY_LENGTH = 12  # and in a chat, where a reply often repeats the question fir
 CANDIDATES = 2  # subjects that are drawn for each one that is kept
 SUBJECT_LENGTH = 5, 16  # the limits on the tokens that are drawn for a subject
 FIT_STEP = 0.25  # nats
+SHORT_OPENING = 2  # words
 EXAMPLE_LINES = 4  # of the user's prompts, shown where an opening says too little
 LONGEST_EXAMPLE = 160  # characters
 TURN_LENGTH = 8  # tokens of a user's turn that the model makes up
@@ -310,14 +311,15 @@ class PublishedTexts:
     def _continued_openings(self, templates: list[Split]) -> list[Draft]:
         """Lets the model write on from each template's opening, for about a subject's length.
 
-        An opening of under two words says little, so it follows some of the user's prompts.
+        A short opening, such as "Who wrote", says little about the kind of subject, so it follows
+        some of the user's prompts.
         """
         encoder = self.encoder
         lines = [split.prompt for split in templates if len(split.prompt) <= LONGEST_EXAMPLE]
         examples = "".join(f"{line}\n" for line in list(dict.fromkeys(lines))[:EXAMPLE_LINES])
         drafts = []
         for row, split in enumerate(templates):
-            before = examples if len(words_of(split.opening)) < 2 else ""
+            before = examples if len(words_of(split.opening)) <= SHORT_OPENING else ""
             prompt = encoder.start_tokens + encoder.plain_tokens(before + split.opening)
             usual = len(encoder.plain_tokens(split.subject)) + 1
             length = min(max(usual, SUBJECT_LENGTH[0]), SUBJECT_LENGTH[1])
