@@ -62,7 +62,11 @@ def _spelling_bits(answers: Sequence[str]) -> NDArray[np.float64]:
 
 
 def _contexts(answer: str) -> Iterator[tuple[Hashable, ...]]:
-    """Yields for each character, and for the end, ever more of what precedes it: none to all."""
+    """Yields six contexts from which to predict each character of an answer, and its end.
+
+    They are: nothing, the place by word and letter, the last character, the last three, the word
+    so far with its place, and all that precedes it.
+    """
     for place in range(len(answer) + 1):
         before = answer[:place]
         words = before.count(" ")

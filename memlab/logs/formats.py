@@ -104,7 +104,11 @@ class _LogReader:
                 yield from self.records(inner, place, settings)
 
     def _settings_in(self, row: Record) -> Record:
-        """Returns a row's size, seed and group. Among settings, null is a value, not a gap."""
+        """Returns a row's size, seed and group.
+
+        In a row without a step or a time, which only states settings, null becomes `UNSET`. In any
+        other it stays a missing value.
+        """
         settings = {name: value for name, value in row.items() if folded(name) in self.settings}
         if self.clocks.isdisjoint(map(folded, row)):
             return {name: UNSET if value is None else value for name, value in settings.items()}
