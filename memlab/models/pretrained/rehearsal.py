@@ -312,17 +312,20 @@ class PublishedTexts:
         """Lets the model write on from each template's opening, for about a subject's length.
 
         A short opening, such as "Who wrote", says little about the kind of subject, so it follows
-        some of the user's prompts.
+        some of the user's prompts, if the context has room for them.
         """
         encoder = self.encoder
         lines = [split.prompt for split in templates if len(split.prompt) <= LONGEST_EXAMPLE]
         examples = "".join(f"{line}\n" for line in list(dict.fromkeys(lines))[:EXAMPLE_LINES])
         drafts = []
         for row, split in enumerate(templates):
-            before = examples if len(words_of(split.opening)) <= SHORT_OPENING else ""
-            prompt = encoder.start_tokens + encoder.plain_tokens(before + split.opening)
             usual = len(encoder.plain_tokens(split.subject)) + 1
             length = min(max(usual, SUBJECT_LENGTH[0]), SUBJECT_LENGTH[1])
+            prompt = encoder.start_tokens + encoder.plain_tokens(split.opening)
+            if len(words_of(split.opening)) <= SHORT_OPENING:
+                longer = encoder.start_tokens + encoder.plain_tokens(examples + split.opening)
+                if encoder.room_after(longer, length) == length:
+                    prompt = longer
             noise = stream(0, "subject", row)
             drafts.append(self._draft(prompt or [encoder.end_token], length, noise))
         write(self.published, drafts, choices=self._ordinary_tokens)
