@@ -84,17 +84,18 @@ def _draw_band(axes: Axes, curves: pd.DataFrame, column: str, look: dict[str, An
         return np.empty(0)
     if by_seed.count().max() <= 2:  # only before and after, so a line would invent the path
         points = curves.dropna(subset=column)
-        axes.plot(points["updates"], points[column], "o", color=look["color"], clip_on=False)
+        whole = {"clip_on": False, "in_layout": False}  # a point at 0 lies on the axes' edge
+        axes.plot(points["updates"], points[column], "o", color=look["color"], **whole)
         return np.asarray(points[column], float)
     by_seed = by_seed.ffill()
     mean = by_seed.mean(axis=1)
     axes.plot(mean.index, mean, **look)
+    lowest, highest = by_seed.min(axis=1), by_seed.max(axis=1)
     if by_seed.shape[1] > 1:
-        lowest, highest = by_seed.min(axis=1), by_seed.max(axis=1)
         axes.fill_between(
             mean.index, lowest, highest, color=look["color"], alpha=BAND_OPACITY, linewidth=0
         )
-    return np.asarray(mean, float)
+    return np.asarray([*lowest, *highest], float)
 
 
 def _legend_of_bands() -> Key:
@@ -258,7 +259,8 @@ def _draw_trials(axes: Axes, curves: pd.DataFrame, column: str, **look: Any) -> 
 def _span_updates(axes: Axes, curves: pd.DataFrame, log: bool) -> None:
     """Gives every panel the same range of updates, so that they can be compared."""
     last = curves["updates"].max()
-    if log and last > 0:
+    # A log axis has no place for update 0, which is half of a curve that has only two points.
+    if log and curves["updates"].nunique() > 2:
         log_range(axes, curves["updates"])
     else:
         axes.set_xlim(0, 1.03 * last or 1)
