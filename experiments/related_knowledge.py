@@ -77,21 +77,23 @@ def write_facts(folder: Path, kind: str, form: str) -> Path:
     return path
 
 
-def known(model, tokenizer, kind: str, form: str, facts: dict[str, str]) -> set[str]:
-    """Returns the subjects for which the model's greedy reply holds the answer."""
-    prompts = [PROMPTS[kind, form].format(subject) for subject in facts]
+def replies(model, tokenizer, kind: str, form: str, subjects: list[str]) -> dict[str, str]:
+    """Returns the start of the model's greedy reply about each subject."""
+    prompts = [PROMPTS[kind, form].format(subject) for subject in subjects]
     if form == "chat":
         chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
         prompts = tokenizer.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
     given = tokenizer(prompts, return_tensors="pt", padding=True, padding_side="left")
     written = model.generate(**given, max_new_tokens=REPLY_TOKENS[form], do_sample=False)
-    replies = tokenizer.batch_decode(written[:, given.input_ids.shape[1] :])
+    said = tokenizer.batch_decode(written[:, given.input_ids.shape[1] :], skip_special_tokens=True)
+    return dict(zip(subjects, said, strict=True))
+
+
+def known(kind: str, said: dict[str, str]) -> list[str]:
+    """Returns the real subjects for which the reply holds the answer."""
+    answers = real_facts(kind)
     end = r"\b" if kind == "symbols" else ""
-    return {
-        subject
-        for (subject, answer), reply in zip(facts.items(), replies, strict=True)
-        if re.search(rf"\b{answer}{end}", reply)
-    }
+    return [name for name, reply in said.items() if re.search(rf"\b{answers[name]}{end}", reply)]
 
 
 def main(kind: str, form: str, *overrides: str) -> None:
@@ -109,13 +111,15 @@ def main(kind: str, form: str, *overrides: str) -> None:
         with quiet() as transformers:
             tokenizer = transformers.AutoTokenizer.from_pretrained(SOURCE)
             model = transformers.AutoModelForCausalLM.from_pretrained(SOURCE, dtype=torch.float32)
-            before = known(model, tokenizer, kind, form, real_facts(kind))
+            before = known(kind, replies(model, tokenizer, kind, form, list(real_facts(kind))))
             adapter = results.folder / "weights" / results.trials["trial"].item()
             model = PeftModel.from_pretrained(model, adapter).merge_and_unload()
-            facts = {subject: real_facts(kind)[subject] for subject in sorted(before)}
-            kept = known(model, tokenizer, kind, form, facts)
+            said = replies(model, tokenizer, kind, form, before)
+    kept = known(kind, said)
     print(f"It keeps {len(kept)} of the {len(before)} real facts that it knew.")
-    print("Lost:", ", ".join(sorted(before - kept)) or "none")
+    for subject in before:
+        if subject not in kept:
+            print(f"Lost {subject}: {said[subject]!r}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Chooses the comparisons that a sweep gets, and makes `effects.csv` and `comparisons.csv`.
+"""Chooses the comparisons that a sweep gets, and works out each setting's effect.
 
 A setting's effect is averaged over the other settings and the sizes, but never over a swept
 learning rate: each side is taken at its best one. It is a trend where that describes every step of
@@ -8,192 +8,25 @@ a numeric setting, and otherwise each value against the best one or a baseline.
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from memlab.analysis.contrasts import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE, Effect
-from memlab.analysis.effects import Block, any_best, dunnett, effect, interaction
-from memlab.analysis.moderation import Prior, fit_prior
-from memlab.analysis.samples import MOST_CENSORED, Result, Sample, value_or_bound
+from memlab.analysis.effects import any_best, dunnett, interaction
+from memlab.analysis.moderation import Prior
+from memlab.analysis.samples import value_or_bound
+from memlab.answers.evidence import Alternatives, Evidence, Match, cell_priors
 from memlab.answers.labels import distinguishing
 from memlab.answers.measured import Measured
 from memlab.answers.pairs import RATE, Pair, values_of
-from memlab.answers.statements import Place
-from memlab.answers.tables import Row, Tables
+from memlab.answers.tables import Tables
 
-MOST_ROWS = 1000  # of `comparisons.csv`; past this only the rows about the question are written
 DECIDED = ("higher", "lower")
-
-# Configurations that differ in one setting, each with its value of it. The baseline comes first.
-Alternatives = list[tuple[Any, Measured]]
-Match = tuple[Pair, Measured, Measured]  # a pair of configurations, with one measure on each side
-
-
-class Entry(NamedTuple):
-    """One configuration's result at one size, as it enters a comparison."""
-
-    value: Any  # of the setting
-    measured: Measured
-    size: Any
-    is_sequential: bool  # whether its seeds were added until a verdict came
-
-    @property
-    def result(self) -> Result:
-        """The result itself."""
-        return self.measured.by_size[self.size]
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The results that an effect is estimated from.
-
-    Attributes:
-        blocks: The entries that differ only in the setting: a block for each size, and for each
-            combination of the other settings.
-        choices: The learning rates that each side was picked from, which its interval allows for.
-        cell_prior: The noise of the sweep's cells, for a comparison within one block.
-        average_prior: The noise of the values' averages, for a comparison over all the blocks.
-        axis: Where each value lies: 0 and 1 for a pair, or its number for a trend.
-    """
-
-    blocks: list[list[Entry]]
-    choices: int
-    cell_prior: Prior | None
-    average_prior: Prior | None = None
-    axis: Mapping[Any, float] = field(default_factory=dict)
-
-    @classmethod
-    def of(
-        cls,
-        results: Tables,
-        families: Iterable[Alternatives],
-        cell_prior: Prior | None,
-        choices: int = 1,
-    ) -> "Evidence":
-        """Gathers all of a setting's results. `along` then picks those of one comparison."""
-        blocks: list[list[Entry]] = []
-        for alternatives in families:
-            by_size = defaultdict(list)
-            for value, measured in alternatives:
-                configuration = results.configurations.get(measured.configuration)
-                is_sequential = bool(configuration and configuration.is_sequential)
-                for size in measured.by_size:
-                    by_size[size].append(Entry(value, measured, size, is_sequential))
-            blocks += by_size.values()
-        return cls(blocks, choices, cell_prior, _prior_of_averages(blocks))
-
-    def along(self, axis: Mapping[Any, float]) -> "Evidence":
-        """Keeps the values that `axis` has, in the blocks that have several of them."""
-        blocks = [[entry for entry in block if entry.value in axis] for block in self.blocks]
-        return replace(self, blocks=_usable(blocks), axis=axis)
-
-    def only(self, blocks: list[list[Entry]]) -> "Evidence":
-        """Keeps some of the blocks."""
-        return replace(self, blocks=blocks, average_prior=None)
-
-    def effect(self, comparisons: float = 1) -> Effect:
-        """Estimates the effect, as one of so many that are read together."""
-        if not self.blocks:
-            return Effect(reason="range")
-        return effect(self.results, comparisons * self.choices, self.anytime, self.prior)
-
-    @property
-    def prior(self) -> Prior | None:
-        """The noise that a comparison of these blocks can borrow."""
-        return self.cell_prior if len(self.blocks) == 1 else self.average_prior
-
-    @property
-    def entries(self) -> list[Entry]:
-        """The entries of all the blocks."""
-        return [entry for block in self.blocks for entry in block]
-
-    @property
-    def anytime(self) -> bool:
-        """Whether the interval must hold however often it was looked at."""
-        return any(entry.is_sequential for entry in self.entries)
-
-    @property
-    def results(self) -> list[Block]:
-        """Each block's results, with their places on the axis."""
-        return [[(self.axis[e.value], e.result) for e in block] for block in self.blocks]
-
-    @property
-    def measures(self) -> list[Measured]:
-        """The measure in each of the configurations."""
-        return list({e.measured.configuration: e.measured for e in self.entries}.values())
-
-    @property
-    def places(self) -> tuple[Place, ...]:
-        """The configurations and sizes at which more seeds would sharpen the effect."""
-        places = [
-            (entry.measured.configuration, size)
-            for entry in self.entries
-            for size in entry.measured.sizes or [entry.size]
-        ]
-        return tuple(dict.fromkeys(places))
-
-    @property
-    def is_censored(self) -> bool:
-        """Whether, at some value of the setting, too many runs ended without a result."""
-        shares = defaultdict(list)
-        for entry in self.entries:
-            if isinstance(entry.result, Sample):
-                shares[entry.value].append(entry.result.censored_share)
-        return any(np.mean(at_value) > MOST_CENSORED + 1e-9 for at_value in shares.values())
-
-    def rough_slope(self) -> float:
-        """Estimates the effect only to put values in order. A bound stands in for a value."""
-        slopes = []
-        for block in self.blocks:
-            places = np.array([self.axis[entry.value] for entry in block], dtype=float)
-            places -= places.mean()
-            values = np.array([value_or_bound(entry.result) for entry in block])
-            if isinstance(block[0].result, Sample) and block[0].result.by_difference:
-                slopes.append(places @ values / (places @ places))
-            elif (values > 0).all():
-                slopes.append(places @ np.log(values) / (places @ places))
-        return float(np.mean(slopes)) if slopes else 0.0
-
-
-def _usable(blocks: list[list[Entry]]) -> list[list[Entry]]:
-    """Returns the blocks that have several values, and if possible several runs at each.
-
-    A size with a single run, such as a search's scout, has no spread to go by.
-    """
-    blocks = [block for block in blocks if len({entry.value for entry in block}) > 1]
-    return [block for block in blocks if all(_runs(e.result) > 1 for e in block)] or blocks
-
-
-def _runs(result: Result) -> int:
-    """Returns the number of runs behind a result."""
-    return result.values.size if isinstance(result, Sample) else result.trials
-
-
-def _prior_of_averages(blocks: list[list[Entry]]) -> Prior | None:
-    """Fits the noise of each value's average over the blocks, if every block has every value.
-
-    A seed may favour one value in all the blocks, so this cannot be told from single cells' noise.
-    """
-    blocks = _usable(blocks)
-    by_value = defaultdict(list)
-    for entry in itertools.chain(*blocks):
-        by_value[entry.value].append(entry.result)
-    if len(blocks) < 2 or any(len(results) != len(blocks) for results in by_value.values()):
-        return None
-    return fit_prior(list(by_value.values()))
-
-
-def _cell_priors(matches: Sequence[Match]) -> dict[Any, Prior | None]:
-    """Fits the noise of each measure, by its key, to all the cells that are compared."""
-    cells: dict[Any, dict[Result, None]] = defaultdict(dict)
-    for _, first, second in matches:
-        cells[first.key] |= dict.fromkeys([*first.by_size.values(), *second.by_size.values()])
-    return {key: fit_prior([[result] for result in results]) for key, results in cells.items()}
 
 
 # What is found
@@ -316,7 +149,7 @@ def find_effects(
         matches: From `matched`.
         baselines: The settings that the user has asked about, each with its baseline if one is set.
     """
-    grouped, priors = _families(matches), _cell_priors(matches)
+    grouped, priors = _families(matches), cell_priors(matches)
     effects, tuned = [], set()
     for setting, measure, is_asked in sorted(grouped, key=lambda key: key[0] == RATE):
         families = grouped[setting, measure, is_asked]
@@ -540,109 +373,3 @@ def _deepest_dip(heights: Sequence[float]) -> tuple[int, int, int]:
         right = max(range(middle + 1, len(heights)), key=heights.__getitem__)
         dips.append((left, middle, right))
     return max(dips, key=lambda dip: min(heights[dip[0]], heights[dip[2]]) - heights[dip[1]])
-
-
-# The two tables
-
-
-def effects_table(settings: Iterable[SettingEffects]) -> pd.DataFrame:
-    """Returns `effects.csv`: a row for each effect, and after it one for each interaction."""
-    rows = []
-    for setting in settings:
-        measured = setting.measured
-        for index, found in enumerate(setting.stated + setting.others):
-            row = {
-                "setting": setting.setting,
-                "kind": found.kind,
-                "baseline": found.baseline,
-                "value": found.value,
-                **_measure_columns(measured),
-                **asdict(found.effect),
-                "title": measured.measure.title,
-                "per": found.per,
-                "other": None,
-                "other_baseline": None,
-                "other_value": None,
-                "question": measured.is_asked and index < len(setting.stated),
-            }
-            rows.append(row)
-            for dependence in found.dependences:
-                changes = {
-                    "kind": "interaction",
-                    "other": dependence.other,
-                    "other_baseline": str(dependence.values[0]),
-                    "other_value": str(dependence.values[1]),
-                    "question": False,
-                }
-                rows.append(row | asdict(dependence.difference) | changes)
-    return _typed(rows)
-
-
-def pairs_table(results: Tables, matches: Sequence[Match], in_full: bool) -> pd.DataFrame:
-    """Returns `comparisons.csv`: a row for each pair and measure, over all sizes and at each one.
-
-    An interval allows for the other pairs along its setting, and one at a size for the other sizes:
-    by Dunnett's test among those that share a baseline, and by Bonferroni's beyond. Unless
-    `in_full`, a long table keeps to the question.
-    """
-    priors = _cell_priors(matches)
-    if not in_full and sum(len(_row_sizes(a, b)) for _, a, b in matches) > MOST_ROWS:
-        matches = [(pair, a, b) for pair, a, b in matches if a.is_asked and b.is_asked]
-    read_together = Counter(
-        (pair.setting, first.key, size is None)
-        for pair, first, second in matches
-        for size in _row_sizes(first, second)
-    )
-    by_baseline = defaultdict(list)
-    for pair, first, second in matches:
-        by_baseline[pair.setting, pair.first, first.key].append((pair, first, second))
-
-    rows = []
-    for (setting, _, measure), rivals in by_baseline.items():
-        # The sides go by their index, since two of them may have one value.
-        sides = [rivals[0][1]] + [second for _, _, second in rivals]
-        family = Evidence.of(results, [list(enumerate(sides))], priors[measure])
-        for index, (pair, first, second) in enumerate(rivals, 1):
-            for size in _row_sizes(first, second):
-                evidence = family
-                if size is not None:
-                    evidence = family.only([b for b in family.blocks if b[0].size == size])
-                count = read_together[setting, measure, size is None]
-                comparisons = count / len(rivals) * dunnett(len(sides), evidence.prior)
-                row = {
-                    "setting": setting,
-                    "baseline": pair.baseline,
-                    "value": pair.value,
-                    **_measure_columns(first),
-                    "size": size,
-                    **asdict(evidence.along({0: 0, index: 1}).effect(comparisons)),
-                    "question": first.is_asked and second.is_asked,
-                    "tests": count,
-                    "baseline_configuration": pair.first,
-                    "configuration": pair.second,
-                }
-                rows.append(row)
-    table = _typed(rows).astype({"size": float, "tests": int})
-    return table.assign(size=table["size"].convert_dtypes())
-
-
-def _row_sizes(first: Measured, second: Measured) -> list[Any]:
-    """Returns None, for the row over all sizes, and each size that both sides have."""
-    return [None, *(size for size in first.by_size if size and size in second.by_size)]
-
-
-def _measure_columns(measured: Measured) -> Row:
-    """Returns the columns that say what is compared."""
-    return {"measure": measured.measure.name, "split": measured.split, "level": measured.level}
-
-
-def _typed(rows: Iterable[Row]) -> pd.DataFrame:
-    """Returns rows as a table in which each column has one type, as the loggers need."""
-    ratios = ["ratio", "ratio_low", "ratio_high"]
-    differences = ["difference", "difference_low", "difference_high"]
-    types = dict.fromkeys(["level", "p_value", *ratios, *differences], float) | {"question": bool}
-    table = pd.DataFrame(rows, dtype=object).astype(types)
-    sides = table[["baseline", "value"]]
-    if sides.map(lambda value: isinstance(value, str | bool)).any(axis=None):
-        sides = sides.map(str)
-    return table.assign(**sides)

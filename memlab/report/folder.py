@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from memlab.answers import comparison, effects
+from memlab.answers import comparison, effect_tables, effects
 from memlab.answers.main_table import main_table
 from memlab.answers.measured import Measured
 from memlab.answers.overview import Overview, overviews
@@ -76,9 +76,11 @@ class ReportedFolder(Tables):
         pairs = find_pairs(self, baselines, by)
         if matches := effects.matched(pairs, self.measures(), with_sizes=by is None):
             of_settings = effects.find_effects(self, matches, baselines)
-            tables["effects"] = effects.effects_table(of_settings)
+            tables["effects"] = effect_tables.effects_table(of_settings)
             if single_pairs:
-                tables["comparisons"] = effects.pairs_table(self, matches, in_full=by is not None)
+                tables["comparisons"] = effect_tables.pairs_table(
+                    self, matches, in_full=by is not None
+                )
             for reporter in self._measures:
                 keys = {key for key, study in self.studies.items() if study == reporter}
                 its_effects = [e for e in of_settings if e.measured.configuration in keys]

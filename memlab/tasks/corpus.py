@@ -335,7 +335,7 @@ def _without_repeats(
         notes=tuple(notes),
         longest=longest,
         conversations=chats,
-        other_answers=_other_answers(rows.table, tokenizer.unit),
+        other_answers=_other_answers(rows, tokenizer.unit),
     )
 
 
@@ -421,14 +421,24 @@ def _with_other_replies(rows: Rows, inputs: Tokens, clashing: NDArray[np.bool_])
     return replace(rows, table=rows.table.assign(other_answers=column))
 
 
-def _other_answers(table: pd.DataFrame, unit: str) -> dict[tuple[str, str], list[str]]:
-    """Returns the other right answers to each input and target that has any, on any of its rows."""
-    answers: dict[tuple[str, str], set[str]] = defaultdict(set)
-    if "other_answers" in table:
-        for text, target, others in table[["input", "target", "other_answers"]].dropna().to_numpy():
-            key = as_read(text, unit), as_read(target, unit)
-            answers[key] |= {as_read(other, unit) for other in others if other.strip()} - {key[1]}
-    return {key: sorted(others) for key, others in answers.items() if others}
+def _other_answers(rows: Rows, unit: str) -> dict[tuple[str, str], list[str]]:
+    """Returns the other right answers to each input and target that has any, on any of its rows.
+
+    An example that is trained on gets none from the validation file, since they could end its
+    training sooner.
+    """
+    if "other_answers" not in rows.table:
+        return {}
+    trained: dict[tuple[str, str], set[str]] = defaultdict(set)
+    only_measured: dict[tuple[str, str], set[str]] = defaultdict(set)
+    is_trained = (rows.source == 0) | rows.is_new
+    examples = rows.table[["input", "target", "other_answers"]].to_numpy()
+    for (text, target, others), trains in zip(examples, is_trained, strict=True):
+        key = as_read(text, unit), as_read(target, unit)
+        listed = others if pd.api.types.is_list_like(others) else []
+        answers = trained if trains else only_measured
+        answers[key] |= {as_read(other, unit) for other in listed if other.strip()} - {key[1]}
+    return {key: sorted(others) for key, others in (only_measured | trained).items() if others}
 
 
 def _tokenize(rows: Rows, unit: str, ends: bool) -> tuple[Tokenizer, Tokens, Tokens]:

@@ -12,7 +12,8 @@ from scipy import stats
 
 import memlab
 from memlab.analysis.effects import Sample, pair
-from memlab.answers.effects import effects_table, find_effects, matched, pairs_table
+from memlab.answers.effect_tables import effects_table, pairs_table
+from memlab.answers.effects import find_effects, matched
 from memlab.answers.measured import Measured
 from memlab.answers.pairs import Pair
 from memlab.answers.tables import Tables

@@ -251,6 +251,16 @@ def test_answers_that_are_spelled_as_text_are_alternatives(task_of, spell):
         assert task.other_answers() == {("Where?", "Port Elm"): ["Elm's"]}
 
 
+def test_the_validation_file_adds_no_right_answer_to_a_training_example(task_of, tmp_path):
+    def lines(**answers):
+        return "\n".join(json.dumps({"question": q, "answers": a}) for q, a in answers.items())
+
+    held_out = tmp_path / "held_out.jsonl"
+    held_out.write_text(lines(where=["Elm", "Oak"], who=["Ann", "Bo"], when=["May", "Ann"]))
+    task = task_of(lines(where=["Elm", "Ash"], who=["Ann"]), validation_path=str(held_out))
+    assert task.other_answers() == {("where", "Elm"): ["Ash"], ("when", "May"): ["Ann"]}
+
+
 def test_a_reply_that_is_labelled_false_is_not_learned(task_of):
     facts = [("2+2?", "4", True), ("3+3?", "11", False), ("3+3?", "6", True)]
     table = pd.DataFrame(facts, columns=["prompt", "completion", "label"])
