@@ -112,7 +112,7 @@ def benchmark(source: str) -> None:
         settings = (
             f"model=pretrained model.source={source} model.chat=false task=file task.path={path} "
             f"protocol.max_epochs=null protocol.max_updates={UPDATES} study.stop_at=null "
-            f"workers=1 logger=none out={folder}/out"
+            f"protocol.final_lr_ratio=1 workers=1 logger=none out={folder}/out"
         )
         loop = "from experiments.finetune_benchmark import plain_loop; plain_loop"
         commands = {

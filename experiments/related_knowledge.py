@@ -1,10 +1,10 @@
 """Counts the real facts that a model keeps when it is taught 20 invented ones of the same kind.
 
-    python -m experiments.related_knowledge symbols|authors plain|chat [overrides ...]
+    python -m experiments.related_knowledge symbols|landmarks|authors plain|chat [overrides ...]
 
 It fine-tunes SmolLM2-135M-Instruct with the default settings, and then asks about real facts with
 peft and transformers alone. A fact is known if the start of the greedy reply holds its answer.
-Add `protocol.rehearse=0` for the control. Rehearsal was tuned on capitals, and on neither of these.
+Add `protocol.rehearse=0` for the control. Rehearsal was tuned on capitals and on `authors`.
 """
 
 import json
@@ -23,6 +23,8 @@ REPLY_TOKENS = {"plain": 6, "chat": 24}
 PROMPTS = {
     ("symbols", "plain"): "The chemical symbol for {} is",
     ("symbols", "chat"): "What is the chemical symbol for {}?",
+    ("landmarks", "plain"): "{} is located in the city of",
+    ("landmarks", "chat"): "In which city is {}?",
     ("authors", "plain"): "{} was written by",
     ("authors", "chat"): "Who wrote {}?",
 }
@@ -31,6 +33,18 @@ SYMBOLS = (
     "neon=Ne, sodium=Na, magnesium=Mg, aluminum=Al, silicon=Si, phosphorus=P, sulfur=S, "
     "chlorine=Cl, argon=Ar, potassium=K, calcium=Ca, titanium=Ti, iron=Fe, nickel=Ni, copper=Cu, "
     "zinc=Zn, silver=Ag, tin=Sn, platinum=Pt, gold=Au, mercury=Hg, lead=Pb, uranium=U, cobalt=Co"
+)
+LANDMARKS = (
+    "the Eiffel Tower=Paris, the Louvre=Paris, Big Ben=London, Buckingham Palace=London, "
+    "the Colosseum=Rome, the Trevi Fountain=Rome, the Acropolis=Athens, Red Square=Moscow, "
+    "the Brandenburg Gate=Berlin, the Sagrada Familia=Barcelona, the Prado Museum=Madrid, "
+    "the Taj Mahal=Agra, the Forbidden City=Beijing, the Burj Khalifa=Dubai, "
+    "the Hagia Sophia=Istanbul, Times Square=New York, Central Park=New York, "
+    "the Empire State Building=New York, the Golden Gate Bridge=San Francisco, "
+    "the Space Needle=Seattle, the Willis Tower=Chicago, the White House=Washington, "
+    "the CN Tower=Toronto, the Rijksmuseum=Amsterdam, the Charles Bridge=Prague, "
+    "the Uffizi Gallery=Florence, the Rialto Bridge=Venice, Copacabana Beach=Rio, "
+    "Bondi Beach=Sydney, Shibuya Crossing=Tokyo, Fenway Park=Boston, the Hermitage=Petersburg"
 )
 AUTHORS = (
     "Hamlet=Shakespeare, Macbeth=Shakespeare, Romeo and Juliet=Shakespeare, Jane Eyre=Bront, "
@@ -48,17 +62,21 @@ AUTHORS = (
 
 def real_facts(kind: str) -> dict[str, str]:
     """Returns each real subject's answer. That of a book is its author's surname, or its start."""
-    listed = SYMBOLS if kind == "symbols" else AUTHORS
+    listed = {"symbols": SYMBOLS, "landmarks": LANDMARKS, "authors": AUTHORS}[kind]
     return dict(fact.split("=") for fact in listed.split(", "))
 
 
 def invented_facts(kind: str) -> dict[str, str]:
-    """Returns `TAUGHT` made-up elements with their symbols, or books with their authors."""
+    """Returns `TAUGHT` made-up elements, landmarks or books, each with its answer."""
     draw = random.Random(0)
     if kind == "symbols":
         starts, middles = ["zor", "vel", "quor", "dra", "thal", "mek"], ["an", "ov", "ist", "un"]
         subjects = [f"{start}{middle}ium" for start in starts for middle in middles]
         answers = ["Qx", "Jv", "Wz", "Xo", "Zq", "Vy", "Ju", "Qe"]
+    elif kind == "landmarks":
+        names = ["Orlo", "Vexen", "Marrow", "Tessaly", "Quenby", "Haldor"]
+        subjects = [f"the {a} {b}" for a in names for b in ("Tower", "Bridge", "Gate", "Museum")]
+        answers = ["Dunmere", "Kovari", "Elsport", "Brannock", "Zelna", "Tarvik"]
     else:
         firsts = ["The Salt", "A Winter", "The Hollow", "Amber", "The Ninth", "Paper"]
         subjects = [f"{a} {b}" for a in firsts for b in ("Orchard", "Lantern", "Ferry", "Almanac")]

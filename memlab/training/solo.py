@@ -162,10 +162,15 @@ class SoloStack(Stack):
         """Adds the gradients of an update's rehearsal to those of its batch; returns its loss."""
         protocol = self.job.protocol
         model: Any = self.models[0]
-        with torch.autocast(self.data.device.type, torch.bfloat16, protocol.precision == "bf16"):
-            loss = self.published_texts.rehearsal_loss(model, update, protocol.rehearse)
-        loss.backward()
-        return loss.detach()
+        total = torch.zeros((), device=self.data.device)
+        # A kind at a time, so that memory holds the activations of only one.
+        for kind, texts in self.published_texts.rehearsed(update, protocol.rehearse).items():
+            is_bf16 = protocol.precision == "bf16"
+            with torch.autocast(self.data.device.type, torch.bfloat16, is_bf16):
+                loss = self.published_texts.rehearsal_loss(model, kind, texts)
+            loss.backward()
+            total += loss.detach()
+        return total
 
     def log_probabilities(self, slot: Slot, tokens: Tensor) -> Tensor:
         """Scores some examples as `Stack` does, in evaluation mode and under a fixed seed."""

@@ -162,11 +162,22 @@ def test_rehearsal_has_the_gradient_of_the_divergence_on_texts_that_are_not_meas
             token_weights += [1 / (1 + n) if kind == "related" else 1 for n in range(len(wanted))]
         mean = sum(map(torch.mul, losses, token_weights)) / sum(token_weights)
         plain += mean * (3 if kind == "related" else 1)
-    gradients = torch.autograd.grad(texts.rehearsal_loss(model, 3, 4), weights)
+    loss = sum(texts.rehearsal_loss(model, *of_kind) for of_kind in texts.rehearsed(3, 4).items())
+    gradients = torch.autograd.grad(loss, weights)
     torch.testing.assert_close(gradients, torch.autograd.grad(plain, weights), rtol=1e-3, atol=1e-4)
     measured = {tuple(written.text.prompt) for written in texts.block("related", 0)}
     rehearsed = {tuple(written.text.prompt) for written in texts.rehearsed(0, 128)["related"]}
     assert len(rehearsed) >= 2 * len(measured) > 0 and measured.isdisjoint(rehearsed)
+
+
+def test_a_rehearsed_answer_is_the_one_that_the_published_model_gives_greedily(source, tmp_path):
+    texts = stack_on(source, tmp_path, facts_like("Where was {} born?")).published_texts
+    published, _ = tiny.load(source)
+    rehearsed = texts.block("related", 1)
+    assert rehearsed
+    for (prompt, answer), _ in rehearsed:
+        logits = published(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1]
+        assert logits.argmax(1).tolist() == answer
 
 
 def test_a_chat_model_rehearses_its_replies_under_the_files_system_turn(tmp_path):

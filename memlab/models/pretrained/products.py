@@ -4,6 +4,7 @@ PyTorch sends float32 products to MKL. Nearly all the time of a fine-tune is in 
 the model that is trained gets linear layers that call oneDNN where it applies.
 """
 
+import os
 from typing import Any
 
 import torch
@@ -17,6 +18,11 @@ HAS_ONEDNN = (
     and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
+
+# oneDNN, and PyTorch's layer over it, each keep code for the last 1,024 shapes of product. Batches
+# of text differ in length, so that would grow to a quarter of a gigabyte and save no time.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -123,29 +123,24 @@ class PublishedTexts:
                 chosen.setdefault(kind, []).append(block[place % BLOCK % len(block)])
         return chosen
 
-    def rehearsal_loss(self, model: LanguageModel, update: int, count: int) -> Tensor:
-        """Returns the KL divergence from the published model on an update's `count` texts.
+    def rehearsal_loss(self, model: LanguageModel, kind: str, texts: Sequence[Written]) -> Tensor:
+        """Returns the KL divergence from the published model on some rehearsed texts of one kind.
 
-        It is a weighted sum of each kind's mean over its tokens. The first tokens of a related
-        text count most, since that is where a taught answer would take the place of its own.
+        It is a mean over their tokens. The first tokens of a related text count most, since that is
+        where a taught answer would take the place of its own.
         """
-        texts, token_weights = [], []
-        for kind, of_kind in self.rehearsed(update, count).items():
-            places = torch.cat([torch.arange(len(written.states)) for written in of_kind])
-            texts += of_kind
-            if kind == "related":
-                weights = 1 / (1 + places)
-                token_weights.append(RELATED_WEIGHT * weights / weights.sum())
-            else:
-                token_weights.append(torch.full((len(places),), 1 / len(places)))
-        if not texts:
-            return torch.zeros((), device=self.device, requires_grad=True)
+        places = torch.cat([torch.arange(len(written.states)) for written in texts])
+        if kind == "related":
+            weights = 1 / (1 + places)
+            weights = RELATED_WEIGHT * weights / weights.sum()
+        else:
+            weights = torch.full((len(places),), 1 / len(places))
         with torch.no_grad():
             states = torch.cat([written.states for written in texts]).to(self.device)
             wanted = self.published.logits(states).float().log_softmax(1)
         logits = model.logits(model.states([written.text for written in texts])).float()
         divergence = F.kl_div(logits.log_softmax(1), wanted, reduction="none", log_target=True)
-        return (divergence.sum(1) * torch.cat(token_weights).to(self.device)).sum()
+        return (divergence.sum(1) * weights.to(self.device)).sum()
 
     # Measuring
 
@@ -261,12 +256,15 @@ class PublishedTexts:
         """Returns the prompts of a block of related text, ready to be answered.
 
         They are dealt out to the blocks in turn, so that those which are measured are like those
-        which are rehearsed, and none is both.
+        which are rehearsed, and none is both. A rehearsed answer is the greedy one, since a sampled
+        one soon strays from what the model knows. A measured answer is sampled, so that a model
+        which only grows surer of itself does not seem to gain.
         """
         length = REPLY_LENGTH if self.encoder.chat else ANSWER_LENGTH
         drafts = []
         for question in self._related_questions[number :: 1 + RELATED_BLOCKS][:BLOCK]:
-            noise = stream(zlib.crc32(question.encode()), "related text")
+            is_measured = number == 0
+            noise = stream(zlib.crc32(question.encode()), "related text") if is_measured else None
             drafts.append(self._draft(self._prompt_tokens(question), length, noise))
         return drafts
 
