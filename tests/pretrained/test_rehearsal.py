@@ -170,7 +170,9 @@ def test_rehearsal_has_the_gradient_of_the_divergence_on_texts_that_are_not_meas
     assert len(rehearsed) >= 2 * len(measured) > 0 and measured.isdisjoint(rehearsed)
 
 
-def test_a_rehearsed_answer_is_the_one_that_the_published_model_gives_greedily(source, tmp_path):
+def test_a_chat_model_rehearses_the_replies_that_it_gives_greedily(tmp_path):
+    source = tiny.save_model(tmp_path / "model", max_position_embeddings=128)
+    (source / "chat_template.jinja").write_text(tiny.CHAT)
     texts = stack_on(source, tmp_path, facts_like("Where was {} born?")).published_texts
     published, _ = tiny.load(source)
     rehearsed = texts.block("related", 1)

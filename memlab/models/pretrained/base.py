@@ -42,10 +42,12 @@ class Base:
         No change below the head can make the model prefer such a token to its twins.
         """
         rows = self.model.get_output_embeddings().weight
-        spread = torch.cdist(rows.mean(0, keepdim=True), rows).median()
-        exactly = "donot_use_mm_for_euclid_dist"
-        distances = torch.cdist(rows[token][None], rows, compute_mode=exactly)
-        return bool((distances < TWINS * spread).sum() > 1)
+        points = torch.stack([rows.mean(0), rows[token]])
+        # The other way loses small distances to rounding, and copies the head.
+        from_mean, from_token = torch.cdist(
+            points, rows, compute_mode="donot_use_mm_for_euclid_dist"
+        )
+        return bool((from_token < TWINS * from_mean.median()).sum() > 1)
 
 
 @lru_cache(maxsize=1)

@@ -256,15 +256,14 @@ class PublishedTexts:
         """Returns the prompts of a block of related text, ready to be answered.
 
         They are dealt out to the blocks in turn, so that those which are measured are like those
-        which are rehearsed, and none is both. A rehearsed answer is the greedy one, since a sampled
-        one soon strays from what the model knows. A measured answer is sampled, so that a model
-        which only grows surer of itself does not seem to gain.
+        which are rehearsed, and none is both. Answers are sampled, but a chat's rehearsed reply is
+        the greedy one: it comes to its fact only after some words, by when a sample has strayed.
         """
         length = REPLY_LENGTH if self.encoder.chat else ANSWER_LENGTH
+        is_greedy = self.encoder.chat and number > 0
         drafts = []
         for question in self._related_questions[number :: 1 + RELATED_BLOCKS][:BLOCK]:
-            is_measured = number == 0
-            noise = stream(zlib.crc32(question.encode()), "related text") if is_measured else None
+            noise = None if is_greedy else stream(zlib.crc32(question.encode()), "related text")
             drafts.append(self._draft(self._prompt_tokens(question), length, noise))
         return drafts
 
