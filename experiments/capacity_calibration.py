@@ -13,8 +13,9 @@ import numpy as np
 
 from experiments.arguments import chosen, print_row
 from memlab.analysis.capacity import estimate
-from memlab.analysis.effects import Estimate, pair
+from memlab.analysis.effects import pair
 from memlab.analysis.placement import bisect, bracket, next_size
+from memlab.analysis.samples import Estimate
 from memlab.analysis.scaling import fit_power_law
 
 TRIALS = (12, 24, 48)

@@ -27,16 +27,10 @@ from scipy import special, stats
 
 from experiments import capacity_calibration as n50
 from experiments.arguments import chosen, print_row
-from memlab.analysis.effects import (
-    FIRST_SEEDS,
-    Effect,
-    Family,
-    Sample,
-    effect,
-    mean_interval,
-    more_seeds,
-    pair,
-)
+from memlab.analysis.contrasts import Effect
+from memlab.analysis.critical_values import FIRST_SEEDS, more_seeds
+from memlab.analysis.effects import Family, effect, mean_interval, pair
+from memlab.analysis.samples import Sample
 
 COLUMNS = [
     *("covered", "textbook_covered", "width"),

@@ -19,7 +19,7 @@ from scipy import special
 from experiments import calibration as grid
 from experiments.arguments import chosen, print_row
 from experiments.comparison_calibration import kept_noise
-from memlab.analysis.effects import NEGLIGIBLE
+from memlab.analysis.contrasts import NEGLIGIBLE
 from memlab.analysis.findings import Claim, Crossing, TrialTimes
 from memlab.analysis.survival import Floats
 from memlab.studies.sweet_spot.search import NARROW, Search

@@ -8,37 +8,21 @@ number of intervals that are read together: the chance of any error among them i
 import math
 from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from memlab.analysis.contrasts import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE, Effect, Reason, contrast
+from memlab.analysis.contrasts import Effect, contrast
 from memlab.analysis.critical_values import (
     ALPHA,
-    FIRST_SEEDS,
     Level,
     effective_comparisons,
-    more_seeds,
 )
 from memlab.analysis.moderation import Prior, fit_prior
-from memlab.analysis.samples import MOST_CENSORED, Estimate, Result, Sample, value_or_bound
+from memlab.analysis.samples import MOST_CENSORED, Result, Sample
 from memlab.analysis.survival import Floats
-
-__all__ = [
-    "ALPHA",
-    "FIRST_SEEDS",
-    "MOST_CENSORED",
-    "NEGLIGIBLE",
-    "NEGLIGIBLE_DIFFERENCE",
-    "Effect",
-    "Estimate",
-    "Reason",
-    "Result",
-    "Sample",
-    "more_seeds",
-]
 
 # Results that differ only in one setting, each with the setting's place on the axis of the
 # comparison: 0 and 1 for a pair, or log2 of the value for a trend per doubling.
@@ -114,16 +98,6 @@ class Family:
         block = [(0, self.results[baseline]), (1, self.results[other])]
         return effect([block], comparisons, self.anytime, self.prior)
 
-    def contrast(self, weights: ArrayLike, comparisons: float = 1) -> Effect:
-        """A weighted sum of the means or log means. There is a weight for each; they add to 0."""
-        weights = np.asarray(weights, dtype=float)
-        results = [self.results[index] for index in np.flatnonzero(weights)]
-        if all(map(_is_mostly_censored, results)):
-            return Effect(reason="censored")
-        return contrast(
-            results, weights[weights != 0], Level(comparisons, self.anytime), self.prior
-        )
-
     def is_noisy(self, index: int) -> bool:
         """Whether a result is shown to be noisier than the rest."""
         return self.prior is not None and self.results[index] in self.prior.noisy
@@ -132,9 +106,9 @@ class Family:
         """The `comparisons` at which these contrasts, a row of weights each, hold together."""
         return effective_comparisons(contrasts, _shared_dof(self.prior), one_sided)
 
-    def against(self, baseline: int, one_sided: bool = False) -> dict[int, Effect]:
-        """Dunnett's test of each other result against one. One-sided, with the best, is Hsu's."""
-        return self._against(baseline, dunnett(len(self.results), self.prior, one_sided))
+    def against(self, baseline: int) -> dict[int, Effect]:
+        """Dunnett's test of each other result against one."""
+        return self._against(baseline, dunnett(len(self.results), self.prior))
 
     def against_best(self, best: int) -> dict[int, Effect]:
         """Each other result against the one that came out best, by the protected Dunnett's test."""
@@ -147,39 +121,10 @@ class Family:
         return {other: self.pair(baseline, other, comparisons) for other in others}
 
 
-@dataclass(frozen=True)
-class Ranking:
-    """Which of a sweep's cells is best, and how each other one compares with it."""
-
-    best: int | None  # None if the measure has no direction, or no cell can be named
-    effects: dict[int, Effect]  # each other cell against the best
-    intervals: list[tuple[float, float]]  # each cell's own 95% confidence interval
-
-
-def rank(results: Sequence[Result], better: str | None, anytime: bool = False) -> Ranking:
-    """Finds the best of a sweep's cells, and compares each other one with it.
-
-    Args:
-        results: One measure's result in each cell.
-        better: "higher", "lower", or None if the measure has no direction.
-        anytime: Whether seeds were added until a verdict came. A cell's own interval ignores it.
-    """
-    intervals = [mean_interval(r) if isinstance(r, Sample) else (r.low, r.high) for r in results]
-    values = {
-        index: value_or_bound(result)
-        for index, result in enumerate(results)
-        if better == "higher" or not _is_mostly_censored(result)
-    }
-    if better is None or not values:
-        return Ranking(None, {}, intervals)
-    best = (max if better == "higher" else min)(values, key=values.__getitem__)
-    return Ranking(best, Family(results, anytime).against_best(best), intervals)
-
-
-def dunnett(cells: int, prior: Prior | None, one_sided: bool = False) -> float:
+def dunnett(cells: int, prior: Prior | None) -> float:
     """The `comparisons` that give Dunnett's test of so many cells, one of them the baseline."""
     contrasts = np.eye(cells)[1:] - np.eye(cells)[0]
-    return effective_comparisons(contrasts, _shared_dof(prior), one_sided)
+    return effective_comparisons(contrasts, _shared_dof(prior))
 
 
 def any_best(cells: int, prior: Prior | None) -> float:

@@ -10,7 +10,9 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 from memlab.analysis import capacity
-from memlab.analysis.effects import NEGLIGIBLE, Effect, Family, Sample
+from memlab.analysis.contrasts import NEGLIGIBLE, Effect
+from memlab.analysis.effects import Family
+from memlab.analysis.samples import Sample
 from memlab.analysis.sweet_spot import time_ratio
 
 # Each stage of a search has its own block of seeds, so a trial's seed says what it was for.

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from memlab.analysis.effects import Effect, Sample, mean_interval, pair
+from memlab.analysis.contrasts import Effect
+from memlab.analysis.effects import mean_interval, pair
+from memlab.analysis.samples import Sample
 from memlab.analysis.survival import Floats
 
 LEVEL = 1.1  # on a plateau, more data changes the bits stored by less than this factor

@@ -16,7 +16,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from memlab.analysis import survival
-from memlab.analysis.effects import ALPHA, NEGLIGIBLE, Effect, Family, Reason, Sample, pair
+from memlab.analysis.contrasts import NEGLIGIBLE, Effect, Reason
+from memlab.analysis.critical_values import ALPHA
+from memlab.analysis.effects import Family, pair
+from memlab.analysis.samples import Sample
 
 _COARSE = 0.2  # a step of this share of a time hides a ratio that is not negligible
 _SCREENING = 0.01  # the p-value below which a size is clearly slower than another

@@ -11,7 +11,9 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.analysis.effects import Effect, Sample, rank
+from memlab.analysis.contrasts import Effect
+from memlab.analysis.effects import Family
+from memlab.analysis.samples import Sample
 from memlab.answers.effects import DECIDED, Dependence, EffectRow, SettingEffects, on_scale
 from memlab.answers.formatting import factor, format_of, listed, ratio_limits, significant
 from memlab.answers.labels import GROUPS, short, solved_by_budget
@@ -96,11 +98,9 @@ def _best_combination(overview: Overview) -> Iterator[str]:
     rivals = [best, *(c for c in overview.cells if c.size == best.size and c is not best)]
     configuration = overview.results.configurations.get(best.measured.configuration)
     anytime = bool(configuration and configuration.is_sequential)
-    ranking = rank([cell.result for cell in rivals], overview.measure.better, anytime)
-    effects = list(ranking.effects.values())
-    close = [
-        rivals[i].name for i, effect in ranking.effects.items() if effect.verdict not in DECIDED
-    ]
+    against_best = Family([cell.result for cell in rivals], anytime).against_best(0)
+    effects = list(against_best.values())
+    close = [rivals[i].name for i, effect in against_best.items() if effect.verdict not in DECIDED]
     if not any(effect.has_limits for effect in effects):
         verdict = "but it takes more seeds to show that"
     elif not close:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from memlab.analysis.effects import Sample
+from memlab.analysis.samples import Sample
 from memlab.answers.formatting import capitalized, listed, number, span
 from memlab.answers.overview import Cell, Overview
 from memlab.answers.statements import Display

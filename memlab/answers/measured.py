@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.effects import Result, Sample
+from memlab.analysis.samples import Result, Sample
 from memlab.answers.statements import Changes
 from memlab.answers.tables import Tables
 from memlab.errors import SettingError

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.effects import MOST_CENSORED, Result, Sample, mean_interval
+from memlab.analysis.effects import mean_interval
+from memlab.analysis.samples import MOST_CENSORED, Result, Sample
 from memlab.answers.formatting import format_of, quantity, with_interval
 from memlab.answers.labels import distinguishing, labels, setting_name
 from memlab.answers.measured import Measured, Shown

@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from memlab.analysis.effects import FIRST_SEEDS, more_seeds
+from memlab.analysis.critical_values import FIRST_SEEDS, more_seeds
 from memlab.errors import SweepError, counted
 from memlab.report.logger_base import forget_failures
 from memlab.report.reading import read_studies

@@ -9,16 +9,8 @@ from scipy import optimize, stats
 
 from experiments.capacity_calibration import as_estimate
 from experiments.comparison_calibration import measure
-from memlab.analysis.effects import (
-    Estimate,
-    Family,
-    Sample,
-    effect,
-    interaction,
-    mean_interval,
-    pair,
-    rank,
-)
+from memlab.analysis.effects import Family, effect, interaction, mean_interval, pair
+from memlab.analysis.samples import Estimate, Sample
 
 FIRST = np.array([9_000, 10_000, 10_100, 12_000, 13_000])
 SECOND = np.array([11_000, 13_500, 12_000, 16_000, 15_000])
@@ -323,31 +315,10 @@ def sweep(means, seeds=5, noise=1):
 
 def test_the_best_is_told_apart_from_the_cells_that_dunnetts_test_tells_apart():
     runs = sweep([10, 9.5, 9, 7, 6, 5, 0, 8.8])
-    ranking = rank([sample(row, kind="number") for row in runs], "higher")
+    effects = Family([sample(row, kind="number") for row in runs]).against_best(0)
     expected = stats.dunnett(*runs[1:], control=runs[0], rng=0)
-    assert ranking.best == 0
-    assert [e.is_different for e in ranking.effects.values()] == list(expected.pvalue < 0.05)
+    assert [e.is_different for e in effects.values()] == list(expected.pvalue < 0.05)
     assert sum(expected.pvalue < 0.05) == 4
-
-
-def test_a_ranking_follows_the_measures_direction():
-    cells = [sample(row) for row in sweep([20, 30, 10])]
-    assert [rank(cells, better).best for better in ("higher", "lower", None)] == [1, 2, None]
-    assert not rank(cells, None).effects
-    stopped = sample([math.inf] * 5, budget=5)  # its value is the least, but is only a bound
-    assert rank([*cells, stopped], "lower").best == 2
-
-
-def test_a_cells_own_interval_depends_on_nothing_else():
-    cells = [accuracies(row) for row in sweep([0.97, 0.82, 0.95], seeds=3, noise=0.01)]
-    own = [mean_interval(cell) for cell in cells]
-    assert rank(cells, "higher", anytime=True).intervals == own and 0.75 < own[1][0] < 0.82
-
-
-def test_a_group_of_cells_is_compared_by_its_geometric_mean():
-    family = Family([sample(row) for row in sweep([100, 50, 200, 400])])
-    assert family.contrast([0, -1 / 2, -1 / 2, 1]).ratio == pytest.approx(4)
-    assert repr(family.contrast([-1, 1, 0, 0])) == repr(family.pair(0, 1))
 
 
 # Results with limits of their own

@@ -7,8 +7,9 @@ import pytest
 from scipy import special, stats
 
 from memlab.analysis import membership
-from memlab.analysis.effects import Sample, mean_interval, pair
+from memlab.analysis.effects import mean_interval, pair
 from memlab.analysis.membership import Attack, Paired
+from memlab.analysis.samples import Sample
 
 
 def simulated(rng, pairs, examples, gain, difficulty=None):

@@ -6,8 +6,9 @@ import pytest
 from scipy import stats
 from statsmodels.stats.anova import AnovaRM
 
-from memlab.analysis.effects import Family, Sample, pair
+from memlab.analysis.effects import Family, pair
 from memlab.analysis.moderation import fit_prior, fit_scaled_f
+from memlab.analysis.samples import Sample
 
 
 def numbers(table):

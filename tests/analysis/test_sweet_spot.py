@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from experiments.calibration import FLAT, SCENARIOS, Scenario, simulate
-from memlab.analysis.effects import Sample, pair
+from memlab.analysis.effects import pair
+from memlab.analysis.samples import Sample
 from memlab.analysis.survival import Flags, Floats
 from memlab.analysis.sweet_spot import find_speedup, find_sweet_spot
 

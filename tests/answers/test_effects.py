@@ -11,7 +11,8 @@ import pytest
 from scipy import stats
 
 import memlab
-from memlab.analysis.effects import Sample, pair
+from memlab.analysis.effects import pair
+from memlab.analysis.samples import Sample
 from memlab.answers.effect_tables import effects_table, pairs_table
 from memlab.answers.effects import find_effects, matched
 from memlab.answers.measured import Measured

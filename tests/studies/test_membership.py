@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 import torch
 
-from memlab.analysis.effects import Sample, pair
+from memlab.analysis.effects import pair
+from memlab.analysis.samples import Sample
 from memlab.errors import SettingError
 from memlab.report.logger_base import figures_to_log
 from memlab.report.reading import read_results

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from memlab.analysis.effects import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE
+from memlab.analysis.contrasts import NEGLIGIBLE, NEGLIGIBLE_DIFFERENCE
 from memlab.answers.figures import style
 from memlab.answers.figures.estimates import finite, intervals, log_range
 from memlab.answers.figures.style import BLUE, GREY, Key, Picture, finish, mark

@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from memlab.analysis.effects import Sample, mean_interval
+from memlab.analysis.effects import mean_interval
 from memlab.analysis.plateau import APART, Point, Top, find_top
+from memlab.analysis.samples import Sample
 from memlab.answers.information import bits_raw, bits_stored, final_scores, new_bits, only_guesses
 from memlab.answers.tables import Configuration, Row, peak_columns
 from memlab.store.trial import Manifest, Trial

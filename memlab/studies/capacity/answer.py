@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from memlab.analysis.effects import ALPHA
+from memlab.analysis.critical_values import ALPHA
 from memlab.answers.formatting import about, factor, interval, listed, number, ratio_limits
 from memlab.answers.labels import distinguishing, labels
 from memlab.answers.measured import Measured

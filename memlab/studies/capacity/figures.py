@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from memlab.analysis.capacity import Capacity
-from memlab.analysis.effects import ALPHA
+from memlab.analysis.critical_values import ALPHA
 from memlab.analysis.separability import cover_share
 from memlab.answers.figures import style
 from memlab.answers.figures.estimates import intervals, log_range, named_rows

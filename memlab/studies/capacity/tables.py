@@ -7,7 +7,8 @@ from dataclasses import asdict
 import numpy as np
 
 from memlab.analysis.capacity import Capacity, estimate
-from memlab.analysis.effects import Estimate, pair
+from memlab.analysis.effects import pair
+from memlab.analysis.samples import Estimate
 from memlab.answers.formatting import ratio_limits
 from memlab.answers.tables import Configuration, Row
 from memlab.store.trial import Trial

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.effects import Sample
+from memlab.analysis.samples import Sample
 from memlab.answers.formatting import (
     about,
     factor,

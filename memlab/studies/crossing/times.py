@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.effects import Sample
+from memlab.analysis.samples import Sample
 from memlab.answers.formatting import number, percent
 from memlab.answers.measured import Measured
 from memlab.answers.tables import Tables

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from memlab.analysis.effects import Sample, pair
+from memlab.analysis.effects import pair
+from memlab.analysis.samples import Sample
 from memlab.answers.formatting import (
     about,
     factor,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from memlab.analysis import published
-from memlab.analysis.effects import Sample
+from memlab.analysis.samples import Sample
 from memlab.answers.formatting import about, factor, limits, listed, number
 from memlab.answers.labels import labels
 from memlab.answers.measured import Measured

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
-from memlab.analysis.effects import MOST_CENSORED, Sample
+from memlab.analysis.samples import MOST_CENSORED, Sample
 from memlab.answers.formatting import about, percent, span
 from memlab.answers.measured import Measured
 from memlab.answers.overview import Cell, overviews

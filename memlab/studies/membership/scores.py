@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from scipy import special
 
 from memlab.analysis import membership
-from memlab.analysis.effects import Sample, mean_interval
+from memlab.analysis.effects import mean_interval
 from memlab.analysis.membership import FEWEST_PAIRS, MOST_BLOCKS, Attack, Paired
+from memlab.analysis.samples import Sample
 from memlab.answers.tables import Configuration, Row
 from memlab.measure import Measure
 from memlab.store.files import Store

@@ -18,7 +18,7 @@ from itertools import combinations, count, islice
 
 import numpy as np
 
-from memlab.analysis.effects import more_seeds
+from memlab.analysis.critical_values import more_seeds
 from memlab.analysis.findings import (
     FIRST_TEST_SEEDS,
     LOCATING,

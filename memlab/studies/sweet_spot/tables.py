@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from memlab.analysis.effects import Effect
+from memlab.analysis.contrasts import Effect
 from memlab.analysis.findings import Claim, Findings, times_of
 from memlab.analysis.sweet_spot import p_slower
 from memlab.answers.tables import Configuration, Row

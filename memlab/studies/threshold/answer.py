@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from memlab.analysis import published
-from memlab.analysis.effects import Sample, mean_interval
+from memlab.analysis.effects import mean_interval
+from memlab.analysis.samples import Sample
 from memlab.answers.formatting import about, factor, number, span
 from memlab.answers.measured import Measured, Shown
 from memlab.answers.statements import Aside, Caution, Need, Statement
