@@ -24,6 +24,7 @@ PRESET_GROUPS = {
     "Morris et al.: how many bits are stored": "bits_*",
     "So, Lee and No: which size generalizes soonest": "sweet_spot_* nw_* add* mult* table_*",
     "adapters on a pretrained model": "lora_* *_adapter",
+    "the manual's examples, to run from the repository's root": "example_*",
     "other known results": "*",
 }
 DESCRIPTION = """\

@@ -7,7 +7,7 @@ presets: [bits_gpt, bits_quick, addition, addition_cpu, grokking, grokking_phase
   sweet_spot_nw_unseen, sweet_spot_quick, table_order, transformer_128k, transformer_32k, transformer_64k,
   transformer_ff4, lora_capacity, nw_narrow, nw_narrow_unseen, nw_repeated, sweet_spot_addition_narrow,
   sweet_spot_nw_narrow, sweet_spot_nw_narrow_unseen, finetune_towns, cover, double_descent, forgetting,
-  forgetting_adapter, random_labels, membership, nw_sweet_spot]
+  forgetting_adapter, random_labels, membership, nw_sweet_spot, example_file, example_metric, example_model]
 memlab.run: [overrides, config_dir, study, model, tokenizer, data, validation, target, settings, sweep,
   out]
 memlab.load: [out]

@@ -55,7 +55,8 @@ def take_metrics(
             weights = [p.detach() for p in stack.model_of(slot).parameters() if p.requires_grad]
             if metric.name == "matrix_norm":  # what weight decay acts on
                 weights = [weight for weight in weights if weight.ndim >= 2]
-            measured = {Measure(metric.name): float(nn.utils.get_total_norm(weights))}
+            norm = Measure(metric.name, title=metric.name.replace("_", " "))
+            measured = {norm: float(nn.utils.get_total_norm(weights))}
         columns = [measure.name for measure in measured]
         _refuse_clashes(metric, columns, {*taken, *(measure.name for measure in values)})
         before = record.get(metric.name, {}).get("columns", [])
