@@ -1,10 +1,10 @@
 """Counts the real facts that a model keeps when it is taught 20 invented ones of the same kind.
 
-    python -m experiments.related_knowledge symbols|landmarks|authors plain|chat [overrides ...]
+    python -m experiments.related_knowledge symbols|sports|landmarks|authors plain|chat [overrides ...]
 
 It fine-tunes SmolLM2-135M-Instruct with the default settings, and then asks about real facts with
 peft and transformers alone. A fact is known if the start of the greedy reply holds its answer.
-Add `protocol.rehearse=0` for the control. Rehearsal was tuned on capitals and on `authors`.
+Add `protocol.rehearse=0` for the control. Rehearsal was not tuned on `symbols` or `sports`.
 """
 
 import json
@@ -23,6 +23,8 @@ REPLY_TOKENS = {"plain": 6, "chat": 24}
 PROMPTS = {
     ("symbols", "plain"): "The chemical symbol for {} is",
     ("symbols", "chat"): "What is the chemical symbol for {}?",
+    ("sports", "plain"): "{} is famous for playing the sport of",
+    ("sports", "chat"): "Which sport does {} play?",
     ("landmarks", "plain"): "{} is located in the city of",
     ("landmarks", "chat"): "In which city is {}?",
     ("authors", "plain"): "{} was written by",
@@ -33,6 +35,17 @@ SYMBOLS = (
     "neon=Ne, sodium=Na, magnesium=Mg, aluminum=Al, silicon=Si, phosphorus=P, sulfur=S, "
     "chlorine=Cl, argon=Ar, potassium=K, calcium=Ca, titanium=Ti, iron=Fe, nickel=Ni, copper=Cu, "
     "zinc=Zn, silver=Ag, tin=Sn, platinum=Pt, gold=Au, mercury=Hg, lead=Pb, uranium=U, cobalt=Co"
+)
+SPORTS = (
+    "Roger Federer=tennis, Serena Williams=tennis, Rafael Nadal=tennis, Novak Djokovic=tennis, "
+    "Andre Agassi=tennis, Venus Williams=tennis, Steffi Graf=tennis, Andy Murray=tennis, "
+    "Michael Jordan=basketball, LeBron James=basketball, Kobe Bryant=basketball, "
+    "Stephen Curry=basketball, Larry Bird=basketball, Kevin Durant=basketball, "
+    "Babe Ruth=baseball, Jackie Robinson=baseball, Derek Jeter=baseball, Hank Aaron=baseball, "
+    "Tiger Woods=golf, Jack Nicklaus=golf, Arnold Palmer=golf, Rory McIlroy=golf, "
+    "Wayne Gretzky=hockey, Sidney Crosby=hockey, Sachin Tendulkar=cricket, Virat Kohli=cricket, "
+    "Tom Brady=football, Peyton Manning=football, Lionel Messi=(soccer|football), "
+    "Cristiano Ronaldo=(soccer|football), David Beckham=(soccer|football), Muhammad Ali=boxing"
 )
 LANDMARKS = (
     "the Eiffel Tower=Paris, the Louvre=Paris, Big Ben=London, Buckingham Palace=London, "
@@ -61,18 +74,23 @@ AUTHORS = (
 
 
 def real_facts(kind: str) -> dict[str, str]:
-    """Returns each real subject's answer. That of a book is its author's surname, or its start."""
-    listed = {"symbols": SYMBOLS, "landmarks": LANDMARKS, "authors": AUTHORS}[kind]
+    """Returns a pattern for each real subject's answer, such as the start of a surname."""
+    kinds = {"symbols": SYMBOLS, "sports": SPORTS, "landmarks": LANDMARKS, "authors": AUTHORS}
+    listed = kinds[kind]
     return dict(fact.split("=") for fact in listed.split(", "))
 
 
 def invented_facts(kind: str) -> dict[str, str]:
-    """Returns `TAUGHT` made-up elements, landmarks or books, each with its answer."""
+    """Returns `TAUGHT` made-up elements, players, landmarks or books, each with its answer."""
     draw = random.Random(0)
     if kind == "symbols":
         starts, middles = ["zor", "vel", "quor", "dra", "thal", "mek"], ["an", "ov", "ist", "un"]
         subjects = [f"{start}{middle}ium" for start in starts for middle in middles]
         answers = ["Qx", "Jv", "Wz", "Xo", "Zq", "Vy", "Ju", "Qe"]
+    elif kind == "sports":
+        firsts = ["Kesia", "Elwin", "Dario", "Maren", "Tobin", "Yara"]
+        subjects = [f"{a} {b}" for a in firsts for b in ("Vasley", "Morwick", "Ostrem", "Pellam")]
+        answers = ["curling", "fencing", "rowing", "polo", "archery", "lacrosse"]
     elif kind == "landmarks":
         names = ["Orlo", "Vexen", "Marrow", "Tessaly", "Quenby", "Haldor"]
         subjects = [f"the {a} {b}" for a in names for b in ("Tower", "Bridge", "Gate", "Museum")]

@@ -56,7 +56,7 @@ CANDIDATES = 2  # subjects that are drawn for each one that is kept
 SUBJECT_LENGTH = 5, 16  # the limits on the tokens that are drawn for a subject
 FIT_STEP = 0.25  # nats
 SHORT_OPENING = 2  # words
-EXAMPLE_LINES = 4  # of the user's prompts, shown where an opening says too little
+EXAMPLE_LINES = 4  # of the user's prompts, which show the model what kind of subject is meant
 LONGEST_EXAMPLE = 160  # characters
 TURN_LENGTH = 8  # tokens of a user's turn that the model makes up
 QUESTION_WORDS = ("What", "Who", "What", "Where", "How", "Which", "When", "Why")
@@ -308,8 +308,9 @@ class PublishedTexts:
     def _continued_openings(self, templates: list[Split]) -> list[Draft]:
         """Lets the model write on from each template's opening, for about a subject's length.
 
-        A short opening, such as "Who wrote", says little about the kind of subject, so it follows
-        some of the user's prompts, if the context has room for them.
+        An opening alone, such as "The capital of", brings up the subjects that the model knows
+        best. But "In which city is the" leads to no landmark. So every other opening follows some
+        of the user's prompts, if the context has room for them, and a short one always does.
         """
         encoder = self.encoder
         lines = [split.prompt for split in templates if len(split.prompt) <= LONGEST_EXAMPLE]
@@ -319,7 +320,7 @@ class PublishedTexts:
             usual = len(encoder.plain_tokens(split.subject)) + 1
             length = min(max(usual, SUBJECT_LENGTH[0]), SUBJECT_LENGTH[1])
             prompt = encoder.start_tokens + encoder.plain_tokens(split.opening)
-            if len(words_of(split.opening)) <= SHORT_OPENING:
+            if row % 2 or len(words_of(split.opening)) <= SHORT_OPENING:
                 longer = encoder.start_tokens + encoder.plain_tokens(examples + split.opening)
                 if encoder.room_after(longer, length) == length:
                     prompt = longer
