@@ -1,10 +1,12 @@
 """Counts the real facts that a model keeps when it is taught 20 invented ones of the same kind.
 
-    python -m experiments.related_knowledge symbols|sports|landmarks|authors plain|chat [overrides ...]
+    python -m experiments.related_knowledge KIND plain|chat [overrides ...]
+
+KIND is `symbols`, `sports`, `landmarks` or `authors`. Rehearsal was tuned on the last two.
 
 It fine-tunes SmolLM2-135M-Instruct with the default settings, and then asks about real facts with
 peft and transformers alone. A fact is known if the start of the greedy reply holds its answer.
-Add `protocol.rehearse=0` for the control. Rehearsal was not tuned on `symbols` or `sports`.
+Add `protocol.rehearse=0` for the control.
 """
 
 import json
