@@ -45,7 +45,8 @@ def record(source: Path, target: Path) -> None:
             curve = dict(trial.curve)
             if "cells" in curve:  # a list for each evaluation, of which only the last is read
                 curve["cells"] = [[] for _ in curve["cells"][1:]] + curve["cells"][-1:]
-            small.save_trial(dataclasses.replace(trial, curve=curve))
+            # How long a trial took depends on what else the machine was doing, and is not kept.
+            small.save_trial(dataclasses.replace(trial, curve=curve, seconds=0.0))
         target.mkdir(exist_ok=True)
         with tarfile.open(target / RECORD, "w:xz") as archive:
             archive.add(small.folder / "trials", "trials", filter=_anonymous)

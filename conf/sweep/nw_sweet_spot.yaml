@@ -1,5 +1,5 @@
 # @package _global_
-# The second paper's main figure: eight sizes and 15 seeds, at its length of 5. 90 min.
+# The second paper's main figure: eight sizes and 15 seeds, at its length of 5. 60 min.
 defaults:
   - nw_narrow
   - _self_

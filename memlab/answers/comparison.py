@@ -200,8 +200,8 @@ def _trend(settings: pd.DataFrame, setting: SettingEffects) -> str:
         claim = f"From {row.baseline} to {row.value}, {name} hardly matters"
     else:
         claim = f"A larger {name} is {_relation(measure, row.effect.verdict)} a smaller one"
-    step = "doubling" if row.per == "doubling" else "step of 1"
-    return f"{claim}: each {step} gives {_amount(measure, row.effect)}"
+    step = "each doubling" if row.per == "doubling" else "adding 1"
+    return f"{claim}: on average, {step} gives {_amount(measure, row.effect)}"
 
 
 def _several_pairs(settings: pd.DataFrame, setting: SettingEffects) -> str:
@@ -320,7 +320,8 @@ def _signed(measure: Measure, difference: float) -> str:
     """Writes a difference with its sign. One of accuracies is in percentage points."""
     if measure.kind != "accuracy":
         return f"+{significant(difference)}" if difference > 0 else significant(difference)
-    decimals = 0 if abs(difference) >= 0.095 else 1
+    # Near 100 points a decimal keeps "nearly all" from reading as "all".
+    decimals = 0 if 0.095 <= abs(difference) <= 0.99 or abs(difference) == 1 else 1
     return f"{100 * difference:+.{decimals}f}"
 
 

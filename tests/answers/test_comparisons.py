@@ -73,7 +73,8 @@ def test_a_steady_rise_is_a_trend_and_a_peak_is_a_best_value(tmp_path):
     assert "num_layers=2, num_heads=8" in headline
     assert layers.startswith("num_layers=2 is best, and next is num_layers=3, with 0.")
     assert heads.startswith(
-        f"A larger num_heads is better than a smaller one: each doubling gives {trend.ratio:.2f} "
+        "A larger num_heads is better than a smaller one: "
+        f"on average, each doubling gives {trend.ratio:.2f} "
     )
     assert "depends on" not in str(results.summary().notes) and not results.summary().next_steps
 
@@ -85,7 +86,7 @@ def test_values_that_count_by_one_get_a_trend_for_each_unit(tmp_path):
         results.summary()
         .findings[1]
         .startswith(
-            "A larger num_layers is worse than a smaller one: each step of 1 gives 0.49 times"
+            "A larger num_layers is worse than a smaller one: on average, adding 1 gives 0.49 times"
         )
     )
 
