@@ -75,7 +75,8 @@ class Study(TrialRules):
         """Raises SettingError at settings that the study cannot use, and returns any warnings."""
         if not sizes:
             raise SettingError(
-                f"size: a {self.name} study needs one, as in size=5k or size=[1k,5k]"
+                f"size: a {self.name} study needs one, as in size=500 or size=50%. It is the "
+                "number of training examples, and may be a list"
             )
         if protocol.double_budget:
             raise SettingError(f"protocol.double_budget: must be false in a {self.name} study")

@@ -132,6 +132,7 @@ def any_best(cells: int, prior: Prior | None) -> float:
 
     Dunnett's test alone would often set the luckiest of equal cells apart from the unluckiest. So
     it is used against the best only once some cell is told apart at this level, close to Tukey's.
+    Any of the cells may be the baseline, and each pair then comes up twice.
     """
     return cells * dunnett(cells, prior) / 2
 

@@ -82,7 +82,7 @@ def _has_any_result(setting: SettingEffects) -> bool:
     """Says whether any run on any side has a value. If none has, the study has said so."""
     if not all(row.effect.is_blank for row in setting.stated):
         return True
-    blocks = [block for row in setting.stated for block in row.evidence.results]
+    blocks = [block for row in setting.stated for block in row.evidence.placed_results]
     sides = [result for block in blocks for _, result in block]
     return not sides or not all(isinstance(side, Sample) and side.censored.all() for side in sides)
 
@@ -362,7 +362,7 @@ def _needs(setting: SettingEffects) -> Iterator[Need]:
         if reason == "seeds" and any("models" in m.remedies for m in row.evidence.measures):
             reason = "models"
         if reason == "seeds" and places:
-            _, any_side = row.evidence.results[0][0]
+            _, any_side = row.evidence.placed_results[0][0]
             yield Need("seeds", places, paired=isinstance(any_side, Sample))
         elif reason:
             for measured in row.evidence.measures:

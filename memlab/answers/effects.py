@@ -340,7 +340,9 @@ class _Setting:
             ends = least.effect(stated * len(parts)), most.effect(stated * len(parts))
             # The data chose these two values, so every pair of them is counted.
             comparisons = stated * evidence.choices * math.comb(len(parts), 2)
-            difference = interaction(least.results, most.results, comparisons, evidence.anytime)
+            difference = interaction(
+                least.placed_results, most.placed_results, comparisons, evidence.anytime
+            )
             dependences.append(Dependence(other, (ranked[0], ranked[-1]), ends, difference))
         return replace(row, dependences=dependences)
 

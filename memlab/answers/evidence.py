@@ -81,14 +81,14 @@ class Evidence:
         return replace(self, blocks=_usable(blocks), axis=axis)
 
     def only(self, blocks: list[list[Entry]]) -> "Evidence":
-        """Keeps some of the blocks."""
+        """Keeps some of the blocks, and drops the noise of averages that were over them all."""
         return replace(self, blocks=blocks, average_prior=None)
 
     def effect(self, comparisons: float = 1) -> Effect:
         """Estimates the effect, as one of so many that are read together."""
         if not self.blocks:
             return Effect(reason="range")
-        return effect(self.results, comparisons * self.choices, self.anytime, self.prior)
+        return effect(self.placed_results, comparisons * self.choices, self.anytime, self.prior)
 
     @property
     def prior(self) -> Prior | None:
@@ -106,7 +106,7 @@ class Evidence:
         return any(entry.is_sequential for entry in self.entries)
 
     @property
-    def results(self) -> list[Block]:
+    def placed_results(self) -> list[Block]:
         """Each block's results, with their places on the axis."""
         return [[(self.axis[e.value], e.result) for e in block] for block in self.blocks]
 

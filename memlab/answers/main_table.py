@@ -8,6 +8,7 @@ from memlab.analysis.samples import Sample
 from memlab.answers.formatting import capitalized, listed, number, span
 from memlab.answers.overview import Cell, Overview
 from memlab.answers.statements import Display
+from memlab.measure import Measure
 
 MOST_ACROSS = 6  # values of a setting that may become the columns of a grid
 RowName = tuple[Any, ...]  # a row's value on each axis that goes down
@@ -100,9 +101,16 @@ def _note(overviews: Sequence[Overview]) -> str:
     if max(seeds) == 1:
         return "One seed each."
     note = f"Means over {span(seeds, number)} seeds{brackets}."
+    if brackets and any(_is_of_validation(overview.measure) for overview in overviews):
+        note += " They cover the luck of the seeds, and not the choice of validation examples."
     if any(overview.measure.kind == "time" for overview in overviews):
         note += " Times are harmonic means."
     return note
+
+
+def _is_of_validation(measure: Measure) -> bool:
+    """Says whether a measure is an accuracy on the validation set, which all seeds share."""
+    return measure.kind == "accuracy" and measure.split == "val"
 
 
 def _sort_key(value: Any) -> tuple[bool, float]:

@@ -103,7 +103,7 @@ def test_both_tables_give_one_interval_which_is_narrower_than_a_lone_pairs(sizes
     assert np.allclose(effects.query("question")[ESTIMATES[:3]], overall[ESTIMATES[:3]])
     assert set(overall["tests"]) == {4}
     if sizes == (None,):
-        sides = [row.evidence.results[0] for row in settings["optimizer"].stated]
+        sides = [row.evidence.placed_results[0] for row in settings["optimizer"].stated]
         alone = [pair(first, second, 4) for (_, first), (_, second) in sides]
         width = np.log(overall["ratio_high"] / overall["ratio_low"]).mean()
         assert width < 0.6 * np.mean([math.log(e.ratio_high / e.ratio_low) for e in alone])

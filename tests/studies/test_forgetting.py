@@ -197,7 +197,7 @@ def trained(tmp_path_factory):
 def test_the_answer_says_what_replay_keeps_and_what_it_costs(trained):
     said = " ".join(trained.summary().findings)
     assert (
-        said.startswith("For replay=0, which forgets most, old recall goes from ")
+        said.startswith("For replay=0, which forgot most in these runs, old recall goes from ")
         and "halves after" in said
     )
     assert "replay=0.5 is better than replay=0: +" in said

@@ -54,7 +54,7 @@ ANSWER_LENGTH = 4  # the same after a related prompt
 REPLY_LENGTH = 12  # and in a chat, where a reply often repeats the question first
 CANDIDATES = 2  # subjects that are drawn for each one that is kept
 SUBJECT_LENGTH = 5, 16  # the limits on the tokens that are drawn for a subject
-FIT_STEP = 0.25  # nats
+FIT_STEP = 0.25  # nats; subjects that fit their ending about this alike count as equal
 SHORT_OPENING = 2  # words
 EXAMPLE_LINES = 4  # of the user's prompts, which show the model what kind of subject is meant
 LONGEST_EXAMPLE = 160  # characters
@@ -109,7 +109,11 @@ class PublishedTexts:
     # Rehearsal
 
     def rehearsed(self, update: int, count: int) -> dict[str, list[Written]]:
-        """Returns the `count` texts that an update rehearses, by their kind."""
+        """Returns the `count` texts that an update rehearses, by their kind.
+
+        Texts are numbered from the start of training, and every `GENERAL_EVERY`th is general. A
+        text's `place` counts those of its own kind, which go through their blocks in order.
+        """
         chosen: dict[str, list[Written]] = {}
         for number in range(update * count, (update + 1) * count):
             rounds, turn = divmod(number, GENERAL_EVERY)
@@ -178,7 +182,7 @@ class PublishedTexts:
         for text, answer in self.taught:
             if subject := subject_of.get(last_turn(text).rstrip()):
                 forms.add(with_subject_replaced(answer.strip(), subject, "\0"))
-        longest = len(self.encoder.plain_tokens(max(forms, key=len)))
+        longest = max(len(self.encoder.plain_tokens(form)) for form in forms)
         length = min(longest + SUBJECT_LENGTH[0], MEASURED_LENGTH)
         drafts = [self._draft(self._prompt_tokens(split.prompt), length) for split in untaught]
         write(model, drafts, self.encoder.end_tokens, model.allowed)
@@ -193,7 +197,7 @@ class PublishedTexts:
     # Writing
 
     def block(self, kind: str, number: int) -> list[Written]:
-        """Returns up to `BLOCK` texts of a kind, `general` or `related`, the same for each seed."""
+        """Returns up to `BLOCK` texts of a kind, `general` or `related`. No seed affects them."""
         key = self._keys[kind]
         if self._shelves.get(kind, ("",))[0] != key:
             self._shelves[kind] = key, {}
@@ -220,7 +224,9 @@ class PublishedTexts:
             prompts = self.encoder.prompt_tokens(list(self._made_up_turns(number)))
         elif self.encoder.start_tokens:
             prompts = [start] * BLOCK
-        else:  # prompts lack that end token, so an adapter could tell these texts from them by it
+        else:
+            # The first word is drawn after an end token, which is then dropped. No prompt starts
+            # with one, so an adapter could learn to spare only the texts that do.
             firsts = [Draft(start, 1, noise) for noise in noises]
             write(self.published, firsts)
             prompts = [draft.written for draft in firsts]
@@ -282,7 +288,7 @@ class PublishedTexts:
         templates = [self._splits[pick] for pick in picks]
         drafts = self._continued_openings(templates)
         taught = TaughtSubjects(self._splits)
-        questions, states, ending_tokens = [], [], []
+        candidates, states, ending_tokens = [], [], []
         for template, draft in zip(templates, drafts, strict=True):
             ending_token = self.encoder.first_token(template.ending or "\n")
             for length in range(1, len(draft.written)):
@@ -290,19 +296,20 @@ class PublishedTexts:
                     break
                 subject = self.encoder.decode_after(draft.prompt, draft.written[:length])
                 if taught.could_be_another(subject):
-                    questions.append((draft, template._replace(subject=subject).prompt))
+                    candidates.append((draft, template._replace(subject=subject).prompt))
                     states.append(draft.states[length])
                     ending_tokens.append(ending_token)
-        if not questions:
+        if not candidates:
             return []
         with torch.no_grad():
-            true = torch.tensor(ending_tokens, device=self.device)
-            fits, _ = self.published.predict(torch.stack(states).to(self.device), true)
+            endings = torch.tensor(ending_tokens, device=self.device)
+            fits, _ = self.published.predict(torch.stack(states).to(self.device), endings)
         # Fits are compared coarsely, so that rounding does not change their order.
         order = (fits / FIT_STEP).round().argsort(descending=True, stable=True)
         best_of_each: dict[Draft, str] = {}
         for place in order.tolist():
-            best_of_each.setdefault(*questions[place])
+            draft, question = candidates[place]
+            best_of_each.setdefault(draft, question)
         return list(dict.fromkeys(best_of_each.values()))
 
     def _continued_openings(self, templates: list[Split]) -> list[Draft]:

@@ -32,7 +32,7 @@ def recall_against_damage(overviews: list[Overview]) -> Iterator[Picture]:
     looks, lines = line_styles(recall.results, list(by_setting.groups))
     damages = [measure for measure in (DAMAGE, RELATED_DAMAGE) if measure.name in by_name]
     titles = [capitalized(measure.title) for measure in damages]
-    x_label = "Perplexity, over the published model's"
+    x_label = "Perplexity, as a multiple of the published model's"
     figure, panels = style.panels(titles, x_label, capitalized(recall.measure.title))
     for axes, damage in zip(panels, damages, strict=True):
         for place, look in looks.items():

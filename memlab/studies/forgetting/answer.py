@@ -63,7 +63,7 @@ def describe(results: Tables, measures: Iterable[Measured]) -> Iterator[Statemen
     ]
     assert isinstance(old.result, Sample)
     its_runs = its_runs[its_runs["seed"].isin(old.result.seeds)]  # without any that diverged
-    label = f"{old.name}, which forgets most" if len(settings) > 1 else old.name
+    label = f"{old.name}, which forgot most in these runs" if len(settings) > 1 else old.name
     yield about(label, _old_set(its_runs, old, half_life))
     yield Aside(about(old.name, _new_set(its_runs, new, time_to_learn)))
     if its_runs["old_bits_when_gone"].notna().all():

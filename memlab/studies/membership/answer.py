@@ -99,7 +99,7 @@ def examples_to_show(examples: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame
     # Of those that tie, the more probable labels go first, since the others have their own list.
     order = ["memorization", "detected", "target_probability"]
     yield "Most memorized examples", examples.nlargest(SHOWN, order)
-    yield "Most doubtful labels", examples.nsmallest(SHOWN, "target_probability")
+    yield "Least probable labels", examples.nsmallest(SHOWN, "target_probability")
 
 
 def _memorized(examples: pd.DataFrame) -> str:
@@ -155,7 +155,7 @@ def _details(results: Tables, key: str, size: int) -> dict[str, str]:
 def _example_display(title: str, examples: pd.DataFrame) -> Display:
     """Returns some rows of `memorization` as a table for the page."""
     columns = {name: examples[name] for name in ("place", "input", "target", "predicted")}
-    if examples["input"].str.fullmatch(r"vector \d+").all():  # real numbers have only their place
+    if examples["input"].str.fullmatch(r"row \d+").all():  # real numbers have only their place
         del columns["input"]
     columns["memorization"] = examples["memorization"].map("{:.2f}".format)
     columns["detected"] = examples["detected"].map(percent)

@@ -213,10 +213,14 @@ def _example_table(run: RunScores, lira: Attack) -> pd.DataFrame:
     looks_wrong = membership.doubtful_labels(
         targets, predicted, agreement, probability, run.right.non_members.mean()
     )
+    places, inputs = pool.get("place", range(run.size)), pool["input"]
+    # A vector's stored name counts in memlab's own order, which would pass for a row of the file.
+    if pd.Series(inputs).str.fullmatch(r"vector \d+").all():
+        inputs = [f"row {place}" for place in places]
     table = pd.DataFrame(
         {
-            "place": pool.get("place", range(run.size)),
-            "input": pool["input"],
+            "place": places,
+            "input": inputs,
             "target": targets,
             "accuracy_in": run.right.members.mean(axis=0),
             "accuracy_out": run.right.non_members.mean(axis=0),
