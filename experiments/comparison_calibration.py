@@ -47,12 +47,8 @@ def kept_noise(name: str) -> np.ndarray:
         runs = pd.read_csv(KEPT / "calibration_tables" / "crossing_noise.csv")
         times = runs["updates"].mask(runs["censored"], math.inf)
         return (times / times.groupby(runs["size"]).transform("median")).to_numpy()
-    pattern, rows = {
-        "transformers": ("transformer_*k", "threshold > 0"),
-        "deep MLPs": ("mlp_*k", "`model.num_layers` == 4"),
-    }[name]
-    tables = [pd.read_csv(path) for path in sorted(KEPT.glob(f"{pattern}/thresholds.csv"))]
-    runs = pd.concat(tables, ignore_index=True).query(rows)
+    runs = pd.read_csv(KEPT / "calibration_tables" / "threshold_noise.csv")
+    runs = runs[runs["models"] == name]
     values = runs["threshold"]
     return (values / values.groupby(runs["configuration"]).transform("mean")).to_numpy()
 

@@ -1,5 +1,5 @@
 # @package _global_
-# How near a small GPT comes to 3.83 bits a parameter, as it trains longer. 24 min (Xeon).
+# How near a small GPT comes to 3.83 bits a parameter, as it trains longer. 9 min.
 defaults:
   - override /model: gpt
   - override /study: bits

@@ -1,5 +1,5 @@
 # @package _global_
-# Table 2: MLPs of 30,000 parameters, depth 0 to 5. 4 min (Xeon).
+# Table 2: MLPs of 30,000 parameters, depth 0 to 5. 2 min.
 defaults:
   - mlp_10k
   - _self_

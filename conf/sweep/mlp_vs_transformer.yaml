@@ -1,5 +1,5 @@
 # @package _global_
-# Capacity at 6,000 parameters, by model, protocol, depth and heads. 15 min.
+# Capacity at 6,000 parameters, by model, protocol, depth and heads. 13 min.
 defaults:
   - override /study: capacity
 

@@ -1,5 +1,5 @@
 # @package _global_
-# Table 4: transformers of about 34,000 parameters, by depth and heads. 6 min (Xeon).
+# Table 4: transformers of about 34,000 parameters, by depth and heads. 4 min.
 defaults:
   - override /model: transformer
   - override /protocol: memorization

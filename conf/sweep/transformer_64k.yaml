@@ -1,5 +1,5 @@
 # @package _global_
-# Table 5: transformers of about 134,000 parameters, by depth and heads. 15 min.
+# Table 5: transformers of about 134,000 parameters, by depth and heads. 11 min.
 defaults:
   - override /model: transformer
   - override /protocol: memorization

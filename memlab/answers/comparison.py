@@ -133,7 +133,8 @@ def _sentences(settings: pd.DataFrame, told: Sequence[SettingEffects]) -> Iterat
 
     The study's first measure comes first, and its decided settings before the others. An effect
     that is shown to change its sign has no average worth telling, so the interaction takes its
-    place. Any other interaction matters less than the averages.
+    place. An interaction that is larger than the effect itself follows its average, which would
+    mislead alone. Any other matters less than the averages, and becomes a note.
     """
     mentioned = set()
     measures = list(dict.fromkeys(setting.measured.key for setting in told))
@@ -149,7 +150,13 @@ def _sentences(settings: pd.DataFrame, told: Sequence[SettingEffects]) -> Iterat
             if both not in mentioned:
                 mentioned.add(both)
                 text = _interaction(settings, setting, dependence)
-                yield text if reversing else Aside(text)
+                yield text if reversing or _outweighs(dependence, setting) else Aside(text)
+
+
+def _outweighs(dependence: Dependence, setting: SettingEffects) -> bool:
+    """Says whether an effect varies with another setting by more than its own average."""
+    average = max(abs(on_scale(row.effect)[0]) for row in setting.stated)
+    return abs(on_scale(dependence.difference)[0]) > average
 
 
 def _sentence(settings: pd.DataFrame, setting: SettingEffects) -> str:

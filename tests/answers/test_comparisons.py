@@ -100,6 +100,16 @@ def test_an_effect_that_turns_with_another_setting_says_so_once(tmp_path):
     assert answer.count("depends on") == 1 and "about the same" not in answer
 
 
+@pytest.mark.parametrize(("gains", "is_in_answer"), [((1.1, 8), True), ((4, 8), False)])
+def test_an_interaction_that_outweighs_its_effect_is_in_the_answer(gains, is_in_answer, tmp_path):
+    def threshold(layers, heads):
+        return 100 * gains[heads - 1] ** (layers - 1)
+
+    summary = thresholds("model.num_layers=1,2 model.num_heads=1,2", tmp_path, threshold).summary()
+    assert ("depends on" in " ".join(summary.findings)) == is_in_answer
+    assert ("depends on" in " ".join(summary.notes)) != is_in_answer
+
+
 @pytest.mark.parametrize(
     ("words", "warned"),
     [("model.num_layers=1,2 model.hidden_size=8", True), ("model.hidden_size=8,16", False)],

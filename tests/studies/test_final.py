@@ -164,6 +164,7 @@ def test_each_side_is_compared_at_its_own_best_rate(tmp_path):
     assert shown.best == {(1, 1)}
     table, effects = latex(results.summary()).split("\n\n")[1:]
     assert r"\label{tab:validation-accuracy}" in table and r"\textbf{90" in table
+    assert "not the choice of validation examples" in table
     assert "Means over 5 seeds" in table and "at its best learning rate" in effects
 
 

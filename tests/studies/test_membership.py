@@ -62,6 +62,7 @@ def test_a_unique_example_is_memorized_and_one_with_many_copies_is_not(images, t
     results = run(f"{images} protocol.max_updates=600", tmp_path)
     examples = results.memorization.set_index("place").sort_index()
     assert list(examples.index) == list(range(UNIQUE + 1))
+    assert list(examples["input"]) == [f"row {place}" for place in examples.index]
     unique, copies = examples.loc[UNIQUE], examples.loc[CLUSTERED : UNIQUE - 1]
     assert unique["memorization"] >= 0.85 and unique["memorization_low"] > 0.4
     assert unique["detected"] >= 0.85 and unique["predicted"] == "2" and unique["looks_wrong"]
