@@ -1,5 +1,5 @@
 # @package _global_
-# Table 6: transformers of about 534,000 parameters, by depth and heads. 30 min (Xeon).
+# Table 6: transformers of about 534,000 parameters, by depth and heads. 12 min.
 defaults:
   - override /model: transformer
   - override /protocol: memorization

@@ -129,7 +129,7 @@ def panels(
 
 def rows(names: Sequence[str], x: str) -> tuple[Figure, Axes]:
     """Starts a figure with a named row at each height 0, 1, 2 and so on, from the top down."""
-    names = [wrap(name, 24, lines=4) for name in names]
+    names = [wrap(name, 24, lines=5) for name in names]
     pitch = LINE * (max(len(name.splitlines()) for name in names) + 0.7)
     figure, (axes,) = panels([""], "", "", height=pitch * len(names) + 3 * LINE)
     figure.supxlabel(wrap(x, LETTERS))
@@ -253,5 +253,7 @@ def widest(texts: Iterable[str]) -> int:
 
 def wrap(text: str, letters: int, lines: int = 3) -> str:
     """Breaks a text into lines of so many letters, and cuts it after so many lines."""
-    broken = textwrap.wrap(text, letters)
+    # A `key=value` that is too long for a line is better broken at its sign than inside a word.
+    words = [word.replace("=", "= ", 1) if len(word) > letters else word for word in text.split()]
+    broken = textwrap.wrap(" ".join(words), letters)
     return "\n".join(broken) if len(broken) <= lines else "\n".join(broken[:lines])[:-1] + "…"
