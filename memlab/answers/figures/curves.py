@@ -84,8 +84,9 @@ def _draw_band(axes: Axes, curves: pd.DataFrame, column: str, look: dict[str, An
         return np.empty(0)
     if by_seed.count().max() <= 2:  # only before and after, so a line would invent the path
         points = curves.dropna(subset=column)
-        whole = {"clip_on": False, "in_layout": False}  # a point at 0 lies on the axes' edge
-        axes.plot(points["updates"], points[column], "o", color=look["color"], **whole)
+        # Unclipped, since a point at 0 lies on the edge of the axes.
+        x, y = points["updates"], points[column]
+        axes.plot(x, y, "o", color=look["color"], clip_on=False, in_layout=False)
         return np.asarray(points[column], float)
     by_seed = by_seed.ffill()
     mean = by_seed.mean(axis=1)
