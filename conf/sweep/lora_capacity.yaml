@@ -1,5 +1,5 @@
 # @package _global_
-# What a LoRA adapter of rank 1 on pythia-14m's last layer stores in 1,200 updates. 10 min.
+# What a LoRA adapter of rank 1 on pythia-14m's last layer stores in 1,200 updates. 13 min.
 defaults:
   - override /model: pretrained
   - override /task: phone_book
