@@ -48,6 +48,7 @@ def own_folder(tmp_path, monkeypatch):
     shutil.copy(EXAMPLE, tmp_path)
 
 
+@pytest.mark.slow
 def test_it_gets_its_table_sentences_and_figure_and_its_folder_opens_without_it(capsys):
     assert main(["plan", *GRID]) == 0 and "left on" in capsys.readouterr().out
     results = memlab.run(GRID)

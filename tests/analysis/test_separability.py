@@ -51,6 +51,7 @@ def test_trivial_datasets():
     assert linear_ceiling(SQUARE, [[1]] * 4, 5) == 4
 
 
+@pytest.mark.slow
 def test_the_cube_agrees_with_enumerated_weights():
     cube = np.array(list(itertools.product([0, 1], repeat=3)))
     functions = {
@@ -72,6 +73,7 @@ def test_points_in_general_position_follow_covers_count():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_random_mappings_agree_with_the_dense_programme(either_route, seed):
     rng = np.random.default_rng(seed)
     inputs, targets = rng.integers(0, 4, (60, 4)), rng.integers(0, 4, (60, 3))

@@ -59,6 +59,7 @@ def thresholds(words, out, limit, deviation=0.05):
     return memlab.load(out)
 
 
+@pytest.mark.slow
 def test_a_steady_rise_is_a_trend_and_a_peak_is_a_best_value(tmp_path):
     def limit(layers, heads):
         return {1: 100, 2: 300, 3: 150}[layers] * 1.3 ** math.log2(heads)
@@ -101,6 +102,7 @@ def test_an_effect_that_turns_with_another_setting_says_so_once(tmp_path):
 
 
 @pytest.mark.parametrize(("gains", "is_in_answer"), [((1.1, 8), True), ((4, 8), False)])
+@pytest.mark.slow
 def test_an_interaction_that_outweighs_its_effect_is_in_the_answer(gains, is_in_answer, tmp_path):
     def threshold(layers, heads):
         return 100 * gains[heads - 1] ** (layers - 1)
@@ -129,6 +131,7 @@ def by_optimizer_and_rate(spec):
     return (600 if best == 0.1 else 400) * slower * scatter(spec, 0.03)
 
 
+@pytest.mark.slow
 def test_two_optimizers_by_two_rates_lead_to_best_against_best(tmp_path):
     words = f"{GRID} size=1k protocol.optimizer=null,{{_target_:torch.optim.SGD}}"
     invent(f"{words} protocol.lr=0.001,0.1", tmp_path, crossing_after(by_optimizer_and_rate))

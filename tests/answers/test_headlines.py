@@ -98,6 +98,7 @@ def test_a_comparisons_verdict(first, second, noise, seed):
 
 @settings(max_examples=10)
 @given(st.lists(st.integers(0, 80), min_size=3, max_size=3))
+@pytest.mark.slow
 def test_the_mean_threshold(limits):
     fits = fitting_up_to(lambda spec: limits[spec.seed])
     _, findings = results_of("seed=[0,1,2] study.max_size=64", fits)

@@ -18,6 +18,7 @@ EXAMPLE = ROOT / "examples" / "curves.csv"
 SWEEP = ROOT / "tests" / "store" / "format_1"
 
 
+@pytest.mark.slow
 def test_the_example_gives_an_answer_tables_and_figures(tmp_path, capsys):
     assert main(["analyze", str(EXAMPLE), f"out={tmp_path}"]) == 0
     assert "N = 8,000 takes 1.89 times as long as N = 2,000" in capsys.readouterr().out
@@ -132,11 +133,13 @@ def test_names_and_paths_may_hold_any_character():
     }
 
 
+@pytest.mark.slow
 def test_analyze_does_not_import_torch():
     code = "import sys, memlab.logs.analyze; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)
 
 
+@pytest.mark.slow
 def test_a_command_that_is_killed_while_it_draws_leaves_no_figure_behind(tmp_path, monkeypatch):
     class Killed(BaseException):
         pass

@@ -41,6 +41,7 @@ def learned(tmp_path_factory):
     return folder / "model", f"task=file task.path={folder / 'facts.tsv'}"
 
 
+@pytest.mark.slow
 def test_what_the_model_knew_is_reported_and_not_counted(learned, tmp_path):
     source, task = learned
     model, reader = tiny.load(source)

@@ -208,6 +208,7 @@ def test_a_validation_file_never_changes_training(source, facts, answers, tmp_pa
     assert not stack.score(slot, stack.data.on_device(stack.data.held_out)).right.all()
 
 
+@pytest.mark.slow
 def test_an_untrained_end_token_is_named_in_place_of_a_longer_budget(facts, tmp_path):
     model, _ = tiny.load(tiny.save_model(tmp_path / "model"))
     head = model.get_output_embeddings().weight.data
@@ -221,6 +222,7 @@ def test_an_untrained_end_token_is_named_in_place_of_a_longer_budget(facts, tmp_
     assert not tiny.job(tiny.save_model(tmp_path / "sound"), facts).model.cannot_learn_to_stop()
 
 
+@pytest.mark.slow
 def test_an_answer_counts_if_the_model_writes_on_but_not_within_a_word(taught, tmp_path):
     starts = {"Italy:": ["Milan", "Rome"], "Who wrote it?": "Nobody kno", "2 + 2 =": "5"}
     starts["The capital of France is"] = ["Lyon", "Par"]

@@ -170,6 +170,7 @@ def test_rehearsal_has_the_gradient_of_the_divergence_on_texts_that_are_not_meas
     assert len(rehearsed) >= 2 * len(measured) > 0 and measured.isdisjoint(rehearsed)
 
 
+@pytest.mark.slow
 def test_a_chat_model_rehearses_the_replies_that_it_gives_greedily(tmp_path):
     source = tiny.save_model(tmp_path / "model", max_position_embeddings=128)
     (source / "chat_template.jinja").write_text(tiny.CHAT)

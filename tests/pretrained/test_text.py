@@ -71,6 +71,7 @@ def test_a_file_may_have_more_words_than_memlabs_own_tokens_allow(source, tmp_pa
 
 
 @pytest.mark.parametrize("task", ["addition task.digits=2", "needleman_wunsch task.length=2"])
+@pytest.mark.slow
 def test_a_built_in_task_is_its_own_text(source, task):
     words = f"task={task} task.held_out=9"
     plain, text = job_for(words), tiny.job(source, words)

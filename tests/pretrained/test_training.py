@@ -243,6 +243,7 @@ def test_logits_in_parts_are_the_librarys(architecture, answers, facts, tmp_path
     assert choices[torch.cat(columns)].tolist() == true
 
 
+@pytest.mark.slow
 def test_a_saved_adapter_is_small_and_recites_the_facts_without_memlab(
     source, facts, tmp_path, no_figures
 ):
@@ -269,6 +270,7 @@ def test_a_saved_adapter_is_small_and_recites_the_facts_without_memlab(
         "",
     ],
 )
+@pytest.mark.slow
 def test_a_resumed_trial_is_the_same_and_knows_its_base(source, facts, more, tmp_path):
     at_once, in_parts = (job_for(source, facts, more, f"out={tmp_path / out}") for out in "ab")
     assert not train(in_parts, stop_after(2))

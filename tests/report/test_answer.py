@@ -48,6 +48,7 @@ def test_a_label_has_what_was_set_and_not_what_follows_from_it(commands, expecte
         f"{FAITHFUL[1]} model.dropout=0",
     ],
 )
+@pytest.mark.slow
 def test_only_a_measured_threshold_under_the_papers_recipe_is_compared(overrides, tmp_path):
     invent(overrides, tmp_path, fits_twenty)
     findings = " ".join(memlab.load(tmp_path).summary().findings)
@@ -129,6 +130,7 @@ def test_an_answer_has_three_sentences_and_the_rest_become_notes(tmp_path):
     assert "### Notes\n\n- d\n- e" in markdown(summary)
 
 
+@pytest.mark.slow
 def test_a_small_phase_diagram_names_its_phases_in_a_few_lines(tmp_path, no_figures, capsys):
     def curve_for(spec):
         outcome, curve = crossing_at(
@@ -144,6 +146,7 @@ def test_a_small_phase_diagram_names_its_phases_in_a_few_lines(tmp_path, no_figu
     assert len(printed.splitlines()) <= 15
 
 
+@pytest.mark.slow
 def test_a_notebook_shows_the_answer_and_then_the_main_figure(tmp_path):
     invent("seed=[0,1] model.num_layers=1,2", tmp_path, fits_twenty)
     results = memlab.load(tmp_path)

@@ -96,6 +96,7 @@ def assert_curves_in_tensorboard(results, columns):
             assert steps == list(curve["updates"]) and values == list(np.float32(curve[column]))
 
 
+@pytest.mark.slow
 def test_csv_has_the_curves_metrics_result_and_what_a_callback_logs(no_figures, tmp_path):
     results = memlab.run([*CURVES, "logger=csv", METRICS, COUNTS])
     (file,) = tmp_path.glob(f"out/csv/gpt-{results.settings.index[0]}/version_0/metrics.csv")
@@ -112,6 +113,7 @@ def test_csv_has_the_curves_metrics_result_and_what_a_callback_logs(no_figures, 
     assert not (tmp_path / "out/wandb").exists()
 
 
+@pytest.mark.slow
 def test_tensorboard_has_the_curves_and_metrics_and_what_a_callback_logs(no_figures, tmp_path):
     results = memlab.run([*CURVES, "logger=tensorboard", METRICS, COUNTS])
     assert_curves_in_tensorboard(results, COLUMNS)

@@ -23,6 +23,7 @@ def fails(spec):
     return "plateau", {"updates": [1], "epochs": [1], "loss": [0.1], "train": [0.0]}
 
 
+@pytest.mark.slow
 def test_display_names_are_kept_and_retrain_nothing(tmp_path, capsys, no_figures):
     sweep = "protocol=memorization protocol.schedule=linear,cosine"
     invent(sweep, tmp_path, fails)

@@ -43,6 +43,7 @@ def follow(results, curve_for):
         ("seeds", "size=500,2k,20k seed=0", "is undecided"),
     ],
 )
+@pytest.mark.slow
 def test_the_command_decides_a_sweet_spot(reason, words, why, tmp_path):
     invent(f"{GRID} {words}", tmp_path, crossing_after(valley))
     results = memlab.load(tmp_path)
@@ -108,6 +109,7 @@ def test_seeds_go_only_where_a_question_is_open_and_stop_at_the_limit(tmp_path, 
     assert next_command(results).endswith("until=decided max_seeds=12")
 
 
+@pytest.mark.slow
 def test_added_seeds_go_on_from_the_highest_one_given(tmp_path):
     words = PAIR.replace("[0,1,2]", "[100,102] until=decided")
     made = invent(words, tmp_path, crossing_after(noisy))

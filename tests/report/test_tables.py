@@ -82,6 +82,7 @@ def test_configurations_are_never_pooled_and_rows_can_be_typed_back(tmp_path, no
             assert compose(typed).jobs[0].manifest.configuration == row["configuration"]
 
 
+@pytest.mark.slow
 def test_censored_runs_count_and_unfinished_ones_do_not(tmp_path, capsys):
     invent(NW, tmp_path, valley, lambda spec: (spec.size, spec.seed) == (100_000, 4))
     main(["report", str(tmp_path)])
@@ -136,6 +137,7 @@ def test_the_gap_is_train_minus_suffix_beside_validation(tmp_path):
     assert {"gap", "suffix"} < {path.stem for path in tmp_path.glob("figures/*.png")}
 
 
+@pytest.mark.slow
 def test_report_merges_folders_as_if_one_machine_had_run_them(tmp_path, no_figures):
     a, b, merged, whole = (tmp_path / name for name in ("a", "b é", "merged", "whole"))
     invent(f"{NW} seed=[0,1,2]", a, valley)

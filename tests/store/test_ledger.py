@@ -150,6 +150,7 @@ SHARED_FOLDERS = {
 
 
 @pytest.mark.parametrize("case", SHARED_FOLDERS)
+@pytest.mark.slow
 def test_the_runs_of_format_3_are_worked_out_as_the_ledger_has_them(
     case, tmp_path, change_the_rules
 ):

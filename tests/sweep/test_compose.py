@@ -17,6 +17,7 @@ def jobs(overrides, **options):
 
 
 @pytest.mark.parametrize("preset", preset_descriptions())
+@pytest.mark.slow
 def test_each_preset_composes_as_hydra_itself_would(preset):
     sweep = compose([f"+sweep={preset}"])
     row = sweep.rows[-1]

@@ -101,6 +101,7 @@ def test_no_size_is_called_fastest_where_none_generalizes(tmp_path):
     assert "runs that never got there" in legend(figure)
 
 
+@pytest.mark.slow
 def test_with_one_size_each_configuration_gets_a_row(tmp_path):
     times = {0: NEVER, 1: 900}
     sweep = "+sweep=grokking size=700 protocol.weight_decay=0,1"
@@ -120,6 +121,7 @@ def test_with_one_size_each_configuration_gets_a_row(tmp_path):
         ("model=mlp protocol.schedule=linear,cosine", "thresholds"),
     ],
 )
+@pytest.mark.slow
 def test_the_first_figure_of_thresholds_is_about_what_was_varied(sweep, main, tmp_path):
     def limit(spec):
         model = spec.recipe["model"]
@@ -183,6 +185,7 @@ def test_a_real_run_with_a_suffix_and_metrics_is_legible(tmp_path):
     assert {"suffix", "gap", "metrics"} < set(drawn(tmp_path))
 
 
+@pytest.mark.slow
 def test_noise_and_groups_are_drawn_apart(tmp_path):
     parts = {"train_clean": [1, 1], "train_noisy": [0, 1], "val__odd $x$": [0.25, 0.5]}
     outcome, curve = crossing_at(200, 200)
@@ -198,6 +201,7 @@ def test_noise_and_groups_are_drawn_apart(tmp_path):
 @pytest.mark.parametrize(
     "seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 8))]
 )
+@pytest.mark.slow
 def test_any_names_and_ranges_are_legible(seed):
     random = np.random.default_rng(seed)
 
@@ -221,6 +225,7 @@ def test_wrapping_says_when_it_cuts():
     assert wrap("num_layers=2, lr=0.1, schedule=cosine", 22, lines=1) == "num_layers=2, lr=0.1…"
 
 
+@pytest.mark.slow
 def test_bits_are_drawn_against_the_data_and_the_exposures(tmp_path):
     def curve_for(spec):
         loss = math.log(10) * (1 - spec.protocol["max_epochs"] / 4000) * scatter(spec, 0.01)
