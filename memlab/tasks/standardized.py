@@ -11,10 +11,11 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from memlab.tasks.base import MAX_VOCABULARY, Shape, Vectors
-from memlab.tasks.corpus import Corpus, Rows, Source, Tokenizer, assemble
+from memlab.tasks.corpus import Corpus, Rows, Source, assemble
 from memlab.tasks.randomness import Tokens
 from memlab.tasks.reading.examples import listed
 from memlab.tasks.reading.request import Request
+from memlab.tasks.tokenizer import Tokenizer
 
 BLOCK = 2**20  # numbers that are held as float64 at once
 

@@ -162,10 +162,10 @@ class SoloStack(Stack):
         """Adds the gradients of an update's rehearsal to those of its batch; returns its loss."""
         protocol = self.job.protocol
         model: Any = self.models[0]
+        is_bf16 = protocol.precision == "bf16"
         total = torch.zeros((), device=self.data.device)
         # A kind at a time, so that memory holds the activations of only one.
         for kind, texts in self.published_texts.rehearsed(update, protocol.rehearse).items():
-            is_bf16 = protocol.precision == "bf16"
             with torch.autocast(self.data.device.type, torch.bfloat16, is_bf16):
                 loss = self.published_texts.rehearsal_loss(model, kind, texts)
             loss.backward()
